@@ -1,0 +1,1 @@
+"""The `bsiwatch` command: a thin module for each subcommand, importing only what it runs."""

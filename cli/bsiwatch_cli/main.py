@@ -1,0 +1,33 @@
+"""The entry point: every command, and one clear line for every failure that a user can fix."""
+
+import sys
+
+import typer
+
+from bsiwatch.errors import BsiwatchError
+from bsiwatch_cli import demo, export, replay, score, serve, train
+
+app = typer.Typer(
+    help="Early warning of bloodstream infection in ICU patients.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, serve.serve, replay.replay, score.score, train.train, export.export):
+    app.command()(command)
+
+_TRAINING_LIBRARIES = {"catboost", "onnx", "onnx_ir", "onnxscript", "sklearn", "torch"}
+
+
+def main() -> None:
+    try:
+        app(prog_name="bsiwatch")
+    except BsiwatchError as error:
+        sys.exit(f"bsiwatch: {error}")
+    except OSError as error:
+        sys.exit(f"bsiwatch: {error.filename}: {error.strerror}" if error.filename else f"bsiwatch: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_LIBRARIES:
+            raise
+        sys.exit(f"bsiwatch: this command needs {error.name}: install bsiwatch with its [train] extra")

@@ -1,0 +1,45 @@
+"""`bsiwatch replay`"""
+
+from typing import Annotated
+
+import typer
+
+from bsiwatch_cli.options import AsJson, SourcePath
+from bsiwatch_cli.output import progress, reason_lines, show
+
+
+def replay(
+    source: SourcePath,
+    key: Annotated[str, typer.Option(envvar=["BSIWATCH_KEY", "BSIWATCH_ADMIN_KEY"], help="A key")],
+    url: Annotated[str, typer.Option(envvar="BSIWATCH_URL")] = "http://127.0.0.1:8000",
+    as_json: AsJson = False,
+) -> None:
+    """Feed a source to a running service, in time order.
+
+    For past data, start the service with --clock events.
+    """
+    from bsiwatch.clinical.catalogue import load_catalogue
+    from bsiwatch.formats.layouts import open_source
+    from bsiwatch_cli.client import Client
+
+    catalogue = load_catalogue()
+    opened = open_source(source, catalogue)
+    with Client(url, key, catalogue) as client:
+        client.call("POST", "/v1/events", b'{"events": []}', patience=3)  # the address and the key
+        with progress("Events sent", None) as advance:
+            for count in client.post(opened.events()):
+                advance(count)
+    tally = client.tally
+    lines = [f"{tally.accepted:,} events accepted, {tally.duplicates:,} duplicates"]
+    if tally.journalled_only:
+        lines.append(
+            f"{tally.journalled_only:,} were older than the service's retention and changed no "
+            "score. To replay past data, start a service with --clock events and a new --data-dir."
+        )
+    show(
+        as_json,
+        {**vars(tally), "skipped": opened.skipped},
+        *lines,
+        *reason_lines("Rejected by the service", tally.rejected),
+        *reason_lines("Not sent", opened.skipped),
+    )

@@ -1,0 +1,1 @@
+"""What hospitals tell us: events, their times, and the variables they measure."""

@@ -1,0 +1,170 @@
+"""Events once they are checked: instants in microseconds, values in catalogue millionths."""
+
+from typing import NamedTuple, TypeAlias
+
+from pydantic import TypeAdapter, ValidationError
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.schema import (
+    OLDEST_AGE,
+    AdmissionEvent,
+    CultureStatus,
+    ObservationEvent,
+    SentEvent,
+    Sex,
+    Status,
+    birth_day,
+)
+from bsiwatch.clinical.times import DAY, to_datetime
+from bsiwatch.errors import EventError
+
+
+class Patient(NamedTuple):
+    """Equal identifiers from two authorities are two patients. No authority is the empty one."""
+
+    authority: str
+    identifier: str
+
+
+class Admission(NamedTuple):
+    patient: Patient
+    time: int
+    stay: str
+    sex: Sex
+    birth_date: str | None = None
+    age: float | None = None
+    location: str | None = None
+    bed: str | None = None
+    sender: str | None = None
+
+
+class Discharge(NamedTuple):
+    patient: Patient
+    time: int
+    stay: str
+    disposition: str | None = None
+    sender: str | None = None
+
+
+class Observation(NamedTuple):
+    patient: Patient
+    time: int
+    variable: str
+    millionths: int
+    status: Status = "final"
+    recorded_at: int | None = None
+    id: str | None = None
+    sender: str | None = None
+
+
+class Culture(NamedTuple):
+    patient: Patient
+    time: int
+    specimen: str
+    status: CultureStatus
+    organisms: tuple[str, ...]
+    recorded_at: int | None = None
+    sender: str | None = None
+
+
+Event: TypeAlias = Admission | Discharge | Observation | Culture
+
+_SENT: TypeAdapter[SentEvent] = TypeAdapter(SentEvent)
+
+
+def known_at(event: Event) -> int:
+    """When an event became known: its `recorded_at`, but never before it happened."""
+    if isinstance(event, Admission | Discharge) or event.recorded_at is None:
+        return event.time
+    return max(event.time, event.recorded_at)
+
+
+def parse_event(given: object, catalogue: Catalogue) -> Event:
+    """Check one event as sent. Raises `EventError` with the reason if it cannot be used."""
+    try:
+        sent = _SENT.validate_python(given)
+    except ValidationError as error:
+        raise EventError(describe(error, skip=1)) from None
+    patient = Patient(sent.get("authority") or "", sent["patient"])
+    if sent["type"] == "observation":
+        return _observation(patient, sent, catalogue)
+    if sent["type"] == "admission":
+        return _admission(patient, sent)
+    if sent["type"] == "discharge":
+        return Discharge(
+            patient, sent["time"], sent["stay"], sent.get("disposition"), sent.get("sender")
+        )
+    return Culture(
+        patient,
+        sent["time"],
+        sent["specimen"],
+        sent["status"],
+        tuple(sorted(set(sent["organisms"]))),
+        sent.get("recorded_at"),
+        sent.get("sender"),
+    )
+
+
+def describe(error: ValidationError, skip: int = 0) -> str:
+    """One line naming the first few faulty fields, less the first `skip` parts of each path."""
+    faults = []
+    for fault in error.errors(include_url=False, include_input=False)[:5]:
+        field = ".".join(str(part)[:40] for part in fault["loc"][skip:])
+        message = fault["msg"].removeprefix("Value error, ")[:300]
+        if fault["type"] in ("union_tag_invalid", "union_tag_not_found"):
+            field, message = "type", "must be admission, observation, culture or discharge"
+        elif fault["type"] == "extra_forbidden":
+            message = "unknown field"
+        elif fault["type"] == "string_pattern_mismatch":
+            message = "must not hold control characters"
+        faults.append(f"{field}: {message}" if field else message)
+    return "; ".join(faults)
+
+
+def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue) -> Observation:
+    variable = catalogue[sent["variable"]]
+    status, identifier = sent.get("status") or "final", sent.get("id")
+    value, unit = sent.get("value"), sent.get("unit")
+    if status == "retracted" and identifier is not None:
+        millionths = 0  # What is being withdrawn may well be impossible, so it is not checked.
+    elif value is None:
+        raise EventError("value: a number is required")
+    elif unit is None:
+        raise EventError(f"unit: required; {variable.name} takes {', '.join(variable.units)}")
+    else:
+        millionths = variable.millionths(value, unit)
+    return Observation(
+        patient,
+        sent["time"],
+        variable.name,
+        millionths,
+        status,
+        sent.get("recorded_at"),
+        identifier,
+        sent.get("sender"),
+    )
+
+
+def _admission(patient: Patient, sent: AdmissionEvent) -> Admission:
+    birth_date, age = sent.get("birth_date"), sent.get("age")
+    if (birth_date is None) == (age is None):
+        raise EventError("an admission needs either birth_date or age, and not both")
+    if birth_date is not None:
+        # A birth date has no time zone, so it may be a day ahead of the admission in UTC.
+        born, admitted = birth_day(birth_date), to_datetime(sent["time"] + DAY).date()
+        if born > admitted or admitted.year - born.year > OLDEST_AGE:
+            raise EventError(
+                f"birth_date: {birth_date} is after the admission, "
+                f"or over {OLDEST_AGE} years before it"
+            )
+    return Admission(
+        patient,
+        sent["time"],
+        sent["stay"],
+        sent["sex"],
+        birth_date,
+        age,
+        sent.get("location"),
+        sent.get("bed"),
+        sent.get("sender"),
+    )

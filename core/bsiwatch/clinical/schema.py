@@ -1,0 +1,112 @@
+"""Events as senders write them. These shapes are the public contract, published in OpenAPI."""
+
+import re
+from datetime import date
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    with_config,
+)
+from typing_extensions import TypedDict
+
+from bsiwatch.clinical.times import parse_time
+from bsiwatch.errors import EventError
+
+OLDEST_AGE = 130
+
+
+def _date_as_text(given: object) -> object:
+    return given.isoformat() if isinstance(given, date) else given
+
+
+def birth_day(text: str) -> date:
+    """The first day that a birth date can mean: it may give only a year, or a year and month."""
+    try:
+        if re.fullmatch(r"\d{4}(-\d\d){0,2}", text, re.ASCII):
+            return date.fromisoformat(f"{text}-01-01"[:10])
+    except ValueError:
+        pass
+    raise EventError(f"{text[:40]!r} is not a date such as 1958-03-14, 1958-03 or 1958")
+
+
+def _check_birth_date(text: str) -> str:
+    birth_day(text)
+    return text
+
+
+Instant = Annotated[
+    int, PlainValidator(parse_time), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+BirthDate = Annotated[str, BeforeValidator(_date_as_text), AfterValidator(_check_birth_date)]
+Sex = Literal["female", "male", "unknown"]
+Status = Literal["preliminary", "final", "corrected", "retracted"]
+CultureStatus = Literal["pending", "preliminary", "final", "corrected", "retracted", "cancelled"]
+
+# A misspelt field would otherwise be dropped, and its default taken, without a word.
+_EXACT = ConfigDict(extra="forbid", strict=True)
+
+
+class _Event(TypedDict):
+    patient: Name
+    time: Instant
+    authority: NotRequired[Name | None]
+    sender: NotRequired[Name | None]
+
+
+@with_config(_EXACT)
+class AdmissionEvent(_Event):
+    """Opens an ICU stay. Needs `birth_date` or `age`. Send it again to change the bed."""
+
+    type: Literal["admission"]
+    stay: Name
+    sex: Sex
+    birth_date: NotRequired[BirthDate | None]
+    age: NotRequired[Annotated[Number, Field(ge=0, le=OLDEST_AGE)] | None]
+    location: NotRequired[Name | None]
+    bed: NotRequired[Name | None]
+
+
+@with_config(_EXACT)
+class DischargeEvent(_Event):
+    """Closes an ICU stay."""
+
+    type: Literal["discharge"]
+    stay: Name
+    disposition: NotRequired[Name | None]
+
+
+@with_config(_EXACT)
+class ObservationEvent(_Event):
+    """A vital sign or lab result. Only a retraction by `id` may leave out `value` and `unit`."""
+
+    type: Literal["observation"]
+    variable: Name
+    value: NotRequired[Number | None]
+    unit: NotRequired[Name | None]
+    id: NotRequired[Name | None]
+    status: NotRequired[Status | None]
+    recorded_at: NotRequired[Instant | None]
+
+
+@with_config(_EXACT)
+class CultureEvent(_Event):
+    """A blood culture, drawn at `time`. A final one with no organisms is no growth."""
+
+    type: Literal["culture"]
+    specimen: Name
+    status: CultureStatus
+    organisms: Annotated[list[Name], Field(max_length=50)]
+    recorded_at: NotRequired[Instant | None]
+
+
+SentEvent = Annotated[
+    AdmissionEvent | DischargeEvent | ObservationEvent | CultureEvent, Field(discriminator="type")
+]

@@ -1,0 +1,48 @@
+"""Instants as whole microseconds since 1970 UTC, and clock hours as whole hours since then."""
+
+from datetime import UTC, datetime, timedelta
+
+from bsiwatch.errors import EventError
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+# Redis scripts hold instants in doubles, which are exact until the year 2255.
+FIRST_YEAR, LAST_YEAR = 1900, 2250
+
+
+def parse_time(given: object) -> int:
+    """Read an ISO 8601 text or a datetime. Either must carry its UTC offset."""
+    if isinstance(given, str):
+        try:
+            moment = datetime.fromisoformat(given)
+        except ValueError:
+            raise EventError(
+                f"{given[:40]!r} is not an ISO 8601 time such as 2026-03-02T08:00:00Z"
+            ) from None
+    elif isinstance(given, datetime):
+        moment = given
+    else:
+        raise EventError("a time must be ISO 8601 text such as 2026-03-02T08:00:00Z")
+    if moment.utcoffset() is None:
+        raise EventError(f"{moment.isoformat()} has no UTC offset: add one, such as Z or +01:00")
+    if not FIRST_YEAR <= moment.year <= LAST_YEAR:
+        raise EventError(f"the year {moment.year} is outside {FIRST_YEAR} to {LAST_YEAR}")
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(instant: int) -> datetime:
+    return _EPOCH + instant * _MICROSECOND
+
+
+def format_time(instant: int) -> str:
+    return to_datetime(instant).isoformat().replace("+00:00", "Z")
+
+
+def end_of_hour(hour: int) -> int:
+    """The last instant of a clock hour, which is when its official score is taken."""
+    return (hour + 1) * HOUR - 1

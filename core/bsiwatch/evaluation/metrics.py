@@ -1,0 +1,103 @@
+"""Discrimination and calibration. A NaN score is a withheld one, and ranks below all others."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Labels = NDArray[np.bool_]
+Scores = NDArray[np.float64]
+
+
+class Line(NamedTuple):
+    slope: float
+    intercept: float
+
+
+def logit(risk: Scores) -> Scores:
+    return np.asarray(np.log(risk) - np.log1p(-risk))
+
+
+def sigmoid(logits: Scores) -> Scores:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+
+
+class Ranking:
+    """Rows sorted once by score, so that many reweightings of them cost one pass each."""
+
+    def __init__(self, labels: Labels, scores: Scores) -> None:
+        distinct, self._level = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)
+        self._labels, self._levels = labels, len(distinct)
+
+    def counts(self, weights: Scores | None = None) -> tuple[Scores, Scores]:
+        """The positives and the negatives at each distinct score, lowest first."""
+        both = np.bincount(self._level * 2 + self._labels, weights, self._levels * 2)
+        return both[1::2].astype(np.float64), both[::2].astype(np.float64)
+
+    def auroc(self, weights: Scores | None = None) -> float:
+        positives, negatives = self.counts(weights)
+        pairs = positives.sum() * negatives.sum()
+        if pairs == 0:
+            return np.nan
+        return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs)
+
+    def auprc(self, weights: Scores | None = None) -> float:
+        """Average precision."""
+        positives, negatives = (each[::-1] for each in self.counts(weights))
+        if not positives.any():
+            return np.nan
+        found = positives > 0
+        precision = np.cumsum(positives)[found] / np.cumsum(positives + negatives)[found]
+        return float(positives[found] @ precision / positives.sum())
+
+
+class MatchedRanking:
+    """Compares only rows of the same stratum, such as the same ICU hour."""
+
+    def __init__(self, labels: Labels, scores: Scores, strata: NDArray[np.int64]) -> None:
+        order = np.argsort(strata, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
+        self._strata = [
+            (rows, labels[rows], Ranking(labels[rows], scores[rows]))
+            for rows in groups
+            if labels[rows].any()
+        ]
+
+    def auroc(self, weights: Scores | None = None) -> float:
+        """The AUROC of each stratum that has both outcomes, averaged with positives as weights."""
+        total = positives = 0.0
+        for rows, labels, ranking in self._strata:
+            own = np.ones(len(rows)) if weights is None else weights[rows]
+            if not np.isnan(value := ranking.auroc(own)):
+                total += value * own[labels].sum()
+                positives += own[labels].sum()
+        return total / positives if positives else np.nan
+
+
+def calibration_line(
+    labels: Labels | Scores, logits: Scores, weights: Scores | None = None
+) -> Line:
+    """Logistic regression of the outcome, or its chance, on the logit. Perfect gives (1, 0)."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    design = np.stack([logits, np.ones(len(logits))])
+    rate = np.average(labels, weights=weights) if weights.any() else 0.0
+    if rate in (0, 1):
+        return Line(np.nan, np.nan)
+
+    def loss(line: Scores) -> float:
+        fitted = line @ design
+        return float(weights @ (np.logaddexp(0, fitted) - labels * fitted))
+
+    line = np.array([0.0, np.log(rate / (1 - rate))])
+    best = loss(line)
+    for _ in range(100):
+        risk = sigmoid(line @ design)
+        curvature = (design * (weights * risk * (1 - risk))) @ design.T
+        step = np.linalg.lstsq(curvature, design @ (weights * (labels - risk)))[0]
+        # A full Newton step overshoots when the outcome is rare.
+        while (tried := loss(line + step)) > best and np.abs(step).max() > 1e-8:
+            step /= 2
+        line, best = line + step, tried
+        if np.abs(step).max() < 1e-6:
+            break
+    return Line(float(line[0]), float(line[1]))

@@ -1,0 +1,87 @@
+"""A bundle's manifest: everything about a model but its graph and weights."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bsiwatch.windows.builder import LONGEST_CARRY_HOURS, WindowBuilder
+
+FORMAT_VERSION = 1
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Input(_Part):
+    """A measured variable. Its last value stands in for at most `carry_hours` further hours."""
+
+    name: str
+    unit: str
+    carry_hours: Annotated[int, Field(ge=0, le=LONGEST_CARRY_HOURS)]
+
+
+class Population(_Part):
+    description: str
+    min_age: int = 18
+    after_icu_hours: int = 0
+
+
+class Sufficiency(_Part):
+    """A score needs `at_least` of these variables to be measured in the last `within_hours`."""
+
+    variables: list[str]
+    at_least: int
+    within_hours: int
+
+
+class Preparation(_Part):
+    """How the graph scales its inputs. The constants are also part of the graph."""
+
+    kind: str
+    constants: dict[str, list[float]]
+
+
+class Calibration(_Part):
+    """logit(risk) = slope * the graph's logit + intercept."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+
+
+class Provenance(_Part):
+    source: str
+    credit: str
+    seed: int
+    patients: int
+    positive_patients: int
+    cutoff: str | None
+    settings: dict[str, Any]
+
+
+class ModelFacts(_Part):
+    """What training knows of a model. A checkpoint carries this, and export completes it."""
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+    outcome: str
+    question: str
+    stand_in: bool
+    population: Population
+    variables: Annotated[list[Input], Field(min_length=1)]
+    sufficiency: Sufficiency
+    recipe: str
+    preparation: Preparation
+    attribution_method: Literal["exact_interventional_shap"]
+    calibration: Calibration
+    base_rate: float
+    training: Provenance
+
+    def window_builder(self) -> WindowBuilder:
+        return WindowBuilder({each.name: each.carry_hours for each in self.variables})
+
+
+class Manifest(ModelFacts):
+    format_version: int
+    graph_base_logit: float
+    files: dict[str, str]
+    checksum: str

@@ -1,0 +1,80 @@
+"""Scores in compact form, and how to spell one out."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.times import format_time
+from bsiwatch.scoring.eligibility import SCORED, STATUSES
+from bsiwatch.windows.builder import DEMOGRAPHICS, Floats
+
+NO_VALUE = 255
+
+
+class Results(NamedTuple):
+    """A row for each window. `risk` and `attributions` are NaN where the verdict is not SCORED."""
+
+    verdicts: NDArray[np.int8]
+    risk: NDArray[np.float64]
+    attributions: Floats
+    data_ages: NDArray[np.uint8]
+
+
+class Result(NamedTuple):
+    """One score, small enough to log after every message. A `Legend` gives it meaning."""
+
+    stay: str | None
+    at: int
+    icu_hour: int | None
+    verdict: int
+    risk: float | None
+    attributions: bytes  # little-endian float32, a variable each
+    data_ages: bytes  # a byte for each variable: hours, or NO_VALUE
+
+
+@dataclass(frozen=True, slots=True)
+class Legend:
+    """What all of one bundle's scores have in common."""
+
+    model: str
+    outcome: str
+    stand_in: bool
+    base_logit: float
+    variables: tuple[str, ...]
+    reasons: tuple[str | None, ...]
+
+    def spell_out(self, patient: Patient, result: Result) -> dict[str, Any]:
+        """The fields of a `Score`."""
+        scored = result.verdict == SCORED
+        values = np.frombuffer(result.attributions, "<f4").tolist()
+        missing, data_ages = _freshness(self.variables, result.data_ages)
+        return {
+            "patient": patient.identifier,
+            "authority": patient.authority or None,
+            "stay": result.stay,
+            "at": format_time(result.at),
+            "icu_hour": result.icu_hour,
+            "status": STATUSES[result.verdict],
+            "reason": self.reasons[result.verdict],
+            "risk": result.risk,
+            "outcome": self.outcome,
+            "stand_in": self.stand_in,
+            "model": self.model,
+            "base_logit": self.base_logit if scored else None,
+            "attributions": dict(zip(self.variables, values, strict=True)) if scored else None,
+            "missing": missing,
+            "data_age_hours": data_ages,
+        }
+
+
+def _freshness(variables: tuple[str, ...], ages: bytes) -> tuple[list[str], dict[str, int]]:
+    missing, measured = [], {}
+    for name, age in zip(variables, ages, strict=True):
+        if age == NO_VALUE:
+            missing.append(name)
+        elif name not in DEMOGRAPHICS:
+            measured[name] = age
+    return missing, measured

@@ -1,0 +1,38 @@
+"""A score: what the Python API returns, and what the service publishes as JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+ScoreStatus = Literal["scored", "insufficient_data", "not_eligible"]
+
+
+@dataclass(slots=True)
+class Score:
+    """`logit(risk) = base_logit + sum(attributions.values())`.
+
+    Unless `status` is `scored`, those three are null and `reason` says why. That is not a low risk.
+    `missing` lists the model's variables with no value recent enough to use, and `data_age_hours`
+    gives the clock hours since each of the others was measured.
+    """
+
+    patient: str
+    authority: str | None
+    stay: str | None
+    at: str
+    icu_hour: int | None
+    status: ScoreStatus
+    reason: str | None
+    risk: float | None
+    outcome: str
+    stand_in: bool
+    model: str
+    base_logit: float | None
+    attributions: dict[str, float] | None
+    missing: list[str]
+    data_age_hours: dict[str, int]
+
+    def __getitem__(self, field: str) -> Any:
+        """Fields can also be read by name, as in the service's JSON."""
+        if field not in self.__dataclass_fields__:
+            raise KeyError(field)
+        return getattr(self, field)

@@ -1,0 +1,133 @@
+"""Scoring: charts in, calibrated risks and their exact attributions out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from bsiwatch.clinical.catalogue import Catalogue, load_catalogue
+from bsiwatch.clinical.charts import Records, build_charts
+from bsiwatch.clinical.events import known_at, parse_event
+from bsiwatch.clinical.stays import Stay, open_stay
+from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
+from bsiwatch.errors import BundleError, EventError
+from bsiwatch.scoring.bundle import Bundle
+from bsiwatch.scoring.eligibility import SCORED, Eligibility
+from bsiwatch.scoring.results import NO_VALUE, Legend, Result, Results
+from bsiwatch.scoring.runtime import Graph
+from bsiwatch.scoring.score import Score
+from bsiwatch.windows.builder import Integers, Windows, demographics
+from bsiwatch.windows.timeline import Timeline
+
+# Windows go through the graph this many at a time, which keeps its tensors in the CPU's cache.
+BATCH_WINDOWS = 64
+
+
+class Moments(NamedTuple):
+    """Patients at one instant each. `cells` holds each one's share in turn, as known by then."""
+
+    ats: Sequence[int]
+    stays: Sequence[Stay | None]
+    cells: Records
+    shares: Sequence[int]
+
+
+class Scorer:
+    def __init__(self, bundle: Bundle, catalogue: Catalogue | None = None) -> None:
+        self.bundle = bundle
+        self.catalogue = catalogue or load_catalogue()
+        manifest = bundle.manifest
+        for each in manifest.variables:
+            if each.name not in self.catalogue or self.catalogue[each.name].unit != each.unit:
+                raise BundleError(f"{bundle.model} needs {each.name} in {each.unit}, "
+                                  "which the catalogue does not hold")
+        self.builder = manifest.window_builder()
+        self.graph = Graph(bundle.graph)
+        self._eligibility = Eligibility(manifest.population, manifest.sufficiency, self.builder.variables)
+        self._slope, self._intercept = manifest.calibration.slope, manifest.calibration.intercept
+        self.legend = Legend(
+            bundle.model,
+            manifest.outcome,
+            manifest.stand_in,
+            self._slope * manifest.graph_base_logit + self._intercept,
+            self.builder.variables,
+            self._eligibility.reasons,
+        )
+
+    def score(
+        self, events: Iterable[Mapping[str, object]], at: str | datetime | None = None
+    ) -> Score:
+        """Score one patient's events, given as for `POST /v1/events` and in order of arrival.
+
+        Only what was known by `at` is used; by default, that is when the newest event was known.
+        Raises `EventError` if any event cannot be used, since a score without it could mislead.
+        """
+        parsed = []
+        for index, event in enumerate(events):
+            try:
+                parsed.append(parse_event(event, self.catalogue))
+            except EventError as error:
+                raise EventError(f"event {index}: {error}") from None
+        charts = build_charts(parsed)
+        if len(charts) != 1:
+            raise EventError(f"the events must be of one patient, and are of {len(charts)}")
+        (chart,) = charts
+        instant = max(map(known_at, parsed)) if at is None else parse_time(at)
+        known = chart.changes[chart.changes["known"] <= instant]
+        moments = Moments([instant], [open_stay(chart.stays, instant)], known, [len(known)])
+        (result,) = self.score_moments(moments)
+        return Score(**self.legend.spell_out(chart.patient, result))
+
+    def score_moments(self, moments: Moments) -> list[Result]:
+        pairs = list(zip(moments.stays, moments.ats, strict=True))
+        means = self.builder.hourly_means(
+            moments.cells,
+            np.repeat(np.arange(len(pairs)), moments.shares),
+            np.array(moments.ats) // HOUR,
+        )
+        windows = self.builder.windows(means, [demographics(stay, at) for stay, at in pairs])
+        icu_hours = np.array([stay.icu_hour(at) if stay else 0 for stay, at in pairs])
+        return _each(self.score_windows(windows, icu_hours), pairs)
+
+    def score_timeline(self, timeline: Timeline) -> Iterator[tuple[Integers, Results]]:
+        """Score every row at its hour's last instant, a batch at a time."""
+        for start in range(0, len(timeline), BATCH_WINDOWS):
+            rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
+            yield rows, self.score_windows(timeline.windows(rows), timeline.icu_hours[rows])
+
+    def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result]]]:
+        """`score_timeline`, with each row as its span's position and a `Result`."""
+        for rows, results in self.score_timeline(timeline):
+            spans, hours = timeline.span_of[rows].tolist(), timeline.hours[rows].tolist()
+            pairs = [
+                (timeline.spans[span].stay, end_of_hour(hour))
+                for span, hour in zip(spans, hours, strict=True)
+            ]
+            yield list(zip(spans, _each(results, pairs), strict=True))
+
+    def score_windows(self, windows: Windows, icu_hours: Integers) -> Results:
+        verdicts = self._eligibility.verdicts(windows, icu_hours)
+        logits, attributions = self.graph.run(windows)
+        risk = 1 / (1 + np.exp(-(self._slope * logits.astype(np.float64) + self._intercept)))
+        attributions *= self._slope
+        withheld = verdicts != SCORED
+        risk[withheld] = attributions[withheld] = np.nan
+        data_ages = np.fmin(windows.ages[:, :, -1], NO_VALUE).astype(np.uint8)
+        return Results(verdicts, risk, attributions, data_ages)
+
+
+def _each(results: Results, moments: Sequence[tuple[Stay | None, int]]) -> list[Result]:
+    verdicts, risks = results.verdicts.tolist(), results.risk.tolist()
+    return [
+        Result(
+            stay.admission.stay if stay else None,
+            at,
+            stay.icu_hour(at) if stay else None,
+            verdicts[row],
+            risks[row] if verdicts[row] == SCORED else None,
+            results.attributions[row].tobytes(),
+            results.data_ages[row].tobytes(),
+        )
+        for row, (stay, at) in enumerate(moments)
+    ]

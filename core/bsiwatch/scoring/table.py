@@ -1,0 +1,111 @@
+"""Scoring a whole source: a row for each stay and hour, written as CSV."""
+
+import csv
+import io
+import os
+import re
+import tempfile
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from bsiwatch.clinical.times import end_of_hour, format_time
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.formats.source import Source
+from bsiwatch.scoring.eligibility import STATUSES
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch.windows.timeline import Span, Timeline
+
+_HOURS_AT_ONCE = 4096
+
+
+class _Part(NamedTuple):
+    text: bytes
+    verdicts: list[int]
+
+
+def write_scores(
+    source: Source, scorer: Scorer, out: Path, on_patient: Callable[[], None] = lambda: None
+) -> Counter[str]:
+    """Write the table, replacing `out` only once it is whole. Returns the rows of each status."""
+    header = ["patient", "stay", "at", "icu_hour", "status", "risk", *scorer.legend.variables]
+    header += ["base_logit", "model", "outcome", "stand_in", "authority"]
+    if out.suffix.lower() in (".parquet", ".xlsx", ".json", ".ndjson", ".jsonl", ".psv", ".gz"):
+        raise BsiwatchError(f"scores are written as CSV, so {out.name} would be misnamed")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    statuses: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bsiwatch-") as folder:
+        with (Path(folder) / "scores").open("wb") as file:
+            file.write(f"{_cells(*header)}\n".encode())
+            for part in _parts(source, scorer, on_patient):
+                file.write(part.text)
+                for verdict, rows in enumerate(part.verdicts):
+                    statuses[STATUSES[verdict]] += rows
+        (Path(folder) / "scores").replace(out)
+    return statuses
+
+
+def _parts(source: Source, scorer: Scorer, on_patient: Callable[[], None]) -> Iterator[_Part]:
+    threads = min(os.cpu_count() or 1, 4)  # reading holds the interpreter, so more would idle
+    pending: deque[Future[_Part]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for spans in _span_groups(source, on_patient):
+            pending.append(pool.submit(_score, scorer, spans))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _span_groups(source: Source, on_patient: Callable[[], None]) -> Iterator[list[Span]]:
+    spans: list[Span] = []
+    hours = 0
+    for chart in source.charts():
+        for stay in chart.stays:
+            covered = source.hours(chart, stay)
+            for start in range(0, len(covered), _HOURS_AT_ONCE):
+                spans.append(Span(chart, stay, covered[start : start + _HOURS_AT_ONCE]))
+                hours += len(spans[-1].hours)
+                if hours >= _HOURS_AT_ONCE:
+                    yield spans
+                    spans, hours = [], 0
+        on_patient()
+    if spans:
+        yield spans
+
+
+def _score(scorer: Scorer, spans: list[Span]) -> _Part:
+    timeline, legend = Timeline(scorer.builder, spans), scorer.legend
+    batches = [results for _, results in scorer.score_timeline(timeline)]
+    verdicts = np.concatenate([each.verdicts for each in batches])
+    numbers = np.empty((len(timeline), len(legend.variables) + 2), np.float32)
+    numbers[:, 0] = np.concatenate([each.risk for each in batches])
+    numbers[:, 1:-1] = np.concatenate([each.attributions for each in batches])
+    numbers[:, -1] = legend.base_logit + numbers[:, 0] * 0
+    # orjson prints floats several times faster than the csv module does.
+    printed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"null", b"")
+
+    model = _cells(legend.model, legend.outcome, str(legend.stand_in).lower())
+    heads = [_cells(each.chart.patient.identifier, each.stay.admission.stay).encode() for each in spans]
+    tails = [f"{model},{_cells(each.chart.patient.authority, '')[:-1]}".encode() for each in spans]
+    hours = timeline.hours.tolist()
+    ats = {hour: format_time(end_of_hour(hour)).encode() for hour in set(hours)}
+    statuses = [status.encode() for status in STATUSES]
+    columns = (timeline.span_of.tolist(), hours, timeline.icu_hours.tolist(), verdicts.tolist())
+    text = b"".join(
+        b"%b,%b,%d,%b,%b,%b\n" % (heads[span], ats[hour], icu, statuses[verdict], row, tails[span])
+        for span, hour, icu, verdict, row in zip(*columns, printed.split(b"],["), strict=True)
+    )
+    return _Part(text, np.bincount(verdicts).tolist())
+
+
+def _cells(*texts: str) -> str:
+    """CSV cells. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(re.sub(r"^(?=\s*[=+\-@'])", "'", t) for t in texts)
+    return line.getvalue()

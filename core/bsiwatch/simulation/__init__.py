@@ -1,0 +1,1 @@
+"""A simulated ICU ward. No real patient is behind any of it."""

@@ -1,0 +1,123 @@
+"""A simulated patient's true course, hour by hour, before anyone measures it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Series = NDArray[np.float64]
+
+
+class Physiology(NamedTuple):
+    """For a skewed variable, every figure but `usual` is a change in its logarithm."""
+
+    usual: float
+    between_patients: float
+    within_patient: float
+    when_ill: float
+    when_infected: float
+    decimals: int
+    skewed: bool = False
+
+
+PHYSIOLOGY = {
+    "heart_rate": Physiology(80, 10, 6, 14, 27, 0),
+    "map": Physiology(85, 8, 6, -9, -15, 0),
+    "pulse_pressure": Physiology(58, 0.18, 0.1, -0.05, -0.05, 0, True),
+    "respiratory_rate": Physiology(17, 0.12, 0.12, 0.15, 0.36, 0, True),
+    "temperature": Physiology(36.8, 0.25, 0.28, 0.3, 1.9, 1),
+    "spo2": Physiology(97.8, 1.1, 1.0, -1.2, -2.6, 0),
+    "fio2": Physiology(38, 0.12, 0.05, 0.3, 0.2, 0, True),
+    "etco2": Physiology(35, 4, 2, -2, -4, 0),
+    "glucose": Physiology(122, 0.17, 0.14, 0.15, 0.28, 0, True),
+    "bun": Physiology(16, 0.45, 0.08, 0.5, 0.45, 0, True),
+    "creatinine": Physiology(0.9, 0.35, 0.06, 0.4, 0.4, 2, True),
+    "calcium": Physiology(8.6, 0.4, 0.2, -0.4, -0.4, 1),
+    "magnesium": Physiology(2.0, 0.1, 0.08, 0.0, 0.0, 1, True),
+    "phosphate": Physiology(3.3, 0.2, 0.13, 0.1, 0.0, 1, True),
+    "bilirubin": Physiology(0.7, 0.55, 0.1, 0.4, 0.6, 1, True),
+    "wbc": Physiology(9, 0.28, 0.12, 0.3, 0.6, 1, True),
+    "platelets": Physiology(205, 0.33, 0.08, -0.2, -0.42, 0, True),
+    "hemoglobin": Physiology(11.2, 0.14, 0.04, -0.12, -0.06, 1, True),
+    "bicarbonate": Physiology(25, 2.4, 1.1, -2.2, -4, 0),
+    "anion_gap": Physiology(11.5, 1.8, 1.0, 2.2, 4, 0),
+    "sodium": Physiology(139, 3, 1.4, 0, 1, 0),
+    "potassium": Physiology(4.0, 0.28, 0.25, 0.15, 0.15, 1),
+    "lactate": Physiology(1.2, 0.25, 0.18, 0.5, 0.95, 1, True),
+    "ph": Physiology(7.41, 0.025, 0.02, -0.05, -0.06, 2),
+    "paco2": Physiology(40, 0.1, 0.06, 0.03, -0.1, 0, True),
+    "pt": Physiology(13.4, 0.11, 0.04, 0.12, 0.18, 1, True),
+    "ptt": Physiology(31, 0.16, 0.08, 0.12, 0.15, 1, True),
+}
+DECIMALS = {name: each.decimals for name, each in PHYSIOLOGY.items()} | {"hematocrit": 1}
+# From hour 48 on, the daily chance of a bloodstream infection, at average severity.
+_DAILY_INFECTION_RISK = 0.025
+_LONGEST_STAY_HOURS = 30 * 24
+
+
+@dataclass(frozen=True, slots=True)
+class Course:
+    """`bacteremic` marks the hours at which a blood culture can grow the infection's organism."""
+
+    hours: int
+    severity: float
+    ventilated_hours: int
+    values: dict[str, Series]
+    bacteremic: NDArray[np.bool_]
+
+
+def simulate_course(random: np.random.Generator) -> Course:
+    severity = float(random.gamma(3, 0.27))
+    hours = int(np.clip(random.lognormal(3.75 + 0.55 * severity, 0.65), 12, _LONGEST_STAY_HOURS))
+    onset = 48 + int(random.exponential(24 / (_DAILY_INFECTION_RISK * (0.2 + severity))))
+    infected = onset < hours
+    if infected:
+        hours = max(hours, onset + int(random.integers(96, 200)))
+    hour = np.arange(hours, dtype=np.float64)
+
+    illness = severity * np.exp(-2 * hour / hours)
+    infection = infected * random.uniform(0.45, 1.2) * _episode(hour - onset, random)
+    # Fevers with sterile blood (pneumonia, drugs, surgery) are commoner than bacteraemia.
+    for start in random.uniform(0, hours, random.poisson(hours / 220)):
+        infection = infection + random.uniform(0.3, 0.8) * _episode(hour - start, random)
+
+    values = {}
+    for name, each in PHYSIOLOGY.items():
+        shift = (
+            random.normal(0, each.between_patients)
+            + each.within_patient * _wander(hours, random)
+            + each.when_ill * illness
+            + each.when_infected * random.uniform(0.4, 1.4) * infection
+        )
+        values[name] = each.usual * np.exp(shift) if each.skewed else each.usual + shift
+    _derive(values)
+    ventilated = random.random() < 0.45 * severity
+    return Course(
+        hours,
+        severity,
+        int(ventilated * hours * random.uniform(0.3, 0.85)),
+        values,
+        infected & (hour >= onset + 6) & (hour < onset + 60),
+    )
+
+
+def _episode(since: Series, random: np.random.Generator) -> Series:
+    """Rises over about a day and, with treatment, fades over several."""
+    rise = np.clip(since / random.uniform(14, 32), 0, 1)
+    return np.asarray(rise**2 * (3 - 2 * rise) * np.exp(-np.maximum(since - 36, 0) / 40))
+
+
+def _wander(hours: int, random: np.random.Generator) -> Series:
+    """Noise of unit variance in which neighbouring hours are alike."""
+    memory = 0.8 ** np.arange(24)
+    return np.convolve(random.normal(size=hours + 23), memory / np.linalg.norm(memory), "valid")
+
+
+def _derive(values: dict[str, Series]) -> None:
+    pulse_pressure = values.pop("pulse_pressure")
+    values["sbp"] = values["map"] + pulse_pressure * 2 / 3
+    values["dbp"] = values["map"] - pulse_pressure / 3
+    values["hematocrit"] = values["hemoglobin"] * 3
+    values["chloride"] = values["sodium"] - values["bicarbonate"] - values["anion_gap"]
+    values["base_excess"] = 0.93 * (values["bicarbonate"] - 24.4) + 13.8 * (values["ph"] - 7.4)

@@ -1,0 +1,48 @@
+"""A simulated ward: beds that fill, empty and fill again."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.events import Admission, Discharge, Event, Patient, known_at
+from bsiwatch.clinical.times import DAY, HOUR, MINUTE, to_datetime
+from bsiwatch.simulation.charting import Charting
+from bsiwatch.simulation.course import simulate_course
+
+LOCATION = "Simulated ICU"
+
+
+def simulate_stays(
+    catalogue: Catalogue, beds: int, start: int, end: int, seed: int = 0
+) -> Iterator[list[Event]]:
+    """The whole record of each stay that begins from `start` up to `end`."""
+    for bed in range(1, beds + 1):
+        random = np.random.default_rng([seed, bed])
+        admitted, number = start + int(random.integers(0, 12 * 60)) * MINUTE, 1
+        while admitted < end:
+            patient = Patient("", f"sim-{bed:02}-{number:03}")
+            stay, course = f"{patient.identifier}-icu", simulate_course(random)
+            age_days = int(np.clip(random.normal(63, 16), 19, 94) * 365.25)
+            admission = Admission(
+                patient,
+                admitted,
+                stay,
+                "male" if random.random() < 0.56 else "female",
+                birth_date=to_datetime(admitted - age_days * DAY).date().isoformat(),
+                location=LOCATION,
+                bed=str(bed),
+            )
+            left = admitted + course.hours * HOUR
+            disposition = "died" if random.random() < 0.08 * course.severity else "ward"
+            charted = Charting(patient, admitted, course, catalogue, random).events()
+            yield [admission, *charted, Discharge(patient, left, stay, disposition)]
+            admitted, number = left + int(random.integers(60, 14 * 60)) * MINUTE, number + 1
+
+
+def simulate_ward(
+    catalogue: Catalogue, beds: int, start: int, end: int, seed: int = 0
+) -> list[Event]:
+    """Every event known before `end`, in the order in which they became known."""
+    stays = simulate_stays(catalogue, beds, start, end, seed)
+    return sorted((event for stay in stays for event in stay if known_at(event) < end), key=known_at)

@@ -1,0 +1,90 @@
+"""The one window builder: hourly means, carried forward for a bounded time, with their ages."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.catalogue import MILLION, variable_code
+from bsiwatch.clinical.charts import Records
+from bsiwatch.clinical.stays import Stay
+
+WINDOW_HOURS = 24
+LONGEST_CARRY_HOURS = 72
+DEMOGRAPHICS = ("age", "sex")
+_SEX = {"female": 0.0, "male": 1.0, "unknown": np.nan}
+
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+
+
+class Windows(NamedTuple):
+    """Two arrays of (window, variable, hour), the last hour being the running one.
+
+    `values` is in catalogue units, and NaN where nothing is recent enough. `ages` is the whole
+    hours since each value was measured, and NaN in the same places. Age and sex come last.
+    """
+
+    values: Floats
+    ages: Floats
+
+
+def demographics(stay: Stay | None, at: int) -> tuple[float, float]:
+    return (np.nan, np.nan) if stay is None else (stay.age_years(at), _SEX[stay.admission.sex])
+
+
+def mean_of(sums: NDArray[np.float64], counts: NDArray[np.float64]) -> Floats:
+    """Means in catalogue units from sums in millionths; NaN where there is no value."""
+    return (sums / np.where(counts > 0, counts * MILLION, np.nan)).astype(np.float32)
+
+
+class WindowBuilder:
+    def __init__(self, carry_hours: Mapping[str, int]) -> None:
+        """`carry_hours` names the measured variables in order, and how long each value lasts."""
+        self.measured = tuple(carry_hours)
+        self.variables = (*self.measured, *DEMOGRAPHICS)
+        self.lookback_hours = WINDOW_HOURS + max(carry_hours.values())
+        codes = np.array([variable_code(name) for name in self.measured], np.uint32)
+        self._by_code = np.argsort(codes)
+        self._sorted_codes = codes[self._by_code]
+        self._carry = np.array(list(carry_hours.values()), np.int8)[:, None]
+        self._steps = np.arange(1, self.lookback_hours + 1, dtype=np.int8)
+
+    def columns(self, codes: NDArray[np.uint32]) -> tuple[Integers, NDArray[np.bool_]]:
+        """Each code's position among the measured variables, and whether it is one of them."""
+        found = np.searchsorted(self._sorted_codes[:-1], codes)
+        return self._by_code[found], self._sorted_codes[found] == codes
+
+    def hourly_means(self, cells: Records, window_of: Integers, last_hours: Integers) -> Floats:
+        """(window, measured variable, lookback hour) means, from cells or changes to them."""
+        shape = (len(last_hours), len(self.measured), self.lookback_hours)
+        column, wanted = self.columns(cells["code"])
+        step = cells["hour"] - (last_hours - self.lookback_hours + 1)[window_of]
+        wanted &= (step >= 0) & (step < self.lookback_hours)
+        place = ((window_of * shape[1] + column) * shape[2] + step)[wanted]
+        size = shape[0] * shape[1] * shape[2]
+        sums = np.bincount(place, cells["sum"][wanted], size)
+        counts = np.bincount(place, cells["count"][wanted], size)
+        return mean_of(sums, counts).reshape(shape)
+
+    def windows(self, means: Floats, people: Sequence[tuple[float, float]] | Floats) -> Windows:
+        """Carry hourly means forward, and add each window's age and sex."""
+        count, measured, lookback = means.shape
+        stamps = ~np.isnan(means) * self._steps
+        # The step of each hour's latest value, counted from 1, or 0 where there is none yet.
+        latest = stamps[:, :, -WINDOW_HOURS:].copy()
+        latest[:, :, 0] = stamps[:, :, : lookback - WINDOW_HOURS + 1].max(axis=2)
+        np.maximum.accumulate(latest, axis=2, out=latest)
+        ages = self._steps[-WINDOW_HOURS:] - latest
+        starts = np.arange(-1, means.size - 1, lookback).reshape(count, measured, 1)
+        fresh = np.where(ages <= self._carry, np.float32(0), np.float32(np.nan))
+
+        shape = (count, len(self.variables), WINDOW_HOURS)
+        result = Windows(np.empty(shape, np.float32), np.empty(shape, np.float32))
+        # With no value yet, the age is at least the longest carry plus one: never fresh.
+        np.add(means.take(starts + latest), fresh, out=result.values[:, :measured])
+        np.add(ages, fresh, out=result.ages[:, :measured])
+        result.values[:, measured:] = np.asarray(people, np.float32).reshape(count, 2, 1)
+        result.ages[:, measured:] = result.values[:, measured:] * 0
+        return result

@@ -1,0 +1,1 @@
+"""From a torch module and its facts to a verified bundle."""

@@ -1,0 +1,22 @@
+"""Simulated windows on which to compare a graph with its module. No real patient is needed."""
+
+import numpy as np
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.charts import build_charts
+from bsiwatch.clinical.times import DAY, HOUR
+from bsiwatch.simulation.ward import simulate_ward
+from bsiwatch.windows.builder import WindowBuilder, Windows
+from bsiwatch.windows.timeline import Span, Timeline
+
+
+def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -> Windows:
+    """Five days of a small simulated ward, and last a window with nothing in it."""
+    start = 20_000 * DAY
+    end = start + 5 * DAY
+    charts = build_charts(simulate_ward(catalogue, 8, start, end, seed))
+    spans = [Span(chart, stay, stay.hours(end // HOUR)) for chart in charts for stay in chart.stays]
+    timeline = Timeline(builder, spans)
+    windows = timeline.windows(np.arange(len(timeline)))
+    windows.values[-1] = windows.ages[-1] = np.nan
+    return windows

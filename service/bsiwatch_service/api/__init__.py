@@ -1,0 +1,1 @@
+"""HTTP routes. They parse, call and return."""

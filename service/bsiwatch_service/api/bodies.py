@@ -1,0 +1,44 @@
+"""Reading a body of events within stated limits."""
+
+from typing import Any
+
+from pydantic_core import from_json
+from starlette.requests import Request
+
+from bsiwatch_service.errors import RequestError, TooLarge, Unprocessable
+
+MOST_BYTES = 8 * 1024 * 1024
+MOST_EVENTS_STORED = 10_000
+MOST_EVENTS_SCORED = 50_000
+
+
+async def read_body(request: Request) -> bytes:
+    chunks, size = [], 0
+    if int(request.headers.get("content-length", 0)) <= MOST_BYTES:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MOST_BYTES:
+                break
+        else:
+            return b"".join(chunks)
+    raise TooLarge(f"the body is too large: the limit is {MOST_BYTES} bytes")
+
+
+def parse_body(body: bytes, most_events: int, *optional: str) -> dict[str, Any]:
+    """A JSON object with a list of `events`, and no other field but the `optional` ones."""
+    too_many = f"there are too many events: the limit is {most_events} in one request"
+    # Parsed, a few megabytes of tiny values would fill hundreds.
+    if len(body) > 20 * most_events and sum(map(body.count, (b",", b"[", b"{"))) > 20 * most_events:
+        raise TooLarge(too_many)
+    try:
+        # NaN is let through here so that it sinks only its own event.
+        fields = from_json(body, allow_inf_nan=True, cache_strings="keys")
+    except ValueError as error:
+        raise RequestError(f"the body is not valid JSON: {error}") from None
+    if not isinstance(fields, dict) or not isinstance(fields.get("events"), list):
+        raise Unprocessable('the body must be an object with a list of events: {"events": [...]}')
+    if len(fields) > 1 and (unknown := fields.keys() - {"events", *optional}):
+        raise Unprocessable(f"unknown field {min(unknown)[:40]!r} in the body")
+    if len(fields["events"]) > most_events:
+        raise TooLarge(too_many)
+    return fields

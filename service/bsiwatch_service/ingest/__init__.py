@@ -1,0 +1,1 @@
+"""The one path by which events become state and scores."""

@@ -1,0 +1,56 @@
+"""Prometheus metrics. Every label comes from a fixed set, and none from a patient's data."""
+
+import os
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._requests = Histogram(
+            "bsiwatch_request_seconds",
+            "Time to answer a request",
+            ["route", "status"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._request_series: dict[tuple[str, int], Histogram] = {}
+        events = Counter("bsiwatch_events", "Events received", ["outcome"], registry=registry)
+        self.events = {
+            outcome: events.labels(outcome)
+            for outcome in ("accepted", "duplicate", "journalled_only", "rejected")
+        }
+        self.scores = Counter(
+            "bsiwatch_scores", "Scores logged", ["kind", "status"], registry=registry
+        )
+        self.job_failures = Counter(
+            "bsiwatch_job_failures", "Background rounds that failed", registry=registry
+        )
+
+    def observe_request(self, route: str, status: int, seconds: float) -> None:
+        series = self._request_series.get((route, status))
+        if series is None:
+            series = self._request_series[route, status] = self._requests.labels(route, status)
+        series.observe(seconds)
+
+    def render(self, gauges: list[GaugeMetricFamily]) -> bytes:
+        """The counts of all this machine's workers, and `gauges` read just now."""
+        registry = self._registry
+        if SHARED_FOLDER_VARIABLE in os.environ:
+            registry = CollectorRegistry()
+            MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry) + generate_latest(_Fixed(gauges))
+
+
+class _Fixed:
+    def __init__(self, gauges: list[GaugeMetricFamily]) -> None:
+        self._gauges = gauges
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        return self._gauges

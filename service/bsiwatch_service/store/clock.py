@@ -1,0 +1,25 @@
+"""What "now" is: the wall clock or, for replays, the newest time that any event has carried."""
+
+import time
+
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.link import Link
+
+
+def wall_time() -> int:
+    return time.time_ns() // 1000
+
+
+class Clock:
+    def __init__(self, link: Link, follows_events: bool) -> None:
+        self._link, self.follows_events = link, follows_events
+
+    async def now(self) -> int | None:
+        """None only when it follows events, and there has been none."""
+        if not self.follows_events:
+            return wall_time()
+        newest = await self._link.one(b"ZSCORE", keys.CLOCK, b"now")
+        return None if newest is None else int(float(newest))
+
+    async def advance(self, instant: int) -> None:
+        await self._link.one(b"ZADD", keys.CLOCK, b"GT", instant, b"now")

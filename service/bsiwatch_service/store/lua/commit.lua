@@ -1,0 +1,173 @@
+#!lua
+-- Applies one patient's events, and returns what is needed to score that revision.
+-- Each event gets a letter: a accepted, d duplicate, j journalled only, v or s over a limit.
+local meta, cells, versions, changes, facts, journal, due, unscored = unpack(KEYS)
+local member, packed, rows = ARGV[1], ARGV[3], ARGV[4]
+local at, oldest, due_hour, received, lookback, most_versions, most_stay_bytes =
+  struct.unpack('<ddddddd', ARGV[2])
+
+local state = redis.call('HMGET', meta, 'revision', 'at', 'floor', 'stays')
+local revision, stays = tonumber(state[1]) or 0, state[4] or ''
+at = math.max(at, tonumber(state[2]) or at)
+oldest = math.max(oldest, tonumber(state[3]) or oldest)
+
+local RETRACTED = 3
+local made, identities, blocks, newest = {}, {}, {}, -NEVER
+
+local function change(known, time, code, sign, millionths)
+  local hour = floor(time / HOUR)
+  made[#made + 1] = struct.pack(CHANGE, known, hour, code, sign, sign * millionths)
+  local number = floor(hour / BLOCK_HOURS)
+  local block = blocks[number]
+  if not block then
+    block = { held = redis.call('HGET', cells, whole(number)) or '', keys = {}, counts = {}, sums = {} }
+    blocks[number] = block
+  end
+  local key = struct.pack('<i4I4', hour, code)
+  if not block.counts[key] then
+    block.keys[#block.keys + 1], block.counts[key], block.sums[key] = key, 0, 0
+  end
+  block.counts[key], block.sums[key] = block.counts[key] + sign, block.sums[key] + sign * millionths
+end
+
+local function write_block(number, block)
+  local held, places, key_at, added = block.held, {}, {}, {}
+  for _, key in ipairs(block.keys) do
+    local place = held:find(key, 1, true)
+    while place and place % CELL_SIZE ~= 1 do place = held:find(key, place + 1, true) end
+    if place then
+      places[#places + 1], key_at[place] = place, key
+    else
+      added[#added + 1] = key .. struct.pack('<i4d', block.counts[key], block.sums[key])
+    end
+  end
+  table.sort(places)
+  local parts, from = {}, 1
+  for _, place in ipairs(places) do
+    local key, hour, code, count, sum = key_at[place], struct.unpack(CELL, held, place)
+    if place > from then parts[#parts + 1] = held:sub(from, place - 1) end
+    parts[#parts + 1] = struct.pack(CELL, hour, code, count + block.counts[key], sum + block.sums[key])
+    from = place + CELL_SIZE
+  end
+  parts[#parts + 1] = held:sub(from)
+  parts[#parts + 1] = table.concat(added)
+  redis.call('HSET', cells, whole(number), table.concat(parts))
+end
+
+-- `beats` and `transitions` are core's clinical/versions.py.
+local function beats(later, earlier)
+  local rank, other = math.min(later.status, 2), math.min(earlier.status, 2)
+  if rank ~= other then return rank > other end
+  if later.recorded == NEVER or earlier.recorded == NEVER then return true end
+  for _, field in ipairs({ 'recorded', 'status', 'time', 'millionths' }) do
+    if later[field] ~= earlier[field] then return later[field] > earlier[field] end
+  end
+  return false
+end
+
+local function transitions(held, sign, net)
+  local list, instants = {}, {}
+  for place = 1, #held, VERSION_SIZE do
+    local each = { place = place }
+    each.status, each.time, each.millionths, each.recorded = struct.unpack(VERSION, held, place)
+    each.known = known_at(each.time, each.recorded)
+    list[#list + 1], instants[#list + 1] = each, each.known
+  end
+  table.sort(instants)
+  local function count(instant, version, amount)
+    local key = struct.pack('<ddd', instant, version.time, version.millionths)
+    if not net[key] then net[#net + 1], net[key] = key, 0 end
+    net[key] = net[key] + amount
+  end
+  local before
+  for _, instant in ipairs(instants) do
+    local after
+    for _, each in ipairs(list) do
+      if each.known <= instant and (not after or beats(each, after)) then after = each end
+    end
+    if after.status == RETRACTED then after = nil end
+    if after ~= before then
+      if before then count(instant, before, -sign) end
+      if after then count(instant, after, sign) end
+    end
+    before = after
+  end
+end
+
+local function add_version(identity, code, version, held)
+  for place = 1, #held, VERSION_SIZE do
+    if held:sub(place, place + VERSION_SIZE - 1) == version then return 'd' end
+  end
+  if #held >= most_versions * VERSION_SIZE then return 'v' end
+  local net = {}
+  transitions(held, -1, net)
+  transitions(held .. version, 1, net)
+  for _, key in ipairs(net) do
+    local known, time, millionths = struct.unpack('<ddd', key)
+    if net[key] ~= 0 then
+      change(known, time, code, net[key], millionths)
+      if known > newest then newest = known end
+    end
+  end
+  redis.call('HSET', versions, identity, held .. version)
+  return 'a'
+end
+
+local function observe(place)
+  local code, version, identity, after = struct.unpack('<I4c25s', packed, place)
+  local status, time, millionths, recorded = struct.unpack(VERSION, version)
+  local known, outcome = known_at(time, recorded), 'a'
+  if known >= oldest and redis.call('HSETNX', versions, identity, version) == 1 then
+    if status ~= RETRACTED then change(known, time, code, 1, millionths) end
+  else
+    local held = redis.call('HGET', versions, identity)
+    outcome = held and add_version(identity, code, version, held) or 'j'
+  end
+  if outcome == 'a' then
+    identities[#identities + 1] = identity
+    if known > newest then newest = known end
+  end
+  return outcome, after
+end
+
+local function note(place, of_stay)
+  local row, after = struct.unpack('s', packed, place)
+  if redis.call('HEXISTS', facts, row) == 1 then return 'd', after end
+  if of_stay then
+    if #stays + #row >= most_stay_bytes then return 's', after end
+    stays = stays .. row .. '\n'
+  end
+  redis.call('HSET', facts, row, whole(revision + 1))
+  return 'a', after
+end
+
+local outcomes, place = {}, 1
+while place <= #packed do
+  local kind = packed:sub(place, place)
+  if kind == 'o' then
+    outcomes[#outcomes + 1], place = observe(place + 1)
+  else
+    outcomes[#outcomes + 1], place = note(place + 1, kind == 's')
+  end
+end
+outcomes = table.concat(outcomes)
+
+if outcomes:find('a', 1, true) then
+  revision = revision + 1
+  for number, block in pairs(blocks) do write_block(number, block) end
+  if #identities > 0 then
+    local head = struct.pack(CHANGES_HEAD, revision, #made)
+    redis.call('ZADD', changes, whole(newest), head .. table.concat(made) .. cmsgpack.pack(identities))
+  end
+  redis.call('HSET', meta, 'revision', whole(revision), 'at', whole(at))
+  if stays ~= (state[4] or '') then redis.call('HSET', meta, 'stays', stays) end
+  redis.call('ZADD', due, 'LT', whole(due_hour), member)
+  redis.call('ZADD', unscored, 'NX', whole(received), member)
+end
+if outcomes:find('[aj]') then
+  redis.call('XADD', journal, '*', 'patient', member, 'revision', whole(revision),
+    'received_at', whole(received), 'events', rows, 'outcomes', outcomes)
+end
+
+local hour = floor(at / HOUR)
+return { revision, at, stays, read_cells(cells, hour - lookback + 1, hour), outcomes }

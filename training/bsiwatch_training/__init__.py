@@ -1,0 +1,1 @@
+"""Training: from a source with outcomes to a calibrated, evaluated bundle."""

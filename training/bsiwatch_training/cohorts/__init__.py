@@ -1,0 +1,1 @@
+"""Labelled windows, and their split by patient."""

@@ -1,0 +1,1 @@
+"""Fitting networks and the models that teach them."""

@@ -1,0 +1,117 @@
+"""The training loop of the pairwise transformer, on CUDA where there is one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bsiwatch.evaluation.metrics import Scores
+from bsiwatch.windows.builder import Floats, Integers
+from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.progress import Advance
+from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
+
+BATCH = 128
+_SEX_HIDDEN = 0.02  # so that a sex of unknown is an input that the network has seen
+
+
+class Schedule(NamedTuple):
+    """`shift` is the size of `shift_levels`, in each variable's spreads.
+
+    `hidden` is the chance that a variable is left out of a window.
+    """
+
+    steps: int
+    learning_rate: float
+    weight_decay: float
+    shift: float = 0.0
+    hidden: float = 0.0
+
+
+class Lessons(NamedTuple):
+    rows: Integers
+    targets: Scores
+    chances: Scores
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def scaling(cohort: Cohort, rows: Integers, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Each variable's median and spread in these rows, as columns."""
+    sample = cohort.timeline.windows(random.choice(rows, min(len(rows), 20_000), replace=False))
+    latest = torch.from_numpy(sample.values[:, :, -1:])
+    low, centre, high = latest.nanquantile(torch.tensor([0.16, 0.5, 0.84]), dim=0).nan_to_num()
+    spread = torch.where(high > low, (high - low) / 2, centre.abs().clamp(min=1) / 4)
+    centre[-1] = spread[-1] = 0.5  # sex: unknown, which is scaled to zero, lies between the two
+    return centre.numpy(), spread.numpy()
+
+
+def new_network(cohort: Cohort, rows: Integers, random: np.random.Generator) -> PairwiseTransformer:
+    centre, spread = scaling(cohort, rows, random)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(random.integers(2**31)))
+        network = PairwiseTransformer(len(centre), Sizes())
+    network.centre, network.scale = torch.from_numpy(centre), torch.from_numpy(spread)
+    return network
+
+
+def shift_levels(values: Floats, sizes: Floats, random: np.random.Generator) -> None:
+    """Move each variable's whole trace by a random amount, in place.
+
+    A patient's own levels then cannot identify them, which is how models overfit here.
+    """
+    values += sizes * random.standard_normal((*values.shape[:2], 1), np.float32)
+
+
+def fit(
+    network: PairwiseTransformer,
+    cohort: Cohort,
+    lessons: Lessons,
+    schedule: Schedule,
+    random: np.random.Generator,
+    advance: Advance,
+) -> None:
+    network.to(device()).train()
+    optimiser = torch.optim.AdamW(
+        network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    warm_up = max(schedule.steps // 10, 1)
+    rates = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / warm_up, 1 - step / schedule.steps)
+    )
+    spreads = network.scale.cpu().numpy()
+    chances = lessons.chances / lessons.chances.sum()
+    for drawn in random.choice(len(lessons.rows), (schedule.steps, BATCH), p=chances):
+        values, ages = cohort.timeline.windows(lessons.rows[drawn])
+        if schedule.shift:
+            shift_levels(values, schedule.shift * spreads, random)
+        values[random.random(values.shape[:2]) < schedule.hidden] = np.nan
+        values[random.random(BATCH) < _SEX_HIDDEN, -1] = np.nan
+        logits = network.logit(_tensor(values), _tensor(ages))
+        targets = _tensor(lessons.targets[drawn])
+        optimiser.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, targets).backward()  # type: ignore[no-untyped-call]
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+        rates.step()
+        advance(1)
+    network.eval()
+
+
+@torch.no_grad()
+def predict(network: PairwiseTransformer, cohort: Cohort, rows: Integers) -> Scores:
+    logits = [network.logit(*batch).cpu().numpy() for batch in tensors(cohort, rows)]
+    return np.concatenate(logits, dtype=np.float64)
+
+
+def tensors(cohort: Cohort, rows: Integers) -> Iterator[tuple[Tensor, Tensor]]:
+    for _, (values, ages) in cohort.batches(rows, BATCH):
+        yield _tensor(values), _tensor(ages)
+
+
+def _tensor(array: Floats | Scores) -> Tensor:
+    return torch.as_tensor(array, dtype=torch.float32, device=device())

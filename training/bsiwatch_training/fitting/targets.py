@@ -1,0 +1,23 @@
+"""What the teachers learn from, and how rows are drawn."""
+
+import numpy as np
+
+from bsiwatch.evaluation.metrics import Scores
+from bsiwatch.windows.builder import Integers
+from bsiwatch_training.cohorts.cohort import Cohort
+
+# Rows far from any positive are drawn this often, relative to the others.
+NEGATIVE_SHARE = 0.15
+_NEAR_HOURS, _FADE_HOURS, _NEAR_CREDIT = 18, 6, 0.6
+
+
+def soft_targets(cohort: Cohort, rows: Integers) -> tuple[Scores, Scores]:
+    """Each row's target, and its chance of being drawn.
+
+    The hour before the first positive one looks just like it. Partial credit, fading with the
+    time left, spares a model from learning a boundary that is not there.
+    """
+    wait = cohort.hours_to_positive[rows]
+    near = wait < _NEAR_HOURS
+    targets = np.where(wait == 0, 1.0, near * _NEAR_CREDIT * np.exp(-wait / _FADE_HOURS))
+    return targets, np.where(near, 1.0, NEGATIVE_SHARE)

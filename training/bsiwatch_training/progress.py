@@ -1,0 +1,11 @@
+"""How long work reports its progress, without knowing who is watching."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+Advance = Callable[[int], None]
+Progress = Callable[[str, int], AbstractContextManager[Advance]]
+
+
+def silent(label: str, total: int) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda amount: None)

@@ -1,0 +1,34 @@
+"""Summaries of a window, for models that take a flat table."""
+
+import numpy as np
+
+from bsiwatch.windows.builder import DEMOGRAPHICS, LONGEST_CARRY_HOURS, Floats, Windows
+
+_RECENT_HOURS = 6
+
+
+def trend_features(windows: Windows) -> Floats:
+    """For each variable: its last value and age, means, range, trend, and how often it was taken."""
+    # With hours first, each reduction runs over long contiguous rows.
+    values, ages = (
+        np.ascontiguousarray(each[:, : -len(DEMOGRAPHICS)].transpose(2, 0, 1)) for each in windows
+    )
+    present, measured = ~np.isnan(values), ages == 0
+    zeroed = np.where(present, values, np.float32(0))
+    with np.errstate(invalid="ignore"):
+        mean = zeroed.sum(axis=0) / present.sum(axis=0)
+        recent = zeroed[-_RECENT_HOURS:].sum(axis=0) / present[-_RECENT_HOURS:].sum(axis=0)
+    columns = [
+        values[-1],
+        np.fmin(ages[-1], LONGEST_CARRY_HOURS + 1),
+        mean,
+        recent,
+        np.fmin.reduce(values),
+        np.fmax.reduce(values),
+        values[-1] - mean,
+        present.sum(axis=0),
+        measured.sum(axis=0),
+        measured[-_RECENT_HOURS:].sum(axis=0),
+        windows.values[:, -len(DEMOGRAPHICS) :, -1],
+    ]
+    return np.concatenate(columns, axis=1, dtype=np.float32)

@@ -1,0 +1,150 @@
+"""The `default` network: a transformer whose SHAP values come exactly from its forward pass.
+
+Each variable's 24 hours pass alone through the encoder, giving a scalar a_i and vectors q_i and
+k_i. Variables meet only in pairs:
+
+    g(i, j) = q_i·k_j + q_j·k_i
+    logit   = c + Σ_i a_i + Σ_{i<j} g(i, j)
+
+No term holds more than two variables, so the interventional SHAP value has a closed form. With ī
+for variable i's mean vectors over the background:
+
+    φ_i = a_i - mean(a_i) + ½ Σ_{j≠i} [g(i, j) - g(ī, j) + g(i, j̄) - mean(g(i, j))]
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bsiwatch.windows.builder import WINDOW_HOURS
+
+_CHANNELS = 3  # for each hour: the scaled value, whether it was measured then, and its freshness
+_STALE_HOURS = 49
+
+
+class Sizes(NamedTuple):
+    patches: int = 4
+    width: int = 32
+    heads: int = 4
+    hidden: int = 64
+    rank: int = 16
+
+
+class VariableLinear(nn.Module):
+    """A linear layer that all variables share, plus each variable's own departure from it."""
+
+    def __init__(self, variables: int, inputs: int, outputs: int, sets: int, gain: float) -> None:
+        super().__init__()
+        spread = gain / inputs**0.5
+        self.shared = nn.Parameter(torch.randn(sets, 1, inputs, outputs) * spread)
+        self.own = nn.Parameter(torch.randn(sets, variables, inputs, outputs) * spread * 0.3)
+        self.own_bias = nn.Parameter(torch.randn(sets, variables, 1, outputs) * gain * 0.2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(set, variable, window, inputs) to (set, variable, window, outputs)."""
+        return x @ (self.shared + self.own) + self.own_bias
+
+
+class Encoder(nn.Module):
+    """One transformer block over a variable's patches, read out at the newest patch.
+
+    Only that patch's output is used, so only its query is computed. With one query, the key and
+    value projections fold into the query and output ones. A patch's position is in its embedding.
+    """
+
+    head_of: Tensor
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        width = sizes.width
+        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.expand, self.contract = nn.Linear(width, sizes.hidden), nn.Linear(sizes.hidden, width)
+        # Products with this sum within heads far faster than many tiny batched products would.
+        head_of = torch.eye(sizes.heads).repeat_interleave(width // sizes.heads, dim=0)
+        self.register_buffer("head_of", head_of, persistent=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(patch, row, width) to (row, width)."""
+        newest = tokens[-1]
+        attention = ((tokens * self.query(newest)) @ self.head_of).softmax(dim=0)
+        newest = newest + self.output(((attention @ self.head_of.T) * tokens).sum(dim=0))
+        result: Tensor = newest + self.contract(self.expand(newest).relu())
+        return result
+
+
+class PairwiseTransformer(nn.Module):
+    centre: Tensor
+    scale: Tensor
+    mean_own: Tensor
+    mean_vectors: Tensor
+    mean_pairs: Tensor
+
+    def __init__(self, variables: int, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes, self.variables = sizes, variables
+        patch = _CHANNELS * WINDOW_HOURS // sizes.patches
+        self.embed = VariableLinear(variables, patch, sizes.width, sizes.patches, gain=1)
+        self.encoder = Encoder(sizes)
+        self.mix = VariableLinear(variables, sizes.width, sizes.width, 1, gain=1)
+        self.read = VariableLinear(variables, sizes.width, 1 + 2 * sizes.rank, 1, gain=0.1)
+        self.constant = nn.Parameter(torch.tensor(-2.0))
+        self.register_buffer("centre", torch.zeros(variables, 1))
+        self.register_buffer("scale", torch.ones(variables, 1))
+        self.register_buffer("mean_own", torch.zeros(variables, 1))
+        self.register_buffer("mean_vectors", torch.zeros(variables, 1, 2 * sizes.rank))
+        self.register_buffer("mean_pairs", torch.zeros(variables, 1))
+
+    def forward(self, values: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (window), and attributions (window, variable)."""
+        own, vectors = self._terms(values, ages)
+        partners = self._partners(vectors)
+        pairs = (vectors * partners).sum(dim=-1)
+        crossed = vectors * self._partners(self.mean_vectors) - self.mean_vectors * partners
+        attributions = own - self.mean_own + (pairs + crossed.sum(dim=-1) - self.mean_pairs) / 2
+        return self._logit(own, pairs), attributions.T
+
+    def logit(self, values: Tensor, ages: Tensor) -> Tensor:
+        own, vectors = self._terms(values, ages)
+        return self._logit(own, (vectors * self._partners(vectors)).sum(dim=-1))
+
+    @property
+    def base_logit(self) -> float:
+        """The mean logit over the background."""
+        return float(self._logit(self.mean_own, self.mean_pairs).detach())
+
+    @torch.no_grad()
+    def set_background(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Explain scores against these windows. Only means over all of them are kept."""
+        means = (self.mean_own, self.mean_vectors, self.mean_pairs)
+        totals, count = [torch.zeros_like(mean, dtype=torch.float64) for mean in means], 0
+        for values, ages in batches:
+            own, vectors = self._terms(values, ages)
+            pairs = (vectors * self._partners(vectors)).sum(dim=-1)
+            for total, term in zip(totals, (own, vectors, pairs), strict=True):
+                total += term.double().sum(dim=1, keepdim=True)
+            count += len(values)
+        for mean, total in zip(means, totals, strict=True):
+            mean.copy_(total / count)
+
+    def _logit(self, own: Tensor, pairs: Tensor) -> Tensor:
+        return self.constant + (own + pairs / 2).sum(dim=0)
+
+    def _partners(self, vectors: Tensor) -> Tensor:
+        """What [q_i, k_i] is multiplied by to give the sum of g(i, j) over every other j."""
+        queries, keys = (vectors.sum(dim=0, keepdim=True) - vectors).chunk(2, dim=-1)
+        return torch.cat([keys, queries], dim=-1) * self.sizes.rank**-0.5
+
+    def _terms(self, values: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
+        """a as (variable, window), and [q, k] as (variable, window, 2 rank)."""
+        missing, sizes = values.isnan(), self.sizes
+        scaled = torch.where(missing, 0.0, (values - self.centre) / self.scale)
+        ages = torch.where(missing, float(_STALE_HOURS), ages)
+        channels = (scaled / (1 + scaled.abs() / 5), (1 - ages).relu(), 1 - ages / _STALE_HOURS)
+        shape = (-1, self.variables, sizes.patches, WINDOW_HOURS // sizes.patches)
+        patches = torch.cat([each.reshape(shape) for each in channels], dim=-1).permute(2, 1, 0, 3)
+        tokens = self.embed(patches).relu().reshape(sizes.patches, -1, sizes.width)
+        encoded = self.encoder(tokens).reshape(1, self.variables, -1, sizes.width)
+        own, vectors = self.read(self.mix(encoded).relu())[0].split([1, 2 * sizes.rank], dim=-1)
+        return own.squeeze(-1), vectors
