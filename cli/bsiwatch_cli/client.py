@@ -40,7 +40,7 @@ class Client:
             raise BsiwatchError(f"{url} is not an address such as http://127.0.0.1:8000")
         self._http = httpx.Client(
             base_url=address,
-            headers={"Authorization": f"Bearer {key.strip()}".encode()},
+            headers={b"Authorization": f"Bearer {key.strip()}".encode()},
             # Under the events clock, one request may close an hour for every open stay.
             timeout=httpx.Timeout(600, connect=5),
             # A proxy named in the environment would be sent patient data meant for this machine.

@@ -10,7 +10,9 @@ from bsiwatch_cli.output import show
 
 
 def export(
-    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, such as a bundle's weights.npz")],
+    checkpoint: Annotated[
+        Path, typer.Argument(help="A checkpoint, such as a bundle's weights.npz")
+    ],
     out: BundleOut,
     as_json: AsJson = False,
 ) -> None:

@@ -26,8 +26,14 @@ def main() -> None:
     except BsiwatchError as error:
         sys.exit(f"bsiwatch: {error}")
     except OSError as error:
-        sys.exit(f"bsiwatch: {error.filename}: {error.strerror}" if error.filename else f"bsiwatch: {error}")
+        sys.exit(
+            f"bsiwatch: {error.filename}: {error.strerror}"
+            if error.filename
+            else f"bsiwatch: {error}"
+        )
     except ModuleNotFoundError as error:
         if error.name not in _TRAINING_LIBRARIES:
             raise
-        sys.exit(f"bsiwatch: this command needs {error.name}: install bsiwatch with its [train] extra")
+        sys.exit(
+            f"bsiwatch: this command needs {error.name}: install bsiwatch with its [train] extra"
+        )

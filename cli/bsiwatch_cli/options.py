@@ -7,7 +7,9 @@ import typer
 
 SourcePath = Annotated[
     Path,
-    typer.Argument(metavar="SOURCE", help="PhysioNet 2019 .psv files, or an .ndjson file of events"),
+    typer.Argument(
+        metavar="SOURCE", help="PhysioNet 2019 .psv files, or an .ndjson file of events"
+    ),
 ]
 Model = Annotated[
     str | None,

@@ -37,7 +37,7 @@ def trace(module: torch.nn.Module, example: Windows) -> bytes:
     assert program is not None
     # Each node carries a stack trace, with the paths of the machine that exported it.
     ClearMetadataAndDocStringPass()(program.model)
-    return program.model_proto.SerializeToString()
+    return bytes(program.model_proto.SerializeToString())
 
 
 def verify(graph: bytes, module: torch.nn.Module, base_logit: float, probes: Windows) -> float:

@@ -50,7 +50,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 f"this release reads version {FORMAT_VERSION}"
             )
         facts = ModelFacts.model_validate(about["facts"])
-        network = PairwiseTransformer(len(facts.window_builder().variables), Sizes(**about["sizes"]))
+        network = PairwiseTransformer(
+            len(facts.window_builder().variables), Sizes(**about["sizes"])
+        )
         network.load_state_dict({name: torch.from_numpy(each) for name, each in arrays.items()})
     except (KeyError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile):
         raise TrainingError(f"{file} is damaged, or is not a bsiwatch checkpoint") from None

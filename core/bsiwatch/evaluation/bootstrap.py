@@ -14,7 +14,9 @@ def patient_interval(
     """The 95% percentile interval of `metric(row weights)`, resampling whole patients."""
     distinct, patient_of = np.unique(patients, return_inverse=True)
     count, random = len(distinct), np.random.default_rng(seed)
-    weights = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(draws))
+    weights = (
+        np.bincount(random.integers(count, size=count), minlength=count) for _ in range(draws)
+    )
     values = np.array([metric(each[patient_of].astype(np.float64)) for each in weights])
     if np.isnan(values).all():
         return np.nan, np.nan

@@ -40,11 +40,15 @@ class Scorer:
         manifest = bundle.manifest
         for each in manifest.variables:
             if each.name not in self.catalogue or self.catalogue[each.name].unit != each.unit:
-                raise BundleError(f"{bundle.model} needs {each.name} in {each.unit}, "
-                                  "which the catalogue does not hold")
+                raise BundleError(
+                    f"{bundle.model} needs {each.name} in {each.unit}, "
+                    "which the catalogue does not hold"
+                )
         self.builder = manifest.window_builder()
         self.graph = Graph(bundle.graph)
-        self._eligibility = Eligibility(manifest.population, manifest.sufficiency, self.builder.variables)
+        self._eligibility = Eligibility(
+            manifest.population, manifest.sufficiency, self.builder.variables
+        )
         self._slope, self._intercept = manifest.calibration.slope, manifest.calibration.intercept
         self.legend = Legend(
             bundle.model,

@@ -37,6 +37,8 @@ def write_scores(
     header += ["base_logit", "model", "outcome", "stand_in", "authority"]
     if out.suffix.lower() in (".parquet", ".xlsx", ".json", ".ndjson", ".jsonl", ".psv", ".gz"):
         raise BsiwatchError(f"scores are written as CSV, so {out.name} would be misnamed")
+    if out.is_dir():
+        raise BsiwatchError(f"{out} is a folder: name a file, such as {out / 'scores.csv'}")
     out.parent.mkdir(parents=True, exist_ok=True)
     statuses: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bsiwatch-") as folder:
@@ -91,7 +93,9 @@ def _score(scorer: Scorer, spans: list[Span]) -> _Part:
     printed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"null", b"")
 
     model = _cells(legend.model, legend.outcome, str(legend.stand_in).lower())
-    heads = [_cells(each.chart.patient.identifier, each.stay.admission.stay).encode() for each in spans]
+    heads = [
+        _cells(each.chart.patient.identifier, each.stay.admission.stay).encode() for each in spans
+    ]
     tails = [f"{model},{_cells(each.chart.patient.authority, '')[:-1]}".encode() for each in spans]
     hours = timeline.hours.tolist()
     ats = {hour: format_time(end_of_hour(hour)).encode() for hour in set(hours)}

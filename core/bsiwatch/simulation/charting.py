@@ -59,7 +59,9 @@ class Charting:
         yield from (self._observe(name, hour, time) for name in names)
 
         suspected = (fever and "temperature" in names) or course.values["map"][hour] < 60
-        if hour - self._last_culture >= 24 and self._random.random() < (0.6 if suspected else 0.003):
+        if hour - self._last_culture >= 24 and self._random.random() < (
+            0.6 if suspected else 0.003
+        ):
             self._last_culture = hour
             yield from self._culture(hour, time + 20 * MINUTE)
             yield from self._labs(("lactate", *_BLOOD_COUNT), hour, time + 20 * MINUTE)

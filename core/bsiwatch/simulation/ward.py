@@ -45,4 +45,6 @@ def simulate_ward(
 ) -> list[Event]:
     """Every event known before `end`, in the order in which they became known."""
     stays = simulate_stays(catalogue, beds, start, end, seed)
-    return sorted((event for stay in stays for event in stay if known_at(event) < end), key=known_at)
+    return sorted(
+        (event for stay in stays for event in stay if known_at(event) < end), key=known_at
+    )

@@ -34,9 +34,9 @@ def demographics(stay: Stay | None, at: int) -> tuple[float, float]:
     return (np.nan, np.nan) if stay is None else (stay.age_years(at), _SEX[stay.admission.sex])
 
 
-def mean_of(sums: NDArray[np.float64], counts: NDArray[np.float64]) -> Floats:
+def mean_of(sums: NDArray[np.number], counts: NDArray[np.number]) -> Floats:
     """Means in catalogue units from sums in millionths; NaN where there is no value."""
-    return (sums / np.where(counts > 0, counts * MILLION, np.nan)).astype(np.float32)
+    return np.asarray(sums / np.where(counts > 0, counts * MILLION, np.nan), np.float32)
 
 
 class WindowBuilder:

@@ -44,7 +44,10 @@ def rules(role: Role, *errors: int, body: str | None = None) -> dict[str, Any]:
         extra["security"], errors = [{"key": []}], (401, *errors)
     if body is not None:
         schema = {"$ref": f"#/components/schemas/{body}"}
-        extra["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+        extra["requestBody"] = {
+            "required": True,
+            "content": {"application/json": {"schema": schema}},
+        }
     responses = {status: {"model": Problem, "description": _MEANINGS[status]} for status in errors}
     return {"openapi_extra": extra, "responses": responses}
 
@@ -67,7 +70,9 @@ def guard(route: APIRoute, handler: Handler) -> Handler:
             response = await handler(request)
         except Exception as error:
             response = _failure(template, error)
-        context.metrics.observe_request(template, response.status_code, time.perf_counter() - started)
+        context.metrics.observe_request(
+            template, response.status_code, time.perf_counter() - started
+        )
         return response
 
     return guarded

@@ -25,7 +25,9 @@ async def get_liveness(request: Request) -> Response:
     """The worker is running, whether or not Redis is."""
     context = context_of(request)
     model, settings = context.scorer.scorer.legend.model, context.settings
-    return json_response(Health(status="ok", model=model, mode=settings.mode, clock=settings.clock).model_dump())
+    return json_response(
+        Health(status="ok", model=model, mode=settings.mode, clock=settings.clock).model_dump()
+    )
 
 
 @router.get("/readyz", response_model=Health, **rules("public", 503))

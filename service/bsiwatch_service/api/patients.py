@@ -31,7 +31,9 @@ Bound = Annotated[Instant | None, Query(description="Inclusive, with a UTC offse
 
 
 @router.get("/v1/patients/{id:path}/score", response_model=ServedScore, **_PATIENT_RULES)
-async def get_score(request: Request, identifier: Identifier, authority: Authority = "") -> Response:
+async def get_score(
+    request: Request, identifier: Identifier, authority: Authority = ""
+) -> Response:
     """The score now, worked out afresh from what is stored."""
     context = context_of(request)
     snapshot = await _find(context, authority, identifier)

@@ -92,7 +92,9 @@ class Intake:
                 )
                 receipt.rejected.append(Rejection(index, reason))
             else:
-                indexes, own = groups.get(event.patient) or groups.setdefault(event.patient, ([], []))
+                indexes, own = groups.get(event.patient) or groups.setdefault(
+                    event.patient, ([], [])
+                )
                 indexes.append(index)
                 own.append(event)
         return groups

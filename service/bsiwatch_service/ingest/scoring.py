@@ -37,7 +37,9 @@ class StateScorer:
             [len(each.cells) // CELL.itemsize for each in snapshots],
         )
         results = self.scorer.score_moments(moments)
-        return [self.stamp(each.revision, one) for each, one in zip(snapshots, results, strict=True)]
+        return [
+            self.stamp(each.revision, one) for each, one in zip(snapshots, results, strict=True)
+        ]
 
     def stamp(self, revision: int, result: Result) -> Logged:
         return Logged(revision, self.scorer.legend.model, self._mode, result)

@@ -43,7 +43,9 @@ class HourlyScoring:
         scorer = self._scorer.scorer
         for batch in scorer.each_hour(Timeline(scorer.builder, spans)):
             for span, result in batch:
-                scores[owners[span]].append(self._scorer.stamp(found[owners[span]].revision, result))
+                scores[owners[span]].append(
+                    self._scorer.stamp(found[owners[span]].revision, result)
+                )
             await asyncio.sleep(0)  # requests take their turn
         closings = [
             Closing(

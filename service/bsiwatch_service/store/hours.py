@@ -40,7 +40,16 @@ class Hours:
         """Every patient in a stay is due by the running hour, as are those heard of in it."""
         replies = await self._link.run(
             [
-                (b"ZRANGEBYSCORE", each.due, b"-inf", by_hour, b"WITHSCORES", b"LIMIT", 0, each_partition)
+                (
+                    b"ZRANGEBYSCORE",
+                    each.due,
+                    b"-inf",
+                    by_hour,
+                    b"WITHSCORES",
+                    b"LIMIT",
+                    0,
+                    each_partition,
+                )
                 for each in keys.ALL_PARTITIONS
             ]
         )

@@ -77,7 +77,9 @@ class Link:
         except AuthenticationError:
             raise StartError("Redis refused the user name or password in its URL") from None
         except ResponseError:
-            log.warning("Redis does not show its settings: make sure that it has appendfsync always")
+            log.warning(
+                "Redis does not show its settings: make sure that it has appendfsync always"
+            )
         except (RedisError, RedisClusterException, OSError) as error:
             log.warning("Redis is not answering (%s); waiting for it", type(error).__name__)
         else:
@@ -128,7 +130,7 @@ class Link:
         connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
         replies: list[Any] = []
         try:
-            packed = b"".join(map(hiredis.pack_command, commands))
+            packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
             await connection.send_packed_command(packed, check_health=False)
             for _ in commands:
                 try:

@@ -60,7 +60,10 @@ class Patients:
         """The patients among these that are known."""
         script, arguments = (b"EVALSHA", scripts.READ_NOW, 2), (now, self._lookback_hours)
         replies = await self._link.run(
-            [(*script, each.stem + keys.META, each.stem + keys.CELLS, *arguments) for each in places]
+            [
+                (*script, each.stem + keys.META, each.stem + keys.CELLS, *arguments)
+                for each in places
+            ]
         )
         return [_snapshot(*pair) for pair in zip(places, replies, strict=True) if pair[1]]
 

@@ -68,7 +68,7 @@ def private_redis(folder: Path) -> Iterator[str]:
 class _Child:
     def __init__(self, program: str, folder: Path, lock: IO[str]) -> None:
         options = [part for name, value in _OPTIONS.items() for part in (f"--{name}", value)]
-        self._start = lambda: subprocess.Popen(
+        self._start: Callable[[], subprocess.Popen[bytes]] = lambda: subprocess.Popen(
             [program, *options],
             cwd=folder,
             pass_fds=[lock.fileno()],

@@ -41,7 +41,7 @@ class ScoreLog:
     async def history(
         self, place: Place, since: int | None, until: int | None, kinds: Sequence[bool], limit: int
     ) -> list[Entry]:
-        """The newest `limit` scores, oldest first. `kinds` says which values of `official` count."""
+        """The newest `limit`, oldest first. `kinds` lists the values of `official` wanted."""
         bounds = (b"+inf" if until is None else until, b"-inf" if since is None else since)
         replies = await self._link.run(
             [

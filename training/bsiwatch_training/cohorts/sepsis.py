@@ -27,4 +27,6 @@ def sepsis_cohort(source: PhysioNet, builder: WindowBuilder, progress: Progress)
             advance(1)
     timeline = Timeline(builder, spans)
     patients = [span.chart.patient.identifier for span in spans]
-    return Cohort(timeline, np.concatenate(labels), np.concatenate(waits), timeline.span_of, patients)
+    return Cohort(
+        timeline, np.concatenate(labels), np.concatenate(waits), timeline.span_of, patients
+    )

@@ -22,7 +22,7 @@ def distil(
     random = np.random.default_rng(seed)
     risks = Teachers(cohort, rows, random).risks(progress)
 
-    # Risky rows are drawn more often. That shifts the logit by a constant, which calibration undoes.
+    # Risky rows are drawn more often. That shifts the logit by a constant; calibration undoes it.
     chances = risks + NEGATIVE_SHARE * (1 - risks)
     lessons = network.Lessons(rows, risks / chances, chances)
     schedule = network.Schedule(int(np.clip(len(rows) / 40, 300, 24_000)), 2e-3, weight_decay=0.05)

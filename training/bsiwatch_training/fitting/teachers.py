@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 from catboost import CatBoostClassifier
+from numpy.typing import NDArray
 
 from bsiwatch.evaluation.metrics import Scores, calibration_line, sigmoid
 from bsiwatch.windows.builder import Floats, Integers
@@ -19,7 +20,7 @@ from bsiwatch_training.progress import Advance, Progress
 from bsiwatch_training.recipes.features import trend_features
 
 FOLDS = 5
-Mask = np.typing.NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 # Given which rows to learn from and which to predict, gives the latter's logits.
 Teacher = Callable[[Mask, Mask], Scores]
 
@@ -29,7 +30,10 @@ class Teachers:
         self._cohort, self._rows, self._random = cohort, rows, random
         self._targets, self._chances = soft_targets(cohort, rows)
         positives = cohort.count_patients(rows)[1]
-        self._trees_count, self._steps = min(900, 100 + 2 * positives), min(3000, 60 + 2 * positives)
+        self._trees_count, self._steps = (
+            min(900, 100 + 2 * positives),
+            min(3000, 60 + 2 * positives),
+        )
 
     def risks(self, progress: Progress) -> Scores:
         """Each row's calibrated chance of being positive."""
@@ -47,7 +51,10 @@ class Teachers:
         return sigmoid(slope * logits + intercept)
 
     def _out_of_fold(self, teacher: Teacher, advance: Advance) -> Scores:
-        folds, logits = self._cohort.folds(FOLDS, self._random)[self._rows], np.empty(len(self._rows))
+        folds, logits = (
+            self._cohort.folds(FOLDS, self._random)[self._rows],
+            np.empty(len(self._rows)),
+        )
         for fold in range(FOLDS):
             logits[folds == fold] = teacher(folds != fold, folds == fold)
             advance(1)

@@ -8,7 +8,7 @@ _RECENT_HOURS = 6
 
 
 def trend_features(windows: Windows) -> Floats:
-    """For each variable: its last value and age, means, range, trend, and how often it was taken."""
+    """Each variable's last value and age, means, range, trend, and how often it was taken."""
     # With hours first, each reduction runs over long contiguous rows.
     values, ages = (
         np.ascontiguousarray(each[:, : -len(DEMOGRAPHICS)].transpose(2, 0, 1)) for each in windows

@@ -12,6 +12,7 @@ for variable i's mean vectors over the background:
     φ_i = a_i - mean(a_i) + ½ Σ_{j≠i} [g(i, j) - g(ī, j) + g(i, j̄) - mean(g(i, j))]
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -134,7 +135,7 @@ class PairwiseTransformer(nn.Module):
     def _partners(self, vectors: Tensor) -> Tensor:
         """What [q_i, k_i] is multiplied by to give the sum of g(i, j) over every other j."""
         queries, keys = (vectors.sum(dim=0, keepdim=True) - vectors).chunk(2, dim=-1)
-        return torch.cat([keys, queries], dim=-1) * self.sizes.rank**-0.5
+        return torch.cat([keys, queries], dim=-1) / math.sqrt(self.sizes.rank)
 
     def _terms(self, values: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
         """a as (variable, window), and [q, k] as (variable, window, 2 rank)."""

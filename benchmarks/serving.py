@@ -1,0 +1,119 @@
+"""POST /v1/events beside MLServer running the same graph. Usage: serving.py MLSERVER_PROGRAM"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+import bsiwatch
+from benchmarks.load import describe, fill, medians, peak_megabytes, post_vitals, wrk
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch_export.probes import probe_windows
+from tests.support.processes import Service, eventually, free_port, stop_group
+
+PATIENTS, CONNECTIONS, SECONDS, RUNS = 1000, 32, 8, 5
+# (inference processes, largest batch, longest wait for a batch in seconds)
+PEER_SETTINGS = [
+    (0, 0, 0),
+    (0, 8, 0.002),
+    (0, 16, 0.005),
+    (0, 32, 0.01),
+    (1, 0, 0),
+    (1, 16, 0.005),
+    (2, 0, 0),
+]
+
+
+@contextmanager
+def mlserver(folder: Path, graph: Path, workers: int, batch: int, wait: float) -> Iterator[str]:
+    port = free_port()
+    server = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "debug": False}
+    server |= {"metrics_endpoint": None, "gzip_enabled": False, "parallel_workers": workers}
+    model = {"name": "m", "implementation": "runtime.Graph", "parameters": {"uri": str(graph)}}
+    model |= {"max_batch_size": batch, "max_batch_time": wait}
+    (folder / "settings.json").write_text(json.dumps(server))
+    (folder / "model-settings.json").write_text(json.dumps(model))
+    shutil.copy(Path(__file__).with_name("mlserver_peer") / "runtime.py", folder)
+    process = subprocess.Popen(
+        [Path(sys.argv[1]).absolute(), "start", "."],
+        cwd=folder,
+        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        url = f"http://127.0.0.1:{port}/v2/models/m"
+        eventually(lambda: httpx.get(f"{url}/ready", trust_env=False).is_success)
+        yield f"{url}/infer"
+    finally:
+        stop_group(process)
+
+
+def ready_tensor(scorer: Scorer, file: Path) -> None:
+    """One window. JSON has no NaN, so the missing values are zeros, which are also the shortest."""
+    windows = probe_windows(scorer.builder, scorer.catalogue)
+    inputs = [
+        {"name": name, "shape": [1, *row.shape], "datatype": "FP32", "data": row.ravel().tolist()}
+        for name, array in windows._asdict().items()
+        for row in [np.nan_to_num(array[40].astype(float)).round(1)]
+    ]
+    file.write_text(json.dumps({"inputs": inputs}, separators=(",", ":")))
+
+
+def fsync_ms(folder: Path) -> float:
+    times = []
+    with (folder / "probe").open("ab", buffering=0) as file:
+        for _ in range(300):
+            file.write(bytes(2000))
+            started = time.perf_counter()
+            os.fsync(file)
+            times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000
+
+
+def main(folder: Path) -> None:
+    scorer, tensor = bsiwatch.load(), folder / "tensor.json"
+    graph = scorer.bundle.folder / "model.onnx"
+    ready_tensor(scorer, tensor)
+    rates = {}
+    for settings in PEER_SETTINGS:
+        with mlserver(folder, graph, *settings) as url:
+            wrk(url, CONNECTIONS, 1, tensor)
+            run = wrk(url, CONNECTIONS, 3, tensor)
+        rates[settings] = run["rate"]
+        print(f"MLServer with (processes, batch, wait) = {settings}: {describe(run)}")
+    best = max(rates, key=rates.__getitem__)
+
+    with mlserver(folder, graph, *best) as url, Service(folder / "ours") as service:
+        fill(service, "p", PATIENTS, hours=72, minutes_apart=60)
+        ours, theirs = [], []
+        for _ in range(RUNS):
+            theirs.append(wrk(url, CONNECTIONS, SECONDS, tensor))
+            ours.append(post_vitals(service, "p", PATIENTS, CONNECTIONS, SECONDS))
+            print(f"  bsiwatch {describe(ours[-1])} | MLServer {describe(theirs[-1])}")
+            with service.redis() as redis:  # or our rewrite would slow the peer's next run
+                eventually(lambda redis=redis: not redis.info()["aof_rewrite_in_progress"])
+        print(f"bsiwatch, median: {describe(medians(ours))}")
+        print(f"MLServer {best}, median: {describe(medians(theirs))}")
+        print(f"Ratio: {medians(ours)['rate'] / medians(theirs)['rate']:.2f}")
+        print(f"bsiwatch, one connection: {describe(post_vitals(service, 'p', PATIENTS, 1, 3))}")
+        print(f"Worker's peak memory: {peak_megabytes(service.process.pid):.0f} MB")
+    with mlserver(folder, graph, 0, 0, 0) as url:
+        print(f"MLServer, one connection, no batching: {describe(wrk(url, 1, 3, tensor))}")
+    print(f"fsync, median: {fsync_ms(folder):.2f} ms")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

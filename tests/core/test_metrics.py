@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from bsiwatch.evaluation.bootstrap import patient_interval
+from bsiwatch.evaluation.metrics import MatchedRanking, Ranking, calibration_line, sigmoid
+
+RANDOM = np.random.default_rng(1)
+LOGITS = RANDOM.normal(-4, 1.5, 6000).round(1)
+LABELS = RANDOM.random(6000) < sigmoid(0.8 * LOGITS - 0.3)
+WEIGHTS = RANDOM.integers(0, 4, 6000).astype(float)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_metrics_equal_scikit_learns(weights):
+    ranking, given = Ranking(LABELS, LOGITS), {"sample_weight": weights}
+    assert ranking.auroc(weights) == pytest.approx(roc_auc_score(LABELS, LOGITS, **given))
+    assert ranking.auprc(weights) == pytest.approx(average_precision_score(LABELS, LOGITS, **given))
+    fitted = LogisticRegression(C=1e12, tol=1e-10).fit(LOGITS[:, None], LABELS, **given)
+    expected = (fitted.coef_[0, 0], fitted.intercept_[0])
+    assert calibration_line(LABELS, LOGITS, weights) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_withheld_score_ranks_lowest():
+    assert Ranking(np.array([True, False, True]), np.array([np.nan, 0.0, 0.1])).auroc() == 0.5
+
+
+def test_matching_compares_only_within_a_stratum():
+    labels = np.array([1, 0, 1, 1, 0, 1], bool)
+    scores, strata = np.array([1, 2, 9, 8, 7, 0.0]), np.array([1, 1, 2, 2, 2, 3])
+    assert MatchedRanking(labels, scores, strata).auroc() == pytest.approx(2 / 3)
+
+
+def test_repeating_each_patients_hours_does_not_narrow_an_interval():
+    once = patient_interval(Ranking(LABELS, LOGITS).auroc, np.arange(6000), draws=50)
+    repeated = Ranking(LABELS.repeat(5), LOGITS.repeat(5))
+    assert patient_interval(repeated.auroc, np.arange(6000).repeat(5), 50) == pytest.approx(once)
+    assert once[0] < repeated.auroc() < once[1]
