@@ -38,7 +38,9 @@ def create_app(settings: Settings, scorer: Scorer, redis_url: str, admin_key: st
         intake = Intake(store, state_scorer, metrics, hourly.close_hours)
         context = Context(settings, Access(admin_key), metrics, store, state_scorer, intake)
         jobs = asyncio.create_task(run_jobs(store, state_scorer, hourly, metrics))
-        gc.freeze()  # or each full collection walks every imported module, and shows in the p99
+        # Or each full collection walks every imported module, and each batch sets off a small one.
+        gc.freeze()
+        gc.set_threshold(20_000)
         try:
             yield {"context": context}
         finally:

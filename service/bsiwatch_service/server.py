@@ -20,6 +20,7 @@ from uvicorn.supervisors import Multiprocess
 from bsiwatch.scoring.bundle import Bundle, open_bundle
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.access.keys import ADMIN_KEY_FILE, stored_admin_key
+from bsiwatch_service.api.protocol import Protocol
 from bsiwatch_service.app import create_app
 from bsiwatch_service.errors import StartError, log
 from bsiwatch_service.metrics import SHARED_FOLDER_VARIABLE
@@ -54,6 +55,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             factory=True,
             workers=settings.workers,
             lifespan="on",
+            http=Protocol,
             ws="none",
             access_log=False,  # paths carry patients' identifiers
             log_level="warning",

@@ -5,8 +5,10 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from bsiwatch.clinical.events import Patient, parse_event
 from bsiwatch_service.api import shapes
 from bsiwatch_service.api.bodies import MOST_BYTES
+from bsiwatch_service.store import codec
 from tests.support.events import admission, discharge, observation, vitals
 
 
@@ -116,14 +118,18 @@ def test_a_slightly_fast_clock_counts_at_once(service, patient, ago):
     assert service.get(patient, "score")["risk"] == pytest.approx(score["risk"], abs=1e-6)
 
 
-def test_an_event_past_the_retention_is_journalled_and_reported(service, patient, ago):
-    receipt = service.post([observation(patient, ago(1)), observation(patient, ago(24 * 8))])
-    assert (receipt["accepted"], receipt["journalled_only"]) == (2, [1])
-    assert len(service.get(patient, "observations")["observations"]) == 1
+def test_an_event_past_the_retention_is_journalled_and_reported(service, catalogue, patient, ago):
+    events = [observation(patient, ago(1), sender="é"), observation(patient, ago(24 * 8))]
+    events += [admission(patient, ago(2)), observation(patient, ago(1), id="a", recorded_at=ago(0))]
+    receipt = service.post(events)
+    assert (receipt["accepted"], receipt["journalled_only"]) == (4, [1])
+    assert len(service.get(patient, "observations")["observations"]) == 2
     with service.redis() as client:
         entries = [e for key in client.scan_iter("*:journal") for _, e in client.xrange(key)]
     (entry,) = [e for e in entries if patient.encode() in e[b"patient"] and b"events" in e]
-    assert (len(json.loads(entry[b"events"])), entry[b"outcomes"]) == (2, b"aj")
+    journalled = codec.unpack_events(Patient("", patient), entry[b"events"])
+    assert list(journalled) == [parse_event(each, catalogue) for each in events]
+    assert entry[b"outcomes"] == b"ajaa"
 
 
 def test_versions_of_one_observation_are_limited(service, patient, ago):

@@ -4,6 +4,7 @@ import tomllib
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 from typing import Any, Literal, TypeVar
 
@@ -14,6 +15,7 @@ from bsiwatch.errors import EventError
 
 # Values are held as whole millionths of the catalogue unit, so that sums do not depend on order.
 MILLION = 1_000_000
+CODES = 2**16
 
 Values = TypeVar("Values", float, NDArray[np.float64])
 
@@ -64,9 +66,10 @@ class Variable:
         return np.where(plausible, np.rint(converted * MILLION), np.nan)
 
 
+@cache
 def variable_code(name: str) -> int:
     """The number that stands for a variable in arrays and in Redis, whatever the catalogue."""
-    return zlib.crc32(name.encode())
+    return zlib.crc32(name.encode()) % CODES
 
 
 class Catalogue:

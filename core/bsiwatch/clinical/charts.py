@@ -6,17 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bsiwatch.clinical.catalogue import variable_code
+from bsiwatch.clinical.catalogue import CODES, variable_code
 from bsiwatch.clinical.events import Admission, Culture, Discharge, Event, Observation, Patient
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import group_versions, transitions
 
-# A count of one variable's values in one clock hour, and their sum in millionths. The sum is a
-# whole number in a double, which is exact below 2**53. Redis holds these very bytes.
-CELL = np.dtype([("hour", "<i4"), ("code", "<u4"), ("count", "<i4"), ("sum", "<f8")])
-# What is added to a cell at the instant `known`. A correction first takes its old value out.
-CHANGE = np.dtype([("known", "<i8"), *CELL.descr])
+# A cell is the count of one variable's values in one clock hour, and their sum in millionths.
+# The sum is a whole number in a double, which is exact below 2**53.
+# A change is what is added to a cell at the instant `known`. A correction first takes the old out.
+CHANGE = np.dtype(
+    [("known", "<i8"), ("hour", "<i4"), ("code", "<u2"), ("count", "<i4"), ("sum", "<f8")]
+)
+# Cells as Redis holds them. Their hours wrap, since only a few weeks are ever read at once.
+CELL = np.dtype([("hour", "<u2"), ("code", "<u2"), ("count", "<i4"), ("sum", "<f8")])
 
 Records = NDArray[np.void]
 
@@ -51,6 +54,18 @@ def _chart(patient: Patient, events: list[Event]) -> Chart:
     )
 
 
+def cells_at(changes: Records, instant: int, hours: int) -> Records:
+    """The cells of the last `hours` clock hours, as they were known at `instant`."""
+    known = changes[(changes["known"] <= instant) & (changes["hour"] > instant // HOUR - hours)]
+    keys = known["hour"].astype(np.int64) * CODES + known["code"]
+    _, first, cell_of = np.unique(keys, return_index=True, return_inverse=True)
+    cells = np.empty(len(first), CELL)
+    cells["hour"], cells["code"] = known["hour"][first], known["code"][first]
+    for field in ("count", "sum"):
+        cells[field] = np.bincount(cell_of, known[field])
+    return cells
+
+
 def rewind(cells: Records, latest: Records, instant: int) -> Records:
     """Changes that add up to `cells`, and that are exact at `instant` and after it.
 
@@ -61,4 +76,6 @@ def rewind(cells: Records, latest: Records, instant: int) -> Records:
     then["known"] = np.iinfo(np.int64).min
     for field, sign in (("hour", 1), ("code", 1), ("count", -1), ("sum", -1)):
         then[field] = np.concatenate([cells[field], sign * later[field]])
+    hour = instant // HOUR
+    then["hour"] = (then["hour"] - hour).astype(np.int16).astype(np.int32) + hour
     return np.concatenate([then, later])

@@ -1,5 +1,6 @@
 """Events once they are checked: instants in microseconds, values in catalogue millionths."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
@@ -69,20 +70,19 @@ class Culture(NamedTuple):
 
 Event: TypeAlias = Admission | Discharge | Observation | Culture
 
-_SENT: TypeAdapter[SentEvent] = TypeAdapter(SentEvent)
+_check: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
 
 
 def known_at(event: Event) -> int:
     """When an event became known: its `recorded_at`, but never before it happened."""
-    if isinstance(event, Admission | Discharge) or event.recorded_at is None:
-        return event.time
-    return max(event.time, event.recorded_at)
+    recorded_at: int | None = getattr(event, "recorded_at", None)
+    return event.time if recorded_at is None or recorded_at < event.time else recorded_at
 
 
 def parse_event(given: object, catalogue: Catalogue) -> Event:
     """Check one event as sent. Raises `EventError` with the reason if it cannot be used."""
     try:
-        sent = _SENT.validate_python(given)
+        sent = _check(given)
     except ValidationError as error:
         raise EventError(describe(error, skip=1)) from None
     patient = Patient(sent.get("authority") or "", sent["patient"])

@@ -1,6 +1,7 @@
 """Instants as whole microseconds since 1970 UTC, and clock hours as whole hours since then."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from bsiwatch.errors import EventError
 
@@ -17,17 +18,23 @@ FIRST_YEAR, LAST_YEAR = 1900, 2250
 
 def parse_time(given: object) -> int:
     """Read an ISO 8601 text or a datetime. Either must carry its UTC offset."""
-    if isinstance(given, str):
-        try:
-            moment = datetime.fromisoformat(given)
-        except ValueError:
-            raise EventError(
-                f"{given[:40]!r} is not an ISO 8601 time such as 2026-03-02T08:00:00Z"
-            ) from None
-    elif isinstance(given, datetime):
-        moment = given
-    else:
-        raise EventError("a time must be ISO 8601 text such as 2026-03-02T08:00:00Z")
+    if isinstance(given, str) and len(given) <= 40:
+        return _parse_text(given)
+    if isinstance(given, datetime):
+        return _instant(given)
+    raise EventError("a time must be ISO 8601 text such as 2026-03-02T08:00:00Z")
+
+
+@lru_cache(maxsize=64)  # the events of one message mostly share their time
+def _parse_text(text: str) -> int:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise EventError(f"{text!r} is not an ISO 8601 time such as 2026-03-02T08:00:00Z") from None
+    return _instant(moment)
+
+
+def _instant(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise EventError(f"{moment.isoformat()} has no UTC offset: add one, such as Z or +01:00")
     if not FIRST_YEAR <= moment.year <= LAST_YEAR:

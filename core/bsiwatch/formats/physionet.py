@@ -56,7 +56,7 @@ COLUMNS = {
     "platelets": ("platelets", "10*3/uL"),
 }
 VARIABLES = [variable for variable, _ in COLUMNS.values()]
-_CODES = np.array([variable_code(name) for name in VARIABLES], np.uint32)
+_CODES = np.array([variable_code(name) for name in VARIABLES], np.uint16)
 _REQUIRED = (*COLUMNS, "age", "gender", "iculos")
 _SEXES: dict[float, Sex] = {0: "female", 1: "male"}
 _FILES_AT_ONCE = 256

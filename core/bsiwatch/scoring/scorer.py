@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bsiwatch.clinical.catalogue import Catalogue, load_catalogue
-from bsiwatch.clinical.charts import Records, build_charts
+from bsiwatch.clinical.charts import Records, build_charts, cells_at
 from bsiwatch.clinical.events import known_at, parse_event
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
@@ -78,18 +78,15 @@ class Scorer:
             raise EventError(f"the events must be of one patient, and are of {len(charts)}")
         (chart,) = charts
         instant = max(map(known_at, parsed)) if at is None else parse_time(at)
-        known = chart.changes[chart.changes["known"] <= instant]
-        moments = Moments([instant], [open_stay(chart.stays, instant)], known, [len(known)])
+        cells = cells_at(chart.changes, instant, self.builder.lookback_hours)
+        moments = Moments([instant], [open_stay(chart.stays, instant)], cells, [len(cells)])
         (result,) = self.score_moments(moments)
         return Score(**self.legend.spell_out(chart.patient, result))
 
     def score_moments(self, moments: Moments) -> list[Result]:
         pairs = list(zip(moments.stays, moments.ats, strict=True))
-        means = self.builder.hourly_means(
-            moments.cells,
-            np.repeat(np.arange(len(pairs)), moments.shares),
-            np.array(moments.ats) // HOUR,
-        )
+        hours = np.array(moments.ats) // HOUR
+        means = self.builder.hourly_means(moments.cells, moments.shares, hours)
         windows = self.builder.windows(means, [demographics(stay, at) for stay, at in pairs])
         icu_hours = np.array([stay.icu_hour(at) if stay else 0 for stay, at in pairs])
         return _each(self.score_windows(windows, icu_hours), pairs)

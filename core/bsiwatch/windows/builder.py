@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bsiwatch.clinical.catalogue import MILLION, variable_code
+from bsiwatch.clinical.catalogue import CODES, MILLION, variable_code
 from bsiwatch.clinical.charts import Records
 from bsiwatch.clinical.stays import Stay
 
@@ -36,7 +36,7 @@ def demographics(stay: Stay | None, at: int) -> tuple[float, float]:
 
 def mean_of(sums: NDArray[np.number], counts: NDArray[np.number]) -> Floats:
     """Means in catalogue units from sums in millionths; NaN where there is no value."""
-    return np.asarray(sums / np.where(counts > 0, counts * MILLION, np.nan), np.float32)
+    return np.asarray(sums / np.where(counts > 0, counts * float(MILLION), np.nan), np.float32)
 
 
 class WindowBuilder:
@@ -45,28 +45,28 @@ class WindowBuilder:
         self.measured = tuple(carry_hours)
         self.variables = (*self.measured, *DEMOGRAPHICS)
         self.lookback_hours = WINDOW_HOURS + max(carry_hours.values())
-        codes = np.array([variable_code(name) for name in self.measured], np.uint32)
-        self._by_code = np.argsort(codes)
-        self._sorted_codes = codes[self._by_code]
+        self._columns = np.full(CODES, -1, np.int32)
+        self._columns[[variable_code(name) for name in self.measured]] = range(len(self.measured))
         self._carry = np.array(list(carry_hours.values()), np.int8)[:, None]
         self._steps = np.arange(1, self.lookback_hours + 1, dtype=np.int8)
 
-    def columns(self, codes: NDArray[np.uint32]) -> tuple[Integers, NDArray[np.bool_]]:
-        """Each code's position among the measured variables, and whether it is one of them."""
-        found = np.searchsorted(self._sorted_codes[:-1], codes)
-        return self._by_code[found], self._sorted_codes[found] == codes
+    def columns(self, codes: NDArray[np.uint16]) -> NDArray[np.int32]:
+        """Each code's position among the measured variables, or -1."""
+        return self._columns.take(codes)
 
-    def hourly_means(self, cells: Records, window_of: Integers, last_hours: Integers) -> Floats:
-        """(window, measured variable, lookback hour) means, from cells or changes to them."""
-        shape = (len(last_hours), len(self.measured), self.lookback_hours)
-        column, wanted = self.columns(cells["code"])
-        step = cells["hour"] - (last_hours - self.lookback_hours + 1)[window_of]
-        wanted &= (step >= 0) & (step < self.lookback_hours)
-        place = ((window_of * shape[1] + column) * shape[2] + step)[wanted]
-        size = shape[0] * shape[1] * shape[2]
-        sums = np.bincount(place, cells["sum"][wanted], size)
-        counts = np.bincount(place, cells["count"][wanted], size)
-        return mean_of(sums, counts).reshape(shape)
+    def hourly_means(self, cells: Records, shares: Sequence[int], last_hours: Integers) -> Floats:
+        """(window, measured variable, lookback hour) means. `cells` has each window's in turn."""
+        lookback, size = self.lookback_hours, self.lookback_hours * len(self.measured)
+        column = self.columns(cells["code"])
+        step = cells["hour"] - (last_hours - lookback + 1).astype(np.uint16).repeat(shares)
+        starts = np.arange(0, len(shares) * size, size).repeat(shares)
+        # Cells that no window wants go to one spare place at the end.
+        places = np.where(
+            (step < lookback) & (column >= 0), starts + (column * lookback + step), -1
+        )
+        means = np.full(len(shares) * size + 1, np.nan, np.float32)
+        means[places] = mean_of(cells["sum"], cells["count"])
+        return means[:-1].reshape(len(shares), len(self.measured), lookback)
 
     def windows(self, means: Floats, people: Sequence[tuple[float, float]] | Floats) -> Windows:
         """Carry hourly means forward, and add each window's age and sex."""

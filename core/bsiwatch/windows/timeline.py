@@ -74,10 +74,10 @@ class Timeline:
     def _lay(self, changes: Records, shifts: Integers, starts: Integers, ends: Integers) -> Floats:
         lookback = self._builder.lookback_hours
         length = int(self._places.max(initial=lookback - 1)) + 1
-        column, wanted = self._builder.columns(changes["code"])
+        column = self._builder.columns(changes["code"]).astype(np.int64)
         place = changes["hour"] + shifts
         known = np.maximum(changes["known"] // HOUR + shifts, place)
-        wanted &= (place >= starts) & (known < np.minimum(ends, length))
+        wanted = (column >= 0) & (place >= starts) & (known < np.minimum(ends, length))
         cell, delay = (column * length + place)[wanted], (known - place)[wanted]
         # A change that comes after its hour has left every lookback can affect no window.
         keep = np.flatnonzero(delay < lookback)

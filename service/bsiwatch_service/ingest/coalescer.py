@@ -1,7 +1,7 @@
-"""Concurrent messages share one commit, one pass through the graph and one write of the scores.
+"""Concurrent messages share one round trip to Redis and one pass through the graph.
 
-There is no timer. A message that finds a lane free starts at once, and those that arrive while
-every lane is busy form the next batch.
+Each round trip commits one batch and logs the scores of the batch before it. There is no timer: a
+lone message starts at once, and those that arrive during a round trip form the next batch.
 """
 
 import asyncio
@@ -12,12 +12,11 @@ from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.ingest.scoring import StateScorer
 from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.patients import ACCEPTED, Message, Patients
+from bsiwatch_service.store.patients import ACCEPTED, Message
 
-# While Redis commits one batch, the worker scores another.
-LANES = 2
 MOST_WAITING = 4096
 _EVENTS_PER_BATCH = 2000
+_SMALLEST_SHARE = 8
 
 
 class Applied(NamedTuple):
@@ -29,11 +28,10 @@ _Waiting = tuple[Message, asyncio.Future[Applied]]
 
 
 class Coalescer:
-    def __init__(self, patients: Patients, scorer: StateScorer) -> None:
-        self._patients, self._scorer = patients, scorer
+    def __init__(self, scorer: StateScorer) -> None:
+        self._scorer = scorer
         self._waiting: deque[_Waiting] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._lanes = 0
+        self._task: asyncio.Task[None] | None = None
 
     def submit(self, message: Message) -> asyncio.Future[Applied]:
         """Resolves once the events and their score are both durable."""
@@ -43,47 +41,55 @@ class Coalescer:
             future.set_exception(Unavailable("the service is overloaded; send the request again"))
             return future
         self._waiting.append((message, future))
-        if self._lanes < LANES:
-            self._lanes += 1
-            task = loop.create_task(self._drain())
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+        if self._task is None or self._task.done():
+            self._task = loop.create_task(self._drain())
         return future
 
     async def _drain(self) -> None:
-        try:
-            while self._waiting:
-                batch = self._take()
-                try:
-                    await self._apply(batch)
-                except Exception as error:
-                    if isinstance(error, Unavailable):  # those waiting would only fail later
-                        batch += self._waiting
-                        self._waiting.clear()
-                    for _, future in batch:
-                        if not future.done():
-                            future.set_exception(error)
-        finally:
-            self._lanes -= 1
+        scored: list[_Waiting] = []
+        applied: list[Applied] = []
+        answered = 0
+        while self._waiting or scored:
+            # Callers are in three stages: committing, logging, and being answered. With a third in
+            # each, the worker and Redis are busy at the same time.
+            batch = self._take(-(-(len(self._waiting) + len(scored) + answered) // 3))
+            try:
+                applied = await self._turn(batch, scored, applied)
+                answered, scored = len(scored), batch
+            except Exception as error:
+                self._fail(batch + scored, error)
+                scored, applied = [], []
 
-    def _take(self) -> list[_Waiting]:
+    def _take(self, share: int) -> list[_Waiting]:
         batch: list[_Waiting] = []
-        events = 0
-        while self._waiting and len(batch) < BATCH_WINDOWS and events < _EVENTS_PER_BATCH:
+        events, most = 0, min(max(share, _SMALLEST_SHARE), BATCH_WINDOWS)
+        while self._waiting and len(batch) < most and events < _EVENTS_PER_BATCH:
             batch.append(self._waiting.popleft())
             events += len(batch[-1][0].events)
         return batch
 
-    async def _apply(self, batch: list[_Waiting]) -> None:
-        committed = await self._patients.commit([message for message, _ in batch])
-        scores = self._scorer.score([snapshot for snapshot, _ in committed])
-        await self._scorer.log(
-            [
-                (snapshot.place, score)
-                for (snapshot, outcomes), score in zip(committed, scores, strict=True)
-                if ACCEPTED in outcomes
-            ]
-        )
-        for (_, future), (_, outcomes), score in zip(batch, committed, scores, strict=True):
+    async def _turn(
+        self, batch: list[_Waiting], scored: list[_Waiting], applied: list[Applied]
+    ) -> list[Applied]:
+        """Log the last batch's scores and answer it, and commit and score this one."""
+        new_scores = [
+            (message.place, each.score)
+            for (message, _), each in zip(scored, applied, strict=True)
+            if ACCEPTED in each.outcomes
+        ]
+        committed = await self._scorer.exchange([message for message, _ in batch], new_scores)
+        for (_, future), each in zip(scored, applied, strict=True):
             if not future.done():
-                future.set_result(Applied(outcomes, score))
+                future.set_result(each)
+        scores = self._scorer.score([snapshot for snapshot, _ in committed])
+        return [
+            Applied(outcomes, one) for (_, outcomes), one in zip(committed, scores, strict=True)
+        ]
+
+    def _fail(self, batch: list[_Waiting], error: Exception) -> None:
+        if isinstance(error, Unavailable):  # those waiting would only fail later
+            batch += self._waiting
+            self._waiting.clear()
+        for _, future in batch:
+            if not future.done():
+                future.set_exception(error)

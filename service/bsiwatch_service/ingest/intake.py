@@ -55,7 +55,7 @@ class Intake:
         close_hours: Callable[[int], Awaitable[None]],
     ) -> None:
         self._clock, self._scorer, self._metrics = store.clock, scorer, metrics
-        self._coalescer = Coalescer(store.patients, scorer)
+        self._coalescer = Coalescer(scorer)
         self._close_hours = close_hours
 
     async def take(self, events: Sequence[Event | EventError]) -> Receipt:

@@ -13,7 +13,7 @@ from bsiwatch.scoring.scorer import Moments, Scorer
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.store.codec import Logged, unpack_cells
 from bsiwatch_service.store.keys import Place
-from bsiwatch_service.store.patients import Snapshot
+from bsiwatch_service.store.patients import Message, Snapshot
 from bsiwatch_service.store.store import Store
 
 
@@ -47,9 +47,14 @@ class StateScorer:
     def json(self, patient: Patient, logged: Logged) -> dict[str, Any]:
         return score_json(self.scorer.legend, patient, logged, official=False)
 
-    async def log(self, scores: Sequence[tuple[Place, Logged]]) -> None:
-        await self._store.scores.add(scores)
+    async def exchange(
+        self, messages: Sequence[Message], scores: Sequence[tuple[Place, Logged]]
+    ) -> list[tuple[Snapshot, bytes]]:
+        """Commit these messages and log these scores, in one round trip."""
+        logging = await self._store.scores.commands(scores)
+        committed = await self._store.patients.commit(messages, logging)
         self.count("message", (logged for _, logged in scores))
+        return committed
 
     def count(self, kind: str, scores: Iterable[Logged]) -> None:
         for verdict, count in Counter(each.result.verdict for each in scores).items():

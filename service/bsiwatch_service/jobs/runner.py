@@ -37,4 +37,6 @@ async def score_abandoned(store: Store, scorer: StateScorer, now: int) -> None:
     for start in range(0, len(places), BATCH_WINDOWS):
         snapshots = await store.patients.read(places[start : start + BATCH_WINDOWS], now)
         scores = scorer.score(snapshots)
-        await scorer.log([(each.place, one) for each, one in zip(snapshots, scores, strict=True)])
+        await scorer.exchange(
+            [], [(each.place, one) for each, one in zip(snapshots, scores, strict=True)]
+        )

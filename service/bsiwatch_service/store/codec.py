@@ -16,16 +16,11 @@ from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.versions import STATUSES, identity, parse_identity
 from bsiwatch.scoring.results import Legend, Result
 
-_KINDS: dict[type, str] = {
-    Admission: "admission",
-    Discharge: "discharge",
-    Observation: "observation",
-    Culture: "culture",
-}
+_KINDS: dict[type, str] = {Admission: "admission", Discharge: "discharge", Culture: "culture"}
 _TYPES: dict[str, Any] = {name: kind for kind, name in _KINDS.items()}
 _STATUS_NUMBERS = {status: number for number, status in enumerate(STATUSES)}
 _VERSION = struct.Struct("<Bddd")  # status, time, millionths, recorded_at or infinity
-_OBSERVATION = struct.Struct("<cIBddd")  # b"o", the variable's code, then a version
+_OBSERVATION = struct.Struct("<cHBddd")  # b"o", the variable's code, then a version
 _CHANGES_HEAD = struct.Struct("<dI")  # revision, number of changes
 _REVISION = struct.Struct(">Q")  # big-endian, so that scores at one instant sort by it
 
@@ -37,38 +32,46 @@ class Logged(NamedTuple):
     result: Result
 
 
-def event_row(event: Event) -> tuple[object, ...]:
-    """An event's kind, and then its fields after the patient."""
-    return (_KINDS[type(event)], *event[1:])
-
-
-def event_from_row(patient: Patient, row: list[Any]) -> Event:
-    event: Event = _TYPES[row[0]](patient, *row[1:])
-    if isinstance(event, Culture):
-        return event._replace(organisms=tuple(event.organisms))
-    return event
-
-
 def pack_event(event: Event) -> bytes:
-    """For the commit script: a kind, an observation's numbers, and text that ends with a zero."""
-    if isinstance(event, Observation):
-        recorded = math.inf if event.recorded_at is None else event.recorded_at
-        numbers = _OBSERVATION.pack(
-            b"o",
-            variable_code(event.variable),
-            _STATUS_NUMBERS[event.status],
-            event.time,
-            event.millionths,
-            recorded,
-        )
-        return b"%b%b\0" % (numbers, identity(event).encode())
-    kind = b"c" if isinstance(event, Culture) else b"s"
-    return b"%b%b\0" % (kind, orjson.dumps(event_row(event)))
+    """For the commit script and the journal. Each piece of text ends with a zero byte.
+
+    An observation is b"o", its numbers, its identity and its sender. Any other event is b"c" for a
+    culture or b"s" for a stay, and then its kind and its fields after the patient, as JSON.
+    """
+    if not isinstance(event, Observation):
+        row = orjson.dumps((_KINDS[type(event)], *event[1:]))
+        return b"%b%b\0" % (b"c" if isinstance(event, Culture) else b"s", row)
+    _, time, variable, millionths, status, recorded_at, _, sender = event
+    recorded = math.inf if recorded_at is None else recorded_at
+    code, number = variable_code(variable), _STATUS_NUMBERS[status]
+    numbers = _OBSERVATION.pack(b"o", code, number, time, millionths, recorded)
+    return numbers + f"{identity(event)}\0{sender or ''}\0".encode()
+
+
+def unpack_events(patient: Patient, packed: bytes) -> Iterator[Event]:
+    place = 0
+    while place < len(packed):
+        if packed[place] == ord("o"):
+            text = place + _OBSERVATION.size
+            end = packed.index(0, packed.index(0, text) + 1)
+            field, sender = packed[text:end].split(b"\0")
+            (version,) = unpack_versions(patient, field, packed[text - _VERSION.size : text])
+            yield version._replace(sender=sender.decode() or None)
+        else:
+            end = packed.index(0, place)
+            yield unpack_fact(patient, packed[place + 1 : end])
+        place = end + 1
+
+
+def unpack_fact(patient: Patient, packed: bytes) -> Any:
+    """An admission, a discharge or a culture."""
+    kind, *fields = orjson.loads(packed)
+    event = _TYPES[kind](patient, *fields)
+    return event._replace(organisms=tuple(event.organisms)) if kind == "culture" else event
 
 
 def unpack_stays(patient: Patient, lines: bytes) -> list[Stay]:
-    rows = map(orjson.loads, lines.splitlines())
-    return resolve_stays(_TYPES[row[0]](patient, *row[1:]) for row in rows)
+    return resolve_stays([unpack_fact(patient, line) for line in lines.splitlines()])
 
 
 def unpack_versions(patient: Patient, field: bytes, packed: bytes) -> list[Observation]:

@@ -67,8 +67,8 @@ class Hours:
         replies = await self._link.run(
             [
                 (
-                    *(b"EVALSHA", scripts.READ_HOURS, 3),
-                    *(place.stem + key for key in (keys.META, keys.CELLS, keys.CHANGES)),
+                    *(b"EVALSHA", scripts.READ_HOURS, 2),
+                    *(place.stem + key for key in (keys.STATE, keys.CHANGES)),
                     *(hour, last_hour, self._lookback_hours),
                 )
                 for place, hour in due
@@ -93,10 +93,10 @@ class Hours:
 
     def _close(self, closing: Closing, last_hour: int) -> Command:
         place = closing.place
-        own = (keys.META, keys.CELLS, keys.VERSIONS, keys.CHANGES, keys.HOURLY)
+        own = (keys.STATE, keys.VERSIONS, keys.CHANGES, keys.HOURLY)
         scores = ((each.result.at, codec.pack_score(each)) for each in closing.scores)
         return (
-            *(b"EVALSHA", scripts.CLOSE_HOURS, 7),
+            *(b"EVALSHA", scripts.CLOSE_HOURS, 6),
             *(place.stem + key for key in own),
             *(place.partition.journal, place.partition.due),
             *(place.member, closing.revision, int(closing.in_icu), last_hour, self._retention),

@@ -8,6 +8,7 @@ from bsiwatch.clinical.events import Patient
 
 FORMAT_VERSION = 1
 PARTITIONS = 64
+BLOCK_HOURS = 6
 
 FORMAT = b"bsiwatch:format"
 LEGENDS = b"bsiwatch:legends"
@@ -28,8 +29,8 @@ class Partition:
 ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 
 # Each patient has these keys.
-META = b":meta"  # hash: revision, at, floor, hour, stays
-CELLS = b":cells"  # hash: block of hours -> packed hourly counts and sums
+# hash: revision, at, floor, hour, due, stays, and each block of hours -> its packed cells
+STATE = b":state"
 VERSIONS = b":versions"  # hash: observation identity -> packed versions, in order of arrival
 CHANGES = b":changes"  # sorted set: each revision's changes to the cells, by when they were known
 FACTS = b":facts"  # hash: admission, discharge or culture -> the revision that brought it

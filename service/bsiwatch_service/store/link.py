@@ -34,6 +34,7 @@ class Link:
         self._options: dict[str, Any] = {
             "protocol": 2,
             "socket_timeout": None,
+            "socket_read_size": 1 << 20,
             "retry": Retry(NoBackoff(), 0),
             "max_connections": 2048,
         }

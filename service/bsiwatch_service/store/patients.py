@@ -2,9 +2,8 @@
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
-
-import orjson
 
 from bsiwatch.clinical.events import Event, Observation
 from bsiwatch.clinical.stays import Stay
@@ -17,7 +16,7 @@ MOST_VERSIONS = 50
 MOST_STAY_BYTES = 256 * 1024
 # The commit script's letter for each event.
 ACCEPTED, DUPLICATE, JOURNALLED_ONLY, TOO_MANY_VERSIONS, TOO_MANY_STAYS = b"adjvs"
-_NUMBERS = struct.Struct("<7d")
+_NUMBERS = struct.Struct("<6d")
 
 
 class Message(NamedTuple):
@@ -48,24 +47,44 @@ class Patients:
     def __init__(self, link: Link, lookback_hours: int, retention: int) -> None:
         self._link, self._lookback_hours, self._retention = link, lookback_hours, retention
 
-    async def commit(self, messages: Sequence[Message]) -> list[tuple[Snapshot, bytes]]:
-        """Apply each message atomically. Returns the state after it, and a letter per event."""
-        replies = await self._link.run([self._commit(message) for message in messages])
-        return [
-            (_snapshot(message.place, reply), reply[4])
-            for message, reply in zip(messages, replies, strict=True)
-        ]
+    async def commit(
+        self, messages: Sequence[Message], alongside: Sequence[Command] = ()
+    ) -> list[tuple[Snapshot, bytes]]:
+        """Apply each message atomically. Returns the state after it, and a letter per event.
+
+        `alongside` shares the round trip, and so the fsync.
+        """
+        commands = list(alongside)
+        for message in messages:
+            # Read outside the script, since Lua would hash and copy every byte. Another commit may
+            # come between the two, which only makes the snapshot newer.
+            commands += (self._commit(message), self._read(message.place, message.at))
+        replies = (await self._link.run(commands))[len(alongside) :]
+        committed = []
+        for each, (revision, letters), state in zip(
+            messages, replies[::2], replies[1::2], strict=True
+        ):
+            snapshot = _snapshot(each.place, each.at, state)
+            # A script that had to be sent again ran after its read.
+            if snapshot is None or snapshot.revision < int(revision):
+                (snapshot,) = await self.read([each.place], each.at)
+            committed.append((snapshot, letters))
+        return committed
 
     async def read(self, places: Sequence[Place], now: int) -> list[Snapshot]:
         """The patients among these that are known."""
-        script, arguments = (b"EVALSHA", scripts.READ_NOW, 2), (now, self._lookback_hours)
-        replies = await self._link.run(
-            [
-                (*script, each.stem + keys.META, each.stem + keys.CELLS, *arguments)
-                for each in places
-            ]
-        )
-        return [_snapshot(*pair) for pair in zip(places, replies, strict=True) if pair[1]]
+        replies = await self._link.run([self._read(place, now) for place in places])
+        return [
+            _snapshot(place, now, state) or await self._reread(place, state)
+            for place, state in zip(places, replies, strict=True)
+            if state[0] is not None
+        ]
+
+    async def _reread(self, place: Place, state: list[Any]) -> Snapshot:
+        return (await self.read([place], int(state[1])))[0]
+
+    def _read(self, place: Place, at: int) -> Command:
+        return (b"HMGET", place.stem + keys.STATE, *_fields(at // HOUR, self._lookback_hours))
 
     async def versions(self, place: Place) -> list[list[Observation]]:
         """The versions of each observation within its retention, in order of arrival."""
@@ -96,22 +115,38 @@ class Patients:
             message.since - self._retention,
             message.since // HOUR,
             message.received_at,
-            self._lookback_hours,
             MOST_VERSIONS,
             MOST_STAY_BYTES,
         )
         return (
-            *(b"EVALSHA", scripts.COMMIT, b"8"),
-            *(stem + keys.META, stem + keys.CELLS, stem + keys.VERSIONS, stem + keys.CHANGES),
-            *(stem + keys.FACTS, partition.journal, partition.due, partition.unscored),
+            b"EVALSHA",
+            scripts.COMMIT,
+            b"7",
+            stem + keys.STATE,
+            stem + keys.VERSIONS,
+            stem + keys.CHANGES,
+            stem + keys.FACTS,
+            partition.journal,
+            partition.due,
+            partition.unscored,
             place.member,
             numbers,
             b"".join(map(codec.pack_event, events)),
-            orjson.dumps(list(map(codec.event_row, events))),
         )
 
 
-def _snapshot(place: Place, reply: list[Any]) -> Snapshot:
-    revision, at, stays, blocks = reply[:4]
-    cells = b"".join(filter(None, blocks))
-    return Snapshot(place, revision, at, codec.unpack_stays(place.patient, stays), cells)
+@lru_cache(maxsize=8)
+def _fields(hour: int, lookback_hours: int) -> tuple[bytes, ...]:
+    blocks = range((hour - lookback_hours + 1) // keys.BLOCK_HOURS, hour // keys.BLOCK_HOURS + 1)
+    return (b"revision", b"at", b"stays", *(b"%d" % block for block in blocks))
+
+
+def _snapshot(place: Place, at: int, state: list[Any]) -> Snapshot | None:
+    """None if the patient's own time is in a later hour than the one that was read."""
+    revision, newest, stays, *blocks = state
+    if revision is None:  # all their events were only journalled
+        return Snapshot(place, 0, at, [], b"")
+    if (newest := int(newest)) // HOUR > at // HOUR:
+        return None
+    stays = codec.unpack_stays(place.patient, stays or b"")
+    return Snapshot(place, int(revision), max(at, newest), stays, b"".join(filter(None, blocks)))

@@ -26,6 +26,7 @@ _OPTIONS = {
     "unixsocketperm": "700",
     "appendonly": "yes",
     "appendfsync": "always",
+    "auto-aof-rewrite-min-size": "512mb",  # each rewrite forks, and takes a core for a while
     "save": "",
     "maxmemory-policy": "noeviction",
     "logfile": "redis.log",

@@ -34,9 +34,9 @@ class ScoreLog:
             self._legends[model] = codec.unpack_legend(packed)
         return self._legends[model]
 
-    async def add(self, scores: Sequence[tuple[Place, Logged]]) -> None:
+    async def commands(self, scores: Sequence[tuple[Place, Logged]]) -> list[Command]:
         await self.register()
-        await self._link.run([_add(place, logged) for place, logged in scores])
+        return [_add(place, logged) for place, logged in scores]
 
     async def history(
         self, place: Place, since: int | None, until: int | None, kinds: Sequence[bool], limit: int
@@ -65,7 +65,7 @@ class ScoreLog:
 def _add(place: Place, logged: Logged) -> Command:
     return (
         *(b"EVALSHA", scripts.LOG_SCORE, b"4"),
-        *(place.stem + keys.META, place.stem + keys.SCORES),
+        *(place.stem + keys.STATE, place.stem + keys.SCORES),
         *(place.partition.journal, place.partition.unscored),
         *(place.member, logged.revision, logged.result.at, codec.pack_score(logged)),
     )

@@ -16,7 +16,6 @@ def _load(name: str) -> bytes:
 
 
 COMMIT = _load("commit")
-READ_NOW = _load("read_now")
 READ_HOURS = _load("read_hours")
 LOG_SCORE = _load("log_score")
 CLOSE_HOURS = _load("close_hours")

@@ -1,7 +1,7 @@
 #!lua
 -- Logs one patient's official scores, each hour at most once, drops what is past its retention,
 -- and says when to come back. Returns how many of the scores, counted from the end, were new.
-local meta, cells, versions, changes, hourly, journal, due = unpack(KEYS)
+local meta, versions, changes, hourly, journal, due = unpack(KEYS)
 local member, revision, in_icu = ARGV[1], ARGV[2], ARGV[3] == '1'
 local last, retention = tonumber(ARGV[4]), tonumber(ARGV[5])
 local state = redis.call('HMGET', meta, 'revision', 'hour', 'floor')
@@ -33,21 +33,25 @@ while budget > 0 do
   end
   redis.call('ZREM', changes, entry)
 end
-for _, block in ipairs(redis.call('HKEYS', cells)) do
-  if (block + 1) * BLOCK_HOURS * HOUR <= oldest then redis.call('HDEL', cells, block) end
+local newest = redis.call('ZRANGE', changes, -1, -1, 'WITHSCORES')[2]
+for _, field in ipairs(redis.call('HKEYS', meta)) do
+  local block = tonumber(field)
+  if block and (not newest or (block + 1) * BLOCK_HOURS * HOUR <= oldest) then
+    redis.call('HDEL', meta, field)
+  end
 end
 redis.call('HSET', meta, 'hour', whole(last), 'floor', whole(oldest))
 
 -- A commit since the caller's read may have been an admission.
 local next_hour = last + 1
 if not in_icu and (state[1] or '0') == revision then
-  local newest = redis.call('ZRANGE', changes, -1, -1, 'WITHSCORES')[2]
   if not newest then
     redis.call('ZREM', due, member)
-    redis.call('DEL', cells)
+    redis.call('HDEL', meta, 'due')
     return logged
   end
   next_hour = math.max(next_hour, floor((newest + retention) / HOUR) + BLOCK_HOURS)
 end
 redis.call('ZADD', due, whole(next_hour), member)
+redis.call('HSET', meta, 'due', whole(next_hour))
 return logged

@@ -1,13 +1,14 @@
 #!lua
--- Applies one patient's events, and returns what is needed to score that revision.
--- Each event gets a letter: a accepted, d duplicate, j journalled only, v or s over a limit.
-local meta, cells, versions, changes, facts, journal, due, unscored = unpack(KEYS)
-local member, packed, rows = ARGV[1], ARGV[3], ARGV[4]
-local at, oldest, due_hour, received, lookback, most_versions, most_stay_bytes =
-  struct.unpack('<ddddddd', ARGV[2])
+-- Applies one patient's events, and returns the revision and a letter for each event:
+-- a accepted, d duplicate, j journalled only, v or s over a limit.
+local meta, versions, changes, facts, journal, due, unscored = unpack(KEYS)
+local member, packed = ARGV[1], ARGV[3]
+local at, oldest, due_hour, received, most_versions, most_stay_bytes =
+  struct.unpack('<dddddd', ARGV[2])
 
-local state = redis.call('HMGET', meta, 'revision', 'at', 'floor', 'stays')
-local revision, stays = tonumber(state[1]) or 0, state[4] or ''
+local call, pack, concat = redis.call, struct.pack, table.concat
+local state = call('HMGET', meta, 'revision', 'at', 'floor', 'due')
+local revision, stays = tonumber(state[1]) or 0, nil
 at = math.max(at, tonumber(state[2]) or at)
 oldest = math.max(oldest, tonumber(state[3]) or oldest)
 
@@ -16,42 +17,40 @@ local made, identities, blocks, newest = {}, {}, {}, -NEVER
 
 local function change(known, time, code, sign, millionths)
   local hour = floor(time / HOUR)
-  made[#made + 1] = struct.pack(CHANGE, known, hour, code, sign, sign * millionths)
+  made[#made + 1] = pack(CHANGE, known, hour, code, sign, sign * millionths)
   local number = floor(hour / BLOCK_HOURS)
   local block = blocks[number]
   if not block then
-    block = { held = redis.call('HGET', cells, whole(number)) or '', keys = {}, counts = {}, sums = {} }
+    block = { counts = {}, sums = {} }
     blocks[number] = block
   end
-  local key = struct.pack('<i4I4', hour, code)
-  if not block.counts[key] then
-    block.keys[#block.keys + 1], block.counts[key], block.sums[key] = key, 0, 0
-  end
-  block.counts[key], block.sums[key] = block.counts[key] + sign, block.sums[key] + sign * millionths
+  local key = pack('<I2I2', hour % 65536, code)
+  block.counts[key] = (block.counts[key] or 0) + sign
+  block.sums[key] = (block.sums[key] or 0) + sign * millionths
 end
 
-local function write_block(number, block)
-  local held, places, key_at, added = block.held, {}, {}, {}
-  for _, key in ipairs(block.keys) do
+-- A block's cells with its changes added.
+local function updated(held, block)
+  local places, key_at, parts, from = {}, {}, {}, 1
+  local counts, sums = block.counts, block.sums
+  for key, count in pairs(counts) do
     local place = held:find(key, 1, true)
     while place and place % CELL_SIZE ~= 1 do place = held:find(key, place + 1, true) end
     if place then
       places[#places + 1], key_at[place] = place, key
     else
-      added[#added + 1] = key .. struct.pack('<i4d', block.counts[key], block.sums[key])
+      parts[#parts + 1] = key .. pack('<i4d', count, sums[key]) -- first, where `find` looks first
     end
   end
   table.sort(places)
-  local parts, from = {}, 1
   for _, place in ipairs(places) do
     local key, hour, code, count, sum = key_at[place], struct.unpack(CELL, held, place)
     if place > from then parts[#parts + 1] = held:sub(from, place - 1) end
-    parts[#parts + 1] = struct.pack(CELL, hour, code, count + block.counts[key], sum + block.sums[key])
+    parts[#parts + 1] = pack(CELL, hour, code, count + counts[key], sum + sums[key])
     from = place + CELL_SIZE
   end
   parts[#parts + 1] = held:sub(from)
-  parts[#parts + 1] = table.concat(added)
-  redis.call('HSET', cells, whole(number), table.concat(parts))
+  return concat(parts)
 end
 
 -- `beats` and `transitions` are core's clinical/versions.py.
@@ -75,7 +74,7 @@ local function transitions(held, sign, net)
   end
   table.sort(instants)
   local function count(instant, version, amount)
-    local key = struct.pack('<ddd', instant, version.time, version.millionths)
+    local key = pack('<ddd', instant, version.time, version.millionths)
     if not net[key] then net[#net + 1], net[key] = key, 0 end
     net[key] = net[key] + amount
   end
@@ -109,18 +108,18 @@ local function add_version(identity, code, version, held)
       if known > newest then newest = known end
     end
   end
-  redis.call('HSET', versions, identity, held .. version)
+  call('HSET', versions, identity, held .. version)
   return 'a'
 end
 
 local function observe(place)
-  local code, version, identity, after = struct.unpack('<I4c25s', packed, place)
+  local code, version, identity, _, after = struct.unpack('<I2c25ss', packed, place)
   local status, time, millionths, recorded = struct.unpack(VERSION, version)
   local known, outcome = known_at(time, recorded), 'a'
-  if known >= oldest and redis.call('HSETNX', versions, identity, version) == 1 then
+  if known >= oldest and call('HSETNX', versions, identity, version) == 1 then
     if status ~= RETRACTED then change(known, time, code, 1, millionths) end
   else
-    local held = redis.call('HGET', versions, identity)
+    local held = call('HGET', versions, identity)
     outcome = held and add_version(identity, code, version, held) or 'j'
   end
   if outcome == 'a' then
@@ -132,12 +131,13 @@ end
 
 local function note(place, of_stay)
   local row, after = struct.unpack('s', packed, place)
-  if redis.call('HEXISTS', facts, row) == 1 then return 'd', after end
+  if call('HEXISTS', facts, row) == 1 then return 'd', after end
   if of_stay then
+    stays = stays or call('HGET', meta, 'stays') or ''
     if #stays + #row >= most_stay_bytes then return 's', after end
     stays = stays .. row .. '\n'
   end
-  redis.call('HSET', facts, row, whole(revision + 1))
+  call('HSET', facts, row, whole(revision + 1))
   return 'a', after
 end
 
@@ -150,24 +150,29 @@ while place <= #packed do
     outcomes[#outcomes + 1], place = note(place + 1, kind == 's')
   end
 end
-outcomes = table.concat(outcomes)
+outcomes = concat(outcomes)
 
+local received_text, revision_text = whole(received), state[1] or '0'
 if outcomes:find('a', 1, true) then
-  revision = revision + 1
-  for number, block in pairs(blocks) do write_block(number, block) end
-  if #identities > 0 then
-    local head = struct.pack(CHANGES_HEAD, revision, #made)
-    redis.call('ZADD', changes, whole(newest), head .. table.concat(made) .. cmsgpack.pack(identities))
+  revision_text = whole(revision + 1)
+  call('HSET', meta, 'revision', revision_text, 'at', whole(at))
+  for number, block in pairs(blocks) do
+    local field = whole(number)
+    call('HSET', meta, field, updated(call('HGET', meta, field) or '', block))
   end
-  redis.call('HSET', meta, 'revision', whole(revision), 'at', whole(at))
-  if stays ~= (state[4] or '') then redis.call('HSET', meta, 'stays', stays) end
-  redis.call('ZADD', due, 'LT', whole(due_hour), member)
-  redis.call('ZADD', unscored, 'NX', whole(received), member)
+  if #identities > 0 then
+    local head = pack(CHANGES_HEAD, revision + 1, #made)
+    call('ZADD', changes, whole(newest), head .. concat(made) .. cmsgpack.pack(identities))
+  end
+  if stays then call('HSET', meta, 'stays', stays) end
+  if due_hour < (tonumber(state[4]) or NEVER) then
+    call('ZADD', due, whole(due_hour), member)
+    call('HSET', meta, 'due', whole(due_hour))
+  end
+  call('ZADD', unscored, 'NX', received_text, member)
 end
 if outcomes:find('[aj]') then
-  redis.call('XADD', journal, '*', 'patient', member, 'revision', whole(revision),
-    'received_at', whole(received), 'events', rows, 'outcomes', outcomes)
+  call('XADD', journal, '*', 'patient', member, 'revision', revision_text,
+    'received_at', received_text, 'events', packed, 'outcomes', outcomes)
 end
-
-local hour = floor(at / HOUR)
-return { revision, at, stays, read_cells(cells, hour - lookback + 1, hour), outcomes }
+return { revision_text, outcomes }

@@ -1,7 +1,7 @@
 -- Put before each script. The layouts are those of codec.py and of core's charts.py.
 local HOUR, BLOCK_HOURS = 3600e6, 6
-local CELL, CELL_SIZE = '<i4I4i4d', 20 -- hour, code, count, sum
-local CHANGE, CHANGE_SIZE = '<i8i4I4i4d', 28 -- known, then a cell
+local CELL, CELL_SIZE = '<I2I2i4d', 16 -- wrapped hour, code, count, sum
+local CHANGE, CHANGE_SIZE = '<i8i4I2i4d', 26 -- known, hour, code, count, sum
 local CHANGES_HEAD, CHANGES_HEAD_SIZE = '<dI4', 12 -- revision, number of changes
 local VERSION, VERSION_SIZE = '<Bddd', 25 -- status, time, millionths, recorded_at
 local floor, NEVER = math.floor, math.huge
@@ -14,13 +14,4 @@ end
 local function known_at(time, recorded)
   if recorded == NEVER or recorded < time then return time end
   return recorded
-end
-
--- The blocks of packed cells that cover these hours, with false for an empty one.
-local function read_cells(key, first_hour, last_hour)
-  local blocks = {}
-  for block = floor(first_hour / BLOCK_HOURS), floor(last_hour / BLOCK_HOURS) do
-    blocks[#blocks + 1] = whole(block)
-  end
-  return redis.call('HMGET', key, unpack(blocks))
 end
