@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 
 from tests.support.events import NORMAL, VITALS, admission, observation
-from tests.support.processes import Service
+from tests.support.processes import Service, eventually
 
 Run = dict[str, float]
 _LABS = {
@@ -75,9 +75,8 @@ def post_vitals(
     before = _counts(service)
     arguments = (prefix, patients, next(_runs))
     run = wrk(f"{service.url}/v1/events", connections, seconds, *arguments, key=service.key)
-    accepted, scored = (b - a for a, b in zip(before, _counts(service), strict=True))
-    assert accepted >= 7 * run["requests"]
-    assert scored >= run["requests"]
+    least = [before[0] + 7 * run["requests"], before[1] + run["requests"]]
+    eventually(lambda: all(a >= b for a, b in zip(_counts(service), least, strict=True)), seconds=2)
     return run
 
 

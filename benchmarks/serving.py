@@ -14,11 +14,14 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import orjson
 
 import bsiwatch
-from benchmarks.load import describe, fill, medians, peak_megabytes, post_vitals, wrk
+from benchmarks.load import describe, fill, medians, peak_megabytes, post_vitals, stay_events, wrk
+from bsiwatch.clinical.charts import build_charts
+from bsiwatch.clinical.events import parse_event
 from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_export.probes import probe_windows
+from bsiwatch.windows.timeline import Span, Timeline
 from tests.support.processes import Service, eventually, free_port, stop_group
 
 PATIENTS, CONNECTIONS, SECONDS, RUNS = 1000, 32, 8, 5
@@ -61,14 +64,15 @@ def mlserver(folder: Path, graph: Path, workers: int, batch: int, wait: float) -
 
 
 def ready_tensor(scorer: Scorer, file: Path) -> None:
-    """One window. JSON has no NaN, so the missing values are zeros, which are also the shortest."""
-    windows = probe_windows(scorer.builder, scorer.catalogue)
+    """The window of one of our patients, with each float32 in its shortest exact form."""
+    (chart,) = build_charts(parse_event(e, scorer.catalogue) for e in stay_events("p", 72, 60))
+    hour = int(chart.changes["hour"].max())
+    timeline = Timeline(scorer.builder, [Span(chart, chart.stays[0], range(hour, hour + 1))])
     inputs = [
-        {"name": name, "shape": [1, *row.shape], "datatype": "FP32", "data": row.ravel().tolist()}
-        for name, array in windows._asdict().items()
-        for row in [np.nan_to_num(array[40].astype(float)).round(1)]
+        {"name": name, "shape": array.shape, "datatype": "FP32", "data": array.ravel()}
+        for name, array in timeline.windows(np.arange(1))._asdict().items()
     ]
-    file.write_text(json.dumps({"inputs": inputs}, separators=(",", ":")))
+    file.write_bytes(orjson.dumps({"inputs": inputs}, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def fsync_ms(folder: Path) -> float:

@@ -47,6 +47,7 @@ def create_app(settings: Settings, scorer: Scorer, redis_url: str, admin_key: st
             jobs.cancel()
             with suppress(asyncio.CancelledError):
                 await jobs
+            await intake.coalescer.finish()
             await link.close()
 
     app = FastAPIOffline(

@@ -11,7 +11,6 @@ import pytest
 from bsiwatch.clinical.events import parse_event
 from bsiwatch.clinical.times import DAY
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.link import Link
 from bsiwatch_service.store.patients import Message, Patients
 from tests.support.events import admission, observation, vitals
@@ -107,7 +106,7 @@ def test_a_commit_whose_worker_died_is_scored(service, catalogue, patient, ago):
 
     async def commit_and_die():
         link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
-        message = Message(Place(events[0].patient), events, *[wall_time()] * 3)
+        message = Message(events, *[wall_time()] * 3)
         await Patients(link, 72, 7 * DAY).commit([message])
         await link.close()
 

@@ -1,7 +1,8 @@
 """Concurrent messages share one round trip to Redis and one pass through the graph.
 
-Each round trip commits one batch and logs the scores of the batch before it. There is no timer: a
-lone message starts at once, and those that arrive during a round trip form the next batch.
+There is no timer: a lone message starts at once, and those that arrive during a round trip form
+the next batch. A batch's scores are logged by a later round trip, after its callers are answered.
+If that never happens, the commit has marked the patients, and the background loop scores them.
 """
 
 import asyncio
@@ -12,7 +13,8 @@ from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.ingest.scoring import StateScorer
 from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.patients import ACCEPTED, Message
+from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.patients import ACCEPTED, Message, Snapshot
 
 MOST_WAITING = 4096
 _EVENTS_PER_BATCH = 2000
@@ -31,10 +33,11 @@ class Coalescer:
     def __init__(self, scorer: StateScorer) -> None:
         self._scorer = scorer
         self._waiting: deque[_Waiting] = deque()
+        self._unlogged: list[tuple[Place, Logged]] = []
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, message: Message) -> asyncio.Future[Applied]:
-        """Resolves once the events and their score are both durable."""
+        """Resolves once the events are durable and scored."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Applied] = loop.create_future()
         if len(self._waiting) >= MOST_WAITING:
@@ -45,20 +48,30 @@ class Coalescer:
             self._task = loop.create_task(self._drain())
         return future
 
+    async def finish(self) -> None:
+        if self._task is not None:
+            await self._task
+
     async def _drain(self) -> None:
-        scored: list[_Waiting] = []
-        applied: list[Applied] = []
-        answered = 0
-        while self._waiting or scored:
-            # Callers are in three stages: committing, logging, and being answered. With a third in
-            # each, the worker and Redis are busy at the same time.
-            batch = self._take(-(-(len(self._waiting) + len(scored) + answered) // 3))
+        batch: list[_Waiting] = []
+        committed: list[tuple[Snapshot, bytes]] = []
+        while self._waiting or batch or self._unlogged:
+            # With half the callers in each batch, Redis commits one while the other is scored.
+            following = self._take((len(self._waiting) + len(batch) + 1) // 2)
+            if not following:
+                self._answer(batch, committed)
+                batch = []
+            scores, self._unlogged = self._unlogged, []
+            messages = [message for message, _ in following]
+            trip = asyncio.create_task(self._scorer.exchange(messages, scores))
+            if batch:
+                await asyncio.sleep(0)  # the trip leaves first
+                self._answer(batch, committed)
             try:
-                applied = await self._turn(batch, scored, applied)
-                answered, scored = len(scored), batch
+                batch, committed = following, await trip
             except Exception as error:
-                self._fail(batch + scored, error)
-                scored, applied = [], []
+                self._fail(following, error)
+                batch = []
 
     def _take(self, share: int) -> list[_Waiting]:
         batch: list[_Waiting] = []
@@ -68,23 +81,19 @@ class Coalescer:
             events += len(batch[-1][0].events)
         return batch
 
-    async def _turn(
-        self, batch: list[_Waiting], scored: list[_Waiting], applied: list[Applied]
-    ) -> list[Applied]:
-        """Log the last batch's scores and answer it, and commit and score this one."""
-        new_scores = [
-            (message.place, each.score)
-            for (message, _), each in zip(scored, applied, strict=True)
-            if ACCEPTED in each.outcomes
-        ]
-        committed = await self._scorer.exchange([message for message, _ in batch], new_scores)
-        for (_, future), each in zip(scored, applied, strict=True):
+    def _answer(self, batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> None:
+        if not batch:
+            return
+        try:
+            scores = self._scorer.score([snapshot for snapshot, _ in committed])
+        except Exception as error:
+            self._fail(batch, error)
+            return
+        for (_, future), (snapshot, outcomes), score in zip(batch, committed, scores, strict=True):
+            if ACCEPTED in outcomes:
+                self._unlogged.append((snapshot.place, score))
             if not future.done():
-                future.set_result(each)
-        scores = self._scorer.score([snapshot for snapshot, _ in committed])
-        return [
-            Applied(outcomes, one) for (_, outcomes), one in zip(committed, scores, strict=True)
-        ]
+                future.set_result(Applied(outcomes, score))
 
     def _fail(self, batch: list[_Waiting], error: Exception) -> None:
         if isinstance(error, Unavailable):  # those waiting would only fail later

@@ -24,18 +24,19 @@ async def run_jobs(
             with suppress(Unavailable):  # the link has logged it
                 if await store.hold_job_lease() and (now := await store.clock.now()) is not None:
                     await hourly.close_hours(now)
-                    await score_abandoned(store, scorer, now)
+                    await score_abandoned(store, scorer)
         except Exception as error:
             metrics.job_failures.inc()
             log_failure("Background scoring", error)
         await asyncio.sleep(1)
 
 
-async def score_abandoned(store: Store, scorer: StateScorer, now: int) -> None:
+async def score_abandoned(store: Store, scorer: StateScorer) -> None:
     """Score the commits whose worker died, or lost Redis, before it logged their score."""
     places = await store.patients.unscored(wall_time() - _ABANDONED_AFTER)
     for start in range(0, len(places), BATCH_WINDOWS):
-        snapshots = await store.patients.read(places[start : start + BATCH_WINDOWS], now)
+        # At the instant of its last commit, so that each gets the score that it would have had.
+        snapshots = await store.patients.read(places[start : start + BATCH_WINDOWS], now=0)
         scores = scorer.score(snapshots)
         await scorer.exchange(
             [], [(each.place, one) for each, one in zip(snapshots, scores, strict=True)]

@@ -26,7 +26,6 @@ class Message(NamedTuple):
     `received_at` what the wall clock said.
     """
 
-    place: Place
     events: list[Event]
     at: int
     since: int
@@ -54,20 +53,19 @@ class Patients:
 
         `alongside` shares the round trip, and so the fsync.
         """
-        commands = list(alongside)
-        for message in messages:
+        commands, places = list(alongside), [Place(each.events[0].patient) for each in messages]
+        for place, message in zip(places, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may
             # come between the two, which only makes the snapshot newer.
-            commands += (self._commit(message), self._read(message.place, message.at))
-        replies = (await self._link.run(commands))[len(alongside) :]
+            commands += (self._commit(place, message), self._read(place, message.at))
+        replies = iter((await self._link.run(commands))[len(alongside) :])
         committed = []
-        for each, (revision, letters), state in zip(
-            messages, replies[::2], replies[1::2], strict=True
-        ):
-            snapshot = _snapshot(each.place, each.at, state)
+        for place, message in zip(places, messages, strict=True):
+            revision, letters = next(replies)
+            snapshot = _snapshot(place, message.at, next(replies))
             # A script that had to be sent again ran after its read.
             if snapshot is None or snapshot.revision < int(revision):
-                (snapshot,) = await self.read([each.place], each.at)
+                (snapshot,) = await self.read([place], message.at)
             committed.append((snapshot, letters))
         return committed
 
@@ -107,8 +105,7 @@ class Patients:
         )
         return [Place.of_member(member) for members in replies for member in members]
 
-    def _commit(self, message: Message) -> Command:
-        place, events = message.place, message.events
+    def _commit(self, place: Place, message: Message) -> Command:
         stem, partition = place.stem, place.partition
         numbers = _NUMBERS.pack(
             message.at,
@@ -131,7 +128,7 @@ class Patients:
             partition.unscored,
             place.member,
             numbers,
-            b"".join(map(codec.pack_event, events)),
+            b"".join(map(codec.pack_event, message.events)),
         )
 
 

@@ -1,5 +1,6 @@
 """The log of scores. Nothing in it ever changes."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.codec import Logged
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.link import Command, Link
+
+_SETTLING_SECONDS, _SETTLING_LOOKS = 0.5, 50
 
 
 class Entry(NamedTuple):
@@ -42,6 +45,11 @@ class ScoreLog:
         self, place: Place, since: int | None, until: int | None, kinds: Sequence[bool], limit: int
     ) -> list[Entry]:
         """The newest `limit`, oldest first. `kinds` lists the values of `official` wanted."""
+        # A score is logged just after its caller is answered, and that caller may be asking.
+        for _ in range(_SETTLING_LOOKS):
+            if await self._link.one(b"ZSCORE", place.partition.unscored, place.member) is None:
+                break
+            await asyncio.sleep(_SETTLING_SECONDS / _SETTLING_LOOKS)
         bounds = (b"+inf" if until is None else until, b"-inf" if since is None else since)
         replies = await self._link.run(
             [
