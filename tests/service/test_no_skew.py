@@ -159,7 +159,7 @@ def test_concurrent_posts_for_one_patient_reach_one_state(two_workers, scorer, d
     logged = two_workers[0].get(patient, "history", official=False)["scores"]
     revisions = [each["revision"] for each in logged]
     assert revisions == sorted(revisions)
-    assert set(revisions) == set(range(1, score["revision"] + 1))
+    assert revisions[-1] == score["revision"] == sum(each["accepted"] > 0 for each in receipts)
     assert_same(logged[-1], scorer.score(events, logged[-1]["at"]))
 
 

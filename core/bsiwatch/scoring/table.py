@@ -2,26 +2,33 @@
 
 import csv
 import io
+import multiprocessing
 import os
 import re
+import signal
 import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 
+from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.times import end_of_hour, format_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.source import Source
+from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.eligibility import STATUSES
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.timeline import Span, Timeline
 
 _HOURS_AT_ONCE = 4096
+_GROUPS_WORTH_PROCESSES = 10
+_worker_scorer: list[Scorer] = []  # filled only in a pool's process
 
 
 class _Part(NamedTuple):
@@ -53,15 +60,30 @@ def write_scores(
 
 
 def _parts(source: Source, scorer: Scorer, on_patient: Callable[[], None]) -> Iterator[_Part]:
-    threads = min(os.cpu_count() or 1, 4)  # reading holds the interpreter, so more would idle
+    groups = _span_groups(source, on_patient)
+    first = list(islice(groups, _GROUPS_WORTH_PROCESSES))
+    if len(first) < _GROUPS_WORTH_PROCESSES:
+        yield from (_score(scorer, spans) for spans in first)
+        return
+    # Threads lose a third of their time waiting for the interpreter.
+    workers, spawn = min(os.cpu_count() or 1, 6), multiprocessing.get_context("spawn")
     pending: deque[Future[_Part]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for spans in _span_groups(source, on_patient):
-            pending.append(pool.submit(_score, scorer, spans))
-            if len(pending) > 2 * threads:
+    with ProcessPoolExecutor(workers, spawn, _start, (scorer.bundle, scorer.catalogue)) as pool:
+        for spans in chain(first, groups):
+            pending.append(pool.submit(_score_in_worker, spans))
+            if len(pending) > 3 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def _start(bundle: Bundle, catalogue: Catalogue) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the pool
+    _worker_scorer.append(Scorer(bundle, catalogue))
+
+
+def _score_in_worker(spans: list[Span]) -> _Part:
+    return _score(_worker_scorer[0], spans)
 
 
 def _span_groups(source: Source, on_patient: Callable[[], None]) -> Iterator[list[Span]]:

@@ -14,6 +14,7 @@ WINDOW_HOURS = 24
 LONGEST_CARRY_HOURS = 72
 DEMOGRAPHICS = ("age", "sex")
 _SEX = {"female": 0.0, "male": 1.0, "unknown": np.nan}
+_FRESH = np.array([np.nan, 0], np.float32)
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -71,14 +72,18 @@ class WindowBuilder:
     def windows(self, means: Floats, people: Sequence[tuple[float, float]] | Floats) -> Windows:
         """Carry hourly means forward, and add each window's age and sex."""
         count, measured, lookback = means.shape
-        stamps = ~np.isnan(means) * self._steps
-        # The step of each hour's latest value, counted from 1, or 0 where there is none yet.
-        latest = stamps[:, :, -WINDOW_HOURS:].copy()
-        latest[:, :, 0] = stamps[:, :, : lookback - WINDOW_HOURS + 1].max(axis=2)
-        np.maximum.accumulate(latest, axis=2, out=latest)
+        stamps = (means == means).view(np.int8) * self._steps
+        # The step of each hour's latest value, counted from 1, or 0 where there is none yet. With
+        # hours first, each maximum is over long rows, which is several times faster.
+        by_hour = np.ascontiguousarray(stamps.reshape(-1, lookback).T)
+        running = by_hour[-WINDOW_HOURS:]
+        running[0] = by_hour[: lookback - WINDOW_HOURS + 1].max(axis=0)
+        for reach in (1, 2, 4, 8, 16):
+            running[reach:] = np.maximum(running[reach:], running[:-reach])
+        latest = np.ascontiguousarray(running.T).reshape(count, measured, WINDOW_HOURS)
         ages = self._steps[-WINDOW_HOURS:] - latest
         starts = np.arange(-1, means.size - 1, lookback).reshape(count, measured, 1)
-        fresh = np.where(ages <= self._carry, np.float32(0), np.float32(np.nan))
+        fresh = _FRESH.take((ages <= self._carry).view(np.int8))
 
         shape = (count, len(self.variables), WINDOW_HOURS)
         result = Windows(np.empty(shape, np.float32), np.empty(shape, np.float32))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic_core import from_json
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from bsiwatch_service.errors import RequestError, TooLarge, Unprocessable
 
@@ -13,13 +13,15 @@ MOST_EVENTS_SCORED = 50_000
 
 
 async def read_body(request: Request) -> bytes:
-    chunks, size = [], 0
-    if int(request.headers.get("content-length", 0)) <= MOST_BYTES:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MOST_BYTES:
-                break
-        else:
+    chunks, size = [], int(request.headers.get("content-length", 0))
+    received = 0
+    while max(size, received) <= MOST_BYTES:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        received += len(chunks[-1])
+        if not message["more_body"] and received <= MOST_BYTES:
             return b"".join(chunks)
     raise TooLarge(f"the body is too large: the limit is {MOST_BYTES} bytes")
 

@@ -17,7 +17,7 @@ from bsiwatch_service.api.bodies import (
     read_body,
 )
 from bsiwatch_service.api.context import Context, context_of
-from bsiwatch_service.api.guard import GuardedRoute, json_response, rules
+from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
 from bsiwatch_service.api.shapes import EventsReceipt, ServedScore
 from bsiwatch_service.errors import Unprocessable
 
@@ -37,7 +37,7 @@ async def post_events(request: Request) -> Response:
     catalogue = context.scorer.scorer.catalogue
     events = [_event_or_reason(each, catalogue) for each in sent]
     del sent  # a large request may wait a while, and need not be held twice
-    return json_response(await context.intake.take(events))
+    return JsonResponse(await context.intake.take(events))
 
 
 @router.post(
@@ -66,4 +66,4 @@ def _score(context: Context, body: bytes) -> Response:
     except EventError as error:
         raise Unprocessable(str(error)) from None
     served = {"mode": context.settings.mode, "revision": None, "official": False}
-    return json_response(asdict(score) | served)
+    return JsonResponse(asdict(score) | served)

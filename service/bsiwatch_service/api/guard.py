@@ -1,7 +1,7 @@
 """What wraps every route: the check of its role, one shape for errors, and its timing."""
 
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import orjson
@@ -30,11 +30,16 @@ class Problem(BaseModel):
     detail: str
 
 
-def json_response(
-    content: object, status: int = 200, headers: Mapping[str, str] | None = None
-) -> Response:
-    headers = {"cache-control": "no-store", **(headers or {})}
-    return Response(orjson.dumps(content), status, headers, "application/json")
+class JsonResponse(Response):
+    """Never cached, since it may hold patient data. It skips Starlette's work on the headers."""
+
+    def __init__(self, content: object, status: int = 200) -> None:
+        self.status_code, self.background, self.body = status, None, orjson.dumps(content)
+        self.raw_headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(self.body)),
+            (b"cache-control", b"no-store"),
+        ]
 
 
 def rules(role: Role, *errors: int, body: str | None = None) -> dict[str, Any]:
@@ -80,11 +85,13 @@ def guard(route: APIRoute, handler: Handler) -> Handler:
 
 def _failure(template: str, error: Exception) -> Response:
     if isinstance(error, RequestError):
-        return json_response({"detail": str(error)}, error.status, error.headers)
+        response = JsonResponse({"detail": str(error)}, error.status)
+        response.headers.update(error.headers)
+        return response
     if isinstance(error, RequestValidationError):
         faults = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
-        return json_response({"detail": "; ".join(faults).replace("Value error, ", "")}, 422)
+        return JsonResponse({"detail": "; ".join(faults).replace("Value error, ", "")}, 422)
     if isinstance(error, ClientDisconnect):
-        return json_response({"detail": "the connection closed before the body ended"}, 400)
+        return JsonResponse({"detail": "the connection closed before the body ended"}, 400)
     log_failure(template, error)
-    return json_response({"detail": "an internal error, which has been logged"}, 500)
+    return JsonResponse({"detail": "an internal error, which has been logged"}, 500)

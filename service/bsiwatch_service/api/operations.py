@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from bsiwatch.clinical.times import HOUR
 from bsiwatch_service.api.context import context_of
-from bsiwatch_service.api.guard import GuardedRoute, json_response, rules
+from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
 from bsiwatch_service.api.shapes import Health
 from bsiwatch_service.errors import Unavailable
 
@@ -25,7 +25,7 @@ async def get_liveness(request: Request) -> Response:
     """The worker is running, whether or not Redis is."""
     context = context_of(request)
     model, settings = context.scorer.scorer.legend.model, context.settings
-    return json_response(
+    return JsonResponse(
         Health(status="ok", model=model, mode=settings.mode, clock=settings.clock).model_dump()
     )
 

@@ -15,7 +15,7 @@ from bsiwatch.clinical.versions import in_force
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.api.context import Context, context_of
-from bsiwatch_service.api.guard import GuardedRoute, json_response, rules
+from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
 from bsiwatch_service.api.shapes import Census, History, Observations, ServedScore
 from bsiwatch_service.errors import NotFound
 from bsiwatch_service.ingest.scoring import score_json
@@ -38,7 +38,7 @@ async def get_score(
     context = context_of(request)
     snapshot = await _find(context, authority, identifier)
     (score,) = context.scorer.score([snapshot])
-    return json_response(context.scorer.json(snapshot.place.patient, score))
+    return JsonResponse(context.scorer.json(snapshot.place.patient, score))
 
 
 @router.get("/v1/patients/{id:path}/history", response_model=History, **_PATIENT_RULES)
@@ -60,7 +60,7 @@ async def get_history(
         score_json(await log.legend(each.logged.model), place.patient, *each)
         for each in entries[-limit:]
     ]
-    return json_response({"scores": scores, "truncated": len(entries) > limit})
+    return JsonResponse({"scores": scores, "truncated": len(entries) > limit})
 
 
 @router.get("/v1/patients/{id:path}/observations", response_model=Observations, **_PATIENT_RULES)
@@ -83,7 +83,7 @@ async def get_observations(
         ]
         winners.sort(key=lambda each: (each.time, each.variable, each.millionths, each.id or ""))
         catalogue = context.scorer.scorer.catalogue
-        return json_response({"observations": [event_to_json(each, catalogue) for each in winners]})
+        return JsonResponse({"observations": [event_to_json(each, catalogue) for each in winners]})
 
     async with context.large_work:
         held = await context.store.patients.versions(snapshot.place)
@@ -96,7 +96,7 @@ async def get_census(request: Request, location: str | None = None) -> Response:
     context = context_of(request)
     now = await context.store.clock.now()
     if now is None:
-        return json_response({"at": None, "patients": []})
+        return JsonResponse({"at": None, "patients": []})
     # The next hour too: another worker's clock may already have closed this one.
     places = [each.place for each in await context.store.hours.due(now // HOUR + 1)]
     entries = []
@@ -104,7 +104,7 @@ async def get_census(request: Request, location: str | None = None) -> Response:
         snapshots = await context.store.patients.read(places[start : start + BATCH_WINDOWS], now)
         entries += _census_entries(context, snapshots, location)
     entries.sort(key=lambda each: (each["risk"] is not None, -(each["risk"] or 0), each["patient"]))
-    return json_response({"at": format_time(now), "patients": entries})
+    return JsonResponse({"at": format_time(now), "patients": entries})
 
 
 def _census_entries(
