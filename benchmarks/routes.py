@@ -33,6 +33,10 @@ def patient_size(service: Service) -> None:
             fill(service, prefix, PATIENTS, hours=72, minutes_apart=minutes)
             grown = (redis.info()["used_memory"] - before) / PATIENTS / 3 / 1e6
             print(f"Redis memory, {prefix} vitals sent in bulk: {grown:.2f} MB a patient-day")
+        before = redis.info()["used_memory"]
+        sent = post_vitals(service, "minutely", PATIENTS, 32, 2)["requests"]
+        grown = (redis.info()["used_memory"] - before) / sent * 1440 / 1e6
+        print(f"Redis memory, a message a minute: {grown:.2f} MB a patient-day")
     runs: dict[str, list[dict[str, float]]] = {"hourly": [], "minutely": []}
     for turn in range(5):
         # New hourly patients each time, since a run turns them into monitored ones.

@@ -1,5 +1,6 @@
 import json
 import socket
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -10,6 +11,7 @@ from bsiwatch_service.api import shapes
 from bsiwatch_service.api.bodies import MOST_BYTES
 from bsiwatch_service.store import codec
 from tests.support.events import admission, discharge, observation, vitals
+from tests.support.processes import eventually
 
 
 def admit(service, patient, ago, **fields):
@@ -94,6 +96,20 @@ def test_a_large_body_is_refused_unread_or_as_it_streams(service):
         head = f"Authorization: Bearer {service.key}\r\nContent-Length: {10**11}"
         raw.sendall(f"POST /v1/events HTTP/1.1\r\nHost: test\r\n{head}\r\n\r\n".encode())
         assert raw.recv(12) == b"HTTP/1.1 413"
+
+
+def test_large_bodies_under_way_are_bounded_and_small_ones_still_pass(service, patient, ago):
+    large = b'{"events": []}' + b" " * 2**21
+    head = f"Host: test\r\nAuthorization: Bearer {service.key}\r\nContent-Length: {MOST_BYTES}"
+    with ExitStack() as stack:
+        for _ in range(3):
+            raw = stack.enter_context(socket.create_connection(("127.0.0.1", service.port)))
+            raw.sendall(
+                f"POST /v1/events HTTP/1.1\r\n{head}\r\n\r\n".encode() + b" " * (MOST_BYTES - 2**18)
+            )
+        eventually(lambda: service.http.post("/v1/events", content=large).status_code == 503)
+        assert admit(service, patient, ago)["accepted"] == 8
+    eventually(lambda: service.http.post("/v1/events", content=large).status_code == 200)
 
 
 def test_stateless_scoring_stores_nothing_and_refuses_a_bad_event(service, patient, ago):

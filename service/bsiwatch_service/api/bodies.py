@@ -1,29 +1,47 @@
 """Reading a body of events within stated limits."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
-from bsiwatch_service.errors import RequestError, TooLarge, Unprocessable
+from bsiwatch_service.errors import RequestError, TooLarge, Unavailable, Unprocessable
 
 MOST_BYTES = 8 * 1024 * 1024
+MOST_BYTES_HELD = 3 * MOST_BYTES
+LARGE_BYTES = 100_000
 MOST_EVENTS_STORED = 10_000
 MOST_EVENTS_SCORED = 50_000
 
 
-async def read_body(request: Request) -> bytes:
-    chunks, size = [], int(request.headers.get("content-length", 0))
-    received = 0
-    while max(size, received) <= MOST_BYTES:
-        message = await request.receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunks.append(message["body"])
-        received += len(chunks[-1])
-        if not message["more_body"] and received <= MOST_BYTES:
-            return b"".join(chunks)
-    raise TooLarge(f"the body is too large: the limit is {MOST_BYTES} bytes")
+class Bodies:
+    """Reads bodies, and bounds the bytes that one worker holds for the requests under way."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    async def handle(
+        self, request: Request, work: Callable[[bytes], Awaitable[Response]]
+    ) -> Response:
+        chunks, declared, received = [], int(request.headers.get("content-length", 0)), 0
+        try:
+            while max(declared, received) <= MOST_BYTES:
+                message = await request.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                chunks.append(message["body"])
+                received += len(chunks[-1])
+                self._held += len(chunks[-1])
+                if self._held > MOST_BYTES_HELD and received > LARGE_BYTES:
+                    raise Unavailable("too many large requests at once; send the request again")
+                if not message["more_body"] and received <= MOST_BYTES:
+                    chunks = [b"".join(chunks)]
+                    return await work(chunks[0])
+            raise TooLarge(f"the body is too large: the limit is {MOST_BYTES} bytes")
+        finally:
+            self._held -= received
 
 
 def parse_body(body: bytes, most_events: int, *optional: str) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import Event, parse_event
 from bsiwatch.errors import EventError
 from bsiwatch_service.api.bodies import (
+    LARGE_BYTES,
     MOST_EVENTS_SCORED,
     MOST_EVENTS_STORED,
     parse_body,
-    read_body,
 )
 from bsiwatch_service.api.context import Context, context_of
 from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
@@ -22,7 +22,6 @@ from bsiwatch_service.api.shapes import EventsReceipt, ServedScore
 from bsiwatch_service.errors import Unprocessable
 
 router = APIRouter(route_class=GuardedRoute, tags=["Events"])
-_LARGE_BODY_BYTES = 100_000
 
 
 @router.post(
@@ -33,23 +32,32 @@ _LARGE_BODY_BYTES = 100_000
 async def post_events(request: Request) -> Response:
     """Store events durably and score their patients. One bad event does not sink the rest."""
     context = context_of(request)
-    sent = parse_body(await read_body(request), MOST_EVENTS_STORED)["events"]
-    catalogue = context.scorer.scorer.catalogue
-    events = [_event_or_reason(each, catalogue) for each in sent]
-    del sent  # a large request may wait a while, and need not be held twice
-    return JsonResponse(await context.intake.take(events))
+
+    async def store(body: bytes) -> Response:
+        catalogue = context.scorer.scorer.catalogue
+        sent = parse_body(body, MOST_EVENTS_STORED)
+        events = [_event_or_reason(each, catalogue) for each in sent.pop("events")]
+        return JsonResponse(await context.intake.take(events))
+
+    return await context.bodies.handle(request, store)
 
 
 @router.post(
-    "/v1/score", response_model=ServedScore, **rules("ingest", 400, 413, 422, body="EventsToScore")
+    "/v1/score",
+    response_model=ServedScore,
+    **rules("ingest", 400, 413, 422, 503, body="EventsToScore"),
 )
 async def post_score(request: Request) -> Response:
     """Score one patient's events, storing nothing. Any bad event refuses the whole request."""
-    context, body = context_of(request), await read_body(request)
-    if len(body) < _LARGE_BODY_BYTES:
-        return _score(context, body)
-    async with context.large_work:
-        return await run_in_threadpool(_score, context, body)
+    context = context_of(request)
+
+    async def score(body: bytes) -> Response:
+        if len(body) < LARGE_BYTES:
+            return _score(context, body)
+        async with context.large_work:
+            return await run_in_threadpool(_score, context, body)
+
+    return await context.bodies.handle(request, score)
 
 
 def _event_or_reason(sent: object, catalogue: Catalogue) -> Event | EventError:
