@@ -6,9 +6,16 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PHYSIONET := .scratch/physionet2019
 MLSERVER := .scratch/mlserver/bin/mlserver
-SHIPPED := core/bsiwatch/bundles/sepsis-stand-in
+VIENNA := $(BSIWATCH_TEST_DATA)/vienna-bacteremia/Bacteremia_public_S2.csv
 
-.PHONY: install demo test lint bench bundle
+define ship
+	rm -rf .scratch/$1
+	$(BIN)/bsiwatch train $2 --name $1 --out .scratch/$1 --seed 0
+	rm -rf core/bsiwatch/bundles/$1
+	mv .scratch/$1 core/bsiwatch/bundles/$1
+endef
+
+.PHONY: install demo test lint bench bench-models bundle bundle-labs
 
 install: .venv/.dev
 
@@ -32,12 +39,17 @@ bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
 	$(BIN)/python -m benchmarks.routes
 	$(BIN)/python -m benchmarks.offline $(PHYSIONET)
 	$(BIN)/python -m benchmarks.attributions
+	$(BIN)/python -m benchmarks.scale
+
+bench-models: .venv/.dev $(PHYSIONET)
+	$(BIN)/python -m benchmarks.leakage $(PHYSIONET)
+	$(BIN)/python -m benchmarks.recipes $(PHYSIONET)
 
 bundle: .venv/.dev $(PHYSIONET)
-	rm -rf .scratch/bundle
-	$(BIN)/bsiwatch train $(PHYSIONET) --out .scratch/bundle --seed 0
-	rm -rf $(SHIPPED)
-	mv .scratch/bundle $(SHIPPED)
+	$(call ship,sepsis-stand-in,$(PHYSIONET))
+
+bundle-labs: .venv/.dev
+	$(call ship,bacteremia-labs,$(VIENNA) --label BloodCulture --site-map docs/site-maps/vienna.toml --folds 5)
 
 .venv/.serving: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

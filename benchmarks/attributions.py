@@ -7,12 +7,13 @@ import numpy as np
 import shap
 
 import bsiwatch
+from bsiwatch.scoring.estimates import Coalitions
 from bsiwatch.scoring.runtime import Graph
 from bsiwatch.windows.builder import Windows
 from bsiwatch_export.graph import trace
 from bsiwatch_export.probes import probe_windows
 from bsiwatch_training.checkpoint import read_checkpoint
-from tests.support.explaining import Coalitions, with_background
+from tests.support.explaining import with_background
 
 
 def main() -> None:

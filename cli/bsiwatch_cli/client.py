@@ -2,21 +2,23 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import httpx
 import orjson
 
 from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.events import Event
+from bsiwatch.clinical.events import Event, known_at
+from bsiwatch.clinical.times import DAY
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.errors import BsiwatchError
 
 EVENTS_PER_REQUEST = 4000
 PATIENCE_SECONDS = 60
+# The service gives official scores only to the last 31 days of any jump of its clock.
+_LONGEST_BATCH = 7 * DAY
 
 
 @dataclass
@@ -55,8 +57,7 @@ class Client:
 
     def post(self, events: Iterable[Event]) -> Iterable[int]:
         """Yields the size of each batch once the service has acknowledged it."""
-        events = iter(events)
-        while batch := list(islice(events, EVENTS_PER_REQUEST)):
+        for batch in _batches(events):
             body = orjson.dumps({"events": [event_to_json(e, self._catalogue) for e in batch]})
             receipt = self.call("POST", "/v1/events", body)
             self.tally.accepted += receipt["accepted"]
@@ -87,3 +88,17 @@ class Client:
                 raise BsiwatchError(f"{self._url} {trouble}")
             time.sleep(pause)
             pause = min(2 * pause, 1)
+
+
+def _batches(events: Iterable[Event]) -> Iterator[list[Event]]:
+    batch: list[Event] = []
+    until = 0
+    for event in events:
+        if batch and (len(batch) == EVENTS_PER_REQUEST or known_at(event) > until):
+            yield batch
+            batch = []
+        if not batch:
+            until = known_at(event) + _LONGEST_BATCH
+        batch.append(event)
+    if batch:
+        yield batch

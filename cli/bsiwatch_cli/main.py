@@ -5,7 +5,19 @@ import sys
 import typer
 
 from bsiwatch.errors import BsiwatchError
-from bsiwatch_cli import demo, export, replay, score, serve, train
+from bsiwatch_cli import (
+    cohort,
+    demo,
+    evaluate,
+    export,
+    inspect,
+    recalibrate,
+    replay,
+    score,
+    serve,
+    simulate,
+    train,
+)
 
 app = typer.Typer(
     help="Early warning of bloodstream infection in ICU patients.",
@@ -14,10 +26,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, serve.serve, replay.replay, score.score, train.train, export.export):
+for command in (
+    *(demo.demo, serve.serve, replay.replay, score.score, inspect.inspect, cohort.cohort),
+    *(train.train, evaluate.evaluate, recalibrate.recalibrate, export.export, simulate.simulate),
+):
     app.command()(command)
 
-_TRAINING_LIBRARIES = {"catboost", "onnx", "onnx_ir", "onnxscript", "sklearn", "torch"}
+_TRAINING_LIBRARIES = {
+    "catboost",
+    "imblearn",
+    "optuna",
+    "onnx",
+    "onnx_ir",
+    "onnxscript",
+    "sklearn",
+    "torch",
+}
 
 
 def main() -> None:

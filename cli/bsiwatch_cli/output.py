@@ -2,24 +2,38 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-
-_REASONS_SHOWN = 20
+from pathlib import Path
 
 
 def show(as_json: bool, fields: Mapping[str, object], *lines: str) -> None:
     print(json.dumps(fields, indent=2) if as_json else "\n".join(lines))
 
 
-def reason_lines(heading: str, counts: Mapping[str, int]) -> list[str]:
+def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
+    report = json.loads((folder / "report.json").read_bytes())
+    test, names = report["test"], ("auroc", "auprc", "calibration_slope")
+    show(
+        as_json,
+        report,
+        *lines,
+        *report["notes"],
+        f"{report['model']} on {test['patients']:,} test patients, for: {report['outcome']}",
+        *(f"  {name} {test[name]}, 95% interval {test.get(f'{name}_interval')}" for name in names),
+        f"Read {folder / 'report.html'} before using it.",
+    )
+
+
+def reason_lines(heading: str, counts: Mapping[str, int], most: int = 20) -> list[str]:
     if not counts:
         return []
     commonest = sorted(counts.items(), key=lambda item: -item[1])
     lines = [f"{heading}: {sum(counts.values()):,}"]
-    lines += [f"  {count:>9,}  {reason}" for reason, count in commonest[:_REASONS_SHOWN]]
-    if len(commonest) > _REASONS_SHOWN:
-        lines.append(f"  and {len(commonest) - _REASONS_SHOWN:,} more reasons, which --json lists")
+    lines += [f"  {count:>9,}  {reason}" for reason, count in commonest[:most]]
+    if len(commonest) > most:
+        lines.append(f"  and {len(commonest) - most:,} more reasons, which --json lists")
     return lines
 
 
@@ -38,10 +52,12 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
 
     done, step = 0, max(total // 10, 1) if total else 100_000
 
+    started = time.monotonic()
+
     def advance(amount: int) -> None:
         nonlocal done
         done += amount
-        if done // step > (done - amount) // step:
+        if done // step > (done - amount) // step and time.monotonic() - started > 0.5:
             print(f"{label}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr)
 
     yield advance

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bsiwatch_cli.options import AsJson, SourcePath
+from bsiwatch_cli.options import AsJson, SiteMapPath, SourcePath, Timezone
 from bsiwatch_cli.output import progress, reason_lines, show
 
 
@@ -12,19 +12,21 @@ def replay(
     source: SourcePath,
     key: Annotated[str, typer.Option(envvar=["BSIWATCH_KEY", "BSIWATCH_ADMIN_KEY"], help="A key")],
     url: Annotated[str, typer.Option(envvar="BSIWATCH_URL")] = "http://127.0.0.1:8000",
+    site_map: SiteMapPath = None,
+    timezone: Timezone = None,
     as_json: AsJson = False,
 ) -> None:
     """Feed a source to a running service, in time order.
 
     For past data, start the service with --clock events.
     """
-    from bsiwatch.clinical.catalogue import load_catalogue
     from bsiwatch.formats.layouts import open_source
     from bsiwatch_cli.client import Client
+    from bsiwatch_cli.sources import reading_of, source_lines
 
-    catalogue = load_catalogue()
-    opened = open_source(source, catalogue)
-    with Client(url, key, catalogue) as client:
+    reading = reading_of(site_map, timezone)
+    opened = open_source(source, reading)
+    with Client(url, key, reading.catalogue) as client:
         client.call("POST", "/v1/events", b'{"events": []}', patience=3)  # the address and the key
         with progress("Events sent", None) as advance:
             for count in client.post(opened.events()):
@@ -38,8 +40,8 @@ def replay(
         )
     show(
         as_json,
-        {**vars(tally), "skipped": opened.skipped},
+        {**vars(tally), **opened.counts()},
         *lines,
         *reason_lines("Rejected by the service", tally.rejected),
-        *reason_lines("Not sent", opened.skipped),
+        *source_lines(opened),
     )

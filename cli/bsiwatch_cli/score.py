@@ -6,22 +6,26 @@ from typing import Annotated
 import typer
 
 import bsiwatch
-from bsiwatch_cli.options import AsJson, Model, SourcePath
-from bsiwatch_cli.output import progress, reason_lines, show
+from bsiwatch_cli.options import AsJson, Label, Model, SiteMapPath, SourcePath, Timezone
+from bsiwatch_cli.output import progress, show
 
 
 def score(
     source: SourcePath,
     out: Annotated[Path, typer.Option(help="The .csv file to write")],
     model: Model = None,
+    site_map: SiteMapPath = None,
+    timezone: Timezone = None,
+    label: Label = None,
     as_json: AsJson = False,
 ) -> None:
     """Score every hour of every stay in a source, with attributions."""
     from bsiwatch.formats.layouts import open_source
     from bsiwatch.scoring.table import write_scores
+    from bsiwatch_cli.sources import reading_of, source_lines
 
-    scorer = bsiwatch.load(model)
-    opened = open_source(source, scorer.catalogue)
+    scorer = bsiwatch.load(model, site_map)
+    opened = open_source(source, reading_of(site_map, timezone, label))
     with progress("Patients scored", len(opened)) as advance:
         statuses = write_scores(opened, scorer, out, lambda: advance(1))
     legend = scorer.legend
@@ -35,9 +39,9 @@ def score(
             "stand_in": legend.stand_in,
             "rows": statuses.total(),
             "statuses": statuses,
-            "skipped": opened.skipped,
+            **opened.counts(),
         },
         f"Wrote {statuses.total():,} hours to {out}: {counts or 'no stay has a whole hour'}",
         f"Model {legend.model} predicts: {legend.outcome}",
-        *reason_lines("Not used", opened.skipped),
+        *source_lines(opened),
     )

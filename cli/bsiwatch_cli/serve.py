@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from bsiwatch.errors import BsiwatchError
-from bsiwatch_cli.options import Model
+from bsiwatch_cli.options import Model, SiteMapPath
 
 if TYPE_CHECKING:
     from bsiwatch_service.settings import Settings
@@ -20,6 +20,7 @@ def serve(
         Path | None, typer.Option(help="Holds the key and Redis's files. Default: bsiwatch-data")
     ] = None,
     model: Model = None,
+    site_map: SiteMapPath = None,
     redis_url: Annotated[
         str | None, typer.Option(help="A Redis or Redis Cluster. Default: a private child process")
     ] = None,

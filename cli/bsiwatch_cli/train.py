@@ -1,35 +1,56 @@
 """`bsiwatch train`"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from bsiwatch_cli.options import AsJson, BundleOut, SourcePath
-from bsiwatch_cli.output import progress, show
+from bsiwatch.errors import BsiwatchError
+from bsiwatch_cli import options
+from bsiwatch_cli.output import progress, show_report
 
 
 def train(
-    source: SourcePath,
-    out: BundleOut,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
-    as_json: AsJson = False,
+    source: options.SourcePath,
+    out: options.BundleOut,
+    recipe: Literal["default", "paper"] = "default",
+    start: Annotated[str | None, typer.Option("--from", help="A bundle to fine-tune")] = None,
+    name: Annotated[str | None, typer.Option(help="What its scores will call the bundle")] = None,
+    folds: Annotated[
+        int | None, typer.Option(min=2, max=10, help="Also cross-validate the recipe")
+    ] = None,
+    seed: options.Seed = 0,
+    question: options.Question = None,
+    lead_hours: options.LeadHours = None,
+    min_age: options.MinAge = None,
+    after_hours: options.AfterHours = None,
+    nhsn: options.Nhsn = False,
+    lab_delay_minutes: options.LabDelay = options.LAB_DELAY_MINUTES,
+    site_map: options.SiteMapPath = None,
+    timezone: options.Timezone = None,
+    label: options.Label = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Fit, calibrate, export and test a bundle.
+    """Fit, calibrate, export and test a bundle, and write its report."""
+    import re
 
-    PhysioNet 2019 has sepsis onsets and no cultures, so it gives a stand-in.
-    """
-    import json
+    from bsiwatch.scoring.bundle import open_bundle
+    from bsiwatch.scoring.manifest import NAME_PATTERN
+    from bsiwatch.scoring.scorer import Scorer
+    from bsiwatch.scoring.writing import require_free
+    from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
+    from bsiwatch_training.pipeline import Plan, Training
 
-    from bsiwatch.scoring.bundle import CARD, REPORT
-    from bsiwatch_training.pipeline import train_bundle
-
-    bundle = train_bundle(source, out, seed, progress)
-    report = json.loads((out / REPORT).read_bytes())
-    test = report["test"]
-    show(
-        as_json,
-        report,
-        f"Wrote {bundle.model} to {out}. Read {out / CARD} before using it.",
-        f"On {test['patients']:,} test patients: AUROC {test['auroc']}, hour-matched "
-        f"{test['hour_matched_auroc']}, calibration slope {test['calibration_slope']}",
-    )
+    require_free(out)
+    if name is not None and not re.fullmatch(NAME_PATTERN, name):
+        raise BsiwatchError("--name takes up to 64 letters, digits, dots, hyphens and underscores")
+    reading, bundle = reading_of(site_map, timezone, label), open_bundle(start) if start else None
+    if bundle is not None:
+        Scorer(bundle, reading.catalogue)  # the catalogue must hold its variables
+        if "paper" in (recipe, bundle.manifest.recipe):
+            raise BsiwatchError(
+                "--from fine-tunes a bundle of the default recipe, with that recipe"
+            )
+    flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
+    study, asked = flags.open(source, reading)
+    Training(study, asked, Plan(recipe, bundle, seed, name, folds), progress).run(out)
+    show_report(as_json, out, source_lines(study.source))

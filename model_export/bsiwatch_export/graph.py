@@ -20,7 +20,8 @@ class ExportError(BsiwatchError):
 
 
 def trace(module: torch.nn.Module, example: Windows) -> bytes:
-    """`module(values, ages)` must return logits and attributions."""
+    """`module(values, ages)` returns a tuple: the logits, then any attributions."""
+    inputs = tuple(torch.from_numpy(each[:3]) for each in example)
     batch = {0: torch.export.Dim("batch")}
     # The exporter reports on torchvision, which is not used here, and on its own internals.
     for name in ("torch.onnx", "onnxscript"):
@@ -28,9 +29,9 @@ def trace(module: torch.nn.Module, example: Windows) -> bytes:
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
-            tuple(torch.from_numpy(each[:3]) for each in example),
+            inputs,
             input_names=INPUTS,
-            output_names=OUTPUTS,
+            output_names=OUTPUTS[: len(module(*inputs))],
             dynamic_shapes=(batch, batch),
             verbose=False,
         )
@@ -40,7 +41,9 @@ def trace(module: torch.nn.Module, example: Windows) -> bytes:
     return bytes(program.model_proto.SerializeToString())
 
 
-def verify(graph: bytes, module: torch.nn.Module, base_logit: float, probes: Windows) -> float:
+def verify(
+    graph: bytes, module: torch.nn.Module, base_logit: float | None, probes: Windows
+) -> float:
     """The largest difference from torch, at several batch sizes. Raises past `TOLERANCE`."""
     runtime, random, largest = Graph(graph), np.random.default_rng(0), 0.0
     for size in BATCH_SIZES:
@@ -49,13 +52,11 @@ def verify(graph: bytes, module: torch.nn.Module, base_logit: float, probes: Win
         with torch.no_grad():
             expected = [each.numpy() for each in module(*map(torch.from_numpy, windows))]
         logits, attributions = runtime.run(windows)
-        gaps = {
-            "ONNX Runtime's logit differs from torch's": logits - expected[0],
-            "ONNX Runtime's attributions differ from torch's": attributions - expected[1],
-            "the attributions' sum differs from the logit": (
-                base_logit + attributions.sum(axis=1) - logits
-            ),
-        }
+        gaps = {"ONNX Runtime's logit differs from torch's": logits - expected[0]}
+        if base_logit is not None:
+            gaps["ONNX Runtime's attributions differ from torch's"] = attributions - expected[1]
+            total = base_logit + attributions.sum(axis=1)
+            gaps["the attributions' sum differs from the logit"] = total - logits
         for what, gap in gaps.items():
             if not (worst := float(np.abs(gap).max())) <= TOLERANCE:  # NaN fails too
                 raise ExportError(

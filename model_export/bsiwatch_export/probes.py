@@ -18,5 +18,12 @@ def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -
     spans = [Span(chart, stay, stay.hours(end // HOUR)) for chart in charts for stay in chart.stays]
     timeline = Timeline(builder, spans)
     windows = timeline.windows(np.arange(len(timeline)))
+    # The ward does not chart every variable. Those take values across their plausible range.
+    random = np.random.default_rng(seed)
+    for column, name in enumerate(builder.measured):
+        if np.isnan(windows.values[:, column]).all():
+            low, high = catalogue[name].low, catalogue[name].high
+            shares = random.random((len(windows.values[::2]), 1)) ** 3
+            windows.values[::2, column], windows.ages[::2, column] = low + (high - low) * shares, 0
     windows.values[-1] = windows.ages[-1] = np.nan
     return windows

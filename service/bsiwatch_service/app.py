@@ -49,6 +49,7 @@ def create_app(settings: Settings, scorer: Scorer, redis_url: str, admin_key: st
                 await jobs
             await intake.coalescer.finish()
             await link.close()
+            context.estimator.close()
 
     app = FastAPIOffline(
         title="bsiwatch",

@@ -36,6 +36,10 @@ class Unprocessable(RequestError):
     status = 422
 
 
+class NotInstalled(RequestError):
+    status = 501
+
+
 class Unavailable(RequestError):
     """Nothing is wrong with the request. Sending it again is always safe."""
 

@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import tempfile
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -17,6 +16,9 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.site_map import read_site_map
+from bsiwatch.processes import die_with_parent
 from bsiwatch.scoring.bundle import Bundle, open_bundle
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.access.keys import ADMIN_KEY_FILE, stored_admin_key
@@ -35,7 +37,8 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     """Run until SIGINT or SIGTERM. `on_bound` is called once the port and Redis are held."""
     _set_up_logging()
     bundle = open_bundle(settings.model)
-    Scorer(bundle)  # fails here, in one line, and not in each worker
+    catalogue = read_site_map(settings.site_map).catalogue()
+    Scorer(bundle, catalogue)  # fails here, in one line, and not in each worker
     if settings.mode == "live":
         raise StartError(
             "live mode needs an approved BSI bundle from this site, and alerts, which this "
@@ -51,7 +54,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             *(bundle.model, settings.mode, address(settings), bundle.manifest.outcome),
         )
         config = uvicorn.Config(
-            partial(_worker_app, settings, bundle, redis_url, admin_key),
+            partial(_worker_app, settings, bundle, catalogue, redis_url, admin_key),
             factory=True,
             workers=settings.workers,
             lifespan="on",
@@ -80,16 +83,13 @@ def address(settings: Settings) -> str:
     return f"http://{host}:{settings.port}"
 
 
-def _worker_app(settings: Settings, bundle: Bundle, redis_url: str, admin_key: str) -> ASGIApp:
-    if (parent := multiprocessing.parent_process()) is not None:
+def _worker_app(
+    settings: Settings, bundle: Bundle, catalogue: Catalogue, redis_url: str, admin_key: str
+) -> ASGIApp:
+    if multiprocessing.parent_process() is not None:
         _set_up_logging()
-
-        def die_with_parent() -> None:
-            parent.join()
-            os._exit(1)  # an orphan would hold the port against the next start
-
-        threading.Thread(target=die_with_parent, daemon=True).start()
-    return create_app(settings, Scorer(bundle), redis_url, admin_key)
+        die_with_parent()  # an orphan would hold the port against the next start
+    return create_app(settings, Scorer(bundle, catalogue), redis_url, admin_key)
 
 
 def _listen(settings: Settings) -> socket.socket:

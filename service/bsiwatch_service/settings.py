@@ -16,6 +16,7 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=1, le=65535)
     data_dir: Path = Path("bsiwatch-data")
     model: str | None = None
+    site_map: Path | None = None
     redis_url: SecretStr | None = None
     admin_key: SecretStr | None = None
     workers: int = Field(1, ge=1, le=64)

@@ -94,3 +94,11 @@ def test_replay_reports_a_wrong_key_and_a_wrong_clock(events, folder):
         assert "401" in run("replay", events, "--url", service.url, "--key", "wrong").stderr
         done = run("replay", events, "--url", service.url, BSIWATCH_KEY=service.key)
     assert "7 were older than the service's retention" in done.stdout
+
+
+def test_inspect_shows_one_tables_events_and_rejections(tmp_path):
+    rows = ["7;2026-03-02 09:00;glucose;10,5;mmol/L", "7;2026-03-02 09:00;mood;1;1"]
+    (tmp_path / "labs.csv").write_text("\n".join(["Patient;Time;Variable;Value;Unit", *rows]))
+    shown = json.loads(run("inspect", tmp_path / "labs.csv", "--timezone", "UTC", "--json").stdout)
+    assert [(each["value"], each["unit"]) for each in shown["events"]] == [(189.168, "mg/dL")]
+    assert shown["rejected"] == [{"file": "labs.csv", "row": 3, "reason": "unknown variable mood"}]

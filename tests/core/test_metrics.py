@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from bsiwatch.evaluation.bootstrap import patient_interval
+from bsiwatch.evaluation.bootstrap import patient_intervals
 from bsiwatch.evaluation.metrics import MatchedRanking, Ranking, calibration_line, sigmoid
+from bsiwatch.evaluation.performance import Truth, figures, subgroups
+from bsiwatch.evaluation.thresholds import threshold_table
+from bsiwatch.scoring.manifest import Threshold
 
 RANDOM = np.random.default_rng(1)
 LOGITS = RANDOM.normal(-4, 1.5, 6000).round(1)
@@ -33,7 +37,52 @@ def test_matching_compares_only_within_a_stratum():
 
 
 def test_repeating_each_patients_hours_does_not_narrow_an_interval():
-    once = patient_interval(Ranking(LABELS, LOGITS).auroc, np.arange(6000), draws=50)
+    once = patient_intervals({"auroc": Ranking(LABELS, LOGITS).auroc}, np.arange(6000), 50)["auroc"]
     repeated = Ranking(LABELS.repeat(5), LOGITS.repeat(5))
-    assert patient_interval(repeated.auroc, np.arange(6000).repeat(5), 50) == pytest.approx(once)
+    again = patient_intervals({"auroc": repeated.auroc}, np.arange(6000).repeat(5), 50)["auroc"]
+    assert again == pytest.approx(once)
     assert once[0] < repeated.auroc() < once[1]
+
+
+def truth_of(labels, patients, hours=None, event_hour=None):
+    hours = np.zeros(len(labels), int) if hours is None else hours
+    return Truth(labels, patients, hours, hours, hours + 0.0 if event_hour is None else event_hour)
+
+
+def test_the_reported_figures_equal_scikit_learns():
+    risk = sigmoid(LOGITS)
+    found, flagged = figures(truth_of(LABELS, np.arange(6000)), risk, 0.1), risk >= 0.1
+    expected = {
+        "brier": metrics.brier_score_loss(LABELS, risk),
+        "precision": metrics.precision_score(LABELS, flagged),
+        "recall": metrics.recall_score(LABELS, flagged),
+        "accuracy": metrics.accuracy_score(LABELS, flagged),
+        "f1": metrics.f1_score(LABELS, flagged),
+        "calibration_slope": calibration_line(LABELS, LOGITS).slope,
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    assert (
+        list(found["confusion"].values())
+        == metrics.confusion_matrix(LABELS, flagged).ravel().tolist()
+    )
+
+
+def test_a_small_cell_is_hidden_and_cannot_be_subtracted_out():
+    few = np.arange(6000) < np.flatnonzero(LABELS)[9]
+    found = subgroups(
+        truth_of(LABELS, np.arange(6000)), sigmoid(LOGITS), {"few": few, "rest": ~few}
+    )
+    assert found["few"]["auroc"] is None
+    assert found["rest"]["auroc"] > 0.7
+    assert found["rest"]["positive_patients"] is found["rest"]["windows"] is None
+
+
+def test_the_threshold_table_counts_events_and_daily_alerts():
+    # Six patients of 48 hours. All are high from hour 10, and five are cultured at hour 40.5.
+    hours, patients = np.tile(np.arange(48), 6), np.arange(6).repeat(48)
+    truth = truth_of(
+        (patients < 5) & (hours >= 16) & (hours < 40), patients, hours, hours * 0 + 40.5
+    )
+    (row,) = threshold_table(truth, (hours >= 10) * 0.5, [Threshold(flagged=0.1, risk=0.5)], True)
+    assert (row["sensitivity"], row["ppv"]) == (1, round(5 / 12, 4))
+    assert (row["alerts_per_100_patient_days"], row["median_lead_hours"]) == (100, 5.5)

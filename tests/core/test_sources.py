@@ -7,6 +7,7 @@ from bsiwatch.clinical.charts import build_charts
 from bsiwatch.clinical.times import format_time
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.layouts import open_source
+from bsiwatch.formats.source import Reading
 from bsiwatch.scoring.table import write_scores
 from tests.support.events import admission, at, observation, vitals
 from tests.support.physionet import psv
@@ -24,7 +25,7 @@ CLEAN = psv(
 def read(tmp_path, catalogue):
     def source(text, name="p000007.psv"):
         (tmp_path / name).write_bytes(text.encode())
-        return open_source(tmp_path / name, catalogue)
+        return open_source(tmp_path / name, Reading(catalogue))
 
     return source
 
@@ -79,7 +80,7 @@ def test_two_files_of_one_name_are_refused(tmp_path, catalogue):
         (tmp_path / hospital).mkdir()
         (tmp_path / hospital / "p1.psv").write_text(CLEAN)
     with pytest.raises(SourceError, match="name the same patient"):
-        open_source(tmp_path, catalogue)
+        open_source(tmp_path, Reading(catalogue))
 
 
 def table(source, scorer, out):
@@ -116,7 +117,8 @@ def test_a_failed_run_leaves_the_old_table(read, scorer, tmp_path):
 
 def test_an_event_file_counts_bad_events_and_refuses_bad_lines(read):
     source = read(lines([admission(), observation(unit="Hz")]), "e.ndjson")
-    assert [reason[:20] for reason in source.skipped] == ["line 2: unknown unit"]
+    assert [(each.row, each.reason[:12]) for each in source.rejections()] == [(2, "unknown unit")]
+    assert source.skipped.total() == 1
     with pytest.raises(SourceError, match="line 2: not a JSON event"):
         read(lines([admission()]) + "\n{", "e.ndjson")
 

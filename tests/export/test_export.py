@@ -6,15 +6,15 @@ import shap
 import torch
 
 import bsiwatch
+from bsiwatch.scoring.estimates import Coalitions
 from bsiwatch.scoring.runtime import Graph
 from bsiwatch.windows.builder import Windows
 from bsiwatch_export.graph import ExportError, trace, verify
 from bsiwatch_export.probes import probe_windows
 from bsiwatch_training.checkpoint import read_checkpoint
 from bsiwatch_training.errors import TrainingError
-from bsiwatch_training.publishing import publish
 from tests.support.events import admission, vitals
-from tests.support.explaining import Coalitions, with_background
+from tests.support.explaining import with_background
 from tests.support.processes import run
 
 
@@ -59,7 +59,7 @@ def test_nothing_is_written_for_a_broken_network(checkpoint, catalogue, tmp_path
     broken = copy.deepcopy(checkpoint)
     broken.network.scale[0] = np.nan
     with pytest.raises(ExportError, match="nothing was written"):
-        publish(broken, tmp_path / "bundle", catalogue)
+        broken.publish(tmp_path / "bundle", catalogue)
     assert not list(tmp_path.iterdir())
 
 

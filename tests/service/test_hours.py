@@ -81,3 +81,16 @@ def test_the_wall_clock_closes_hours_with_no_request(replaying, ago):
     assert [(each["icu_hour"], each["status"]) for each in scores[:3]] == [
         (hour, "scored") for hour in (1, 2, 3)
     ]
+
+
+def test_a_known_bsi_shows_from_its_result_until_it_is_retracted(replaying):
+    culture = {"type": "culture", "patient": "p1", "specimen": "b", "time": at(0.2)}
+    grew = culture | {"status": "preliminary", "organisms": ["E. coli"], "recorded_at": at(2.5)}
+    (score,) = replaying.post([admission(), *vitals(), grew])["scores"]
+    assert (score["status"], score["risk"]) == ("known_bsi", None)
+    replaying.post([grew | {"status": "retracted", "recorded_at": at(4.5)}])
+    statuses = [each["status"] for each in official(replaying)]
+    assert statuses == ["scored", "scored", "known_bsi", "known_bsi"]
+    explained = replaying.get("p1", "explanation")
+    assert explained == replaying.get("p1", "score") | {"method": "exact_interventional_shap"}
+    assert explained["status"] == "scored"

@@ -1,53 +1,161 @@
+import csv
 import json
+import math
+import os
+import shutil
 
 import numpy as np
 import pytest
+import torch
+from playwright.sync_api import sync_playwright
 
 import bsiwatch
-from bsiwatch.formats.layouts import open_source
-from bsiwatch_training.cohorts.sepsis import sepsis_cohort
-from bsiwatch_training.errors import TrainingError
-from bsiwatch_training.pipeline import train_bundle
-from bsiwatch_training.progress import silent
+from bsiwatch.scoring.runtime import Graph
+from bsiwatch_export.probes import probe_windows
+from bsiwatch_training.checkpoint import read_checkpoint
+from bsiwatch_training.cohorts.selection import Criteria
+from bsiwatch_training.pipeline import Plan, Training
+from bsiwatch_training.recipes.pairwise import PairwiseTransformer
+from tests.support.events import admission, at, observation, vitals
 from tests.support.physionet import write_stays
-from tests.support.processes import run
+from tests.support.processes import Service, run
+from tests.training.test_cohorts import study_of
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def report_of(*arguments):
+    done = run(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
-def stays(tmp_path_factory):
-    return write_stays(tmp_path_factory.mktemp("stays"), 210)
+def tuned(ward, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    (folder / "site.toml").write_text(f'about.population = "{MARKUP}"')
+    options = ("--from", "sepsis-stand-in", "--site-map", folder / "site.toml")
+    return folder / "bundle", report_of("train", ward, "--out", folder / "bundle", *options)
 
 
-def test_training_learns_is_seeded_and_never_sees_the_test_patients(stays, tmp_path, scorer):
-    done = run("train", stays, "--out", tmp_path / "first", "--seed", 3, "--json")
-    assert done.returncode == 0, done.stderr
-    assert "Fitting the transformer" in done.stderr
-    report = json.loads(done.stdout)
-    assert report["test"]["auroc"] > 0.85
-    assert report["subsets"]["after_48_hours"]["auroc"] is None
-    first = bsiwatch.load(tmp_path / "first").bundle
-    assert first.manifest.stand_in
-    assert first.manifest.training.patients + report["test"]["patients"] == 210
-
-    # With the test patients' data replaced, the same seed must give the very same model.
-    cohort = sepsis_cohort(open_source(stays, scorer.catalogue), scorer.builder, silent)
-    tested = {cohort.patients[each] for each in cohort.patient_of[cohort.in_share(0.15, 3)]}
-    changed = write_stays(tmp_path / "changed", 210, seed=1)
-    for file in stays.iterdir():
-        if file.stem not in tested:
-            (changed / file.name).write_text(file.read_text())
-    second = train_bundle(changed, tmp_path / "second", seed=3)
-    assert second.manifest.calibration == first.manifest.calibration
-    assert second.manifest.graph_base_logit == first.manifest.graph_base_logit
+def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
+    folder, report = tuned
+    scorer = bsiwatch.load(folder)
+    facts = scorer.bundle.manifest
+    assert (facts.question, facts.stand_in, facts.training.cutoff[:4]) == ("hourly", False, "2023")
+    assert scorer.builder.measured[-3:] == ("anion_gap", "sodium", "pt")
+    assert report["test"]["auroc_interval"][0] > 0.5
+    assert any("66 minutes" in note for note in report["source"]["assumed"])
+    assert (len(report["comparators"]), list(report["leads"])) == (5, ["0", "12", "24"])
+    statuses = [scorer.score([admission(), *vitals(time=at(h))]).status for h in (48, 48.1)]
+    assert statuses == ["not_eligible", "scored"]
+    assert not any(b"sim-0" in file.read_bytes() for file in folder.iterdir())
 
 
-def test_folds_keep_patients_whole_and_share_out_the_positives(stays, scorer):
-    cohort = sepsis_cohort(open_source(stays, scorer.catalogue), scorer.builder, silent)
-    folds = cohort.folds(5, np.random.default_rng(0))
-    counts = [cohort.count_patients(np.flatnonzero(folds == fold)) for fold in range(5)]
-    assert counts == [(42, 14)] * 5
+def test_the_report_stands_alone_and_keeps_text_as_text(tuned):
+    with sync_playwright() as playwright:
+        chromium = os.environ.get("BSIWATCH_TEST_CHROMIUM") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page, requests = browser.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tuned[0] / "report.html").as_uri())
+        text, counts = page.inner_text("main"), [page.locator(t).count() for t in ("svg", "img")]
+        browser.close()
+    assert (counts, len(requests)) == ([6, 0], 1)
+    for words in (MARKUP, "Simulated data", f"{tuned[1]['test']['auroc']:.3f}", "Fever alone"):
+        assert words in text
 
 
-def test_too_few_positives_is_refused_with_the_numbers(tmp_path):
-    with pytest.raises(TrainingError, match=r"has \d patients with the outcome, and at least 30"):
-        train_bundle(write_stays(tmp_path / "few", 20), tmp_path / "bundle")
+def test_added_variables_begin_silent(scorer, catalogue):
+    start = read_checkpoint(scorer.bundle.folder).network
+    wider = PairwiseTransformer(start.variables + 2, start.sizes)
+    wider.inherit(start)
+    windows = [torch.from_numpy(each[:50]) for each in probe_windows(scorer.builder, catalogue)]
+    added = [torch.cat([w[:, :-2], torch.rand(50, 2, 24), w[:, -2:]], dim=1) for w in windows]
+    torch.testing.assert_close(wider.logit(*added), start.logit(*windows))
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_fitting_is_seeded_and_never_sees_the_test_patients(tmp_path, catalogue, recipe):
+    def fit(stays):
+        training = Training(study_of(stays, catalogue), Criteria(), Plan(recipe, seed=3))
+        return training.split, *training.fit(training.rows)
+
+    split, network, calibration = fit(write_stays(tmp_path / "first", 105))
+    changed = write_stays(tmp_path / "changed", 105, seed=1)
+    for patient in split.fitted:
+        shutil.copy(tmp_path / "first" / f"{patient.identifier}.psv", changed)
+    _, again, same = fit(changed)
+    assert calibration == same
+    assert calibration.slope > 0.3
+    torch.testing.assert_close(again.state_dict(), network.state_dict(), rtol=0, atol=0)
+
+
+def test_the_paper_recipe_is_served_and_explained_on_request(ward, folder):
+    asked = ("--recipe", "paper", "--question", "culture", "--after-hours", 12)
+    report = report_of("train", ward, "--out", folder / "paper", *asked)
+    assert report["attributions"][0]["mean_absolute"] > 0
+    scorer = bsiwatch.load(folder / "paper")
+    assert "fio2" not in scorer.builder.measured
+    events = [admission(), *vitals(time=at(50), temperature=39.5)]
+    with Service(folder, "--clock", "events", "--model", folder / "paper") as service:
+        (score,) = service.post(events)["scores"]
+        explained = service.get("p1", "explanation")
+        assert service.get("p1", "history", official=False)["scores"] == [score]
+    assert (score["attributions"], explained["method"]) == (None, "kernel_shap_on_request")
+    total = explained["base_logit"] + sum(explained["attributions"].values())
+    assert total == pytest.approx(math.log(score["risk"] / (1 - score["risk"])), abs=1e-4)
+    assert scorer.explain(events).attributions == pytest.approx(explained["attributions"], abs=1e-5)
+
+    (folder / "events.ndjson").write_text("\n".join(map(json.dumps, events)))
+    report_of(
+        "score", folder / "events.ndjson", "--model", folder / "paper", "--out", folder / "s.csv"
+    )
+    row = list(csv.DictReader((folder / "s.csv").read_text().splitlines()))[-1]
+    assert (float(row["risk"]), row["temperature"]) == (pytest.approx(score["risk"], abs=1e-6), "")
+
+
+def test_evaluate_and_recalibrate_the_stand_in_against_cultures(ward, scorer, tmp_path):
+    judged = report_of("evaluate", ward, "--out", tmp_path / "report")
+    assert "new bloodstream infection" in judged["outcome"]
+    assert "The bundle itself predicts" in (tmp_path / "report" / "report.html").read_text()
+
+    report = report_of("recalibrate", ward, "--out", tmp_path / "bundle")
+    before, after = report["comparators"]["Before recalibration"], report["test"]
+    assert before["auroc"] == after["auroc"]
+    assert before["calibration_slope"] != after["calibration_slope"]
+    new = bsiwatch.load(tmp_path / "bundle").bundle
+    assert (new.graph, new.manifest.stand_in) == (scorer.bundle.graph, True)
+    assert (new.manifest.outcome, new.manifest.population.after_icu_hours) == (
+        judged["outcome"],
+        48,
+    )
+    assert new.manifest.thresholds != scorer.bundle.manifest.thresholds
+    assert read_checkpoint(new.folder).facts.calibration == new.manifest.calibration
+
+
+def test_bacteremia_labs_sees_only_the_latest_values(catalogue):
+    scorer = bsiwatch.load("bacteremia-labs")
+    assert "Vienna General Hospital" in (scorer.bundle.folder / "card.md").read_text()
+    assert not scorer.legend.stand_in
+    windows = probe_windows(scorer.builder, catalogue)
+    expected = Graph(scorer.bundle.graph).run(windows)[0]
+    windows.values[:, :, :-1] = np.nan
+    windows.ages[:] += 3
+    np.testing.assert_array_equal(Graph(scorer.bundle.graph).run(windows)[0], expected)
+
+    def risk(lymphocytes):
+        shares = {"neutrophils": 94 - lymphocytes, "lymphocytes": lymphocytes, "monocytes": 5}
+        labs = [observation(variable=name, value=value, unit="%") for name, value in shares.items()]
+        return scorer.score(
+            [admission(), *labs, *(observation(variable=n) for n in ("wbc", "glucose"))]
+        ).risk
+
+    assert risk(2) > 2 * risk(25)
+
+
+def test_viennas_table_reads_as_published(shared_data):
+    table = shared_data / "vienna-bacteremia" / "Bacteremia_public_S2.csv"
+    options = ("--label", "BloodCulture", "--site-map", "docs/site-maps/vienna.toml")
+    found = report_of("cohort", table, *options, "--min-age", 0)
+    assert (found["included"], found["positive"]) == (14_691, 1180)

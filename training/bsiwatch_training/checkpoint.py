@@ -1,59 +1,56 @@
-"""Checkpoints: a network's weights and its facts, in one NumPy archive with nothing pickled."""
+"""A network with its facts: reading one, and publishing one as a bundle."""
 
-import io
-import json
-import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from bsiwatch.scoring.bundle import WEIGHTS
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.reporting.documents import Report, bundle_documents
+from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch_export.writer import export_bundle
+from bsiwatch_training.archive import Archive, read_archive
 from bsiwatch_training.errors import TrainingError
+from bsiwatch_training.fitting.network import Network
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
-
-FORMAT_VERSION = 1
-_ABOUT = "about.json"
+from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    network: PairwiseTransformer
+    network: Network
     facts: ModelFacts
 
-    def to_bytes(self) -> bytes:
-        about = {
-            "format_version": FORMAT_VERSION,
-            "sizes": self.network.sizes._asdict(),
-            "facts": self.facts.model_dump(mode="json"),
-        }
+    def publish(
+        self, out: Path, catalogue: Catalogue, judge: Callable[[Bundle], Report] | None = None
+    ) -> Bundle:
+        """`judge` is given the exported bundle, so that the figures are of what is served."""
         arrays = {name: each.cpu().numpy() for name, each in self.network.state_dict().items()}
-        arrays[_ABOUT] = np.frombuffer(json.dumps(about).encode(), np.uint8)
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
-        return buffer.getvalue()
+        return export_bundle(
+            self.network,
+            self.network.base_logit,
+            self.facts,
+            Archive(self.facts, self.network.sizes._asdict(), arrays).to_bytes(),
+            lambda bundle: bundle_documents(bundle, judge(bundle) if judge else None),
+            out,
+            catalogue,
+        )
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """`path` is a checkpoint, or a bundle's folder."""
-    file = path / WEIGHTS if path.is_dir() else path
-    content = io.BytesIO(file.read_bytes())
+    facts, sizes, arrays = read_archive(path)
+    variables = len(facts.window_builder().variables)
     try:
-        with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        about = json.loads(arrays.pop(_ABOUT).tobytes())
-        if about["format_version"] != FORMAT_VERSION:
-            raise TrainingError(
-                f"{file} has the unknown format version {about['format_version']!r}; "
-                f"this release reads version {FORMAT_VERSION}"
-            )
-        facts = ModelFacts.model_validate(about["facts"])
-        network = PairwiseTransformer(
-            len(facts.window_builder().variables), Sizes(**about["sizes"])
+        network: Network = (
+            PaperTransformer(variables, PaperSizes(**sizes))
+            if facts.recipe == "paper"
+            else PairwiseTransformer(variables, Sizes(**sizes))
         )
         network.load_state_dict({name: torch.from_numpy(each) for name, each in arrays.items()})
-    except (KeyError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile):
-        raise TrainingError(f"{file} is damaged, or is not a bsiwatch checkpoint") from None
+    except (RuntimeError, TypeError):
+        raise TrainingError(
+            f"the weights in {path} do not fit its {facts.recipe} network"
+        ) from None
     return Checkpoint(network.eval(), facts)

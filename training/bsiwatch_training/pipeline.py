@@ -1,108 +1,142 @@
-"""`bsiwatch train`, from the source to the tested bundle."""
+"""`bsiwatch train`, from a study to the tested bundle."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from bsiwatch.clinical.catalogue import Catalogue, load_catalogue
-from bsiwatch.formats import physionet
-from bsiwatch.formats.layouts import open_source
+from bsiwatch.evaluation.metrics import Scores, sigmoid
+from bsiwatch.evaluation.performance import Figures, figures
+from bsiwatch.evaluation.thresholds import choose_thresholds
+from bsiwatch.reporting.documents import Report
 from bsiwatch.scoring.bundle import DEFAULT_BUNDLE, Bundle
-from bsiwatch.scoring.eligibility import SCORED, Eligibility
-from bsiwatch.scoring.manifest import (
-    Input,
-    ModelFacts,
-    Population,
-    Preparation,
-    Provenance,
-    Sufficiency,
-)
+from bsiwatch.scoring.eligibility import Eligibility
+from bsiwatch.scoring.manifest import Calibration, ModelFacts, Preparation, Provenance
 from bsiwatch.scoring.scorer import Scorer
-from bsiwatch.windows.builder import WindowBuilder
-from bsiwatch_export.writer import require_free
-from bsiwatch_training.assessment import assess
-from bsiwatch_training.checkpoint import Checkpoint
-from bsiwatch_training.cohorts import sepsis
-from bsiwatch_training.errors import TrainingError
+from bsiwatch.windows.builder import Integers, WindowBuilder
+from bsiwatch_training.checkpoint import Checkpoint, read_checkpoint
+from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.cohorts.inputs import choose_inputs, sufficiency_of
+from bsiwatch_training.cohorts.selection import Criteria
+from bsiwatch_training.cohorts.split import require_positives, split_patients
+from bsiwatch_training.cohorts.study import Study
+from bsiwatch_training.facts import overlap_notes, population_of, question_facts
+from bsiwatch_training.fitting.comparators import fit_comparators
 from bsiwatch_training.fitting.distillation import distil
+from bsiwatch_training.fitting.network import Network, Origin, predict
+from bsiwatch_training.fitting.paper import fit_paper
+from bsiwatch_training.judging.report import Trial
+from bsiwatch_training.judging.risks import scorable
 from bsiwatch_training.progress import Progress, silent
-from bsiwatch_training.publishing import Report, publish
-
-TEST_SHARE = 0.15
-FEWEST_POSITIVES = 30
-CARRY_HOURS = {"vital": 12, "support": 24, "lab": 48}
+from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 
 
-def train_bundle(path: Path, out: Path, seed: int = 0, progress: Progress = silent) -> Bundle:
-    require_free(out)
-    catalogue = load_catalogue()
-    source = open_source(path, catalogue)
-    if not isinstance(source, physionet.PhysioNet):
-        raise TrainingError(f"{path} has no outcomes to learn: train takes PhysioNet 2019 files")
-    inputs = _inputs(catalogue, physionet.VARIABLES)
-    builder = WindowBuilder({each.name: each.carry_hours for each in inputs})
-    population = Population(description="Adults in an ICU, from the first hour of their stay")
-    vitals = [each.name for each in inputs if catalogue[each.name].kind == "vital"]
-    sufficiency = Sufficiency(variables=vitals, at_least=3, within_hours=6)
-    cohort = sepsis.sepsis_cohort(source, builder, progress)
+@dataclass(frozen=True)
+class Plan:
+    """`start` is a `default` bundle to fine-tune. `folds` adds a cross-validation of the recipe."""
 
-    tested = cohort.in_share(TEST_SHARE, seed)
-    eligibility = Eligibility(population, sufficiency, builder.variables)
-    rows = np.concatenate(
-        [
-            some[eligibility.verdicts(windows, cohort.timeline.icu_hours[some]) == SCORED]
-            for some, windows in cohort.batches(np.arange(len(tested)))
-        ]
-    )
-    rows = rows[~tested[rows]]
-    patients, positives = cohort.count_patients(rows)
-    if positives < FEWEST_POSITIVES:
-        raise TrainingError(
-            f"the training part has {positives} patients with the outcome, "
-            f"and at least {FEWEST_POSITIVES} are needed"
+    recipe: Literal["default", "paper"] = "default"
+    start: Bundle | None = None
+    seed: int = 0
+    name: str | None = None
+    folds: int | None = None
+
+
+class Training:
+    def __init__(
+        self, study: Study, asked: Criteria, plan: Plan, progress: Progress = silent
+    ) -> None:
+        self.study, self.plan, self._progress = study, plan, progress
+        selection = study.select(asked)
+        self.split = split_patients(study, selection, plan.seed)
+        charts = [chart for chart in study.charts if chart.patient in self.split.fitted]
+        kept = plan.start.manifest.variables if plan.start else ()
+        self._inputs = choose_inputs(charts or study.charts, study.catalogue, plan.recipe, kept)
+        self._sufficiency = sufficiency_of(self._inputs, study.catalogue, study.latest_only)
+        builder = WindowBuilder({each.name: each.carry_hours for each in self._inputs})
+        self._eligibility = Eligibility(
+            population_of(selection), self._sufficiency, builder.variables
         )
+        self.cohort = Cohort(selection, builder)
+        self.rows = scorable(self._eligibility, self.cohort, self.split.fitting_rows(self.cohort))
+        require_positives(self.cohort, self.rows, self.cohort.rows_of(self.split.tested))
 
-    network, calibration = distil(cohort, rows, seed, progress)
-    constants = {"centre": network.centre[:, 0].tolist(), "scale": network.scale[:, 0].tolist()}
-    facts = ModelFacts(
-        name=DEFAULT_BUNDLE,
-        outcome=sepsis.OUTCOME,
-        question="sepsis_onset",
-        stand_in=True,
-        population=population,
-        variables=inputs,
-        sufficiency=sufficiency,
-        recipe="default",
-        preparation=Preparation(kind="median_spread_softsign", constants=constants),
-        attribution_method="exact_interventional_shap",
-        calibration=calibration,
-        base_rate=float(cohort.labels[rows].mean()),
-        training=Provenance(
-            source="physionet2019",
-            credit=physionet.CREDIT,
-            seed=seed,
-            patients=patients,
-            positive_patients=positives,
-            cutoff=None,
-            settings={"test_share": TEST_SHARE, **network.sizes._asdict()},
-        ),
-    )
+    def run(self, out: Path) -> Bundle:
+        plan, study = self.plan, self.study
+        checkpoint = self._checkpoint(*self.fit(self.rows))
+        comparators = fit_comparators(self.cohort, self.rows, plan.seed, self._progress)
+        notes = overlap_notes(plan.start, study) if plan.start else []
+        trial = Trial(
+            study, self.cohort, self.split.tested, self.split.description, comparators, notes
+        )
+        extra = {"cross_validated": self._cross_validate(plan.folds)} if plan.folds else {}
 
-    def evaluate(bundle: Bundle) -> Report:
-        report = assess(Scorer(bundle, catalogue), cohort, np.flatnonzero(tested))
-        return report | {"skipped": dict(source.skipped)}
+        def judge(bundle: Bundle) -> Report:
+            return trial.report(Scorer(bundle, study.catalogue)) | extra
 
-    with progress("Exporting and testing", 1) as advance:
-        bundle = publish(Checkpoint(network, facts), out, catalogue, evaluate)
-        advance(1)
-    return bundle
+        with self._progress("Exporting and testing", 1) as advance:
+            bundle = checkpoint.publish(out, study.catalogue, judge)
+            advance(1)
+        return bundle
 
+    def fit(self, rows: Integers) -> tuple[Network, Calibration]:
+        if self.plan.recipe == "paper":
+            return fit_paper(self.cohort, rows, self.plan.seed, self._progress)
+        start = read_checkpoint(self.plan.start.folder).network if self.plan.start else None
+        assert start is None or isinstance(start, PairwiseTransformer)
+        origin = Origin(start, self.study.latest_only)
+        return distil(self.cohort, rows, origin, self.plan.seed, self._progress)
 
-def _inputs(catalogue: Catalogue, names: Iterable[str]) -> list[Input]:
-    wanted = set(names)
-    return [
-        Input(name=each.name, unit=each.unit, carry_hours=CARRY_HOURS[each.kind])
-        for each in catalogue
-        if each.name in wanted
-    ]
+    def _risks(self, network: Network, line: Calibration, rows: Integers) -> Scores:
+        return sigmoid(line.slope * predict(network, self.cohort, rows) + line.intercept)
+
+    def _cross_validate(self, count: int) -> Figures:
+        cohort, used = self.cohort, np.flatnonzero(self.cohort.used)
+        rows = scorable(self._eligibility, cohort, used)
+        folds = cohort.folds(count, np.random.default_rng(self.plan.seed))[rows]
+        risk = np.full(len(cohort.used), np.nan)
+        for fold in range(count):
+            risk[rows[folds == fold]] = self._risks(
+                *self.fit(rows[folds != fold]), rows[folds == fold]
+            )
+        wanted = ("auroc", "auprc", "calibration_slope")
+        return {"folds": count, **figures(cohort.truth[used], risk[used], None, wanted)}
+
+    def _checkpoint(self, network: Network, calibration: Calibration) -> Checkpoint:
+        plan, source, rows = self.plan, self.study.source, self.rows
+        patients, positives = self.cohort.truth[rows].count()
+        sample = np.random.default_rng(plan.seed).permutation(rows)[:100_000]
+        kind, constants = network.preparation()
+        stand_in, settings = source.kind == "physionet2019", network.sizes._asdict()
+        if plan.start:
+            settings["fine_tuned_from"] = (
+                f"{plan.start.model}. {plan.start.manifest.training.credit}"
+            )
+        question = self.cohort.selection.criteria.question
+        facts = ModelFacts(
+            **question_facts(self.study, self.cohort, rows),
+            name=plan.name or (DEFAULT_BUNDLE if stand_in else f"bsi-{question}"),
+            stand_in=stand_in,
+            variables=self._inputs,
+            sufficiency=self._sufficiency,
+            recipe=plan.recipe,
+            preparation=Preparation(kind=kind, constants=constants),
+            attribution_method=(
+                "kernel_shap_on_request"
+                if network.base_logit is None
+                else "exact_interventional_shap"
+            ),
+            calibration=calibration,
+            thresholds=choose_thresholds(self._risks(network, calibration, sample)),
+            training=Provenance(
+                source=source.kind,
+                credit=self.study.site.about.credit or source.credit,
+                seed=plan.seed,
+                patients=patients,
+                positive_patients=positives,
+                cutoff=self.split.cutoff_date(),
+                settings=settings,
+            ),
+        )
+        return Checkpoint(network, facts)

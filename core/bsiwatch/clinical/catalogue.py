@@ -1,21 +1,25 @@
 """The variables that can be observed, with their units and plausibility limits."""
 
+import re
 import tomllib
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
 
 from bsiwatch.errors import EventError
 
 # Values are held as whole millionths of the catalogue unit, so that sums do not depend on order.
 MILLION = 1_000_000
 CODES = 2**16
+# Attributions stand beside these in a table of scores.
+_RESERVED = {"age", "sex", "ignore", "patient", "stay", "at", "icu_hour", "status", "risk", "model"}
 
 Values = TypeVar("Values", float, NDArray[np.float64])
 
@@ -89,11 +93,29 @@ class Catalogue:
             raise EventError(f"unknown variable {name!r}: it is not in the catalogue") from None
 
 
-def load_catalogue() -> Catalogue:
+class NewVariable(BaseModel):
+    """A variable that a site adds. `units` gives the factor of each other unit."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    label: str
+    kind: Literal["vital", "support", "lab"]
+    unit: str
+    low: Annotated[float, Field(ge=-1e6)]
+    high: Annotated[float, Field(le=1e6)]
+    units: dict[str, float] = {}
+
+
+def load_catalogue(added: Mapping[str, NewVariable] | None = None) -> Catalogue:
     data = tomllib.loads(resources.files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
-    return Catalogue(
-        _variable(name, entry, data["spellings"]) for name, entry in data["variables"].items()
-    )
+    entries = data["variables"]
+    for name, new in (added or {}).items():
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,40}", name) or name in _RESERVED:
+            raise EventError(f"a variable cannot be called {name!r}: use another lower-case name")
+        if variable_code(name) in map(variable_code, entries):
+            raise EventError(f"the name {name!r}, or its code, is taken: use another")
+        entries[name] = new.model_dump() | {"units": {**new.units, new.unit: 1}}
+    return Catalogue(_variable(name, entry, data["spellings"]) for name, entry in entries.items())
 
 
 def _variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]]) -> Variable:

@@ -1,6 +1,6 @@
 """A patient's record in the compact form that windows are built from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,10 +26,13 @@ Records = NDArray[np.void]
 
 @dataclass(frozen=True, slots=True)
 class Chart:
+    """`undated` has the cultures that have a day but no time. Their `time` is that day's start."""
+
     patient: Patient
     stays: list[Stay]
     changes: Records
     cultures: tuple[Culture, ...] = ()
+    undated: tuple[Culture, ...] = ()
 
 
 def build_charts(events: Iterable[Event]) -> list[Chart]:
@@ -40,16 +43,21 @@ def build_charts(events: Iterable[Event]) -> list[Chart]:
     return [_chart(patient, own) for patient, own in by_patient.items()]
 
 
-def _chart(patient: Patient, events: list[Event]) -> Chart:
-    changes = [
+def changes_of(groups: Iterable[Sequence[Observation]]) -> Records:
+    """`groups` has the versions of each observation."""
+    rows = [
         (known, each.time // HOUR, variable_code(each.variable), sign, sign * each.millionths)
-        for versions in group_versions(e for e in events if isinstance(e, Observation))
+        for versions in groups
         for known, sign, each in transitions(versions)
     ]
+    return np.array(rows, CHANGE)
+
+
+def _chart(patient: Patient, events: list[Event]) -> Chart:
     return Chart(
         patient,
         resolve_stays(e for e in events if isinstance(e, Admission | Discharge)),
-        np.array(changes, CHANGE),
+        changes_of(group_versions(e for e in events if isinstance(e, Observation))),
         tuple(dict.fromkeys(e for e in events if isinstance(e, Culture))),
     )
 

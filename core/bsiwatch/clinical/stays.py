@@ -8,12 +8,20 @@ from bsiwatch.clinical.events import Admission, Discharge
 from bsiwatch.clinical.schema import birth_day
 from bsiwatch.clinical.times import HOUR, to_datetime
 
+# An admission this soon after a discharge is a transfer between units.
+TRANSFER_GAP = HOUR
+
 
 class Stay(NamedTuple):
     """Open from its admission's time up to, but not at, `end`."""
 
     admission: Admission
     end: int | None = None
+    care_began: int | None = None
+
+    def in_care_since(self) -> int:
+        """When this unbroken spell of ICU care began, which may have been in another unit."""
+        return self.admission.time if self.care_began is None else self.care_began
 
     def icu_hour(self, at: int) -> int:
         """1 in the clock hour of the admission, 2 in the next, and so on."""
@@ -48,7 +56,12 @@ def resolve_stays(events: Iterable[Admission | Discharge]) -> list[Stay]:
     ordered = sorted(admissions.values(), key=lambda admission: (admission.time, admission.stay))
     for earlier, later in pairwise(ordered):
         ends[earlier.stay] = min(later.time, ends.get(earlier.stay, later.time))
-    return [Stay(admission, ends.get(admission.stay)) for admission in ordered]
+    stays: list[Stay] = []
+    for admission in ordered:
+        transferred = stays and admission.time - ends[stays[-1].admission.stay] <= TRANSFER_GAP
+        began = stays[-1].in_care_since() if transferred else None
+        stays.append(Stay(admission, ends.get(admission.stay), began))
+    return stays
 
 
 def open_stay(stays: Sequence[Stay], at: int) -> Stay | None:

@@ -47,6 +47,10 @@ def in_force(versions: Sequence[Observation], at: int) -> Observation | None:
 
 def transitions(versions: Sequence[Observation]) -> Iterator[tuple[int, int, Observation]]:
     """(instant, +1 or -1, version) for each time that a version comes into force or leaves it."""
+    if len(versions) == 1:  # as nearly all are
+        if versions[0].status != "retracted":
+            yield known_at(versions[0]), 1, versions[0]
+        return
     before = None
     for instant in sorted({known_at(version) for version in versions}):
         after = in_force(versions, instant)

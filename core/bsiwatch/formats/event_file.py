@@ -1,18 +1,26 @@
 """A file of JSON events, one on each line, as `POST /v1/events` takes them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic_core import from_json
 
-from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.charts import Chart, build_charts
-from bsiwatch.clinical.events import Event, known_at, parse_event
+from bsiwatch.clinical.events import Event, Observation, Patient, known_at, parse_event
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR
+from bsiwatch.clinical.versions import group_versions
 from bsiwatch.errors import EventError, SourceError
 from bsiwatch.formats.delimited import read_text
-from bsiwatch.formats.source import Source, in_replay_order
+from bsiwatch.formats.source import (
+    Reading,
+    Rejected,
+    Source,
+    in_replay_order,
+    lab_delay_note,
+    with_lab_delay,
+)
 
 SUFFIXES = (".ndjson", ".jsonl")
 
@@ -20,20 +28,25 @@ SUFFIXES = (".ndjson", ".jsonl")
 class EventFile(Source):
     """The order of the lines is the order of arrival. The whole file is held in memory."""
 
-    def __init__(self, file: Path, catalogue: Catalogue) -> None:
+    kind, dated = "events", True
+
+    def __init__(self, file: Path, reading: Reading) -> None:
         super().__init__()
+        self._reading, self._rejected = reading, list[Rejected]()
         self._events: list[Event] = []
         for number, line in enumerate(read_text(file).split("\n"), 1):
             if not line.strip():
                 continue
             try:
-                self._events.append(parse_event(from_json(line), catalogue))
+                self._events.append(parse_event(from_json(line), reading.catalogue))
             except EventError as error:
-                self.skipped[f"line {number}: {error}"] += 1
+                self._rejected.append(Rejected(file.name, number, str(error)))
+                # Counts go into reports, so they name the fault and quote no value.
+                self.skipped[re.split(r":| of -?\d", str(error))[0] + ": see inspect"] += 1
             except ValueError as error:
                 raise SourceError(f"{file}, line {number}: not a JSON event: {error}") from None
         if not self._events:
-            cause = next(iter(self.skipped), "it is empty")
+            cause = self._rejected[0].reason if self._rejected else "it is empty"
             raise SourceError(f"{file} has no usable event: {cause}")
         self._last_hour = max(map(known_at, self._events)) // HOUR
 
@@ -41,7 +54,22 @@ class EventFile(Source):
         return len({event.patient for event in self._events})
 
     def charts(self) -> Iterator[Chart]:
-        return iter(build_charts(self._events))
+        delay, catalogue = self._reading.lab_delay, self._reading.catalogue
+        labs: dict[Patient, list[Observation]] = {}
+        events = []
+        for each in self._events:
+            if delay and isinstance(each, Observation) and catalogue[each.variable].kind == "lab":
+                labs.setdefault(each.patient, []).append(each)
+            else:
+                events.append(each)
+        if late := sum(each.recorded_at is None for own in labs.values() for each in own):
+            self.assumed[lab_delay_note(delay)] = late
+        groups = (group for own in labs.values() for group in group_versions(own))
+        events += [each for group in groups for each in with_lab_delay(group, delay)]
+        return iter(build_charts(events))
+
+    def rejections(self) -> Iterator[Rejected]:
+        return iter(self._rejected)
 
     def events(self) -> Iterator[Event]:
         return iter(in_replay_order(self._events))

@@ -2,23 +2,76 @@
 
 from pathlib import Path
 
-from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.site_map import TableName
 from bsiwatch.errors import SourceError
 from bsiwatch.formats import event_file
 from bsiwatch.formats.physionet import PhysioNet
-from bsiwatch.formats.source import Source
+from bsiwatch.formats.source import SIMULATED, Reading, Source
+from bsiwatch.formats.tables import mimic, site
+from bsiwatch.formats.tables.database import Database
+from bsiwatch.formats.tables.features import FeatureTable
+from bsiwatch.formats.tables.files import open_table, plain, stem
 
 
-def open_source(path: Path, catalogue: Catalogue) -> Source:
+def open_source(path: Path, reading: Reading) -> Source:
     if not path.exists():
         raise SourceError(f"{path} does not exist")
-    if path.is_file() and path.suffix.lower() in event_file.SUFFIXES:
-        return event_file.EventFile(path, catalogue)
+    if reading.label is not None:
+        if not path.is_file() or stem(path) is None:
+            raise SourceError(
+                f"--label is for one CSV or Parquet feature table, and {path} is not one"
+            )
+        return FeatureTable(path, reading.label, reading)
+    source = _folder(path, reading) if path.is_dir() else _file(path, reading)
+    if source is None:
+        raise SourceError(
+            f"{path} is not a source: expected site tables (stays, observations, cultures), a "
+            "MIMIC-IV folder, PhysioNet 2019 .psv files, unpacked, or an .ndjson file of events"
+        )
+    if (path / SIMULATED).exists():
+        source.credit = (
+            "Simulated data. No real patient is in it, and no figure holds for real ones."
+        )
+    return source
+
+
+def _folder(path: Path, reading: Reading) -> Source | None:
+    if tables := mimic.find_tables(path):
+        return mimic.Mimic(tables, reading)
+    found: dict[TableName, Path] = {}
+    for table in site.FIELDS:
+        if len(files := sorted(file for file in path.iterdir() if stem(file) == table)) > 1:
+            raise SourceError(f"{path} has both {files[0].name} and {files[1].name}: keep one")
+        if files:
+            found[table] = files[0]
+    if found:
+        if absent := [table for table in ("stays", "observations") if table not in found]:
+            raise SourceError(f"{path} has no {' or '.join(absent)} table, as .csv or .parquet")
+        return site.SiteTables(found, reading)
     # Names that start with a dot are an operating system's own, such as macOS's "._p000001.psv".
-    found = path.rglob("[!.]*.[pP][sS][vV]") if path.is_dir() else [path]
-    if files := [file for file in found if file.suffix.lower() == ".psv"]:
-        return PhysioNet(files, catalogue)
-    raise SourceError(
-        f"{path} is not a source: expected PhysioNet 2019 .psv files, unpacked, "
-        "or an .ndjson file of events"
-    )
+    files = list(path.rglob("[!.]*.[pP][sS][vV]"))
+    return PhysioNet(files, reading.catalogue) if files else None
+
+
+def _file(path: Path, reading: Reading) -> Source | None:
+    if path.suffix.lower() in event_file.SUFFIXES:
+        return event_file.EventFile(path, reading)
+    if path.suffix.lower() == ".psv":
+        return PhysioNet([path], reading.catalogue)
+    if stem(path) is None:
+        return None
+    # One site table alone is known by the columns that only it has.
+    marks: dict[TableName, tuple[str, ...]] = {
+        "stays": ("stay", "admitted"),
+        "observations": ("variable", "value"),
+        "cultures": ("specimen", "organism"),
+    }
+    local = {t: [site.headers(t, reading.site)[f] for f in fields] for t, fields in marks.items()}
+    every = [header for own in local.values() for header in own]
+    try:
+        columns = open_table(Database(), path, every, reading.site.encoding).columns
+    except SourceError as error:
+        hint = ". If it is a feature table, give --label" * ("no header row" in str(error))
+        raise SourceError(f"{error}{hint}") from None
+    table = max(local, key=lambda t: (stem(path) == t, sum(plain(h) in columns for h in local[t])))
+    return site.SiteTables({table: path}, reading)

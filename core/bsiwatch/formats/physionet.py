@@ -18,10 +18,6 @@ from bsiwatch.errors import SourceError
 from bsiwatch.formats.delimited import read_text, split_header
 from bsiwatch.formats.source import Source
 
-CREDIT = (
-    "PhysioNet/Computing in Cardiology Challenge 2019, training sets A and B. Reyna et al., "
-    "doi:10.1097/CCM.0000000000004145 and doi:10.13026/v64v-d857, CC BY 4.0."
-)
 # The files have no dates: a row's time is this hour plus its ICULOS.
 HOUR_ZERO = parse_time("2020-01-01T00:00:00Z") // HOUR
 LONGEST_STAY_HOURS = 24 * 366
@@ -73,6 +69,12 @@ class SepsisStay(NamedTuple):
 
 
 class PhysioNet(Source):
+    kind, has_cultures = "physionet2019", False
+    credit = (
+        "PhysioNet/Computing in Cardiology Challenge 2019, training sets A and B. Reyna et al., "
+        "doi:10.1097/CCM.0000000000004145 and doi:10.13026/v64v-d857, CC BY 4.0."
+    )
+
     def __init__(self, files: Sequence[Path], catalogue: Catalogue) -> None:
         super().__init__()
         self._catalogue = catalogue

@@ -3,18 +3,56 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
+from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.charts import Chart
 from bsiwatch.clinical.events import Admission, Discharge, Event, Observation, known_at
+from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import Stay
+from bsiwatch.clinical.times import MINUTE
 from bsiwatch.clinical.versions import identity
+
+# A folder with this file in it was written by `bsiwatch simulate`.
+SIMULATED = "SIMULATED.txt"
+
+
+class Reading(NamedTuple):
+    """How to read a source.
+
+    `label` names a feature table's outcome column. `lab_delay` is how long after its `time` a lab
+    result with no `recorded_at` is taken to have been known.
+    """
+
+    catalogue: Catalogue
+    site: SiteMap = SiteMap()
+    label: str | None = None
+    lab_delay: int = 0
+
+
+class Rejected(NamedTuple):
+    file: str
+    row: int | None
+    reason: str
 
 
 class Source(ABC):
-    """Once it has been read, `skipped` counts what could not be used, by reason."""
+    """Once it has been read, three counts by reason say what became of its rows.
+
+    `skipped` could not be used, `ignored` are not meant for bsiwatch, and `assumed` were used
+    under an assumption.
+    """
+
+    kind: str
+    credit = "The site's own records."
+    # Whether its dates are real, so that one patient can be said to come after another.
+    dated = False
+    has_cultures = True
 
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()
+        self.ignored: Counter[str] = Counter()
+        self.assumed: Counter[str] = Counter()
 
     @abstractmethod
     def __len__(self) -> int:
@@ -32,6 +70,13 @@ class Source(ABC):
     def hours(self, chart: Chart, stay: Stay) -> range:
         """The clock hours of a stay that this source covers."""
 
+    def rejections(self) -> Iterator[Rejected]:
+        """The skipped rows, one by one where the source keeps track of them."""
+        return (Rejected("", None, f"{reason} ({count})") for reason, count in self.skipped.items())
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {name: dict(getattr(self, name)) for name in ("skipped", "ignored", "assumed")}
+
 
 def in_replay_order(events: Iterable[Event]) -> list[Event]:
     """Sort by when each became known, keeping the order wherever arrival picks the winner."""
@@ -48,3 +93,16 @@ def in_replay_order(events: Iterable[Event]) -> list[Event]:
         return not_before[rivals]
 
     return sorted(events, key=turn)
+
+
+def lab_delay_note(delay: int) -> str:
+    return f"lab results with no recorded_at, taken as known after {delay // MINUTE} minutes"
+
+
+def with_lab_delay(versions: list[Observation], delay: int) -> list[Observation]:
+    """Give each version with no `recorded_at` one that is `delay` late and keeps their order."""
+    delayed, latest = [], versions[0].time + delay - 1
+    for each in versions:
+        latest = max(latest + 1, each.time + delay)
+        delayed.append(each._replace(recorded_at=latest) if each.recorded_at is None else each)
+    return delayed

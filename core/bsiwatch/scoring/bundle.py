@@ -17,7 +17,7 @@ MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 WEIGHTS = "weights.npz"
 CARD = "card.md"
-REPORT = "report.json"
+REPORT, REPORT_PAGE = "report.json", "report.html"
 DEFAULT_BUNDLE = "sepsis-stand-in"
 _SHIPPED = Path(__file__).parent.parent / "bundles"
 
@@ -34,7 +34,7 @@ class Bundle:
         return f"{self.manifest.name}@{self.manifest.checksum[:12]}"
 
 
-def seal(facts: ModelFacts, graph_base_logit: float, files: Mapping[str, bytes]) -> Manifest:
+def seal(facts: ModelFacts, graph_base_logit: float | None, files: Mapping[str, bytes]) -> Manifest:
     """A manifest whose checksum covers its own fields and each of `files`."""
     fields = {
         **facts.model_dump(mode="json", include=set(ModelFacts.model_fields)),

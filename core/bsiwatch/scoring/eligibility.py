@@ -1,22 +1,37 @@
 """When a bundle must withhold its score."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bsiwatch.clinical.times import HOUR
 from bsiwatch.scoring.manifest import Population, Sufficiency
 from bsiwatch.scoring.score import ScoreStatus
 from bsiwatch.windows.builder import Integers, Windows
 
-SCORED, NO_STAY, TOO_YOUNG, TOO_EARLY, TOO_LITTLE_DATA = range(5)
+SCORED, NO_STAY, TOO_YOUNG, TOO_EARLY, TOO_LITTLE_DATA, KNOWN_BSI = range(6)
 STATUSES: tuple[ScoreStatus, ...] = (
     "scored",
     "not_eligible",
     "not_eligible",
     "not_eligible",
     "insufficient_data",
+    "known_bsi",
 )
+
+
+class Care(NamedTuple):
+    """For each window: how long its ICU care has lasted, and whether a BSI is already known."""
+
+    lasted: Integers
+    known_bsi: NDArray[np.bool_]
+
+    @classmethod
+    def eligible(cls, windows: int) -> "Care":
+        """For windows that a cohort has already chosen by its own criteria."""
+        return cls(np.full(windows, 2**62), np.zeros(windows, np.bool_))
 
 
 class Eligibility:
@@ -28,17 +43,20 @@ class Eligibility:
             None,
             "the patient has no open ICU stay",
             f"the model is for patients aged {self._population.min_age} or over",
-            f"the model is for stays of over {self._population.after_icu_hours} hours",
+            f"the model starts after {self._population.after_icu_hours} hours of ICU care",
             f"fewer than {self._need.at_least} of {', '.join(self._need.variables)} "
             f"were measured in the last {self._need.within_hours} hours",
+            "a blood culture drawn in the last 14 days grew a pathogen",
         )
 
-    def verdicts(self, windows: Windows, icu_hours: Integers) -> NDArray[np.int8]:
+    def verdicts(self, windows: Windows, care: Care) -> NDArray[np.int8]:
         """One of this module's constants for each window. With no stay, a window has no age."""
         recent = windows.ages[:, self._needed, -1] < self._need.within_hours
         age = windows.values[:, self._age, -1]
         verdicts = (recent.sum(axis=1) < self._need.at_least) * np.int8(TOO_LITTLE_DATA)
-        verdicts[icu_hours <= self._population.after_icu_hours] = TOO_EARLY
+        if self._population.after_icu_hours:
+            verdicts[care.lasted <= self._population.after_icu_hours * HOUR] = TOO_EARLY
         verdicts[age < self._population.min_age] = TOO_YOUNG
+        verdicts[care.known_bsi] = KNOWN_BSI
         verdicts[np.isnan(age)] = NO_STAY
         return np.asarray(verdicts, np.int8)

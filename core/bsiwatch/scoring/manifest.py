@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.windows.builder import LONGEST_CARRY_HOURS, WindowBuilder
 
 FORMAT_VERSION = 1
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 
 class _Part(BaseModel):
@@ -22,6 +24,8 @@ class Input(_Part):
 
 
 class Population(_Part):
+    """`after_icu_hours` counts unbroken ICU care, across transfers."""
+
     description: str
     min_age: int = 18
     after_icu_hours: int = 0
@@ -49,6 +53,13 @@ class Calibration(_Part):
     intercept: float = 0.0
 
 
+class Threshold(_Part):
+    """The risk that this share of the training windows reach."""
+
+    flagged: float
+    risk: float
+
+
 class Provenance(_Part):
     source: str
     credit: str
@@ -62,17 +73,20 @@ class Provenance(_Part):
 class ModelFacts(_Part):
     """What training knows of a model. A checkpoint carries this, and export completes it."""
 
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+    name: Annotated[str, Field(pattern=NAME_PATTERN)]
     outcome: str
-    question: str
+    question: Literal["hourly", "culture"]
+    lead_hours: int | None = None
+    cultures: CultureRule = CultureRule()
     stand_in: bool
     population: Population
     variables: Annotated[list[Input], Field(min_length=1)]
     sufficiency: Sufficiency
-    recipe: str
+    recipe: Literal["default", "paper"]
     preparation: Preparation
-    attribution_method: Literal["exact_interventional_shap"]
+    attribution_method: Literal["exact_interventional_shap", "kernel_shap_on_request"]
     calibration: Calibration
+    thresholds: list[Threshold] = []
     base_rate: float
     training: Provenance
 
@@ -82,6 +96,6 @@ class ModelFacts(_Part):
 
 class Manifest(ModelFacts):
     format_version: int
-    graph_base_logit: float
+    graph_base_logit: float | None
     files: dict[str, str]
     checksum: str

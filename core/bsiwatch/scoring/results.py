@@ -42,13 +42,13 @@ class Legend:
     model: str
     outcome: str
     stand_in: bool
-    base_logit: float
+    base_logit: float | None
     variables: tuple[str, ...]
     reasons: tuple[str | None, ...]
 
     def spell_out(self, patient: Patient, result: Result) -> dict[str, Any]:
         """The fields of a `Score`."""
-        scored = result.verdict == SCORED
+        explained = result.verdict == SCORED and self.base_logit is not None
         values = np.frombuffer(result.attributions, "<f4").tolist()
         missing, data_ages = _freshness(self.variables, result.data_ages)
         return {
@@ -63,8 +63,8 @@ class Legend:
             "outcome": self.outcome,
             "stand_in": self.stand_in,
             "model": self.model,
-            "base_logit": self.base_logit if scored else None,
-            "attributions": dict(zip(self.variables, values, strict=True)) if scored else None,
+            "base_logit": self.base_logit if explained else None,
+            "attributions": dict(zip(self.variables, values, strict=True)) if explained else None,
             "missing": missing,
             "data_age_hours": data_ages,
         }

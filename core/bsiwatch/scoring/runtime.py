@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+import numpy as np
+
 from bsiwatch.windows.builder import Floats, Windows
 
 # Official builds send usage telemetry unless this is set before they load (their Privacy.md).
@@ -25,8 +27,12 @@ class Graph:
         self.session: Any = onnxruntime.InferenceSession(
             serialized, options, providers=["CPUExecutionProvider"]
         )
+        self._outputs = [each.name for each in self.session.get_outputs()]
 
     def run(self, windows: Windows) -> tuple[Floats, Floats]:
-        """Uncalibrated logits (window), and attributions (window, variable)."""
-        logits, attributions = self.session.run(OUTPUTS, dict(zip(INPUTS, windows, strict=True)))
-        return logits, attributions
+        """Uncalibrated logits (window), and attributions (window, variable).
+
+        A graph that has no attributions gives them no columns.
+        """
+        logits, *rest = self.session.run(self._outputs, dict(zip(INPUTS, windows, strict=True)))
+        return logits, rest[0] if rest else np.empty((len(logits), 0), np.float32)

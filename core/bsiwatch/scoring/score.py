@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-ScoreStatus = Literal["scored", "insufficient_data", "not_eligible"]
+ScoreStatus = Literal["scored", "insufficient_data", "not_eligible", "known_bsi"]
 
 
 @dataclass(slots=True)
@@ -11,6 +11,7 @@ class Score:
     """`logit(risk) = base_logit + sum(attributions.values())`.
 
     Unless `status` is `scored`, those three are null and `reason` says why. That is not a low risk.
+    The `paper` recipe has a risk but no attributions: `explain` estimates them.
     `missing` lists the model's variables with no value recent enough to use, and `data_age_hours`
     gives the clock hours since each of the others was measured.
     """

@@ -8,12 +8,14 @@ import numpy as np
 
 from bsiwatch.clinical.catalogue import Catalogue, load_catalogue
 from bsiwatch.clinical.charts import Records, build_charts, cells_at
-from bsiwatch.clinical.events import known_at, parse_event
+from bsiwatch.clinical.cultures import Labeller
+from bsiwatch.clinical.events import Culture, Patient, known_at, parse_event
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
 from bsiwatch.scoring.bundle import Bundle
-from bsiwatch.scoring.eligibility import SCORED, Eligibility
+from bsiwatch.scoring.eligibility import SCORED, Care, Eligibility
+from bsiwatch.scoring.estimates import estimate_attributions
 from bsiwatch.scoring.results import NO_VALUE, Legend, Result, Results
 from bsiwatch.scoring.runtime import Graph
 from bsiwatch.scoring.score import Score
@@ -29,6 +31,7 @@ class Moments(NamedTuple):
 
     ats: Sequence[int]
     stays: Sequence[Stay | None]
+    cultures: Sequence[Sequence[Culture]]
     cells: Records
     shares: Sequence[int]
 
@@ -42,7 +45,7 @@ class Scorer:
             if each.name not in self.catalogue or self.catalogue[each.name].unit != each.unit:
                 raise BundleError(
                     f"{bundle.model} needs {each.name} in {each.unit}, "
-                    "which the catalogue does not hold"
+                    "which the catalogue does not hold: give the site map that adds it"
                 )
         self.builder = manifest.window_builder()
         self.graph = Graph(bundle.graph)
@@ -50,11 +53,12 @@ class Scorer:
             manifest.population, manifest.sufficiency, self.builder.variables
         )
         self._slope, self._intercept = manifest.calibration.slope, manifest.calibration.intercept
+        self._labeller, base = Labeller(manifest.cultures), manifest.graph_base_logit
         self.legend = Legend(
             bundle.model,
             manifest.outcome,
             manifest.stand_in,
-            self._slope * manifest.graph_base_logit + self._intercept,
+            None if base is None else self._slope * base + self._intercept,
             self.builder.variables,
             self._eligibility.reasons,
         )
@@ -67,6 +71,23 @@ class Scorer:
         Only what was known by `at` is used; by default, that is when the newest event was known.
         Raises `EventError` if any event cannot be used, since a score without it could mislead.
         """
+        patient, moments = self._moment(events, at)
+        return Score(**self.legend.spell_out(patient, self.score_moments(moments)[0]))
+
+    def explain(
+        self, events: Iterable[Mapping[str, object]], at: str | datetime | None = None
+    ) -> Score:
+        """`score`, with attributions for any recipe. Estimating them needs the `explain` extra."""
+        patient, moments = self._moment(events, at)
+        score = Score(**self.legend.spell_out(patient, self.score_moments(moments)[0]))
+        if score.status == "scored" and score.attributions is None:
+            score.base_logit, rows = estimate_attributions(self.bundle, self.windows_at(moments))
+            score.attributions = dict(zip(self.legend.variables, rows[0].tolist(), strict=True))
+        return score
+
+    def _moment(
+        self, events: Iterable[Mapping[str, object]], at: str | datetime | None
+    ) -> tuple[Patient, Moments]:
         parsed = []
         for index, event in enumerate(events):
             try:
@@ -79,23 +100,35 @@ class Scorer:
         (chart,) = charts
         instant = max(map(known_at, parsed)) if at is None else parse_time(at)
         cells = cells_at(chart.changes, instant, self.builder.lookback_hours)
-        moments = Moments([instant], [open_stay(chart.stays, instant)], cells, [len(cells)])
-        (result,) = self.score_moments(moments)
-        return Score(**self.legend.spell_out(chart.patient, result))
+        stay = open_stay(chart.stays, instant)
+        return chart.patient, Moments([instant], [stay], [chart.cultures], cells, [len(cells)])
+
+    def windows_at(self, moments: Moments) -> Windows:
+        hours = np.array(moments.ats) // HOUR
+        means = self.builder.hourly_means(moments.cells, moments.shares, hours)
+        return self.builder.windows(means, list(map(demographics, moments.stays, moments.ats)))
 
     def score_moments(self, moments: Moments) -> list[Result]:
         pairs = list(zip(moments.stays, moments.ats, strict=True))
-        hours = np.array(moments.ats) // HOUR
-        means = self.builder.hourly_means(moments.cells, moments.shares, hours)
-        windows = self.builder.windows(means, [demographics(stay, at) for stay, at in pairs])
-        icu_hours = np.array([stay.icu_hour(at) if stay else 0 for stay, at in pairs])
-        return _each(self.score_windows(windows, icu_hours), pairs)
+        lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
+        known = [
+            bool(cultures) and self._labeller.known_infection(cultures, np.array([at]))[0]
+            for cultures, at in zip(moments.cultures, moments.ats, strict=True)
+        ]
+        care = Care(np.array(lasted), np.array(known))
+        return _each(self.score_windows(self.windows_at(moments), care), pairs)
 
     def score_timeline(self, timeline: Timeline) -> Iterator[tuple[Integers, Results]]:
         """Score every row at its hour's last instant, a batch at a time."""
+        ends, spans = (timeline.hours + 1) * HOUR - 1, timeline.spans
+        began = np.array([span.stay.in_care_since() for span in spans], np.int64)
+        lasted, known, first = ends - began[timeline.span_of], np.zeros(len(ends), np.bool_), 0
+        for span in spans:
+            own = slice(first, first := first + len(span.hours))
+            known[own] = self._labeller.known_infection(span.chart.cultures, ends[own])
         for start in range(0, len(timeline), BATCH_WINDOWS):
             rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
-            yield rows, self.score_windows(timeline.windows(rows), timeline.icu_hours[rows])
+            yield rows, self.score_windows(timeline.windows(rows), Care(lasted[rows], known[rows]))
 
     def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result]]]:
         """`score_timeline`, with each row as its span's position and a `Result`."""
@@ -107,8 +140,8 @@ class Scorer:
             ]
             yield list(zip(spans, _each(results, pairs), strict=True))
 
-    def score_windows(self, windows: Windows, icu_hours: Integers) -> Results:
-        verdicts = self._eligibility.verdicts(windows, icu_hours)
+    def score_windows(self, windows: Windows, care: Care) -> Results:
+        verdicts = self._eligibility.verdicts(windows, care)
         logits, attributions = self.graph.run(windows)
         risk = 1 / (1 + np.exp(-(self._slope * logits.astype(np.float64) + self._intercept)))
         attributions *= self._slope

@@ -5,7 +5,6 @@ import io
 import multiprocessing
 import os
 import re
-import signal
 import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.times import end_of_hour, format_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.source import Source
+from bsiwatch.processes import start_helper
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.eligibility import STATUSES
 from bsiwatch.scoring.scorer import Scorer
@@ -78,7 +78,7 @@ def _parts(source: Source, scorer: Scorer, on_patient: Callable[[], None]) -> It
 
 
 def _start(bundle: Bundle, catalogue: Catalogue) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the pool
+    start_helper()
     _worker_scorer.append(Scorer(bundle, catalogue))
 
 
@@ -107,10 +107,11 @@ def _score(scorer: Scorer, spans: list[Span]) -> _Part:
     timeline, legend = Timeline(scorer.builder, spans), scorer.legend
     batches = [results for _, results in scorer.score_timeline(timeline)]
     verdicts = np.concatenate([each.verdicts for each in batches])
-    numbers = np.empty((len(timeline), len(legend.variables) + 2), np.float32)
+    numbers = np.full((len(timeline), len(legend.variables) + 2), np.nan, np.float32)
     numbers[:, 0] = np.concatenate([each.risk for each in batches])
-    numbers[:, 1:-1] = np.concatenate([each.attributions for each in batches])
-    numbers[:, -1] = legend.base_logit + numbers[:, 0] * 0
+    if legend.base_logit is not None:
+        numbers[:, 1:-1] = np.concatenate([each.attributions for each in batches])
+        numbers[:, -1] = legend.base_logit + numbers[:, 0] * 0
     # orjson prints floats several times faster than the csv module does.
     printed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"null", b"")
 

@@ -14,13 +14,13 @@ LOCATION = "Simulated ICU"
 
 
 def simulate_stays(
-    catalogue: Catalogue, beds: int, start: int, end: int, seed: int = 0
+    catalogue: Catalogue, beds: int, start: int, end: int, seed: int = 0, each_bed: int = 10**9
 ) -> Iterator[list[Event]]:
-    """The whole record of each stay that begins from `start` up to `end`."""
+    """The whole record of each stay that begins from `start` up to `end`, bed by bed."""
     for bed in range(1, beds + 1):
         random = np.random.default_rng([seed, bed])
         admitted, number = start + int(random.integers(0, 12 * 60)) * MINUTE, 1
-        while admitted < end:
+        while admitted < end and number <= each_bed:
             patient = Patient("", f"sim-{bed:02}-{number:03}")
             stay, course = f"{patient.identifier}-icu", simulate_course(random)
             age_days = int(np.clip(random.normal(63, 16), 19, 94) * 365.25)

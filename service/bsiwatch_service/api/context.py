@@ -7,6 +7,7 @@ from starlette.requests import Request
 
 from bsiwatch_service.access.keys import Access
 from bsiwatch_service.api.bodies import Bodies
+from bsiwatch_service.api.estimator import Estimator
 from bsiwatch_service.ingest.intake import Intake
 from bsiwatch_service.ingest.scoring import StateScorer
 from bsiwatch_service.metrics import Metrics
@@ -22,6 +23,7 @@ class Context:
     store: Store
     scorer: StateScorer
     intake: Intake
+    estimator: Estimator = field(default_factory=Estimator)
     bodies: Bodies = field(default_factory=Bodies)
     # Held while a large request is worked on, so that memory is that of one, however many wait.
     large_work: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -22,6 +22,7 @@ _MEANINGS = {
     404: "No such patient",
     413: "Over a size limit",
     422: "The request cannot be used",
+    501: "The service was installed without the `explain` extra",
     503: "Redis is unavailable or the service is overloaded. Send it again after `Retry-After`",
 }
 

@@ -16,9 +16,9 @@ from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.api.context import Context, context_of
 from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
-from bsiwatch_service.api.shapes import Census, History, Observations, ServedScore
+from bsiwatch_service.api.shapes import Census, Explanation, History, Observations, ServedScore
 from bsiwatch_service.errors import NotFound
-from bsiwatch_service.ingest.scoring import score_json
+from bsiwatch_service.ingest.scoring import moments_of, score_json
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.patients import Snapshot
 
@@ -39,6 +39,25 @@ async def get_score(
     snapshot = await _find(context, authority, identifier)
     (score,) = context.scorer.score([snapshot])
     return JsonResponse(context.scorer.json(snapshot.place.patient, score))
+
+
+@router.get(
+    "/v1/patients/{id:path}/explanation",
+    response_model=Explanation,
+    **rules("clinician", 404, 422, 501, 503),
+)
+async def get_explanation(
+    request: Request, identifier: Identifier, authority: Authority = ""
+) -> Response:
+    """The score now, with attributions for any recipe. The `paper` recipe's take a second or so."""
+    context = context_of(request)
+    snapshot, scorer = await _find(context, authority, identifier), context.scorer.scorer
+    fields = context.scorer.json(snapshot.place.patient, context.scorer.score([snapshot])[0])
+    if fields["status"] == "scored" and fields["attributions"] is None:
+        windows = scorer.windows_at(moments_of([snapshot]))
+        fields["base_logit"], rows = await context.estimator.estimate(scorer.bundle, windows)
+        fields["attributions"] = dict(zip(scorer.legend.variables, rows[0].tolist(), strict=True))
+    return JsonResponse(fields | {"method": scorer.bundle.manifest.attribution_method})
 
 
 @router.get("/v1/patients/{id:path}/history", response_model=History, **_PATIENT_RULES)

@@ -34,6 +34,13 @@ class ServedScore(Score):
     official: bool
 
 
+@dataclass(slots=True)
+class Explanation(ServedScore):
+    """A score, and whether its attributions are exact or are estimates."""
+
+    method: Literal["exact_interventional_shap", "kernel_shap_on_request"]
+
+
 class _Answer(BaseModel):
     model_config = ConfigDict(extra="forbid")
 

@@ -23,6 +23,16 @@ def score_json(legend: Legend, patient: Patient, logged: Logged, official: bool)
     return fields
 
 
+def moments_of(snapshots: Sequence[Snapshot]) -> Moments:
+    return Moments(
+        [each.at for each in snapshots],
+        [open_stay(each.stays, each.at) for each in snapshots],
+        [each.cultures for each in snapshots],
+        unpack_cells(b"".join([each.cells for each in snapshots])),
+        [len(each.cells) // CELL.itemsize for each in snapshots],
+    )
+
+
 class StateScorer:
     def __init__(self, scorer: Scorer, store: Store, metrics: Metrics, mode: str) -> None:
         self.scorer, self._store, self._metrics, self._mode = scorer, store, metrics, mode
@@ -30,13 +40,7 @@ class StateScorer:
     def score(self, snapshots: Sequence[Snapshot]) -> list[Logged]:
         if not snapshots:
             return []
-        moments = Moments(
-            [each.at for each in snapshots],
-            [open_stay(each.stays, each.at) for each in snapshots],
-            unpack_cells(b"".join([each.cells for each in snapshots])),
-            [len(each.cells) // CELL.itemsize for each in snapshots],
-        )
-        results = self.scorer.score_moments(moments)
+        results = self.scorer.score_moments(moments_of(snapshots))
         return [
             self.stamp(each.revision, one) for each, one in zip(snapshots, results, strict=True)
         ]

@@ -74,6 +74,13 @@ def unpack_stays(patient: Patient, lines: bytes) -> list[Stay]:
     return resolve_stays([unpack_fact(patient, line) for line in lines.splitlines()])
 
 
+def unpack_growth(patient: Patient, lines: bytes) -> tuple[Culture, ...]:
+    """Every culture version if any names an organism, and otherwise none, which is quicker."""
+    if b',["' not in lines:
+        return ()
+    return tuple(unpack_fact(patient, line) for line in lines.splitlines())
+
+
 def unpack_versions(patient: Patient, field: bytes, packed: bytes) -> list[Observation]:
     variable, sender, identifier = parse_identity(field.decode())
     return [

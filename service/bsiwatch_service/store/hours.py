@@ -75,10 +75,15 @@ class Hours:
             ]
         )
         found = []
-        for (place, _), (revision, first, stays, blocks, later) in zip(due, replies, strict=True):
+        for (place, _), reply in zip(due, replies, strict=True):
+            revision, first, stays, cultures, blocks, later = reply
             cells = codec.unpack_cells(b"".join(filter(None, blocks)))
-            changes = rewind(cells, codec.unpack_changes(later), end_of_hour(first))
-            chart = Chart(place.patient, codec.unpack_stays(place.patient, stays), changes)
+            chart = Chart(
+                place.patient,
+                codec.unpack_stays(place.patient, stays),
+                rewind(cells, codec.unpack_changes(later), end_of_hour(first)),
+                codec.unpack_growth(place.patient, cultures),
+            )
             found.append(OpenHours(place, revision, first, chart))
         return found
 

@@ -29,7 +29,7 @@ class Partition:
 ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 
 # Each patient has these keys.
-# hash: revision, at, floor, hour, due, stays, and each block of hours -> its packed cells
+# hash: revision, at, floor, hour, due, stays, cultures, and each block of hours -> its packed cells
 STATE = b":state"
 VERSIONS = b":versions"  # hash: observation identity -> packed versions, in order of arrival
 CHANGES = b":changes"  # sorted set: each revision's changes to the cells, by when they were known

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from bsiwatch.clinical.events import Event, Observation
+from bsiwatch.clinical.events import Culture, Event, Observation
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch_service.store import codec, keys, scripts
@@ -39,6 +39,7 @@ class Snapshot(NamedTuple):
     revision: int
     at: int
     stays: list[Stay]
+    cultures: tuple[Culture, ...]
     cells: bytes
 
 
@@ -135,15 +136,17 @@ class Patients:
 @lru_cache(maxsize=8)
 def _fields(hour: int, lookback_hours: int) -> tuple[bytes, ...]:
     blocks = range((hour - lookback_hours + 1) // keys.BLOCK_HOURS, hour // keys.BLOCK_HOURS + 1)
-    return (b"revision", b"at", b"stays", *(b"%d" % block for block in blocks))
+    return (b"revision", b"at", b"stays", b"cultures", *(b"%d" % block for block in blocks))
 
 
 def _snapshot(place: Place, at: int, state: list[Any]) -> Snapshot | None:
     """None if the patient's own time is in a later hour than the one that was read."""
-    revision, newest, stays, *blocks = state
+    revision, newest, stays, cultures, *blocks = state
     if revision is None:  # all their events were only journalled
-        return Snapshot(place, 0, at, [], b"")
+        return Snapshot(place, 0, at, [], (), b"")
     if (newest := int(newest)) // HOUR > at // HOUR:
         return None
     stays = codec.unpack_stays(place.patient, stays or b"")
-    return Snapshot(place, int(revision), max(at, newest), stays, b"".join(filter(None, blocks)))
+    cultures = codec.unpack_growth(place.patient, cultures) if cultures else ()
+    cells = b"".join(filter(None, blocks))
+    return Snapshot(place, int(revision), max(at, newest), stays, cultures, cells)

@@ -1,6 +1,7 @@
 """The training loop of the pairwise transformer, on CUDA where there is one."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from bsiwatch.windows.builder import Floats, Integers
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.progress import Advance
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
+from bsiwatch_training.recipes.paper import PaperTransformer
 
+Network = PairwiseTransformer | PaperTransformer
 BATCH = 128
 _SEX_HIDDEN = 0.02  # so that a sex of unknown is an input that the network has seen
 
@@ -28,6 +31,13 @@ class Schedule(NamedTuple):
     weight_decay: float
     shift: float = 0.0
     hidden: float = 0.0
+
+
+class Origin(NamedTuple):
+    """What each new network begins as."""
+
+    start: PairwiseTransformer | None = None
+    latest_only: bool = False
 
 
 class Lessons(NamedTuple):
@@ -50,12 +60,23 @@ def scaling(cohort: Cohort, rows: Integers, random: np.random.Generator) -> tupl
     return centre.numpy(), spread.numpy()
 
 
-def new_network(cohort: Cohort, rows: Integers, random: np.random.Generator) -> PairwiseTransformer:
-    centre, spread = scaling(cohort, rows, random)
+@contextmanager
+def seeded(random: np.random.Generator) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(random.integers(2**31)))
-        network = PairwiseTransformer(len(centre), Sizes())
+        yield
+
+
+def new_network(
+    cohort: Cohort, rows: Integers, origin: Origin, random: np.random.Generator
+) -> PairwiseTransformer:
+    centre, spread = scaling(cohort, rows, random)
+    sizes = origin.start.sizes if origin.start else Sizes()
+    with seeded(random):
+        network = PairwiseTransformer(len(centre), sizes._replace(latest_only=origin.latest_only))
     network.centre, network.scale = torch.from_numpy(centre), torch.from_numpy(spread)
+    if origin.start:
+        network.inherit(origin.start)
     return network
 
 
@@ -103,7 +124,8 @@ def fit(
 
 
 @torch.no_grad()
-def predict(network: PairwiseTransformer, cohort: Cohort, rows: Integers) -> Scores:
+def predict(network: Network, cohort: Cohort, rows: Integers) -> Scores:
+    network.to(device())
     logits = [network.logit(*batch).cpu().numpy() for batch in tensors(cohort, rows)]
     return np.concatenate(logits, dtype=np.float64)
 

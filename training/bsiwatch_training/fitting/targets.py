@@ -6,9 +6,12 @@ from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.cohort import Cohort
 
-# Rows far from any positive are drawn this often, relative to the others.
-NEGATIVE_SHARE = 0.15
 _NEAR_HOURS, _FADE_HOURS, _NEAR_CREDIT = 18, 6, 0.6
+
+
+def negative_share(cohort: Cohort) -> float:
+    """How often a row far from any positive is drawn. A stay's many hours are much alike."""
+    return 0.15 if cohort.hourly else 1.0
 
 
 def soft_targets(cohort: Cohort, rows: Integers) -> tuple[Scores, Scores]:
@@ -20,4 +23,4 @@ def soft_targets(cohort: Cohort, rows: Integers) -> tuple[Scores, Scores]:
     wait = cohort.hours_to_positive[rows]
     near = wait < _NEAR_HOURS
     targets = np.where(wait == 0, 1.0, near * _NEAR_CREDIT * np.exp(-wait / _FADE_HOURS))
-    return targets, np.where(near, 1.0, NEGATIVE_SHARE)
+    return targets, np.where(near, 1.0, negative_share(cohort))

@@ -11,28 +11,32 @@ import numpy as np
 from catboost import CatBoostClassifier
 from numpy.typing import NDArray
 
-from bsiwatch.evaluation.metrics import Scores, calibration_line, sigmoid
+from bsiwatch.evaluation.metrics import Scores, sigmoid
 from bsiwatch.windows.builder import Floats, Integers
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.fitting import network
+from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.fitting.targets import soft_targets
 from bsiwatch_training.progress import Advance, Progress
 from bsiwatch_training.recipes.features import trend_features
 
 FOLDS = 5
+_MOST_EPOCHS = 8
 Mask = NDArray[np.bool_]
 # Given which rows to learn from and which to predict, gives the latter's logits.
 Teacher = Callable[[Mask, Mask], Scores]
 
 
 class Teachers:
-    def __init__(self, cohort: Cohort, rows: Integers, random: np.random.Generator) -> None:
-        self._cohort, self._rows, self._random = cohort, rows, random
+    def __init__(
+        self, cohort: Cohort, rows: Integers, origin: network.Origin, random: np.random.Generator
+    ) -> None:
+        self._cohort, self._rows, self._origin, self._random = cohort, rows, origin, random
         self._targets, self._chances = soft_targets(cohort, rows)
-        positives = cohort.count_patients(rows)[1]
-        self._trees_count, self._steps = (
-            min(900, 100 + 2 * positives),
-            min(3000, 60 + 2 * positives),
+        positives = cohort.truth[rows].count()[1]
+        self._trees_count = min(900, 100 + 2 * positives)
+        self._steps = min(
+            3000, 60 + 2 * positives, int(_MOST_EPOCHS * self._chances.sum() / network.BATCH) + 30
         )
 
     def risks(self, progress: Progress) -> Scores:
@@ -41,14 +45,18 @@ class Teachers:
         with progress("Fitting teachers", 1 + 4 * FOLDS) as advance:
             features = self._features(rows)
             advance(1)
-            labels = cohort.labels[rows].astype(np.float64)
+            labels = cohort.truth.labels[rows].astype(np.float64)
             logits = 0.3 * self._out_of_fold(self._trees(features, self._targets, 0.35), advance)
             logits += 0.3 * self._out_of_fold(self._trees(features, labels, 0.0), advance)
             del features
             for _ in range(2):
                 logits += 0.2 * self._out_of_fold(self._network, advance)
-        slope, intercept = calibration_line(cohort.labels[rows], logits)
-        return sigmoid(slope * logits + intercept)
+        if self._origin.start is not None:
+            # What was learned elsewhere, untouched, steadies teachers that had few positives.
+            start = network.new_network(cohort, rows, self._origin, self._random)
+            logits += network.predict(start, cohort, rows) / 3
+        line = calibrate(cohort.truth.labels[rows], logits)
+        return sigmoid(line.slope * logits + line.intercept)
 
     def _out_of_fold(self, teacher: Teacher, advance: Advance) -> Scores:
         folds, logits = (
@@ -84,9 +92,10 @@ class Teachers:
 
     def _network(self, learn: Mask, predict: Mask) -> Scores:
         cohort, rows = self._cohort, self._rows
-        model = network.new_network(cohort, rows[learn], self._random)
+        model = network.new_network(cohort, rows[learn], self._origin, self._random)
         lessons = network.Lessons(rows[learn], self._targets[learn], self._chances[learn])
-        schedule = network.Schedule(self._steps, 3e-3, weight_decay=0.3, shift=0.7, hidden=0.05)
+        rate = 1e-3 if self._origin.start else 3e-3
+        schedule = network.Schedule(self._steps, rate, weight_decay=0.3, shift=0.7, hidden=0.05)
         network.fit(model, cohort, lessons, schedule, self._random, lambda amount: None)
         return network.predict(model, cohort, rows[predict])
 

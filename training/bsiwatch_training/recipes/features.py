@@ -32,3 +32,18 @@ def trend_features(windows: Windows) -> Floats:
         windows.values[:, -len(DEMOGRAPHICS) :, -1],
     ]
     return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+def mean_features(windows: Windows) -> Floats:
+    """Each variable's mean over the window, as Peng et al.'s comparator takes."""
+    present = ~np.isnan(windows.values)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(windows.values, axis=2) / present.sum(axis=2), np.float32)
+
+
+def timing_features(windows: Windows) -> Floats:
+    """When and how often each variable was measured, and no value."""
+    ages = windows.ages[:, : -len(DEMOGRAPHICS)]
+    latest, measured = np.fmin(ages[:, :, -1], LONGEST_CARRY_HOURS + 1), ages == 0
+    counts = (measured.sum(axis=2), measured[:, :, -_RECENT_HOURS:].sum(axis=2))
+    return np.concatenate([latest, *counts], axis=1, dtype=np.float32)

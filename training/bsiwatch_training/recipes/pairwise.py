@@ -19,18 +19,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bsiwatch.windows.builder import WINDOW_HOURS
+from bsiwatch.windows.builder import DEMOGRAPHICS, WINDOW_HOURS
 
 _CHANNELS = 3  # for each hour: the scaled value, whether it was measured then, and its freshness
 _STALE_HOURS = 49
 
 
 class Sizes(NamedTuple):
+    """With `latest_only`, it sees each variable's latest value as if measured in every hour."""
+
     patches: int = 4
     width: int = 32
     heads: int = 4
     hidden: int = 64
     rank: int = 16
+    latest_only: bool = False
 
 
 class VariableLinear(nn.Module):
@@ -129,6 +132,25 @@ class PairwiseTransformer(nn.Module):
         for mean, total in zip(means, totals, strict=True):
             mean.copy_(total / count)
 
+    def preparation(self) -> tuple[str, dict[str, list[float]]]:
+        constants = {"centre": self.centre[:, 0].tolist(), "scale": self.scale[:, 0].tolist()}
+        return "median_spread_softsign", constants
+
+    @torch.no_grad()
+    def inherit(self, start: "PairwiseTransformer") -> None:
+        """Become `start`, whose measured variables are our first. The added ones begin silent."""
+        places = [*range(start.variables - len(DEMOGRAPHICS)), *range(-len(DEMOGRAPHICS), 0)]
+        self.read.own.copy_(-start.read.shared.expand_as(self.read.own))
+        self.read.own_bias.zero_()
+        ours = self.state_dict()
+        for name, theirs in start.state_dict().items():
+            if name.endswith((".own", ".own_bias")):
+                ours[name][:, places] = theirs
+            elif name in ("centre", "scale"):
+                ours[name][places] = theirs
+            elif not name.startswith("mean_"):
+                ours[name].copy_(theirs)
+
     def _logit(self, own: Tensor, pairs: Tensor) -> Tensor:
         return self.constant + (own + pairs / 2).sum(dim=0)
 
@@ -139,6 +161,9 @@ class PairwiseTransformer(nn.Module):
 
     def _terms(self, values: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
         """a as (variable, window), and [q, k] as (variable, window, 2 rank)."""
+        if self.sizes.latest_only:
+            values = values[:, :, -1:].expand(-1, -1, WINDOW_HOURS)
+            ages = torch.zeros_like(ages)
         missing, sizes = values.isnan(), self.sizes
         scaled = torch.where(missing, 0.0, (values - self.centre) / self.scale)
         ages = torch.where(missing, float(_STALE_HOURS), ages)

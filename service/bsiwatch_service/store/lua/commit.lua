@@ -8,11 +8,11 @@ local at, oldest, due_hour, received, most_versions, most_stay_bytes =
 
 local call, pack, concat = redis.call, struct.pack, table.concat
 local state = call('HMGET', meta, 'revision', 'at', 'floor', 'due')
-local revision, stays = tonumber(state[1]) or 0, nil
+local revision, stays, cultures = tonumber(state[1]) or 0, nil, nil
 at = math.max(at, tonumber(state[2]) or at)
 oldest = math.max(oldest, tonumber(state[3]) or oldest)
 
-local RETRACTED = 3
+local RETRACTED, CULTURE_BYTES = 3, 131072
 local made, identities, blocks, newest = {}, {}, {}, -NEVER
 
 local function change(known, time, code, sign, millionths)
@@ -136,6 +136,11 @@ local function note(place, of_stay)
     stays = stays or call('HGET', meta, 'stays') or ''
     if #stays + #row >= most_stay_bytes then return 's', after end
     stays = stays .. row .. '\n'
+  else -- the newest versions, which are all that can show a present infection
+    cultures = (cultures or call('HGET', meta, 'cultures') or '') .. row .. '\n'
+    if #cultures > CULTURE_BYTES then
+      cultures = cultures:sub(cultures:find('\n', #cultures - CULTURE_BYTES, true) + 1)
+    end
   end
   call('HSET', facts, row, whole(revision + 1))
   return 'a', after
@@ -165,6 +170,7 @@ if outcomes:find('a', 1, true) then
     call('ZADD', changes, whole(newest), head .. concat(made) .. cmsgpack.pack(identities))
   end
   if stays then call('HSET', meta, 'stays', stays) end
+  if cultures then call('HSET', meta, 'cultures', cultures) end
   if due_hour < (tonumber(state[4]) or NEVER) then
     call('ZADD', due, whole(due_hour), member)
     call('HSET', meta, 'due', whole(due_hour))

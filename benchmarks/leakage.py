@@ -1,0 +1,68 @@
+"""Real windows with labels given at random. Usage: leakage.py PHYSIONET_FOLDER
+
+Both recipes must find nothing. SMOTE before the split, as in Peng et al., finds a great deal.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.recipes import POSITIVE, STAYS, cell
+from bsiwatch.clinical.catalogue import load_catalogue
+from bsiwatch.clinical.cultures import CultureRule
+from bsiwatch.evaluation.metrics import Ranking
+from bsiwatch.formats.layouts import open_source
+from bsiwatch.formats.source import Reading
+from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+from bsiwatch_training.cohorts.study import Study
+from bsiwatch_training.fitting import paper
+from bsiwatch_training.pipeline import Plan, Training
+from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
+
+
+class Shuffled(Study):
+    def select(self, asked: Criteria) -> Selection:
+        found = super().select(asked)
+        chosen = np.random.default_rng(0).permutation(len(found.hours))[:STAYS]
+        found.hours = [
+            Hours.one(found.hours[place].span, number < POSITIVE, found.hours[place].event_hour[0])
+            for number, place in enumerate(chosen)
+        ]
+        return found
+
+    def at_each_lead(self, asked: Criteria) -> dict[int, Selection]:
+        return {}
+
+
+def smote_then_split(training: Training) -> float:
+    cohort = training.cohort
+    values = torch.from_numpy(cohort.timeline.windows(np.arange(len(cohort.used))).values)
+    torch.manual_seed(0)
+    settings = paper.Settings(PaperSizes(width=48, layers=2), 2e-3, 1e-5, epochs=30)
+    network = PaperTransformer(values.shape[1], settings.sizes)
+    network.fit_preparation(values)
+    examples, labels = paper.oversample(network.prepare(values), cohort.truth.labels, seed=0)
+    tested = torch.rand(len(labels)) < 0.3
+    paper.fit_examples(network, examples[~tested], labels[~tested], settings)
+    with torch.no_grad():
+        logits = network.cpu().classify(examples[tested]).double().numpy()
+    return Ranking(labels[tested].numpy() > 0, logits).auroc()
+
+
+def main(source: Path, folder: Path) -> None:
+    reading = Reading(load_catalogue())
+    study = Shuffled(open_source(source, reading), reading, CultureRule())
+    for recipe in ("default", "paper"):
+        training = Training(study, Criteria("culture"), Plan(recipe))
+        report = json.loads((training.run(folder / recipe).folder / "report.json").read_bytes())
+        print(f"{recipe}, split first: AUROC {cell(report['test'])}")
+    print(f"paper, SMOTE first: AUROC {smote_then_split(training):.3f}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1]), Path(scratch))

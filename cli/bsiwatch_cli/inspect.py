@@ -1,0 +1,56 @@
+"""`bsiwatch inspect`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bsiwatch_cli import options
+from bsiwatch_cli.output import reason_lines
+
+
+def inspect(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="One table, or any SOURCE")],
+    site_map: options.SiteMapPath = None,
+    timezone: options.Timezone = None,
+    label: options.Label = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show the events that a file becomes, in catalogue units, storing nothing."""
+    import sys
+    from collections import Counter
+
+    import orjson
+
+    from bsiwatch.clinical.cultures import CultureRule, Labeller
+    from bsiwatch.clinical.events import Culture
+    from bsiwatch.clinical.wire import event_to_json
+    from bsiwatch.formats.layouts import open_source
+    from bsiwatch_cli.sources import reading_of, source_lines
+
+    reading = reading_of(site_map, timezone, label)
+    opened = open_source(source, reading)
+    if not as_json:
+        kinds = Counter(getattr(e, "variable", type(e).__name__.lower()) for e in opened.events())
+        lines = reason_lines("Events", kinds, most=len(kinds)) or ["Events: 0"]
+        print(*lines, *source_lines(opened), sep="\n")
+        return
+
+    # Written as they come, since a source may have more events than memory holds.
+    write, cultures = sys.stdout.buffer.write, []
+    write(b'{"events": [')
+    for number, event in enumerate(opened.events()):
+        write(b",\n"[not number :] + orjson.dumps(event_to_json(event, reading.catalogue)))
+        if isinstance(event, Culture):
+            cultures.append(event)
+    labeller = Labeller(CultureRule(organisms=reading.site.organisms))
+    rest = {
+        "rejected": [each._asdict() for each in opened.rejections()],
+        "ignored": [{"reason": reason, "count": n} for reason, n in opened.ignored.items()],
+        "assumed": [{"reason": reason, "count": n} for reason, n in opened.assumed.items()],
+        "cultures": [
+            {"specimen": each.specimen, "status": each.status, "label": labeller.label(each)}
+            for each in cultures
+        ],
+    }
+    write(b"\n]," + orjson.dumps(rest, option=orjson.OPT_INDENT_2)[1:] + b"\n")

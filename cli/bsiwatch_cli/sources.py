@@ -1,0 +1,73 @@
+"""Opening a SOURCE from a command's options. Commands import this only when they run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from bsiwatch.clinical.cultures import CultureRule
+from bsiwatch.clinical.site_map import read_site_map
+from bsiwatch.clinical.times import MINUTE
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.formats.layouts import open_source
+from bsiwatch.formats.source import Reading, Source
+from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch_cli.output import progress, reason_lines
+from bsiwatch_training.cohorts.selection import Criteria
+from bsiwatch_training.cohorts.study import Study
+
+
+def reading_of(site_map: Path | None, timezone: str | None, label: str | None = None) -> Reading:
+    site = read_site_map(site_map, timezone)
+    return Reading(site.catalogue(), site, label)
+
+
+def source_lines(source: Source) -> list[str]:
+    return [
+        *reason_lines("Could not be used", source.skipped),
+        *reason_lines("Used under an assumption", source.assumed),
+        *reason_lines("Ignored", source.ignored),
+    ]
+
+
+@dataclass(frozen=True)
+class CohortFlags:
+    """A flag that was not given takes a bundle's value, if there is one, and else the default."""
+
+    question: Literal["hourly", "culture"] | None
+    lead_hours: int | None
+    min_age: int | None
+    after_hours: int | None
+    nhsn: bool
+    lab_delay_minutes: int
+
+    def open(
+        self, path: Path, reading: Reading, bundle: ModelFacts | None = None
+    ) -> tuple[Study, Criteria]:
+        criteria, rule = self._criteria(bundle), bundle.cultures if bundle else CultureRule()
+        rule = CultureRule(
+            organisms=reading.site.organisms or rule.organisms,
+            two_specimen_commensals=self.nhsn or rule.two_specimen_commensals,
+        )
+        if reading.label and self.question == "hourly":
+            raise BsiwatchError("a feature table has no hours, so it answers --question culture")
+        reading = reading._replace(lab_delay=self.lab_delay_minutes * MINUTE)
+        with progress("Opening the source", 1) as advance:
+            source = open_source(path, reading)
+            advance(1)
+        return Study(source, reading, rule, progress), criteria
+
+    def _criteria(self, bundle: ModelFacts | None) -> Criteria:
+        usual = Criteria()
+        if bundle is not None:
+            lead, after = bundle.lead_hours or 0, bundle.population.after_icu_hours
+            after += lead + 1 if after and bundle.question == "culture" else 0
+            usual = Criteria(
+                bundle.question, lead, bundle.population.min_age, after or usual.after_hours
+            )
+        given = {name: getattr(self, name) for name in Criteria._fields}
+        criteria = usual._replace(
+            **{name: value for name, value in given.items() if value is not None}
+        )
+        if self.lead_hours and criteria.question == "hourly":
+            raise BsiwatchError("--lead-hours goes with --question culture")
+        return criteria

@@ -1,0 +1,110 @@
+"""What each blood culture showed, and when a patient is known to have a bloodstream infection."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from bsiwatch.clinical.events import Culture, known_at
+from bsiwatch.clinical.organisms import Listed, Organisms
+from bsiwatch.clinical.times import DAY
+
+Label = Literal[
+    "pathogen", "contaminant_only", "negative", "pending", "cancelled", "unknown_organism"
+]
+LABELS: tuple[Label, ...] = get_args(Label)
+EPISODE = 14 * DAY
+_RANK = {"pending": 0, "preliminary": 1, "final": 2, "corrected": 3, "retracted": 3, "cancelled": 3}
+
+
+class CultureRule(BaseModel):
+    """A site's own organism names, and whether NHSN's two-specimen rule for commensals holds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    organisms: dict[Listed, list[str]] = {}
+    two_specimen_commensals: bool = False
+
+
+class Specimen(NamedTuple):
+    culture: Culture
+    label: Label
+
+
+class Labeller:
+    def __init__(self, rule: CultureRule) -> None:
+        self.rule, self.organisms = rule, Organisms(rule.organisms)
+
+    def label(self, culture: Culture) -> Label:
+        """Until it is final, only growth is an answer: "no growth to date" is not a negative."""
+        kinds = {self.organisms.classify(name).kind for name in culture.organisms}
+        if culture.status in ("retracted", "cancelled"):
+            return "cancelled"
+        if "pathogen" in kinds:
+            return "pathogen"
+        if "unknown" in kinds:
+            return "unknown_organism"
+        if culture.status in ("pending", "preliminary"):
+            return "pending"
+        if "contaminant" in kinds:
+            return "contaminant_only"
+        return "cancelled" if "cancelled" in kinds else "negative"
+
+    def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
+        """One patient's specimens in order of drawing, from their versions in order of arrival."""
+        winners: dict[tuple[str | None, str], Culture] = {}
+        for each in cultures:
+            key = (each.sender, each.specimen)
+            if key not in winners or _beats(each, winners[key]):
+                winners[key] = each
+        drawn = sorted(winners.values(), key=lambda each: (each.time, each.specimen))
+        found = [Specimen(each, self.label(each)) for each in drawn]
+        return self._with_repeats(found) if self.rule.two_specimen_commensals else found
+
+    def known_infection(
+        self, cultures: Sequence[Culture], ats: NDArray[np.int64]
+    ) -> NDArray[np.bool_]:
+        """At each instant, whether a pathogen drawn in the last 14 days had been reported."""
+        known = np.zeros(len(ats), np.bool_)
+        if not any(each.organisms for each in cultures):
+            return known
+        reports = np.unique([known_at(each) for each in cultures])
+        heard = np.searchsorted(reports, ats, "right")
+        for count in set(heard.tolist()) - {0}:
+            so_far = (each for each in cultures if known_at(each) <= reports[count - 1])
+            for culture, label in self.specimens(so_far):
+                if label == "pathogen":
+                    known |= (heard == count) & (ats < culture.time + EPISODE)
+        return known
+
+    def _with_repeats(self, specimens: list[Specimen]) -> list[Specimen]:
+        """A commensal in two specimens, on the same or consecutive UTC days, is a pathogen."""
+        sightings = {
+            (organism.listed_as, culture.time // DAY, place)
+            for place, (culture, label) in enumerate(specimens)
+            if label != "cancelled"
+            for organism in map(self.organisms.classify, culture.organisms)
+            if organism.kind == "contaminant"
+        }
+        repeated = {
+            place
+            for name, day, place in sightings
+            if any(n == name and abs(d - day) <= 1 and p != place for n, d, p in sightings)
+        }
+        return [
+            each._replace(label="pathogen") if place in repeated else each
+            for place, each in enumerate(specimens)
+        ]
+
+
+def _beats(later: Culture, earlier: Culture) -> bool:
+    if _RANK[later.status] != _RANK[earlier.status]:
+        return _RANK[later.status] > _RANK[earlier.status]
+    if later.recorded_at is None or earlier.recorded_at is None:
+        return True
+    order = [
+        (c.recorded_at, len(c.organisms), c.organisms, c.status, c.time) for c in (later, earlier)
+    ]
+    return order[0] > order[1]

@@ -1,0 +1,67 @@
+"""Classing an organism by its name."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from importlib import resources
+from typing import Literal, NamedTuple
+
+Listed = Literal["pathogen", "contaminant", "no_growth", "cancelled"]
+OrganismClass = Literal[Listed, "unknown"]
+
+# Words that may stand beside a contaminant's name without hinting at a second organism.
+_FILLER = {"species", "sp", "spp", "group", "complex", "presumptive", "probable", "isolated"}
+_NEGATION = re.compile(r"\b(not|non|no)\b.*")
+
+
+class Organism(NamedTuple):
+    kind: OrganismClass
+    listed_as: str
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", name.casefold()))
+
+
+@cache
+def _shipped() -> dict[Listed, list[str]]:
+    text = resources.files(__package__).joinpath("organisms.toml").read_text("utf-8")
+    return tomllib.loads(text)  # type: ignore[return-value]
+
+
+class Organisms:
+    def __init__(self, site: Mapping[Listed, Sequence[str]]) -> None:
+        self._kinds: dict[str, Listed] = {
+            _words(name): kind
+            for lists in (_shipped(), site)
+            for kind, names in lists.items()
+            for name in names
+        }
+        growing = [
+            name for name, kind in self._kinds.items() if kind in ("pathogen", "contaminant")
+        ]
+        longest_first = sorted(growing, key=len, reverse=True)
+        self._names = re.compile(rf"\b({'|'.join(map(re.escape, longest_first))})\b")
+        self.classify = lru_cache(maxsize=4096)(self._classify)
+
+    def _classify(self, name: str) -> Organism:
+        text = _words(name)
+        if text in self._kinds:
+            return Organism(self._kinds[text], text)
+        # "Bacillus species, not anthracis" is a Bacillus. "MRSA not detected" is no MRSA.
+        whole = text
+        if negated := _NEGATION.search(text):
+            if re.search(r"\b(detected|isolated|found|seen|growth|present)\b", negated[0]):
+                return Organism("unknown", text)
+            text = text[: negated.start()]
+        found = list(self._names.finditer(text))
+        if re.search(r"\b(negative for|screen)\b", text) or not found:
+            return Organism("unknown", text)
+        for each in found:
+            if self._kinds[each[0]] == "pathogen":
+                return Organism("pathogen", each[0])
+        rest = [word for word in self._names.sub(" ", text).split() if word not in _FILLER]
+        species = len(rest) == 1 and " " not in found[0][0] and f"{found[0][0]} {rest[0]}" in text
+        alone = (species or not rest) and not self._names.search(whole[len(text) :])
+        return Organism("contaminant" if alone else "unknown", found[0][0])

@@ -1,0 +1,1 @@
+"""Sources that are tables, read through DuckDB as text and cast explicitly."""

@@ -1,0 +1,62 @@
+"""DuckDB, set up to stay on this machine and to spill patient data only into a private folder."""
+
+import re
+import tempfile
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import duckdb
+import orjson
+
+from bsiwatch.errors import SourceError
+
+MEMORY_LIMIT = "1500MB"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def name(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+class Database:
+    def __init__(self) -> None:
+        spill = tempfile.TemporaryDirectory(prefix="bsiwatch-")
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "memory_limit": MEMORY_LIMIT,
+                "temp_directory": spill.name,
+            }
+        )
+        self.connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        weakref.finalize(self, spill.cleanup)
+        weakref.finalize(self, self.connection.close)
+
+    def run(self, sql: str, reading: object = None) -> duckdb.DuckDBPyConnection:
+        """With `reading`, the statement reads that file, and a failure is the file's."""
+        try:
+            return self.connection.execute(sql)
+        except duckdb.Error as error:
+            if reading is None:
+                raise
+            # The later lines of DuckDB's message are advice about its own options.
+            lines = re.split(r"\n\s*\n|Possible ", str(error))[0].splitlines()
+            cause = "; ".join(line for line in lines if not line.startswith("Original Line"))
+            raise SourceError(f"cannot read {reading}: {cause[:300]}") from None
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.run(sql).fetchall()
+
+    def put(self, table: str, types: Mapping[str, str], rows: Iterable[Sequence[object]]) -> None:
+        """Make a table of Python rows. As one JSON text, since DuckDB binds values slowly."""
+        records = orjson.dumps([dict(zip(types, row, strict=True)) for row in rows]).decode()
+        shape = literal(orjson.dumps([types]).decode())
+        self.run(
+            f"CREATE OR REPLACE TABLE {table} AS "
+            f"SELECT unnest(from_json_strict({literal(records)}, {shape}), recursive := true)"
+        )

@@ -1,0 +1,90 @@
+"""Dates and times as people write them. What could mean two things is refused."""
+
+import re
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from bsiwatch.clinical.times import FIRST_YEAR, HOUR, LAST_YEAR, MINUTE, SECOND, to_datetime
+from bsiwatch.errors import SourceError
+
+Order = Literal["dmy", "mdy"]
+_MONTHS = "january february march april may june july august september october november december"
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)", re.ASCII)
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})", re.ASCII)
+_SHORT_YEAR = re.compile(r"\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d\d", re.IGNORECASE)
+_CLOCK = re.compile(
+    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+def day_order(texts: Iterable[str], given: Order | None) -> Order | None:
+    """Whether days or months come first, as given or as a day over 12 shows."""
+    examples: dict[str, str] = {}
+    for text in texts:
+        if _SHORT_YEAR.fullmatch(text):
+            raise SourceError(f"the date {text!r} has a two-digit year: write all four digits")
+        if (found := _YEAR_LAST.fullmatch(text)) and int(found[1]) != int(found[2]):
+            first, second = int(found[1]) > 12, int(found[2]) > 12
+            if not (first and second):
+                examples.setdefault("dmy" if first else "mdy" if second else "either", text)
+    if given or not examples:
+        return given
+    if ("dmy" in examples) == ("mdy" in examples):
+        raise SourceError(
+            f"dates such as {' and '.join(map(repr, examples.values()))} are ambiguous: "
+            'set date_order = "dmy" or "mdy" in the site map'
+        )
+    return "dmy" if "dmy" in examples else "mdy"
+
+
+def read_date(text: str, order: Order | None, first_year: int = FIRST_YEAR) -> date | None:
+    if found := _YEAR_FIRST.fullmatch(text):
+        year, month, day = (int(part) for part in found.groups() if part)
+    elif found := _YEAR_LAST.fullmatch(text):
+        day, month, year = map(int, found.groups())
+        if order == "mdy":
+            day, month = month, day
+    else:
+        words = [word for word in re.findall(r"[a-z]+", text.lower()) if len(word) > 2]
+        months = [
+            n for n, full in enumerate(_MONTHS.split(), 1) if any(map(full.startswith, words))
+        ]
+        numbers = sorted(re.findall(r"[0-9]+", text), key=len)
+        if len(months) != 1 or len(numbers) != 2 or len(numbers[1]) != 4:
+            return None
+        month, day, year = months[0], int(numbers[0]), int(numbers[1])
+    try:
+        return date(year, month, day) if first_year <= year <= LAST_YEAR else None
+    except ValueError:
+        return None
+
+
+def read_clock(text: str) -> tuple[int, int | None] | None:
+    """The time since midnight, and the UTC offset if there is one."""
+    if not (found := _CLOCK.fullmatch(text)):
+        return None
+    hour, minute, second = int(found[1]), int(found[2]), int(found[3] or 0)
+    if found[5]:
+        if not 1 <= hour <= 12:
+            return None
+        hour = hour % 12 + 12 * (found[5].lower() == "pm")
+    if minute > 59 or second > 59 or (hour, minute, second) > (24, 0, 0):
+        return None
+    since = (
+        hour * HOUR + minute * MINUTE + second * SECOND + int((found[4] or "").ljust(6, "0")[:6])
+    )
+    if found[6] is None or found[6].isalpha():
+        return since, None if found[6] is None else 0
+    digits = found[6][1:].replace(":", "")
+    offset = int(digits[:2]) * HOUR + int(digits[2:] or 0) * MINUTE
+    return (since, -offset if found[6][0] == "-" else offset) if offset <= 14 * HOUR else None
+
+
+def zone_offset(local: int, zone: ZoneInfo) -> tuple[int, bool]:
+    """A local time's first offset, and whether a change of the clocks gives it a second."""
+    moment: datetime = to_datetime(local).replace(tzinfo=zone)
+    first, second = (moment.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+    return int(first.total_seconds()) * SECOND, first != second

@@ -1,0 +1,96 @@
+"""A plain feature table: a row for each blood culture, with the latest labs and the result."""
+
+from pathlib import Path
+
+from bsiwatch.clinical.events import Admission, Discharge, Patient
+from bsiwatch.clinical.schema import OLDEST_AGE
+from bsiwatch.clinical.times import HOUR, parse_time
+from bsiwatch.clinical.versions import STATUSES
+from bsiwatch.errors import SourceError
+from bsiwatch.formats.source import Reading
+from bsiwatch.formats.tables import casting, observations
+from bsiwatch.formats.tables.database import literal, name
+from bsiwatch.formats.tables.files import open_table, plain
+from bsiwatch.formats.tables.source import TableSource
+from bsiwatch.formats.tables.words import Words
+
+# The table has no times. Each row becomes a stay of one hour, and one patient's are 30 days apart.
+_START, _APART = parse_time("2020-01-01T00:00:00Z"), 30 * 24 * HOUR
+_MOST_ROWS_EACH = 2000
+_OUTCOMES = dict.fromkeys(["1", "1.0", "yes", "y", "true", "positive"], True)
+_OUTCOMES |= dict.fromkeys(["0", "0.0", "no", "n", "false", "negative"], False)
+_EMPTY = "('na', 'n/a', 'nan', 'null')"
+
+
+class FeatureTable(TableSource):
+    """`outcomes` has the result for each stay. With no `patient` column, each row is a patient."""
+
+    kind = "feature_table"
+
+    def __init__(self, file: Path, label: str, reading: Reading) -> None:
+        super().__init__(reading._replace(lab_delay=0))
+        self.outcomes: dict[str, bool] = {}
+        self._file, self._words, site = file, Words(reading.site, reading.catalogue), reading.site
+        local = site.columns.get("features", {})
+        wanted = {field: local.get(field, field) for field in ("patient", "age", "sex")}
+        wanted["outcome"] = label
+        table = open_table(
+            self.database, file, [label, wanted["age"], wanted["sex"]], site.encoding
+        )
+        others = [each for each in table.columns if each not in map(plain, wanted.values())]
+        codes = {each: code for each in others if (code := self._words.code(each))}
+        self.ignored.update(
+            f"{file.name}: the column {each}" for each in others if each not in codes
+        )
+        if not codes:
+            raise SourceError(
+                f"no column of {file} is a variable: name them in the site map's [codes]"
+            )
+
+        fields = {f"value {each}": each for each in codes}
+        rows = table.as_saved(wanted | fields, ["outcome", "age", "sex", *(local.keys() & wanted)])
+        self.database.run(
+            f"""CREATE TABLE wide AS {rows};
+            CREATE TABLE cells AS
+            FROM (UNPIVOT wide ON age, {", ".join(map(name, fields))} INTO NAME field VALUE text)
+            WHERE lower(text) NOT IN {_EMPTY}""",
+            reading=file,
+        )
+        casting.read_numbers(self.database, "cells", "text", site, file)
+        self._read_rows()
+        observations.put_codes(self.database, codes, reading.catalogue, site)
+        self.database.run(
+            observations.insert(f"""
+            SELECT {literal(file.name)} AS file, row, place AS patient, time,
+                NULL::BIGINT AS recorded, field[7:] AS local, number, is_limit,
+                NULL::VARCHAR AS unit, NULL::VARCHAR AS id,
+                {STATUSES.index("final")} AS status, NULL::VARCHAR AS trouble
+            FROM cells JOIN used USING (row) LEFT JOIN numbers USING (text) WHERE field <> 'age'""")
+        )
+        self.finish()
+
+    def _read_rows(self) -> None:
+        places: dict[Patient, list[int]] = {}  # each patient's place, and their count of rows
+        used = []
+        for row, who, age, sex, outcome in self.database.rows("""
+            SELECT row, patient, number, sex, outcome
+            FROM wide LEFT JOIN numbers ON age = text ORDER BY row
+        """):
+            patient, stay = Patient("", who or f"row-{row}"), f"row-{row}"
+            if (result := _OUTCOMES.get(plain(outcome or ""))) is None:
+                self.reject(self._file.name, row, "the label is not 1 or 0, or yes or no")
+            elif age is None or not 0 <= age <= OLDEST_AGE:
+                self.reject(self._file.name, row, f"age is not a number from 0 to {OLDEST_AGE}")
+            elif (seen := places.setdefault(patient, [len(places), 0]))[1] >= _MOST_ROWS_EACH:
+                self.reject(self._file.name, row, f"the patient has over {_MOST_ROWS_EACH} rows")
+            else:
+                if (known := self._words.sex(sex)) is None:
+                    self.assumed[f"rows with the sex {sex[:20]!r}, taken as unknown"] += 1
+                time = _START + seen[1] * _APART
+                seen[1] += 1
+                self.facts.append(Admission(patient, time, stay, known or "unknown", age=age))
+                self.facts.append(Discharge(patient, time + HOUR, stay))
+                self.outcomes[stay] = result
+                used.append((row, seen[0], time))
+        self.patients = list(places)
+        self.database.put("used", {"row": "BIGINT", "place": "INTEGER", "time": "BIGINT"}, used)

@@ -1,0 +1,132 @@
+"""MIMIC-IV 2.2 and 3.x, as downloaded. Its shifted dates have no zone, and are read as UTC."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from bsiwatch.clinical.events import Admission, Culture, Discharge, Patient
+from bsiwatch.clinical.schema import CultureStatus, Sex
+from bsiwatch.clinical.site_map import Code
+from bsiwatch.clinical.times import DAY
+from bsiwatch.clinical.versions import STATUSES
+from bsiwatch.errors import SourceError
+from bsiwatch.formats.source import Reading
+from bsiwatch.formats.tables import observations
+from bsiwatch.formats.tables.database import literal
+from bsiwatch.formats.tables.files import open_table, stem
+from bsiwatch.formats.tables.mimic_items import BLOOD_CULTURES, CHART_ITEMS, LAB_ITEMS
+from bsiwatch.formats.tables.source import TableSource
+
+TABLES = ("icustays", "patients", "chartevents", "labevents", "microbiologyevents")
+_SEXES: dict[str, Sex] = {"F": "female", "M": "male"}
+_UNNAMED_GROWTH = "GROWTH SEEN ON A GRAM STAIN ONLY"
+
+
+def _instant(column: str) -> str:
+    return f"epoch_us(try_cast({column} AS TIMESTAMP))"
+
+
+def find_tables(folder: Path) -> dict[str, Path] | None:
+    """The tables of the one MIMIC-IV at most three folders down, or None if there is none."""
+    patterns = ("icu/icustays.*", "*/icu/icustays.*", "*/*/icu/icustays.*", "*/*/*/icu/icustays.*")
+    roots = sorted({file.parent.parent for pattern in patterns for file in folder.glob(pattern)})
+    if len(roots) > 1:
+        raise SourceError(f"{folder} holds more than one MIMIC-IV: name one, such as {roots[0]}")
+    if not roots:
+        return None
+    files = sorted([*roots[0].glob("icu/*"), *roots[0].glob("hosp/*")])
+    found = {table: file for file in files if (table := stem(file)) in TABLES and file.is_file()}
+    if absent := [table for table in TABLES if table not in found]:
+        raise SourceError(f"{roots[0]} lacks these MIMIC-IV tables: {', '.join(absent)}")
+    return found
+
+
+class Mimic(TableSource):
+    kind = "mimic_iv"
+    credit = "Tables in the layout of MIMIC-IV (Johnson et al., PhysioNet)."
+
+    def __init__(self, files: Mapping[str, Path], reading: Reading) -> None:
+        super().__init__(reading)
+        self._files = files
+        self._read_stays()
+        rows = ((patient.identifier, place) for place, patient in enumerate(self.patients))
+        self.database.put("people", {"subject_id": "VARCHAR", "place": "INTEGER"}, rows)
+        self._read_cultures()
+        self._read_items("chartevents", CHART_ITEMS)
+        self._read_items("labevents", LAB_ITEMS)
+        self.finish()
+
+    def _select(self, table: str, *columns: str) -> str:
+        opened = open_table(self.database, self._files[table], columns, "utf-8")
+        return opened.exactly(columns)
+
+    def _read_stays(self) -> None:
+        stays = self._select(
+            "icustays", "subject_id", "stay_id", "first_careunit", "intime", "outtime"
+        )
+        people = self._select("patients", "subject_id", "gender", "anchor_age", "anchor_year")
+        rows = self.database.run(
+            f"""SELECT subject_id, stay_id, first_careunit, {_instant("intime")},
+                {_instant("outtime")}, gender, try_cast(anchor_age AS INTEGER)
+                + year(try_cast(intime AS TIMESTAMP)) - try_cast(anchor_year AS INTEGER)
+            FROM ({stays}) LEFT JOIN ({people}) USING (subject_id) ORDER BY 1, 4""",
+            reading=f"{self._files['icustays']} or {self._files['patients'].name}",
+        ).fetchall()
+        for subject, stay, unit, admitted, left, gender, age in rows:
+            if None in (subject, stay, admitted, left, age):
+                self.reject(
+                    self._files["icustays"].name, None, "no identifier, intime, outtime or age"
+                )
+                continue
+            patient, sex = Patient("", subject), _SEXES.get(gender, "unknown")
+            self.facts.append(
+                Admission(patient, admitted, stay, sex, age=float(age), location=unit)
+            )
+            self.facts.append(Discharge(patient, left, stay))
+        self.patients = list(dict.fromkeys(fact.patient for fact in self.facts))
+
+    def _read_cultures(self) -> None:
+        file = self._files["microbiologyevents"]
+        columns = ("subject_id", "micro_specimen_id", "chartdate", "charttime", "spec_type_desc")
+        rows = self._select(
+            "microbiologyevents", *columns, "storedate", "storetime", "test_name", "org_name"
+        )
+        specimens = self.database.run(
+            f"""SELECT subject_id, micro_specimen_id, min({_instant("charttime")}),
+                min({_instant("chartdate")}),
+                max(coalesce({_instant("storetime")}, {_instant("storedate")} + {DAY - 1})),
+                list(DISTINCT trim(org_name)) FILTER (org_name IS NOT NULL),
+                bool_or(test_name LIKE '%Gram Stain%')
+            FROM ({rows}) JOIN people USING (subject_id)
+            WHERE spec_type_desc IN ({", ".join(map(literal, BLOOD_CULTURES))})
+            GROUP BY 1, 2 ORDER BY 1, 2""",
+            reading=file,
+        ).fetchall()
+        for subject, specimen, time, day, recorded, organisms, stained in specimens:
+            # A bottle is stained only once it has flagged growth.
+            names = tuple(sorted(organisms or ([_UNNAMED_GROWTH] if stained else [])))
+            status: CultureStatus = "pending" if recorded is None and not names else "final"
+            culture = Culture(Patient("", subject), time or day, specimen, status, names, recorded)
+            if time is not None:
+                self.facts.append(culture)
+            else:
+                self.reject(file.name, None, "a blood culture has no time of day")
+                self.undated += [culture] if day is not None else []
+
+    def _read_items(self, table: str, items: Mapping[str, Code]) -> None:
+        site, file = self.reading.site, self._files[table]
+        # MIMIC numbers its lab items below 100,000, and its chart items above.
+        own = {k: v for k, v in site.codes.items() if (len(k) > 5) == (table == "chartevents")}
+        codes = {**items, **own}
+        observations.put_codes(self.database, codes, self.reading.catalogue, site)
+        columns = ("subject_id", "itemid", "charttime", "storetime", "valuenum", "valueuom")
+        self.database.run(
+            observations.insert(f"""
+            SELECT {literal(file.name)} AS file, NULL AS row, place AS patient,
+                {_instant("charttime")} AS time, {_instant("storetime")} AS recorded,
+                itemid AS local, try_cast(valuenum AS DOUBLE) AS number, false AS is_limit,
+                valueuom AS unit, NULL::VARCHAR AS id, {STATUSES.index("final")} AS status,
+                CASE WHEN time IS NULL THEN 'charttime is not a time' END AS trouble
+            FROM ({self._select(table, *columns)}) JOIN people USING (subject_id)
+            WHERE itemid IN ({", ".join(map(literal, codes))})"""),
+            reading=file,
+        )

@@ -1,0 +1,272 @@
+"""Site tables: a hospital's own export of stays, observations and cultures."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bsiwatch.clinical.events import Culture, Patient, parse_event
+from bsiwatch.clinical.site_map import SiteMap, TableName
+from bsiwatch.clinical.times import DAY, format_time
+from bsiwatch.clinical.versions import STATUSES
+from bsiwatch.errors import EventError, SourceError
+from bsiwatch.formats.source import Reading
+from bsiwatch.formats.tables import casting, observations
+from bsiwatch.formats.tables.culture_rows import join_rows
+from bsiwatch.formats.tables.database import literal, name
+from bsiwatch.formats.tables.files import open_table, plain
+from bsiwatch.formats.tables.source import TableSource
+from bsiwatch.formats.tables.words import Words
+
+# Each table's required fields, then its optional ones.
+FIELDS: dict[TableName, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "stays": (
+        ("patient", "stay", "admitted", "discharged", "sex"),
+        ("birth_date", "age", "location", "bed", "disposition"),
+    ),
+    "observations": (
+        ("patient", "time", "variable", "value"),
+        ("unit", "recorded_at", "id", "status"),
+    ),
+    "cultures": (("patient", "specimen", "time", "status", "organism"), ("recorded_at",)),
+}
+_TIMES = {
+    "stays": ["admitted", "discharged", "birth_date"],
+    "observations": ["time", "recorded_at"],
+    "cultures": ["time", "recorded_at"],
+}
+_NAME = r"[^\x00-\x1f]{1,200}"
+
+
+def headers(table: TableName, site: SiteMap) -> dict[str, str]:
+    """The header that each field has at this site."""
+    fields, local = [*FIELDS[table][0], *FIELDS[table][1]], site.columns.get(table, {})
+    if unknown := local.keys() - fields:
+        raise SourceError(
+            f"the site map's [columns.{table}] has {min(unknown)}, "
+            f"which is not one of {', '.join(fields)}"
+        )
+    return {field: local.get(field, field) for field in fields}
+
+
+class SiteTables(TableSource):
+    kind, dated = "site_tables", True
+
+    def __init__(self, files: Mapping[TableName, Path], reading: Reading) -> None:
+        super().__init__(reading)
+        self._files, self._words = files, Words(reading.site, reading.catalogue)
+        self.has_cultures = "cultures" in files
+        for table in FIELDS:
+            self._stage(table)
+        database = self.database
+        self._sizes = {t: database.rows(f"SELECT count(*) FROM raw_{t}")[0][0] for t in FIELDS}
+        database.run(
+            "CREATE TABLE zoneless AS SELECT birth_date AS text FROM raw_stays WHERE text NOTNULL"
+        )
+        casting.read_times(database, {f"raw_{t}": own for t, own in _TIMES.items()}, reading.site)
+        everyone = " UNION ".join(f"SELECT patient FROM raw_{table}" for table in FIELDS)
+        database.run(f"""
+            CREATE TABLE people AS
+            SELECT patient AS text, row_number() OVER (ORDER BY patient) - 1 AS place
+            FROM ({everyone}) WHERE regexp_full_match(patient, '{_NAME}')
+        """)
+        names = database.rows("SELECT text FROM people ORDER BY place")
+        self.patients = [Patient("", text) for (text,) in names]
+        self._read_stays()
+        self._read_cultures()
+        self._read_observations()
+        self.finish()
+        self._note_strangers()
+        self._refuse_the_unusable()
+
+    def _stage(self, table: TableName) -> None:
+        wanted = headers(table, self.reading.site)
+        if table not in self._files:
+            columns = ", ".join(f"{name(field)} VARCHAR" for field in wanted)
+            self.database.run(f"CREATE TABLE raw_{table} ({columns}, row BIGINT)")
+            return
+        file, required = self._files[table], FIELDS[table][0]
+        opened = open_table(
+            self.database, file, [wanted[f] for f in required], self.reading.site.encoding
+        )
+        rows = opened.as_saved(wanted, [*required, *self.reading.site.columns.get(table, {})])
+        self.database.run(f"CREATE TABLE raw_{table} AS {rows}", reading=file)
+        if others := opened.columns.keys() - map(plain, wanted.values()) - {""}:
+            self.ignored.update(f"{file.name}: the column {each}" for each in sorted(others))
+
+    def _records(self, table: TableName) -> list[dict[str, Any]]:
+        """A small table's rows. Each time is also read, as (instant, trouble, ISO date)."""
+        times = ", ".join(
+            f"(SELECT (instant, trouble, iso) FROM times WHERE text = raw.{each}) AS {each}_read"
+            for each in _TIMES[table]
+        )
+        result = self.database.run(f"SELECT *, {times} FROM raw_{table} AS raw ORDER BY row")
+        columns = [each[0] for each in result.description]
+        return [dict(zip(columns, map(_one_line, row), strict=True)) for row in result.fetchall()]
+
+    def _time(self, row: dict[str, Any], column: str, *allowed: str) -> str | None:
+        if row[column] is None:
+            return None
+        instant, trouble, _ = row[f"{column}_read"]
+        if trouble == casting.CLOCK_CHANGE:  # losing a stay or a culture would do more harm
+            self.assumed["stay and culture times in a clock change, read as the earlier"] += 1
+        elif trouble is not None and trouble not in allowed:
+            raise EventError(f"{column} {trouble}")
+        return format_time(instant)
+
+    def _read_stays(self) -> None:
+        if (file := self._files.get("stays")) is None:
+            return
+        casting.read_numbers(self.database, "raw_stays", "age", self.reading.site, file)
+        ages = dict(self.database.rows("SELECT text, number FROM numbers"))
+        seen: dict[tuple[str, str], int] = {}
+        for row in self._records("stays"):
+            try:
+                events = [
+                    parse_event(each, self.reading.catalogue) for each in self._stay(row, ages)
+                ]
+                if len(events) == 2 and events[1].time < events[0].time:
+                    raise EventError("discharged is before admitted")
+                if seen.setdefault((row["patient"], row["stay"]), events[0].time) != events[0].time:
+                    raise SourceError(
+                        f"{file}, row {row['row']}: the stay {row['stay']} is admitted twice; "
+                        "give each unit's part of it a stay of its own"
+                    )
+                self.facts += events  # type: ignore[arg-type]
+            except EventError as error:
+                self.reject(file.name, row["row"], _without_values(str(error)))
+
+    def _stay(self, row: dict[str, Any], ages: dict[str, float | None]) -> list[dict[str, Any]]:
+        if (sex := self._words.sex(row["sex"])) is None:
+            self.assumed[f"stays with the sex {row['sex'][:20]!r}, taken as unknown"] += 1
+        who = {"patient": row["patient"], "stay": row["stay"]}
+        admission = {"type": "admission", **who, "time": self._time(row, "admitted")}
+        admission |= {"sex": sex or "unknown", "location": row["location"], "bed": row["bed"]}
+        if admission["time"] is None:
+            raise EventError("admitted is empty")
+        if row["birth_date"] is not None:
+            admission["birth_date"] = row["birth_date_read"][2] or row["birth_date"]
+        else:
+            admission["age"] = ages.get(row["age"])
+        if (left := self._time(row, "discharged")) is None:
+            return [admission]
+        return [
+            admission,
+            {"type": "discharge", **who, "time": left, "disposition": row["disposition"]},
+        ]
+
+    def _read_cultures(self) -> None:
+        timed: list[Culture] = []
+        for row in self._records("cultures"):
+            try:
+                if row["time"] is None:
+                    raise EventError("time is empty")
+                if (status := self._words.status(row["status"] or "")) is None:
+                    raise EventError(f"unknown status {(row['status'] or '')[:40]}")
+                # A result with only a day is not known before that day ends.
+                recorded = self._time(row, "recorded_at", casting.NO_CLOCK)
+                if recorded and row["recorded_at_read"][1] == casting.NO_CLOCK:
+                    recorded = format_time(row["recorded_at_read"][0] + DAY - 1)
+                sent = {"type": "culture", "patient": row["patient"], "specimen": row["specimen"]}
+                sent |= {"time": self._time(row, "time", casting.NO_CLOCK), "recorded_at": recorded}
+                sent |= {
+                    "status": status,
+                    "organisms": [row["organism"]] if row["organism"] else [],
+                }
+                culture = parse_event(sent, self.reading.catalogue)
+                assert isinstance(culture, Culture)
+                if row["time_read"][1] == casting.NO_CLOCK:
+                    self.undated.append(culture)
+                    raise EventError(f"time {casting.NO_CLOCK}")
+                timed.append(culture)
+            except EventError as error:
+                self.reject(self._files["cultures"].name, row["row"], _without_values(str(error)))
+                # Whatever it showed, its day must not pass for a negative one.
+                drawn, trouble, _ = row["time_read"] or (None, None, None)
+                if drawn is not None and trouble != casting.NO_CLOCK and row["patient"]:
+                    patient, specimen = Patient("", row["patient"]), f"row {row['row']}"
+                    self.undated.append(Culture(patient, drawn, specimen, "pending", ()))
+        self.facts += join_rows(timed)
+        known = set(self.patients)
+        self.undated = [each for each in join_rows(self.undated) if each.patient in known]
+
+    def _read_observations(self) -> None:
+        if (file := self._files.get("observations")) is None:
+            return
+        database, site = self.database, self.reading.site
+        if file.suffix.lower() == ".parquet" and site.decimal is None:
+            site = site.model_copy(update={"decimal": "."})
+        casting.read_numbers(database, "raw_observations", "value", site, file)
+
+        def distinct(column: str) -> list[str]:
+            sql = f"SELECT DISTINCT {column} FROM raw_observations WHERE {column} IS NOT NULL"
+            return [word for (word,) in database.rows(sql)]
+
+        codes = {word: code for word in distinct("variable") if (code := self._words.code(word))}
+        observations.put_codes(database, codes, self.reading.catalogue, site)
+        statuses = ((word, self._words.status(word)) for word in distinct("status"))
+        numbered = [
+            (word, STATUSES.index("retracted" if status == "cancelled" else status))
+            for word, status in statuses
+            if status is not None and status != "pending"
+        ]
+        database.put("statuses", {"word": "VARCHAR", "rank": "TINYINT"}, numbered)
+        database.run(
+            observations.insert(f"""
+            SELECT {literal(file.name)} AS file, row, place AS patient, drawn.instant AS time,
+                heard.instant AS recorded, variable AS local, number, is_limit, unit, id,
+                coalesce(rank, {STATUSES.index("final")}) AS status,
+                CASE WHEN place IS NULL THEN 'no usable patient'
+                    WHEN raw.time IS NULL THEN 'time is empty'
+                    WHEN drawn.trouble IS NOT NULL THEN 'time ' || drawn.trouble
+                    WHEN heard.trouble IS NOT NULL THEN 'recorded_at ' || heard.trouble
+                    WHEN raw.status IS NOT NULL AND rank IS NULL
+                        THEN 'unknown status ' || left(raw.status, 40)
+                    WHEN NOT regexp_full_match(id, '{_NAME}') THEN 'id is not short plain text'
+                END AS trouble
+            FROM raw_observations AS raw
+            LEFT JOIN people ON raw.patient = people.text
+            LEFT JOIN times AS drawn ON raw.time = drawn.text
+            LEFT JOIN times AS heard ON raw.recorded_at = heard.text
+            LEFT JOIN numbers ON raw.value = numbers.text
+            LEFT JOIN statuses ON raw.status = word""")
+        )
+
+    def _refuse_the_unusable(self) -> None:
+        """A table alone is only being inspected. In a source, one with no usable row is a fault."""
+        for table, file in self._files.items() if len(self._files) > 1 else ():
+            reasons = Counter({r: n for r, n in self.skipped.items() if r.startswith(file.name)})
+            if 0 < reasons.total() == self._sizes[table]:
+                raise SourceError(f"no row can be used in {reasons.most_common(1)[0][0]}")
+
+    def _note_strangers(self) -> None:
+        """A spreadsheet that dropped one table's leading zeros would otherwise unlink it unseen."""
+        if "stays" not in self._files:
+            return
+        known = {text for (text,) in self.database.rows("SELECT patient FROM raw_stays") if text}
+        by_number = {text.lstrip("0").removesuffix(".0"): text for text in known}
+        for table in ("observations", "cultures"):
+            sql = f"SELECT patient, count(*) FROM raw_{table} WHERE patient NOTNULL GROUP BY 1"
+            counts = dict(self.database.rows(sql))
+            for text in counts.keys() - known:
+                file, twin = (
+                    self._files[table].name,
+                    by_number.get(text.lstrip("0").removesuffix(".0")),
+                )
+                if twin is not None and twin not in counts:
+                    raise SourceError(
+                        f"{file} has the patient {text} where the stays have {twin}: "
+                        "export identifiers as text, so that they keep their form and leading zeros"
+                    )
+                self.ignored[f"{file}: patients with no stay"] += counts[text]
+        self.database.run("DROP TABLE raw_observations; DROP TABLE times")
+
+
+def _one_line(cell: Any) -> Any:
+    return re.sub(r"[\x00-\x1f]+", " ", cell).strip() or None if isinstance(cell, str) else cell
+
+
+def _without_values(reason: str) -> str:
+    """Reasons are counted and go into reports, so they must not quote a patient's dates."""
+    return re.sub(r"'[^']*\d[^']*'|\d{4}(-\d\d){0,2}", "this", reason)

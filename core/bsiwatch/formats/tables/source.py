@@ -1,0 +1,180 @@
+"""A source whose observations are in DuckDB, and whose few other events are in memory."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.catalogue import CODES, variable_code
+from bsiwatch.clinical.charts import CHANGE, Chart, Records, changes_of
+from bsiwatch.clinical.events import (
+    Admission,
+    Culture,
+    Discharge,
+    Event,
+    Observation,
+    Patient,
+    known_at,
+)
+from bsiwatch.clinical.stays import Stay, resolve_stays
+from bsiwatch.clinical.times import HOUR
+from bsiwatch.clinical.versions import STATUSES, group_versions
+from bsiwatch.formats.source import (
+    Reading,
+    Rejected,
+    Source,
+    in_replay_order,
+    lab_delay_note,
+    with_lab_delay,
+)
+from bsiwatch.formats.tables import observations
+from bsiwatch.formats.tables.database import Database
+
+_ROWS_AT_ONCE = 4_000_000
+_NEVER = -(2**62)
+Columns = dict[str, NDArray[Any]]
+
+
+class TableSource(Source):
+    """A subclass fills `observations`, `patients`, `facts` and `undated`, and calls `finish`."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__()
+        self.reading, self.database = reading, Database()
+        self.database.run(observations.CREATE)
+        self.patients: list[Patient] = []  # an observation's `patient` is a place in this
+        self.facts: list[Admission | Discharge | Culture] = []
+        self.undated: list[Culture] = []
+        self._rejected: list[Rejected] = []
+        self._names = {variable_code(each.name): each.name for each in reading.catalogue}
+        self._delays = np.zeros(CODES, np.int64)
+        labs = [variable_code(each.name) for each in reading.catalogue if each.kind == "lab"]
+        self._delays[labs] = reading.lab_delay
+
+    def reject(self, file: str, row: int | None, reason: str) -> None:
+        self._rejected.append(Rejected(file, row, reason))
+        self.skipped[f"{file}: {reason}"] += 1
+
+    def finish(self) -> None:
+        newest = max(map(known_at, self.facts), default=0)
+        for file, reason, code, limits, unrecorded, rows, latest in self.database.rows("""
+            SELECT file, reason, code, count_if(is_limit), count_if(recorded IS NULL), count(*),
+                max(greatest(time, recorded))
+            FROM observations GROUP BY ALL ORDER BY ALL
+        """):
+            if reason is None:
+                newest = max(newest, latest)
+                self.assumed["values such as <0.5, taken at their limit"] += limits or 0
+                if self._delays[code]:
+                    self.assumed[lab_delay_note(self.reading.lab_delay)] += unrecorded
+            elif reason.startswith(observations.IGNORED):
+                self.ignored[f"{file}: {reason.removeprefix(observations.IGNORED)}"] += rows
+            else:
+                self.skipped[f"{file}: {reason}"] += rows
+        self.assumed = +self.assumed
+        self._last_hour = newest // HOUR
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def hours(self, chart: Chart, stay: Stay) -> range:
+        return stay.hours(self._last_hour)
+
+    def rejections(self) -> Iterator[Rejected]:
+        yield from self._rejected
+        wanted = f"reason IS NOT NULL AND NOT starts_with(reason, '{observations.IGNORED}')"
+        sql = f"SELECT file, row, reason FROM observations WHERE {wanted} ORDER BY ALL"
+        yield from (Rejected(*row) for row in self._stream(sql))
+
+    def charts(self) -> Iterator[Chart]:
+        own: dict[Patient, tuple[list[Any], list[Any], list[Culture]]] = {
+            patient: ([], [], []) for patient in self.patients
+        }
+        for fact in dict.fromkeys(self.facts):
+            stays, cultures, _ = own[fact.patient]
+            (cultures if isinstance(fact, Culture) else stays).append(fact)
+        for culture in self.undated:
+            own[culture.patient][2].append(culture)
+        for first, stop in pairwise(self._shares()):
+            for patient, changes in zip(
+                self.patients[first:stop], self._changes(first, stop), strict=True
+            ):
+                stays, cultures, undated = own[patient]
+                yield Chart(patient, resolve_stays(stays), changes, tuple(cultures), tuple(undated))
+
+    def events(self) -> Iterator[Event]:
+        # As `in_replay_order`: where arrival picks the winner, a version waits for those before it.
+        rows = self._stream("""
+            SELECT CASE WHEN id IS NULL OR recorded IS NOT NULL THEN greatest(time, recorded)
+                ELSE max(time) OVER (PARTITION BY patient, code, id ORDER BY row) END AS turn,
+                patient, time, code, millionths, status, recorded, id
+            FROM observations WHERE reason IS NULL ORDER BY turn, row, patient, code
+        """)
+        observed = (
+            Observation(self.patients[who], time, self._names[code], value, STATUSES[status], *rest)
+            for _, who, time, code, value, status, *rest in rows
+        )
+        return heapq.merge(in_replay_order(self.facts), observed, key=known_at)
+
+    def _stream(self, sql: str) -> Iterator[tuple[Any, ...]]:
+        with self.database.connection.cursor() as cursor:
+            cursor.execute(sql)
+            while rows := cursor.fetchmany(10_000):
+                yield from rows
+
+    def _shares(self) -> list[int]:
+        """Where to cut the patients so that each share's observations fit in memory."""
+        sizes = self.database.run(
+            "SELECT patient, count(*) AS n FROM observations WHERE reason IS NULL "
+            "GROUP BY 1 ORDER BY 1"
+        ).fetchnumpy()
+        share = np.cumsum(sizes["n"]) // _ROWS_AT_ONCE
+        return [0, *sizes["patient"][1:][np.diff(share) > 0].tolist(), len(self.patients)]
+
+    def _changes(self, first: int, stop: int) -> list[Records]:
+        rows: Columns = self.database.run(f"""
+            SELECT patient, time, coalesce(recorded, {_NEVER}) AS recorded, code, millionths,
+                status, coalesce(row, 0) AS row, id IS NOT NULL AS named,
+                CASE WHEN id IS NULL THEN hash(hash(patient, code), time, millionths)
+                    ELSE hash(hash(patient, code), id) END AS identity
+            FROM observations WHERE reason IS NULL AND patient >= {first} AND patient < {stop}
+        """).fetchnumpy()
+        ordered = np.sort(rows["identity"])
+        contested = np.isin(rows["identity"], ordered[1:][ordered[1:] == ordered[:-1]], kind="sort")
+
+        # An observation with one version is one change. Core's rule decides the others.
+        alone = np.flatnonzero(~contested & (rows["status"] != observations.RETRACTED))
+        alone = alone[np.argsort(rows["patient"][alone], kind="stable")]
+        time, recorded, code = (rows[column][alone] for column in ("time", "recorded", "code"))
+        changes = np.empty(len(alone), CHANGE)
+        changes["known"] = np.where(
+            recorded == _NEVER, time + self._delays[code], np.maximum(time, recorded)
+        )
+        changes["hour"], changes["code"] = time // HOUR, code
+        changes["count"], changes["sum"] = 1, rows["millionths"][alone]
+        parts = np.split(changes, np.searchsorted(rows["patient"][alone], range(first + 1, stop)))
+        for patient, versions in self._contested(rows, np.flatnonzero(contested)).items():
+            groups = [
+                with_lab_delay(group, delay) if delay else group
+                for group in group_versions(versions)
+                for delay in [int(self._delays[variable_code(group[0].variable)])]
+            ]
+            parts[patient - first] = np.concatenate([parts[patient - first], changes_of(groups)])
+        return parts[: stop - first]
+
+    def _contested(self, rows: Columns, places: NDArray[np.int64]) -> dict[int, list[Observation]]:
+        places = places[np.argsort(rows["row"][places], kind="stable")]
+        found: dict[int, list[Observation]] = {}
+        columns = (column[places].tolist() for column in rows.values())
+        for who, time, recorded, code, value, status, _, named, identity in zip(
+            *columns, strict=True
+        ):
+            rest = (None if recorded == _NEVER else recorded, str(identity) if named else None)
+            version = Observation(
+                self.patients[who], time, self._names[code], value, STATUSES[status], *rest
+            )
+            found.setdefault(who, []).append(version)
+        return found

@@ -1,0 +1,46 @@
+"""A report's files, and a bundle's card."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from bsiwatch.reporting import plots
+from bsiwatch.scoring.bundle import CARD, REPORT, REPORT_PAGE, Bundle
+
+REPORT_VERSION = 1
+Report = dict[str, Any]
+
+
+def _figure(part: Mapping[str, Any], name: str, digits: int = 3) -> str:
+    if part.get(name) is None:
+        return "hidden" if part.get("withheld") is None else "n/a"
+    ends = part.get(f"{name}_interval")
+    interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
+    return f"{part[name]:.{digits}f}{interval}"
+
+
+def _render(template: str, **values: object) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=select_autoescape(["html.jinja"]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["percent"] = lambda v, digits=2: "hidden" if v is None else f"{v:.{digits}%}"
+    templates.filters["count"] = lambda v: "hidden" if v is None else f"{v:,}"
+    return templates.get_template(template).render(figure=_figure, plots=plots, **values)
+
+
+def report_files(bundle: Bundle, report: Report) -> dict[str, str]:
+    return {
+        REPORT: json.dumps(report, indent=1, allow_nan=False) + "\n",
+        REPORT_PAGE: _render("report.html.jinja", facts=bundle.manifest, report=report),
+    }
+
+
+def bundle_documents(bundle: Bundle, report: Report | None) -> dict[str, str]:
+    card = _render("card.md.jinja", model=bundle.model, facts=bundle.manifest, report=report)
+    return {CARD: card} | (report_files(bundle, report) if report else {})

@@ -1,0 +1,135 @@
+"""Plots as inline SVG, so that a report needs no script and is small enough for a bundle."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+# Okabe and Ito's colours. Each line also has its own dashes, so that colour is never the only cue.
+_COLOURS = ("#0b3c5d", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 4", "1 5")
+_LEVELS = {
+    "low": ("#0072b2", "▼"),
+    "middle": ("#9aa5b1", "●"),
+    "high": ("#d55e00", "▲"),
+    "missing": ("#52606d", "○"),
+}
+_WIDTH, _ROW = 440, 23
+
+
+class _Axis(NamedTuple):
+    ticks: list[float]
+    start: float
+    end: float
+
+    def at(self, value: float) -> float:
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(self.start + share * (self.end - self.start), 1)
+
+
+def _axis(low: float, high: float, start: float, end: float) -> _Axis:
+    span = high - low or 1
+    power = 10 ** math.floor(math.log10(span / 5))
+    step = next(each * power for each in (1, 2, 5, 10) if span / (each * power) <= 6)
+    first, last = math.floor(low / step + 1e-9), math.ceil((low + span) / step - 1e-9)
+    return _Axis([round(n * step, 10) for n in range(first, last + 1)], start, end)
+
+
+def _tag(name: str, text: object = "", **attributes: object) -> Markup:
+    pairs = (Markup('{}="{}"').format(k.replace("_", "-"), v) for k, v in attributes.items())
+    return Markup("<{0} {1}>{2}</{0}>").format(name, Markup(" ").join(pairs), text)
+
+
+def _svg(title: str, height: float, parts: Sequence[Markup]) -> Markup:
+    box = f"0 0 {_WIDTH} {height}"
+    return _tag("svg", Markup("").join(parts), viewBox=box, role="img", aria_label=title)
+
+
+def _bottom_axis(x: _Axis, top: float, bottom: float, label: str) -> list[Markup]:
+    parts = [_tag("text", label, x=(x.start + x.end) / 2, y=bottom + 34, text_anchor="middle")]
+    for tick in x.ticks:
+        parts.append(_tag("path", d=f"M{x.at(tick)} {top}V{bottom}", stroke="#e4e7eb"))
+        parts.append(_tag("text", f"{tick:g}", x=x.at(tick), y=bottom + 16, text_anchor="middle"))
+    return parts
+
+
+def lines(
+    series: Mapping[str, Sequence[Sequence[float]]],
+    x_label: str,
+    y_label: str,
+    diagonal: bool = False,
+    floor: float = 0,
+) -> Markup:
+    """The first series is the model's. Points below `floor` are left out."""
+    series = {name: [p for p in points if p[1] >= floor] for name, points in series.items()}
+    xs, ys = ([p[n] for points in series.values() for p in points] or [1.0] for n in (0, 1))
+    x = _axis(0, max(xs + ys * diagonal), 58, _WIDTH - 14)
+    y = _axis(floor, max(ys + xs * diagonal), 290, 10)
+    parts = _bottom_axis(x, 10, 290, x_label)
+    parts.append(
+        _tag("text", y_label, transform="translate(12 150) rotate(-90)", text_anchor="middle")
+    )
+    for tick in y.ticks:
+        parts.append(
+            _tag("path", d=f"M58 {y.at(tick)}H{x.end}", stroke="#e4e7eb" if tick else "#9aa5b1")
+        )
+        parts.append(_tag("text", f"{tick:g}", x=52, y=y.at(tick) + 4, text_anchor="end"))
+    if diagonal:
+        parts.append(_tag("path", d=f"M58 290L{x.end} 10", stroke="#9aa5b1"))
+    for n, (name, points) in reversed(list(enumerate(series.items()))):
+        pen = {"stroke": _COLOURS[n % 6], "stroke_dasharray": _DASHES[n % 6], "fill": "none"}
+        pen["stroke_width"] = "1.6" if n else "2.6"
+        parts.append(
+            _tag("polyline", points=" ".join(f"{x.at(a)},{y.at(b)}" for a, b in points), **pen)
+        )
+        if len(points) <= 10:
+            parts += [
+                _tag("circle", cx=x.at(a), cy=y.at(b), r=3.5, fill=pen["stroke"]) for a, b in points
+            ]
+        left, top = 40 + n % 2 * 195, 346 + n // 2 * 18
+        parts += [
+            _tag("path", d=f"M{left} {top}h26", **pen),
+            _tag("text", name, x=left + 32, y=top + 4),
+        ]
+    return _svg(f"{y_label} against {x_label}", 342 + (len(series) + 1) // 2 * 18, parts)
+
+
+def _rows(summary: Sequence[Mapping[str, Any]], x: _Axis, label: str) -> list[Markup]:
+    names = (each["variable"] for each in summary)
+    parts = [
+        _tag("text", name, x=104, y=(n + 0.5) * _ROW + 4, text_anchor="end")
+        for n, name in enumerate(names)
+    ]
+    return parts + _bottom_axis(x, 0, len(summary) * _ROW, label)
+
+
+def bars(summary: Sequence[Mapping[str, Any]]) -> Markup:
+    x = _axis(0, max(each["mean_absolute"] for each in summary), 112, _WIDTH - 14)
+    parts = _rows(summary, x, "Mean absolute SHAP value (logit)")
+    for n, each in enumerate(summary):
+        width = x.at(each["mean_absolute"]) - x.start
+        parts.append(
+            _tag("rect", x=x.start, y=n * _ROW + 4, width=width, height=_ROW - 8, fill=_COLOURS[0])
+        )
+    return _svg("Mean absolute SHAP value of each variable", len(summary) * _ROW + 62, parts)
+
+
+def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
+    every = [0, *(value for each in summary for own in each["quantiles"].values() for value in own)]
+    x, bottom = _axis(min(every), max(every), 112, _WIDTH - 14), len(summary) * _ROW
+    parts = _rows(summary, x, "SHAP value (logit)")
+    for n, each in enumerate(summary):
+        stacked: Counter[int] = Counter()
+        for level, values in each["quantiles"].items():
+            for value in values:
+                stacked[column := round(x.at(value) / 4)] += 1
+                lift = (stacked[column] // 2 * 2.3 % 9) * (-1) ** stacked[column]
+                place = {"x": x.at(value) - 2.5, "y": round((n + 0.5) * _ROW + 2 + lift, 1)}
+                parts.append(
+                    _tag("text", _LEVELS[level][1], fill=_LEVELS[level][0], font_size=6, **place)
+                )
+    for n, (level, (colour, mark)) in enumerate(_LEVELS.items()):
+        parts.append(_tag("text", f"{mark} {level}", x=112 + 76 * n, y=bottom + 54, fill=colour))
+    return _svg("SHAP values by each variable's latest value", bottom + 62, parts)

@@ -1,0 +1,74 @@
+"""Attributions for a graph that has none of its own, estimated by the shap package."""
+
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.scoring.bundle import Bundle
+from bsiwatch.scoring.manifest import Preparation
+from bsiwatch.scoring.runtime import Graph
+from bsiwatch.windows.builder import WINDOW_HOURS, Floats, Windows
+
+_BACKGROUND_ROWS = 8
+
+
+class Coalitions:
+    """A graph as shap sees it. A point says which of `windows` each variable's trace is from."""
+
+    def __init__(self, graph: Graph, windows: Windows) -> None:
+        self._graph, self._windows = graph, windows
+        self._variables = np.arange(windows.values.shape[1])
+
+    def points(self, rows: object) -> NDArray[np.float64]:
+        return np.repeat(np.asarray(rows, np.float64)[:, None], len(self._variables), axis=1)
+
+    def __call__(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        logits = []
+        for start in range(0, len(points), 64):
+            rows = points[start : start + 64].astype(np.int64)
+            mixed = Windows(*(each[rows, self._variables] for each in self._windows))
+            logits.append(self._graph.run(mixed)[0])
+        return np.concatenate(logits, dtype=np.float64)
+
+
+def synthetic_background(preparation: Preparation) -> Floats:
+    """Flat traces at evenly spread normal quantiles of each variable. No patient is in them."""
+    mean, spread = (np.array(preparation.constants[name]) for name in ("mean", "deviation"))
+    levels = [NormalDist().inv_cdf((n + 0.5) / _BACKGROUND_ROWS) for n in range(_BACKGROUND_ROWS)]
+    grid = np.random.default_rng(0).permuted(np.tile(levels, (len(mean), 1)), axis=1).T
+    values = mean + spread * grid
+    values[:, -1] = values[:, -1] > 0.5  # sex
+    return np.repeat(values[:, :, None], WINDOW_HOURS, axis=2).astype(np.float32)
+
+
+def estimate_attributions(
+    bundle: Bundle, windows: Windows, samples: int = 1000
+) -> tuple[float, NDArray[np.float64]]:
+    """The calibrated base logit, and attributions (window, variable) that add up to each logit."""
+    try:
+        import shap
+    except ModuleNotFoundError:
+        raise BsiwatchError("estimating attributions needs bsiwatch's [explain] extra") from None
+
+    background, line = (
+        synthetic_background(bundle.manifest.preparation),
+        bundle.manifest.calibration,
+    )
+    values = np.concatenate([background, windows.values])
+    game = Coalitions(
+        Graph(bundle.graph), Windows(values, np.concatenate([background * 0, windows.ages]))
+    )
+    points = game.points(range(len(values)))
+    explainer = shap.KernelExplainer(game, points[: len(background)])
+    # shap draws from NumPy's global generator. The same window must get the same estimate.
+    state = np.random.get_state()
+    np.random.seed(0)
+    try:
+        found = explainer.shap_values(
+            points[len(background) :], nsamples=samples, l1_reg=False, silent=True
+        )
+    finally:
+        np.random.set_state(state)
+    return line.slope * float(explainer.expected_value) + line.intercept, line.slope * found

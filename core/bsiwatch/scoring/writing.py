@@ -1,0 +1,50 @@
+"""Writing a bundle: all of it or, if anything fails, none."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.scoring.bundle import MANIFEST, Bundle, open_bundle, seal
+from bsiwatch.scoring.manifest import ModelFacts
+
+# Given the sealed bundle, gives its card and reports by file name.
+Documents = Callable[[Bundle], Mapping[str, str]]
+
+
+def require_free(out: Path) -> None:
+    """A bundle may be in service, and any folder may be the only copy, so none is overwritten."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise BsiwatchError(
+            f"{out} already exists and is not an empty folder: choose another --out"
+        )
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """A draft that becomes `out` only if all goes well."""
+    require_free(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bsiwatch-") as scratch:
+        draft = Path(scratch) / "draft"
+        draft.mkdir()
+        yield draft
+        draft.replace(out)
+
+
+def write_bundle(
+    facts: ModelFacts,
+    base_logit: float | None,
+    files: Mapping[str, bytes],
+    documents: Documents,
+    out: Path,
+) -> Bundle:
+    with new_folder(out) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+        manifest = seal(facts, base_logit, files).model_dump_json(indent=2)
+        (draft / MANIFEST).write_text(manifest + "\n", "utf-8")
+        for name, text in documents(open_bundle(draft)).items():
+            (draft / name).write_text(text, "utf-8")
+    return open_bundle(out)

@@ -1,0 +1,173 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bsiwatch.clinical.charts import build_charts
+from bsiwatch.clinical.cultures import CultureRule
+from bsiwatch.clinical.events import Observation, known_at
+from bsiwatch.clinical.times import DAY, HOUR, end_of_hour
+from bsiwatch.formats.layouts import open_source
+from bsiwatch.formats.source import Reading
+from bsiwatch.simulation.tables import write_tables
+from bsiwatch.simulation.ward import simulate_stays
+from bsiwatch.windows.timeline import Span, Timeline
+from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.cohorts.selection import Criteria
+from bsiwatch_training.cohorts.split import split_patients
+from bsiwatch_training.cohorts.study import Study
+from tests.support.events import admission, at, discharge
+from tests.support.physionet import write_stays
+from tests.support.processes import Service, run
+
+
+def study_of(path, catalogue):
+    return Study(open_source(path, Reading(catalogue)), Reading(catalogue), CultureRule())
+
+
+@pytest.fixture
+def select(tmp_path, catalogue):
+    def selection(events, **criteria):
+        (tmp_path / "events.ndjson").write_text("\n".join(map(json.dumps, events)))
+        return study_of(tmp_path / "events.ndjson", catalogue).select(Criteria(**criteria))
+
+    return selection
+
+
+def culture(hour, *organisms):
+    fields = {"specimen": str(hour), "status": "final", "organisms": list(organisms)}
+    return {"type": "culture", "patient": "p1", "time": at(hour), **fields}
+
+
+def letters(selection):
+    return "".join(
+        "".join(np.where(e.used, np.where(e.labels, "+", "-"), ".")) for e in selection.hours
+    )
+
+
+def test_a_culture_after_discharge_counts_within_the_horizon(select):
+    found = select([admission(), discharge("p1", at(54)), culture(75.5, "E. coli")])
+    assert letters(found) == "---+++"
+
+
+def test_care_runs_across_a_transfer_but_not_a_spell_on_the_ward(select):
+    def stays(back):
+        later = [admission(time=at(back), stay="s2"), discharge("p1", at(52), "s2")]
+        return select([admission(), discharge("p1", at(30)), *later])
+
+    assert (letters(stays(30.5)), stays(30.5).stays()) == ("----", (1, 0))
+    assert stays(35).stays() == (0, 0)
+
+
+def test_hourly_eligibility_ignores_cultures_and_can_be_set(select):
+    events = [admission(), culture(3, "E. coli"), discharge("p1", at(51))]
+    assert (select(events).stays(), letters(select(events))) == ((1, 0), "...")
+    assert letters(select(events, after_hours=1))[:4] == "++.."
+    assert select(events, min_age=70).stays() == (0, 0)
+
+
+def test_the_last_day_of_an_open_stay_has_no_outcome_yet(select):
+    assert letters(select([admission(), culture(74.5)])) == "---" + "." * 24
+
+
+@pytest.mark.parametrize("lead", [0, 12, 24])
+def test_a_culture_window_ends_before_its_lead(select, lead):
+    events = [admission(), culture(60.5), culture(70, "S. epidermidis"), culture(80.5, "E. coli")]
+    found = select([*events, culture(90, "E. coli")], question="culture", lead_hours=lead)
+    assert letters(found) == "-+"
+    assert [e.event_hour[0] - e.span.hours.stop for e in found.hours] == [lead + 0.5] * 2
+    assert select([*events, culture(47)], question="culture").stays() == (0, 0)
+
+
+@settings(max_examples=25)
+@given(seed=st.integers(0, 999), hour=st.integers(0, 11))
+def test_nothing_recorded_after_a_window_changes_it(catalogue, scorer, seed, hour):
+    events = next(simulate_stays(catalogue, 1, 20_000 * DAY, 20_001 * DAY, seed))
+    last = events[0].time // HOUR + hour
+
+    def window(events):
+        (chart,) = build_charts(events)
+        span = Span(chart, chart.stays[0], range(events[0].time // HOUR, last + 30))
+        return Timeline(scorer.builder, [span]).windows(np.array([hour]))
+
+    def later(each):
+        return isinstance(each, Observation) and known_at(each) > end_of_hour(last)
+
+    changed = [e._replace(millionths=e.millionths * 2) if later(e) else e for e in events]
+    changed += [
+        each._replace(status="retracted", recorded_at=end_of_hour(last) + 1)
+        for each in events
+        if isinstance(each, Observation) and not later(each)
+    ]
+    np.testing.assert_array_equal(window(changed), window(events))
+
+
+def test_a_dated_source_is_tested_on_its_latest_patients(ward, catalogue, scorer):
+    study = study_of(ward, catalogue)
+    cohort = Cohort(study.select(Criteria()), scorer.builder)
+    split = split_patients(study, cohort.selection, 0)
+    fitted, tested = (
+        cohort.truth[r] for r in (split.fitting_rows(cohort), cohort.rows_of(split.tested))
+    )
+    assert not set(fitted.patients) & set(tested.patients)
+    assert fitted.hours.max() + 24 < tested.hours.min()
+    assert 0.25 < tested.count()[0] / len(cohort.patients) < 0.35
+    folds = cohort.folds(5, np.random.default_rng(0))
+    counts = np.array([cohort.truth[folds == fold].count() for fold in range(5)])
+    assert counts.sum(axis=0).tolist() == list(cohort.truth.count())
+    assert np.ptp(counts[:, 1]) <= 1
+
+
+def test_both_simulated_layouts_give_one_cohort(tmp_path, catalogue):
+    flows = []
+    for layout in ("site", "mimic-iv"):
+        write_tables(tmp_path / layout, 120, layout)
+        study = study_of(tmp_path / layout, catalogue)
+        assert (study.source.skipped, study.source.dated) == ({}, layout == "site")
+        assert "Simulated" in study.source.credit
+        flows.append([study.select(Criteria(q)).flow() for q in ("hourly", "culture")])
+    assert flows[0] == flows[1]
+    assert flows[0][0][0]["count"] == 120
+
+
+def test_sepsis_controls_have_their_cases_icu_hour(tmp_path, catalogue, scorer):
+    study = study_of(write_stays(tmp_path / "stays", 150), catalogue)
+    truth = Cohort(study.select(Criteria("culture", 12)), scorer.builder).truth
+    cases, controls = (np.sort(truth.icu_hours[side]) for side in (truth.labels, ~truth.labels))
+    assert len(cases) > 5
+    np.testing.assert_array_equal(cases.repeat(10), controls)
+    assert len(set(truth.patients)) == len(truth.patients)
+
+
+def test_the_mimic_demo(shared_data, folder):
+    demo = shared_data / "mimic-iv-demo"
+    found = json.loads(run("cohort", demo, "--question", "culture", "--json").stdout)
+    assert {"step": "With one after hour 48", "count": 23} in found["steps"]
+    assert list(found.items())[-2:] == [("included", 8), ("positive", 0)]
+    assert "3839809" in found["specimens"]["pathogen"]
+    assert "9326769" in found["specimens"]["unknown_organism"]
+    assert found["specimens"]["no_time"]["1704201"] == "pathogen"
+    refusal = run("train", demo, "--out", folder / "bundle").stderr.splitlines()[-1]
+    assert "too few positives" in refusal
+    assert "at least 30 are needed" in refusal
+
+    assert run("score", demo, "--out", folder / "scores.csv").returncode == 0
+    rows = list(csv.DictReader((folder / "scores.csv").read_text().splitlines()))
+    with Service(folder, "--clock", "events") as service:
+        done = run("replay", demo, "--url", service.url, "--key", service.key, "--json")
+        assert json.loads(done.stdout)["rejected"] == {}
+        logged = {
+            (score["stay"], score["at"]): score
+            for patient in {row["patient"] for row in rows}
+            for score in service.get(patient, "history", official=True)["scores"]
+        }
+    assert len({row["stay"] for row in rows}) >= 139  # one stay is over within its first hour
+    assert {row["status"] for row in rows} == {"scored", "insufficient_data", "known_bsi"}
+    assert len(logged) == len(rows)
+    for row in rows:
+        score = logged[row["stay"], row["at"]]
+        assert score["status"] == row["status"]
+        assert (score["risk"] or 0) == pytest.approx(float(row["risk"] or 0), abs=1e-6)

@@ -1,0 +1,111 @@
+"""The two questions, asked of a source with blood cultures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bsiwatch.clinical.charts import Chart
+from bsiwatch.clinical.cultures import EPISODE, Labeller
+from bsiwatch.clinical.stays import Stay
+from bsiwatch.clinical.times import HOUR
+from bsiwatch.formats.source import Source
+from bsiwatch.windows.outcomes import HORIZON, Draw, draws, hourly_outcomes
+from bsiwatch.windows.timeline import Span
+from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+
+_STAYS = "ICU stays"
+
+
+def hourly(
+    source: Source, charts: Sequence[Chart], labeller: Labeller, asked: Criteria
+) -> Selection:
+    """Every hour after `after_hours`. Who is included does not depend on any culture."""
+    adult, long = f"Aged {asked.min_age} or over", f"Over {asked.after_hours} hours of ICU care"
+    found = Selection(
+        asked,
+        "a new bloodstream infection, cultured in the next 24 hours",
+        f"Patients aged {asked.min_age} or over, after {asked.after_hours} hours of ICU care",
+        steps=dict.fromkeys([_STAYS, adult, long], 0),
+    )
+    for chart in charts:
+        specimens, undated = labeller.specimens(chart.cultures), labeller.specimens(chart.undated)
+        for stay in chart.stays:
+            covered = source.hours(chart, stay)
+            begins = stay.in_care_since() + asked.after_hours * HOUR
+            ends = covered.stop * HOUR if stay.end is None else stay.end
+            if not (_is_adult(found, stay, adult) and found.passes(long, ends > begins)):
+                continue
+            hours = range(max(covered.start, (begins + 1) // HOUR), covered.stop)
+            ats = np.arange(hours.start + 1, hours.stop + 1) * HOUR - 1
+            outcomes = hourly_outcomes(ats, specimens, undated)
+            used = np.ones(len(ats), np.bool_)
+            for reason, rows in (
+                ("within 14 days of a pathogen culture", outcomes.inside),
+                ("a culture is pending, untimed or of an unknown organism", outcomes.unknown),
+                ("the data ends within 24 hours", (stay.end is None) & (ats + HORIZON > ends)),
+            ):
+                found.left_out[reason] += int((used & rows).sum())
+                used &= ~rows
+            wait = np.ceil(np.maximum(outcomes.until_episode - HORIZON, 0) / HOUR)
+            event_hour = (ats + outcomes.until_episode) / HOUR
+            span = Span(chart, stay, hours)
+            found.hours.append(Hours(span, outcomes.positive & used, used, wait, event_hour))
+    return found
+
+
+def by_culture(
+    charts: Sequence[Chart], labeller: Labeller, asked: Criteria, none_earlier: bool = True
+) -> Selection:
+    """Peng et al.'s cohort, with a window for each draw that is not inside an episode.
+
+    A window ends with the last whole clock hour that is at least the lead before its draw.
+    """
+    adult, cultured = f"Aged {asked.min_age} or over", "With a blood culture drawn in the ICU"
+    late, only_late = f"With one after hour {asked.after_hours}", "And none earlier in the ICU"
+    answered = "With a pathogen or a negative, and not only contaminants"
+    found = Selection(
+        asked,
+        f"a pathogen in a blood culture that is drawn {asked.lead_hours} hours from now",
+        f"Patients aged {asked.min_age} or over whose first blood culture in the ICU is drawn "
+        f"after {asked.after_hours} hours of ICU care",
+        steps=dict.fromkeys([_STAYS, adult, cultured, late, only_late, answered], 0),
+    )
+    for chart in charts:
+        every = [
+            each for each in draws(labeller.specimens(chart.cultures)) if each.label != "cancelled"
+        ]
+        for stay in chart.stays:
+            began, end = stay.in_care_since(), np.inf if stay.end is None else stay.end
+            own = [each for each in every if stay.admission.time <= each.time < end]
+            begins = began + asked.after_hours * HOUR
+            earlier = none_earlier and any(began <= each.time <= begins for each in every)
+            if (
+                _is_adult(found, stay, adult)
+                and found.passes(cultured, bool(own))
+                and found.passes(late, own[-1].time > begins)
+                and found.passes(only_late, not earlier)
+            ):
+                kept = _answered(found, [each for each in own if each.time > begins], every)
+                found.passes(answered, bool(kept))
+                for each in kept:
+                    hour = (each.time + 1) // HOUR - asked.lead_hours - 1
+                    span = Span(chart, stay, range(hour, hour + 1))
+                    found.hours.append(Hours.one(span, each.label == "pathogen", each.time / HOUR))
+    return found
+
+
+def _is_adult(found: Selection, stay: Stay, step: str) -> bool:
+    found.passes(_STAYS, True)
+    return found.passes(step, stay.age_years(stay.admission.time) >= found.criteria.min_age)
+
+
+def _answered(found: Selection, own: list[Draw], every: list[Draw]) -> list[Draw]:
+    kept: list[Draw] = []
+    for draw in own:
+        if any(e.label == "pathogen" and 0 < draw.time - e.time < EPISODE for e in every):
+            found.left_out["within 14 days of a pathogen culture"] += 1
+        elif draw.label in ("pathogen", "negative"):
+            kept.append(draw)
+        else:
+            found.left_out[draw.label.replace("_", " ")] += 1
+    return kept

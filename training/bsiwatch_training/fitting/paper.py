@@ -1,0 +1,140 @@
+"""Fitting the `paper` recipe: SMOTE, a Bayesian search, and calibration to the true prevalence."""
+
+from typing import NamedTuple
+
+import numpy as np
+import optuna
+import torch
+from imblearn.over_sampling import SMOTE
+from torch import Tensor
+
+from bsiwatch.evaluation.metrics import Labels, Ranking
+from bsiwatch.scoring.manifest import Calibration
+from bsiwatch.windows.builder import Integers
+from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.fitting.calibration import calibrate
+from bsiwatch_training.fitting.network import device, predict, seeded
+from bsiwatch_training.progress import Progress
+from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
+
+TRIALS, FOLDS, BATCH = 10, 4, 128
+POSITIVES_PER_NEGATIVE = 0.5
+# An hourly cohort has a million windows. A sample keeps SMOTE and the search to minutes.
+_MOST_POSITIVES, _MOST_NEGATIVES, _MOST_STEPS = 5000, 15_000, 600
+
+
+class Settings(NamedTuple):
+    sizes: PaperSizes
+    learning_rate: float = 1e-3
+    decay: float = 1e-4
+    epochs: int = 4
+
+
+def oversample(prepared: Tensor, labels: Labels, seed: int) -> tuple[Tensor, Tensor]:
+    """SMOTE. Give it only training patients: its new windows lie between real ones."""
+    flat, positives = prepared.flatten(1).numpy(), int(labels.sum())
+    if 1 < positives < int(POSITIVES_PER_NEGATIVE * (len(labels) - positives)):
+        neighbours = min(5, positives - 1)
+        smote = SMOTE(
+            sampling_strategy=POSITIVES_PER_NEGATIVE, k_neighbors=neighbours, random_state=seed
+        )
+        flat, labels = smote.fit_resample(flat, labels)
+    return torch.as_tensor(flat).view(-1, *prepared.shape[1:]), torch.as_tensor(labels).float()
+
+
+def fit_examples(
+    network: PaperTransformer, examples: Tensor, labels: Tensor, chosen: Settings
+) -> None:
+    network.to(device()).train()
+    optimiser = torch.optim.Adam(
+        network.parameters(), chosen.learning_rate, weight_decay=chosen.decay
+    )
+    order = torch.cat([torch.randperm(len(labels)) for _ in range(chosen.epochs)])
+    for batch in order.split(BATCH)[:_MOST_STEPS]:  # type: ignore[no-untyped-call]
+        logits = network.classify(examples[batch].to(device()))
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, labels[batch].to(device())
+        )
+        optimiser.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+    network.eval()
+
+
+class _Part:
+    """Some training rows, prepared by their own constants and then oversampled."""
+
+    def __init__(self, cohort: Cohort, rows: Integers, random: np.random.Generator) -> None:
+        rows = _sample(cohort, rows, random)
+        values = torch.from_numpy(cohort.timeline.windows(rows).values)
+        self._random, self._blank = random, PaperTransformer(values.shape[1], PaperSizes())
+        self._blank.fit_preparation(values)
+        seed = int(random.integers(2**31))
+        self._examples = oversample(self._blank.prepare(values), cohort.truth.labels[rows], seed)
+
+    def fit(self, chosen: Settings) -> PaperTransformer:
+        with seeded(self._random):
+            network = PaperTransformer(len(self._blank.mean), chosen.sizes)
+            for name, constant in self._blank.named_buffers():
+                if name != "positions":
+                    setattr(network, name, constant.clone())
+            fit_examples(network, *self._examples, chosen)
+        return network
+
+
+def fit_paper(
+    cohort: Cohort, rows: Integers, seed: int, progress: Progress
+) -> tuple[PaperTransformer, Calibration]:
+    random, labels = np.random.default_rng(seed), cohort.truth.labels
+    folds = cohort.folds(FOLDS, random)[rows]
+    with progress("Searching and fitting", TRIALS + FOLDS + 1) as advance:
+        part, checked = (
+            _Part(cohort, rows[folds != 0], random),
+            _sample(cohort, rows[folds == 0], random),
+        )
+
+        def objective(trial: optuna.Trial) -> float:
+            logits = predict(part.fit(_suggest(trial)), cohort, checked)
+            advance(1)
+            return Ranking(labels[checked], logits).auroc()
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=TRIALS // 2)
+        search = optuna.create_study(direction="maximize", sampler=sampler)
+        search.optimize(objective, n_trials=TRIALS)
+        best = _suggest(optuna.trial.FixedTrial(search.best_params))
+
+        # SMOTE inflates the risks, so they are calibrated on real, out-of-fold windows.
+        some = random.random(len(rows)) < 200_000 / len(rows)
+        logits = np.zeros(len(rows))
+        for fold in range(FOLDS):
+            network, held = (
+                _Part(cohort, rows[folds != fold], random).fit(best),
+                some & (folds == fold),
+            )
+            logits[held] = predict(network, cohort, rows[held])
+            advance(1)
+        network = _Part(cohort, rows, random).fit(best)
+        advance(1)
+    return network.cpu(), calibrate(labels[rows[some]], logits[some])
+
+
+def _suggest(trial: optuna.trial.BaseTrial) -> Settings:
+    sizes = PaperSizes(
+        width=trial.suggest_int("width", 16, 48, step=16),
+        heads=trial.suggest_int("heads", 2, 4, step=2),
+        layers=trial.suggest_int("layers", 1, 2),
+        dropout=trial.suggest_float("dropout", 0, 0.3, step=0.1),
+    )
+    return Settings(
+        sizes,
+        trial.suggest_float("learning_rate", 3e-4, 3e-3, log=True),
+        trial.suggest_float("decay", 1e-5, 1e-2, log=True),
+        trial.suggest_int("epochs", 1, 6, log=True),
+    )
+
+
+def _sample(cohort: Cohort, rows: Integers, random: np.random.Generator) -> Integers:
+    rows = random.permutation(rows)
+    positive = cohort.truth.labels[rows]
+    return np.concatenate([rows[positive][:_MOST_POSITIVES], rows[~positive][:_MOST_NEGATIVES]])

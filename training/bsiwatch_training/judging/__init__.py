@@ -1,0 +1,1 @@
+"""Judging a bundle on a cohort. Nothing here needs torch."""

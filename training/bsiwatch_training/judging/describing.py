@@ -1,0 +1,65 @@
+"""Describing a cohort's patients, and what moves their scores."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures
+from bsiwatch.evaluation.summaries import attribution_summary, cohort_table
+from bsiwatch.scoring.eligibility import Care
+from bsiwatch.scoring.estimates import estimate_attributions
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch.windows.builder import Integers
+from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.recipes.features import mean_features
+
+_MOST_UNITS = 12
+
+
+def groups_of(cohort: Cohort, rows: Integers) -> dict[str, dict[str, NDArray[np.bool_]]]:
+    age, sex = cohort.timeline.people[rows].T
+    units = np.array([span.stay.admission.location or "" for span in cohort.timeline.spans])
+    unit, patients = units[cohort.timeline.span_of[rows]], cohort.truth.patients[rows]
+    sizes = {
+        str(name): len(np.unique(patients[unit == name])) for name in np.unique(unit)[:500] if name
+    }
+    named = sorted((n for n in sizes if sizes[n] >= FEWEST_PATIENTS), key=lambda n: -sizes[n])[
+        :_MOST_UNITS
+    ]
+    groups = {
+        "age": {"Under 50": age < 50, "50 to 64": (age >= 50) & (age < 65)},
+        "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
+    }
+    groups["age"] |= {"65 to 79": (age >= 65) & (age < 80), "80 and over": age >= 80}
+    if named:
+        groups["unit"] = {name: unit == name for name in named} | {"Other": ~np.isin(unit, named)}
+    return groups
+
+
+def patients_table(cohort: Cohort, catalogue: Catalogue) -> list[Figures]:
+    """One window each: the last before a patient's first event, or else one at random."""
+    rows = np.flatnonzero(cohort.used)
+    truth, random = cohort.truth[rows], np.random.default_rng(0).random(len(rows))
+    before = truth.labels & (truth.hours < truth.event_hour)
+    event = np.where(truth.labels, truth.event_hour, np.inf)
+    order = np.lexsort((np.where(before, -truth.hours, random), event, truth.patients))
+    chosen = rows[order[np.unique(truth.patients[order], return_index=True)[1]]]
+    means = np.concatenate([mean_features(w) for _, w in cohort.batches(chosen)], dtype=np.float64)
+    table = cohort_table(cohort.builder.variables, means, cohort.truth.labels[chosen])
+    names = {each.name: {"label": each.label, "unit": each.unit} for each in catalogue}
+    names |= {"age": {"label": "Age", "unit": "years"}, "sex": {"label": "Sex", "unit": ""}}
+    return [row | names[row["variable"]] for row in table[-2:] + table[:-2]]
+
+
+def attributions_of(scorer: Scorer, cohort: Cohort, rows: Integers) -> list[Figures]:
+    exact = scorer.legend.base_logit is not None
+    rows = np.random.default_rng(0).permutation(rows)[: 3000 if exact else 120]
+    windows = cohort.timeline.windows(rows)
+    if exact:
+        values = scorer.score_windows(windows, Care.eligible(len(rows))).attributions.astype(
+            np.float64
+        )
+    else:
+        values = estimate_attributions(scorer.bundle, windows, samples=150)[1]
+    latest = windows.values[:, :, -1].astype(np.float64)
+    return attribution_summary(scorer.legend.variables, values, latest, cohort.truth.patients[rows])
