@@ -164,7 +164,7 @@ def test_the_mimic_demo(shared_data, folder):
             for patient in {row["patient"] for row in rows}
             for score in service.get(patient, "history", official=True)["scores"]
         }
-    assert len({row["stay"] for row in rows}) >= 139  # one stay is over within its first hour
+    assert len({row["stay"] for row in rows}) == 140
     assert {row["status"] for row in rows} == {"scored", "insufficient_data", "known_bsi"}
     assert len(logged) == len(rows)
     for row in rows:

@@ -113,10 +113,10 @@ class Training:
             settings["fine_tuned_from"] = (
                 f"{plan.start.model}. {plan.start.manifest.training.credit}"
             )
-        question = self.cohort.selection.criteria.question
+        name = "simulated-" * source.simulated + f"bsi-{self.cohort.selection.criteria.question}"
         facts = ModelFacts(
             **question_facts(self.study, self.cohort, rows),
-            name=plan.name or (DEFAULT_BUNDLE if stand_in else f"bsi-{question}"),
+            name=plan.name or (DEFAULT_BUNDLE if stand_in else name),
             stand_in=stand_in,
             variables=self._inputs,
             sufficiency=self._sufficiency,

@@ -29,6 +29,7 @@ def open_source(path: Path, reading: Reading) -> Source:
             "MIMIC-IV folder, PhysioNet 2019 .psv files, unpacked, or an .ndjson file of events"
         )
     if (path / SIMULATED).exists():
+        source.simulated = True
         source.credit = (
             "Simulated data. No real patient is in it, and no figure holds for real ones."
         )

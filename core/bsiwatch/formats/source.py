@@ -48,6 +48,7 @@ class Source(ABC):
     # Whether its dates are real, so that one patient can be said to come after another.
     dated = False
     has_cultures = True
+    simulated = False
 
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()

@@ -22,6 +22,20 @@ def name(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
+def _execute(
+    connection: duckdb.DuckDBPyConnection, sql: str, reading: object
+) -> duckdb.DuckDBPyConnection:
+    try:
+        return connection.execute(sql)
+    except duckdb.Error as error:
+        if reading is None:
+            raise
+        # The later lines of DuckDB's message are advice about its own options.
+        lines = re.split(r"\n\s*\n|Possible ", str(error))[0].splitlines()
+        cause = "; ".join(line for line in lines if not line.startswith("Original Line"))
+        raise SourceError(f"cannot read {reading}: {cause[:300]}") from None
+
+
 class Database:
     def __init__(self) -> None:
         spill = tempfile.TemporaryDirectory(prefix="bsiwatch-")
@@ -34,20 +48,22 @@ class Database:
             }
         )
         self.connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        self._beside = self.connection.cursor()
+        self._beside.execute("SET enable_progress_bar = false")
         weakref.finalize(self, spill.cleanup)
         weakref.finalize(self, self.connection.close)
 
     def run(self, sql: str, reading: object = None) -> duckdb.DuckDBPyConnection:
         """With `reading`, the statement reads that file, and a failure is the file's."""
-        try:
-            return self.connection.execute(sql)
-        except duckdb.Error as error:
-            if reading is None:
-                raise
-            # The later lines of DuckDB's message are advice about its own options.
-            lines = re.split(r"\n\s*\n|Possible ", str(error))[0].splitlines()
-            cause = "; ".join(line for line in lines if not line.startswith("Original Line"))
-            raise SourceError(f"cannot read {reading}: {cause[:300]}") from None
+        return _execute(self.connection, sql, reading)
+
+    def run_beside(self, sql: str, reading: object) -> None:
+        """`run`, for one other thread at a time."""
+        _execute(self._beside, sql, reading)
+
+    def interrupt(self) -> None:
+        """Stop what `run_beside` is running, if anything."""
+        self._beside.interrupt()
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self.run(sql).fetchall()

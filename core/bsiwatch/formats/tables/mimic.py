@@ -1,6 +1,7 @@
 """MIMIC-IV 2.2 and 3.x, as downloaded. Its shifted dates have no zone, and are read as UTC."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bsiwatch.clinical.events import Admission, Culture, Discharge, Patient
@@ -50,9 +51,23 @@ class Mimic(TableSource):
         self._read_stays()
         rows = ((patient.identifier, place) for place, patient in enumerate(self.patients))
         self.database.put("people", {"subject_id": "VARCHAR", "place": "INTEGER"}, rows)
-        self._read_cultures()
-        self._read_items("chartevents", CHART_ITEMS)
-        self._read_items("labevents", LAB_ITEMS)
+        observations.put_codes(
+            self.database,
+            CHART_ITEMS | LAB_ITEMS | reading.site.codes,
+            reading.catalogue,
+            reading.site,
+        )
+        # A gzip file unpacks on one core, so the other tables are read meanwhile.
+        with ThreadPoolExecutor(1) as pool:
+            charted = pool.submit(
+                self.database.run_beside, *self._items("chartevents", CHART_ITEMS)
+            )
+            try:
+                self.database.run(*self._items("labevents", LAB_ITEMS))
+                self._read_cultures()
+                charted.result()
+            finally:
+                self.database.interrupt()
         self.finish()
 
     def _select(self, table: str, *columns: str) -> str:
@@ -112,21 +127,20 @@ class Mimic(TableSource):
                 self.reject(file.name, None, "a blood culture has no time of day")
                 self.undated += [culture] if day is not None else []
 
-    def _read_items(self, table: str, items: Mapping[str, Code]) -> None:
-        site, file = self.reading.site, self._files[table]
+    def _items(self, table: str, items: Mapping[str, Code]) -> tuple[str, Path]:
+        """The SQL that reads a table's observations, and its file."""
         # MIMIC numbers its lab items below 100,000, and its chart items above.
-        own = {k: v for k, v in site.codes.items() if (len(k) > 5) == (table == "chartevents")}
-        codes = {**items, **own}
-        observations.put_codes(self.database, codes, self.reading.catalogue, site)
+        added = (
+            each for each in self.reading.site.codes if (len(each) > 5) == (table == "chartevents")
+        )
+        codes, file = [*items, *added], self._files[table]
         columns = ("subject_id", "itemid", "charttime", "storetime", "valuenum", "valueuom")
-        self.database.run(
-            observations.insert(f"""
+        sql = observations.insert(f"""
             SELECT {literal(file.name)} AS file, NULL AS row, place AS patient,
                 {_instant("charttime")} AS time, {_instant("storetime")} AS recorded,
                 itemid AS local, try_cast(valuenum AS DOUBLE) AS number, false AS is_limit,
                 valueuom AS unit, NULL::VARCHAR AS id, {STATUSES.index("final")} AS status,
                 CASE WHEN time IS NULL THEN 'charttime is not a time' END AS trouble
             FROM ({self._select(table, *columns)}) JOIN people USING (subject_id)
-            WHERE itemid IN ({", ".join(map(literal, codes))})"""),
-            reading=file,
-        )
+            WHERE itemid IN ({", ".join(map(literal, codes))})""")
+        return sql, file

@@ -143,7 +143,8 @@ class TableSource(Source):
             FROM observations WHERE reason IS NULL AND patient >= {first} AND patient < {stop}
         """).fetchnumpy()
         ordered = np.sort(rows["identity"])
-        contested = np.isin(rows["identity"], ordered[1:][ordered[1:] == ordered[:-1]], kind="sort")
+        repeated = np.append(ordered[1:][ordered[1:] == ordered[:-1]], ordered[-1:])
+        contested = repeated[np.searchsorted(repeated, rows["identity"])] == rows["identity"]
 
         # An observation with one version is one change. Core's rule decides the others.
         alone = np.flatnonzero(~contested & (rows["status"] != observations.RETRACTED))
