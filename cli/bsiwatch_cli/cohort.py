@@ -17,7 +17,7 @@ def cohort(
     label: options.Label = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Count each step from a source to its cohort, and list the organisms to review."""
+    """Count each inclusion step, and list organisms to review."""
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
     from bsiwatch_training.cohorts.summary import summarise
 

@@ -21,9 +21,9 @@ def demo(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     model: Model = None,
 ) -> None:
-    """Start the service on a simulated ward, which then runs at an hour a minute.
+    """Start the service on a simulated ward.
 
-    Nothing is kept once it stops.
+    It runs at an hour a minute. Nothing is kept once it stops.
     """
     from bsiwatch_cli.demo_feed import feed_ward
     from bsiwatch_service import server

@@ -17,7 +17,7 @@ def export(
     site_map: SiteMapPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn a checkpoint into a bundle, if ONNX Runtime matches torch within 1e-4."""
+    """Turn a checkpoint into a verified bundle."""
     from bsiwatch.clinical.site_map import read_site_map
     from bsiwatch_training.checkpoint import read_checkpoint
 

@@ -16,7 +16,7 @@ def inspect(
     label: options.Label = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show the events that a file becomes, in catalogue units, storing nothing."""
+    """Show the events that a file becomes, storing nothing."""
     import sys
     from collections import Counter
 

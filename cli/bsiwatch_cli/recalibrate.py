@@ -20,7 +20,7 @@ def recalibrate(
     label: options.Label = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Refit only a bundle's calibration and thresholds to a source, and test the result."""
+    """Refit only a bundle's calibration and thresholds."""
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch.scoring.writing import require_free
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines

@@ -19,7 +19,7 @@ def score(
     label: Label = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score every hour of every stay in a source, with attributions."""
+    """Score and explain every hour of every stay in a source."""
     from bsiwatch.formats.layouts import open_source
     from bsiwatch.scoring.table import write_scores
     from bsiwatch_cli.sources import reading_of, source_lines

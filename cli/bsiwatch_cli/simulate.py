@@ -16,7 +16,7 @@ def simulate(
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a simulated ward as site tables, or in the layout of MIMIC-IV."""
+    """Write a simulated ward as site tables or as MIMIC-IV."""
     from bsiwatch.simulation.tables import write_tables
 
     with progress("Simulated stays", stays) as advance:

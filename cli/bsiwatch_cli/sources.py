@@ -61,9 +61,10 @@ class CohortFlags:
         if bundle is not None:
             lead, after = bundle.lead_hours or 0, bundle.population.after_icu_hours
             after += lead + 1 if after and bundle.question == "culture" else 0
-            usual = Criteria(
-                bundle.question, lead, bundle.population.min_age, after or usual.after_hours
-            )
+            # These sources have no hour 48 to wait for, which says nothing of this one.
+            if not after and bundle.training.source in ("physionet2019", "feature_table"):
+                after = usual.after_hours
+            usual = Criteria(bundle.question, lead, bundle.population.min_age, after)
         given = {name: getattr(self, name) for name in Criteria._fields}
         criteria = usual._replace(
             **{name: value for name, value in given.items() if value is not None}

@@ -30,7 +30,7 @@ def train(
     label: options.Label = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Fit, calibrate, export and test a bundle, and write its report."""
+    """Fit, calibrate, export and test a bundle, with a report."""
     import re
 
     from bsiwatch.scoring.bundle import open_bundle

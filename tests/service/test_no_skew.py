@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from bsiwatch.clinical.times import parse_time
@@ -27,36 +27,29 @@ from tests.support.events import NORMAL, START, admission, at, discharge, observ
 from tests.support.processes import RedisServer, Service, run, start_cluster
 
 HOURS = 80
+STATUSES = ["preliminary", "final", "final", "corrected", "corrected", "retracted"]
 _turns = itertools.count()
 
 
-@st.composite
-def versions(draw, recorded):
-    """(identity, variable, hour, factor, status, delay), from few enough values to collide."""
-    hour = draw(st.sampled_from([-30, 0, 0.5, 0.99, 1, 5.5, 6, 29.25, 30, 70, 77.5]))
-    delays = [-0.5, 0, 0.5, 1, 2.25, 26] if recorded else [None, None, 0, 2.25]
-    return (
-        draw(st.sampled_from([None, "a", "a", "b"])),
-        draw(st.sampled_from(["temperature", "temperature", "lactate", "wbc"])),
-        hour,
-        draw(st.sampled_from([0.97, 1, 1.031, 1.08])),
-        draw(st.sampled_from(["preliminary", "final", "final", "corrected", "retracted"])),
-        draw(st.sampled_from(delays)),
-    )
+def new_stay(order, recorded=False):
+    """A stay of its own, after every earlier one, since the events clock never goes back.
 
-
-def new_stay(drawn):
-    """A stay of its own, after every earlier one, since the events clock never goes back."""
+    Its versions are drawn from so few values that they often tie and collide.
+    """
     turn = next(_turns)
     patient, start = f"p{turn}", START + timedelta(days=10 * turn)
     events = [admission(patient, at(0.25, start))]
     for hour in [*range(0, 40, 4), *range(52, HOURS, 4)]:
         events += vitals(patient, at(hour + 0.5, start), heart_rate=80 + hour)[:4]
-    for identifier, variable, hour, factor, status, delay in drawn:
-        fields = {"id": identifier, "status": status}
+    hours = order.sample([-30, 0, 0.5, 0.99, 1, 5.5, 6, 29.25, 30, 60, 70, 77.5], 3)
+    delays = [-0.5, 0, 0.5, 1, 2.25, 26] + [None] * (0 if recorded else order.choice([0, 2, 20]))
+    for _ in range(order.randint(5, 30)):
+        hour, delay = order.choice(hours), order.choice(delays)
+        variable = order.choice(["temperature", "lactate"])
+        fields = {"id": order.choice([None, "a", "a", "b"]), "status": order.choice(STATUSES)}
         if delay is not None:
             fields["recorded_at"] = at(min(hour + delay, HOURS - 0.5), start)
-        value = NORMAL[variable][0] * factor
+        value = NORMAL[variable][0] * order.choice([0.97, 1, 1.031, 1.08])
         events.append(observation(patient, at(hour, start), variable, value, **fields))
     return patient, start, events
 
@@ -89,13 +82,11 @@ def network(scorer):
     return read_checkpoint(scorer.bundle.folder).network
 
 
-@settings(max_examples=40)
-@given(
-    drawn=st.lists(versions(recorded=False), max_size=25), order=st.randoms(use_true_random=True)
-)
-def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, drawn, order):
+@settings(phases=[Phase.generate], max_examples=40)
+@given(order=st.integers().map(random.Random))
+def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, order):
     service = two_workers[0]
-    patient, start, events = new_stay(drawn)
+    patient, start, events = new_stay(order)
     events += order.choices(events, k=15)
     order.shuffle(events)
     events.append(discharge(patient, at(HOURS, start)))
@@ -129,14 +120,10 @@ def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, drawn
         assert_same(score, service.http.post("/v1/score", json=body).json())
 
 
-@settings(max_examples=25)
-@given(
-    drawn=st.lists(versions(recorded=False), max_size=25), order=st.randoms(use_true_random=True)
-)
-def test_the_score_after_each_message_is_that_of_the_events_so_far(
-    two_workers, scorer, drawn, order
-):
-    *_, events = new_stay(drawn)
+@settings(phases=[Phase.generate], max_examples=25)
+@given(order=st.integers().map(random.Random))
+def test_the_score_after_each_message_is_that_of_the_events_so_far(two_workers, scorer, order):
+    *_, events = new_stay(order)
     events += order.choices(events, k=15)
     order.shuffle(events)
     for stop in range(12, len(events) + 12, 12):
@@ -144,11 +131,11 @@ def test_the_score_after_each_message_is_that_of_the_events_so_far(
         assert_same(score, scorer.score(events[:stop], score["at"]))
 
 
-@settings(max_examples=12)
-@given(drawn=st.lists(versions(recorded=True), min_size=10, max_size=30), seed=st.integers(0, 99))
-def test_concurrent_posts_for_one_patient_reach_one_state(two_workers, scorer, drawn, seed):
-    patient, _, events = new_stay(drawn)
-    sent = random.Random(seed).sample(events * 2, 2 * len(events))
+@settings(phases=[Phase.generate], max_examples=12)
+@given(order=st.integers().map(random.Random))
+def test_concurrent_posts_for_one_patient_reach_one_state(two_workers, scorer, order):
+    patient, _, events = new_stay(order, recorded=True)
+    sent = order.sample(events * 2, 2 * len(events))
     parts = [(two_workers[n % 2], sent[n::24]) for n in range(24)]
     with ThreadPoolExecutor(12) as pool:
         receipts = list(pool.map(lambda part: part[0].post(part[1]), parts))

@@ -11,11 +11,11 @@ from bsiwatch.reporting.documents import Report, bundle_documents
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.manifest import ModelFacts
 from bsiwatch_export.writer import export_bundle
-from bsiwatch_training.archive import Archive, read_archive
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.fitting.network import Network
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
 from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
+from bsiwatch_training.weights import Weights, read_weights
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Checkpoint:
             self.network,
             self.network.base_logit,
             self.facts,
-            Archive(self.facts, self.network.sizes._asdict(), arrays).to_bytes(),
+            Weights(self.facts, self.network.sizes._asdict(), arrays).to_bytes(),
             lambda bundle: bundle_documents(bundle, judge(bundle) if judge else None),
             out,
             catalogue,
@@ -40,7 +40,7 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    facts, sizes, arrays = read_archive(path)
+    facts, sizes, arrays = read_weights(path)
     variables = len(facts.window_builder().variables)
     try:
         network: Network = (

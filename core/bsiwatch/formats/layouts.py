@@ -72,7 +72,9 @@ def _file(path: Path, reading: Reading) -> Source | None:
     try:
         columns = open_table(Database(), path, every, reading.site.encoding).columns
     except SourceError as error:
-        hint = ". If it is a feature table, give --label" * ("no header row" in str(error))
+        hint = ". A feature table needs --label, and a MIMIC-IV table its whole folder" * (
+            "no header row" in str(error)
+        )
         raise SourceError(f"{error}{hint}") from None
     table = max(local, key=lambda t: (stem(path) == t, sum(plain(h) in columns for h in local[t])))
     return site.SiteTables({table: path}, reading)

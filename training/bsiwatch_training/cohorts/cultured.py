@@ -65,7 +65,7 @@ def by_culture(
     answered = "With a pathogen or a negative, and not only contaminants"
     found = Selection(
         asked,
-        f"a pathogen in a blood culture that is drawn {asked.lead_hours} hours from now",
+        f"a pathogen in a blood culture that is drawn {asked.when()}",
         f"Patients aged {asked.min_age} or over whose first blood culture in the ICU is drawn "
         f"after {asked.after_hours} hours of ICU care",
         steps=dict.fromkeys([_STAYS, adult, cultured, late, only_late, answered], 0),

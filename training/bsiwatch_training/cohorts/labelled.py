@@ -48,7 +48,7 @@ def sepsis_matched(stays: Sequence[SepsisStay], asked: Criteria) -> Selection:
     """
     found = Selection(
         asked._replace(after_hours=0),
-        f"sepsis onset {asked.lead_hours} hours from now (not bloodstream infection)",
+        f"sepsis onset {asked.when()} (not bloodstream infection)",
         f"ICU patients aged {asked.min_age} or over, one case to {CONTROLS_PER_CASE} controls",
     )
     adults = [e for e in stays if e.chart.stays[0].age_years(0) >= asked.min_age]

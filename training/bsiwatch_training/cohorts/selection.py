@@ -21,6 +21,9 @@ class Criteria(NamedTuple):
     min_age: int = 18
     after_hours: int = 48
 
+    def when(self) -> str:
+        return f"{self.lead_hours} hours from now" if self.lead_hours else "now"
+
 
 class Hours(NamedTuple):
     """For each hour of a span.

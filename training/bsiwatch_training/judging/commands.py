@@ -14,7 +14,6 @@ from bsiwatch.scoring.eligibility import Care
 from bsiwatch.scoring.manifest import Calibration, ModelFacts
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.scoring.writing import new_folder, write_bundle
-from bsiwatch_training.archive import read_archive
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
@@ -24,6 +23,7 @@ from bsiwatch_training.facts import overlap_notes, question_facts
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.judging.report import Comparator, Trial
 from bsiwatch_training.judging.risks import risks
+from bsiwatch_training.weights import read_weights
 
 
 def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report:
@@ -91,7 +91,7 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
     trial = Trial(
         study, cohort, split.tested, split.description, comparators, overlap_notes(bundle, study)
     )
-    weights = read_archive(bundle.folder)._replace(facts=facts).to_bytes()
+    weights = read_weights(bundle.folder)._replace(facts=facts).to_bytes()
     return write_bundle(
         facts,
         old.graph_base_logit,

@@ -108,7 +108,7 @@ class Trial:
                 found[title] = figures(truth[some], risk[some], None, _BRIEF)
         # A feed that was built for the paper's variables lacks the others.
         others = [name for name in scorer.builder.measured if name not in PAPER_VARIABLES]
-        if others and not self.study.latest_only:
+        if others:
             lacking = risks(scorer, self.cohort, rows, others)
             found[f"All, without {', '.join(others)}"] = figures(truth, lacking, None, _BRIEF)
         return found

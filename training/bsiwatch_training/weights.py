@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 _ABOUT = "about.json"
 
 
-class Archive(NamedTuple):
+class Weights(NamedTuple):
     facts: ModelFacts
     sizes: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
@@ -33,7 +33,7 @@ class Archive(NamedTuple):
         return buffer.getvalue()
 
 
-def read_archive(path: Path) -> Archive:
+def read_weights(path: Path) -> Weights:
     """`path` is a checkpoint, or a bundle's folder."""
     file = path / WEIGHTS if path.is_dir() else path
     content = io.BytesIO(file.read_bytes())
@@ -46,6 +46,6 @@ def read_archive(path: Path) -> Archive:
                 f"{file} has the unknown format version {about['format_version']!r}; "
                 f"this release reads version {FORMAT_VERSION}"
             )
-        return Archive(ModelFacts.model_validate(about["facts"]), about["sizes"], arrays)
+        return Weights(ModelFacts.model_validate(about["facts"]), about["sizes"], arrays)
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile):
         raise TrainingError(f"{file} is damaged, or is not a bsiwatch checkpoint") from None
