@@ -152,7 +152,7 @@ def test_the_mimic_demo(shared_data, folder):
     assert found["specimens"]["no_time"]["1704201"] == "pathogen"
     refusal = run("train", demo, "--out", folder / "bundle").stderr.splitlines()[-1]
     assert "too few positives" in refusal
-    assert "at least 30 are needed" in refusal
+    assert "at least 20 are needed to fit and 10 to test" in refusal
 
     assert run("score", demo, "--out", folder / "scores.csv").returncode == 0
     rows = list(csv.DictReader((folder / "scores.csv").read_text().splitlines()))

@@ -81,8 +81,8 @@ def test_fitting_is_seeded_and_never_sees_the_test_patients(tmp_path, catalogue,
         training = Training(study_of(stays, catalogue), Criteria(), Plan(recipe, seed=3))
         return training.split, *training.fit(training.rows)
 
-    split, network, calibration = fit(write_stays(tmp_path / "first", 105))
-    changed = write_stays(tmp_path / "changed", 105, seed=1)
+    split, network, calibration = fit(write_stays(tmp_path / "first", 135))
+    changed = write_stays(tmp_path / "changed", 135, seed=1)
     for patient in split.fitted:
         shutil.copy(tmp_path / "first" / f"{patient.identifier}.psv", changed)
     _, again, same = fit(changed)

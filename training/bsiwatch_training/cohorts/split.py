@@ -56,9 +56,8 @@ def require_positives(cohort: Cohort, fitting: Integers, testing: Integers) -> N
     if fitted < FEWEST_TO_FIT or tested < FEWEST_PATIENTS:
         raise TrainingError(
             f"too few positives: the cohort has {cohort.truth.count()[1]} positive patients, "
-            f"of whom {fitted} can be fitted on and {tested} tested on; at least "
-            f"{FEWEST_TO_FIT + FEWEST_PATIENTS} are needed, {FEWEST_TO_FIT} to fit and "
-            f"{FEWEST_PATIENTS} to test"
+            f"of whom {fitted} can be fitted on and {tested} tested on; at least {FEWEST_TO_FIT} "
+            f"are needed to fit and {FEWEST_PATIENTS} to test, which takes about 40 in all"
         )
     if not (cohort.truth[fitting].enough() and cohort.truth[testing].enough()):
         raise TrainingError(
