@@ -48,6 +48,8 @@ class Mimic(TableSource):
     def __init__(self, files: Mapping[str, Path], reading: Reading) -> None:
         super().__init__(reading)
         self._files = files
+        # DuckDB cannot tell a gzip file's size, and would build its joins' hash tables from it.
+        self.database.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         self._read_stays()
         rows = ((patient.identifier, place) for place, patient in enumerate(self.patients))
         self.database.put("people", {"subject_id": "VARCHAR", "place": "INTEGER"}, rows)
