@@ -41,6 +41,9 @@ def create_app(settings: Settings, scorer: Scorer, redis_url: str, admin_key: st
         # Or each full collection walks every imported module, and each batch sets off a small one.
         gc.freeze()
         gc.set_threshold(20_000)
+        # Freeing one large block raises glibc's threshold for giving memory back to the kernel.
+        # Otherwise each batch's arrays are mapped, faulted in and unmapped again.
+        bytearray(8 * 2**20)
         try:
             yield {"context": context}
         finally:

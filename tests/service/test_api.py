@@ -99,15 +99,16 @@ def test_a_large_body_is_refused_unread_or_as_it_streams(service):
 
 
 def test_large_bodies_under_way_are_bounded_and_small_ones_still_pass(service, patient, ago):
-    large = b'{"events": []}' + b" " * 2**21
+    large = b'{"events": []}' + b" " * 2**22
     head = f"Host: test\r\nAuthorization: Bearer {service.key}\r\nContent-Length: {MOST_BYTES}"
+    stalled = f"POST /v1/events HTTP/1.1\r\n{head}\r\n\r\n".encode() + b" " * 2**21
+    statuses = []
     with ExitStack() as stack:
-        for _ in range(3):
-            raw = stack.enter_context(socket.create_connection(("127.0.0.1", service.port)))
-            raw.sendall(
-                f"POST /v1/events HTTP/1.1\r\n{head}\r\n\r\n".encode() + b" " * (MOST_BYTES - 2**18)
-            )
-        eventually(lambda: service.http.post("/v1/events", content=large).status_code == 503)
+        for _ in range(14):
+            raw = stack.enter_context(socket.create_connection(("127.0.0.1", service.port), 60))
+            raw.sendall(stalled)
+            statuses.append(service.http.post("/v1/events", content=large).status_code)
+        assert (statuses[0], statuses[-1]) == (200, 503)
         assert admit(service, patient, ago)["accepted"] == 8
     eventually(lambda: service.http.post("/v1/events", content=large).status_code == 200)
 

@@ -49,7 +49,7 @@ class Legend:
     def spell_out(self, patient: Patient, result: Result) -> dict[str, Any]:
         """The fields of a `Score`."""
         explained = result.verdict == SCORED and self.base_logit is not None
-        values = np.frombuffer(result.attributions, "<f4").tolist()
+        values = memoryview(result.attributions).cast("f").tolist()
         missing, data_ages = _freshness(self.variables, result.data_ages)
         return {
             "patient": patient.identifier,

@@ -37,7 +37,9 @@ def demographics(stay: Stay | None, at: int) -> tuple[float, float]:
 
 def mean_of(sums: NDArray[np.number], counts: NDArray[np.number]) -> Floats:
     """Means in catalogue units from sums in millionths; NaN where there is no value."""
-    return np.asarray(sums / np.where(counts > 0, counts * float(MILLION), np.nan), np.float32)
+    divisors = counts * float(MILLION)
+    divisors[divisors <= 0] = np.nan
+    return np.asarray(sums / divisors, np.float32)
 
 
 class WindowBuilder:

@@ -26,7 +26,8 @@ _OPTIONS = {
     "unixsocketperm": "700",
     "appendonly": "yes",
     "appendfsync": "always",
-    "auto-aof-rewrite-min-size": "512mb",  # each rewrite forks, and takes a core for a while
+    "auto-aof-rewrite-min-size": "2gb",  # a rewrite takes a core for a while, and frees little
+    "rdbcompression": "no",  # so that a rewrite is brief
     "save": "",
     "maxmemory-policy": "noeviction",
     "logfile": "redis.log",
