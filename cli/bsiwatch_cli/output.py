@@ -13,7 +13,9 @@ def show(as_json: bool, fields: Mapping[str, object], *lines: str) -> None:
 
 
 def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
-    report = json.loads((folder / "report.json").read_bytes())
+    from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
+
+    report = json.loads((folder / REPORT).read_bytes())
     test, names = report["test"], ("auroc", "auprc", "calibration_slope")
     show(
         as_json,
@@ -22,7 +24,7 @@ def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
         *report["notes"],
         f"{report['model']} on {test['patients']:,} test patients, for: {report['outcome']}",
         *(f"  {name} {test[name]}, 95% interval {test.get(f'{name}_interval')}" for name in names),
-        f"Read {folder / 'report.html'} before using it.",
+        f"Read {folder / REPORT_PAGE} before using it.",
     )
 
 

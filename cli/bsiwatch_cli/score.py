@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import bsiwatch
 from bsiwatch_cli.options import AsJson, Label, Model, SiteMapPath, SourcePath, Timezone
 from bsiwatch_cli.output import progress, show
 
@@ -21,11 +20,14 @@ def score(
 ) -> None:
     """Score and explain every hour of every stay in a source."""
     from bsiwatch.formats.layouts import open_source
+    from bsiwatch.scoring.bundle import open_bundle
+    from bsiwatch.scoring.scorer import Scorer
     from bsiwatch.scoring.table import write_scores
     from bsiwatch_cli.sources import reading_of, source_lines
 
-    scorer = bsiwatch.load(model, site_map)
-    opened = open_source(source, reading_of(site_map, timezone, label))
+    reading = reading_of(site_map, timezone, label)
+    scorer = Scorer(open_bundle(model), reading.catalogue)
+    opened = open_source(source, reading)
     with progress("Patients scored", len(opened)) as advance:
         statuses = write_scores(opened, scorer, out, lambda: advance(1))
     legend = scorer.legend

@@ -131,7 +131,7 @@ class Training:
             thresholds=choose_thresholds(self._risks(network, calibration, sample)),
             training=Provenance(
                 source=source.kind,
-                credit=self.study.site.about.credit or source.credit,
+                credit=self.study.credit,
                 seed=plan.seed,
                 patients=patients,
                 positive_patients=positives,

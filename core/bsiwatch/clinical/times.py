@@ -2,6 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from bsiwatch.errors import EventError
 
@@ -9,6 +13,8 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+
+Hours = TypeVar("Hours", int, NDArray[np.int64])
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -50,6 +56,6 @@ def format_time(instant: int) -> str:
     return to_datetime(instant).isoformat().replace("+00:00", "Z")
 
 
-def end_of_hour(hour: int) -> int:
+def end_of_hour(hour: Hours) -> Hours:
     """The last instant of a clock hour, which is when its official score is taken."""
     return (hour + 1) * HOUR - 1

@@ -120,7 +120,7 @@ class Scorer:
 
     def score_timeline(self, timeline: Timeline) -> Iterator[tuple[Integers, Results]]:
         """Score every row at its hour's last instant, a batch at a time."""
-        ends, spans = (timeline.hours + 1) * HOUR - 1, timeline.spans
+        ends, spans = end_of_hour(timeline.hours), timeline.spans
         began = np.array([span.stay.in_care_since() for span in spans], np.int64)
         lasted, known, first = ends - began[timeline.span_of], np.zeros(len(ends), np.bool_), 0
         for span in spans:

@@ -7,7 +7,7 @@ import numpy as np
 from bsiwatch.clinical.charts import Chart
 from bsiwatch.clinical.cultures import EPISODE, Labeller
 from bsiwatch.clinical.stays import Stay
-from bsiwatch.clinical.times import HOUR
+from bsiwatch.clinical.times import HOUR, end_of_hour
 from bsiwatch.formats.source import Source
 from bsiwatch.windows.outcomes import HORIZON, Draw, draws, hourly_outcomes
 from bsiwatch.windows.timeline import Span
@@ -36,7 +36,7 @@ def hourly(
             if not (_is_adult(found, stay, adult) and found.passes(long, ends > begins)):
                 continue
             hours = range(max(covered.start, (begins + 1) // HOUR), covered.stop)
-            ats = np.arange(hours.start + 1, hours.stop + 1) * HOUR - 1
+            ats = end_of_hour(np.arange(hours.start, hours.stop, dtype=np.int64))
             outcomes = hourly_outcomes(ats, specimens, undated)
             used = np.ones(len(ats), np.bool_)
             for reason, rows in (

@@ -21,6 +21,7 @@ class Study:
         self, source: Source, reading: Reading, rule: CultureRule, progress: Progress = silent
     ) -> None:
         self.source, self.catalogue, self.site = source, reading.catalogue, reading.site
+        self.credit = reading.site.about.credit or source.credit
         self.labeller = Labeller(rule)
         self.latest_only = isinstance(source, FeatureTable)
         self._septic = self._read(source.stays(), progress) if isinstance(source, PhysioNet) else []

@@ -66,10 +66,9 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
     line = calibrate(cohort.truth.labels[rows], logit(before))
 
     patients, positives = cohort.truth[rows].count()
-    credit = study.site.about.credit or study.source.credit
-    origin = f"{bundle.model}, on {patients:,} patients, {positives:,} with the outcome. {credit}"
+    origin = f"{bundle.model}, on {patients:,} patients, {positives:,} with the outcome."
     cutoffs = [each for each in (old.training.cutoff, split.cutoff_date()) if each]
-    settings = old.training.settings | {"recalibrated_from": origin}
+    settings = old.training.settings | {"recalibrated_from": f"{origin} {study.credit}"}
     facts = ModelFacts.model_validate(
         old.model_dump(include=set(ModelFacts.model_fields))
         | question_facts(study, cohort, rows)

@@ -60,7 +60,7 @@ class Trial:
             "outcome": selection.outcome,
             "source": {
                 "kind": source.kind,
-                "credit": self.study.site.about.credit or source.credit,
+                "credit": self.study.credit,
                 "skipped": _common(source.skipped),
                 "assumed": _common(source.assumed),
             },

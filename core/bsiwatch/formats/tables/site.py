@@ -245,15 +245,12 @@ class SiteTables(TableSource):
         if "stays" not in self._files:
             return
         known = {text for (text,) in self.database.rows("SELECT patient FROM raw_stays") if text}
-        by_number = {text.lstrip("0").removesuffix(".0"): text for text in known}
+        by_number = {_as_number(text): text for text in known}
         for table in ("observations", "cultures"):
             sql = f"SELECT patient, count(*) FROM raw_{table} WHERE patient NOTNULL GROUP BY 1"
             counts = dict(self.database.rows(sql))
             for text in counts.keys() - known:
-                file, twin = (
-                    self._files[table].name,
-                    by_number.get(text.lstrip("0").removesuffix(".0")),
-                )
+                file, twin = self._files[table].name, by_number.get(_as_number(text))
                 if twin is not None and twin not in counts:
                     raise SourceError(
                         f"{file} has the patient {text} where the stays have {twin}: "
@@ -261,6 +258,11 @@ class SiteTables(TableSource):
                     )
                 self.ignored[f"{file}: patients with no stay"] += counts[text]
         self.database.run("DROP TABLE raw_observations; DROP TABLE times")
+
+
+def _as_number(identifier: str) -> str:
+    """What is left of an identifier whether or not a spreadsheet took it for a number."""
+    return identifier.lstrip("0").removesuffix(".0")
 
 
 def _one_line(cell: Any) -> Any:
