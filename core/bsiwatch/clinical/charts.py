@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.catalogue import CODES, variable_code
-from bsiwatch.clinical.events import Admission, Culture, Discharge, Event, Observation, Patient
+from bsiwatch.clinical.events import Culture, Event, Observation, Patient, StayEvent
+from bsiwatch.clinical.identity import apply_merges
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import group_versions, transitions
@@ -36,9 +37,9 @@ class Chart:
 
 
 def build_charts(events: Iterable[Event]) -> list[Chart]:
-    """A chart for each patient, from events in order of arrival."""
+    """A chart for each patient, from events in order of arrival, with their merges applied."""
     by_patient: dict[Patient, list[Event]] = {}
-    for event in events:
+    for event in apply_merges(list(events)):
         by_patient.setdefault(event.patient, []).append(event)
     return [_chart(patient, own) for patient, own in by_patient.items()]
 
@@ -56,7 +57,7 @@ def changes_of(groups: Iterable[Sequence[Observation]]) -> Records:
 def _chart(patient: Patient, events: list[Event]) -> Chart:
     return Chart(
         patient,
-        resolve_stays(e for e in events if isinstance(e, Admission | Discharge)),
+        resolve_stays(e for e in events if isinstance(e, StayEvent)),
         changes_of(group_versions(e for e in events if isinstance(e, Observation))),
         tuple(dict.fromkeys(e for e in events if isinstance(e, Culture))),
     )

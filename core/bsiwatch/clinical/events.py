@@ -10,6 +10,7 @@ from bsiwatch.clinical.schema import (
     OLDEST_AGE,
     AdmissionEvent,
     CultureStatus,
+    MovementKind,
     ObservationEvent,
     SentEvent,
     Sex,
@@ -18,6 +19,9 @@ from bsiwatch.clinical.schema import (
 )
 from bsiwatch.clinical.times import DAY, to_datetime
 from bsiwatch.errors import EventError
+
+# The time of demographics or of a merge whose sender gave none. It says nothing of the clock.
+UNDATED = 0
 
 
 class Patient(NamedTuple):
@@ -68,7 +72,47 @@ class Culture(NamedTuple):
     sender: str | None = None
 
 
-Event: TypeAlias = Admission | Discharge | Observation | Culture
+class Movement(NamedTuple):
+    """A step of a hospital visit. `location`, `bed` and `icu` say where it leaves the patient.
+
+    Steps that share an `account` tell a whole visit, and replace those of any earlier account.
+    """
+
+    patient: Patient
+    time: int
+    visit: str
+    kind: MovementKind
+    icu: bool
+    location: str | None = None
+    bed: str | None = None
+    disposition: str | None = None
+    cancelled: bool = False
+    account: str | None = None
+    recorded_at: int | None = None
+    sender: str | None = None
+
+
+class Demographics(NamedTuple):
+    """None leaves a field as it was."""
+
+    patient: Patient
+    time: int
+    sex: Sex | None = None
+    birth_date: str | None = None
+    sender: str | None = None
+
+
+class Merge(NamedTuple):
+    """`patient` is the identifier that is retired."""
+
+    patient: Patient
+    time: int
+    into: Patient
+    sender: str | None = None
+
+
+StayEvent: TypeAlias = Admission | Discharge | Movement | Demographics
+Event: TypeAlias = StayEvent | Observation | Culture | Merge
 
 _check: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
 
@@ -94,6 +138,28 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
         return Discharge(
             patient, sent["time"], sent["stay"], sent.get("disposition"), sent.get("sender")
         )
+    if sent["type"] == "movement":
+        return Movement(
+            patient,
+            sent["time"],
+            sent["visit"],
+            sent["kind"],
+            sent["icu"],
+            sent.get("location"),
+            sent.get("bed"),
+            sent.get("disposition"),
+            sent.get("cancelled") or False,
+            sent.get("account"),
+            sent.get("recorded_at"),
+            sent.get("sender"),
+        )
+    if sent["type"] == "demographics":
+        if (born := sent.get("birth_date")) and sent["time"] != UNDATED:
+            check_birth(born, sent["time"], "event")
+        return Demographics(patient, sent["time"], sent.get("sex"), born, sent.get("sender"))
+    if sent["type"] == "merge":
+        into = Patient(sent["into"].get("authority") or "", sent["into"]["patient"])
+        return Merge(patient, sent["time"], into, sent.get("sender"))
     return Culture(
         patient,
         sent["time"],
@@ -112,13 +178,28 @@ def describe(error: ValidationError, skip: int = 0) -> str:
         field = ".".join(str(part)[:40] for part in fault["loc"][skip:])
         message = fault["msg"].removeprefix("Value error, ")[:300]
         if fault["type"] in ("union_tag_invalid", "union_tag_not_found"):
-            field, message = "type", "must be admission, observation, culture or discharge"
+            field = "type"
+            message = (
+                "must be admission, observation, culture or discharge, "
+                "or movement, demographics or merge"
+            )
         elif fault["type"] == "extra_forbidden":
             message = "unknown field"
         elif fault["type"] == "string_pattern_mismatch":
             message = "must not hold control characters"
         faults.append(f"{field}: {message}" if field else message)
     return "; ".join(faults)
+
+
+def check_birth(birth_date: str, time: int, occasion: str) -> None:
+    """Raise unless someone with this birth date can be alive at `time`."""
+    # A birth date has no time zone, so it may be a day ahead of the occasion in UTC.
+    born, today = birth_day(birth_date), to_datetime(time + DAY).date()
+    if born > today or today.year - born.year > OLDEST_AGE:
+        raise EventError(
+            f"birth_date: {birth_date} is after the {occasion}, "
+            f"or over {OLDEST_AGE} years before it"
+        )
 
 
 def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue) -> Observation:
@@ -150,13 +231,7 @@ def _admission(patient: Patient, sent: AdmissionEvent) -> Admission:
     if (birth_date is None) == (age is None):
         raise EventError("an admission needs either birth_date or age, and not both")
     if birth_date is not None:
-        # A birth date has no time zone, so it may be a day ahead of the admission in UTC.
-        born, admitted = birth_day(birth_date), to_datetime(sent["time"] + DAY).date()
-        if born > admitted or admitted.year - born.year > OLDEST_AGE:
-            raise EventError(
-                f"birth_date: {birth_date} is after the admission, "
-                f"or over {OLDEST_AGE} years before it"
-            )
+        check_birth(birth_date, sent["time"], "admission")
     return Admission(
         patient,
         sent["time"],

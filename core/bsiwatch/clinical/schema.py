@@ -49,6 +49,7 @@ BirthDate = Annotated[str, BeforeValidator(_date_as_text), AfterValidator(_check
 Sex = Literal["female", "male", "unknown"]
 Status = Literal["preliminary", "final", "corrected", "retracted"]
 CultureStatus = Literal["pending", "preliminary", "final", "corrected", "retracted", "cancelled"]
+MovementKind = Literal["admit", "transfer", "discharge", "update"]
 
 # A misspelt field would otherwise be dropped, and its default taken, without a word.
 _EXACT = ConfigDict(extra="forbid", strict=True)
@@ -107,6 +108,56 @@ class CultureEvent(_Event):
     recorded_at: NotRequired[Instant | None]
 
 
+@with_config(_EXACT)
+class MovementEvent(_Event):
+    """A step of a hospital visit. Moving into an ICU opens a stay, and moving out closes it.
+
+    `cancelled` undoes the step of that kind at `time`, or else the latest one. Steps that share an
+    `account` tell a whole visit, and replace those of any earlier account.
+    """
+
+    type: Literal["movement"]
+    visit: Name
+    kind: MovementKind
+    icu: bool
+    location: NotRequired[Name | None]
+    bed: NotRequired[Name | None]
+    disposition: NotRequired[Name | None]
+    cancelled: NotRequired[bool | None]
+    account: NotRequired[Name | None]
+    recorded_at: NotRequired[Instant | None]
+
+
+@with_config(_EXACT)
+class DemographicsEvent(_Event):
+    """The sex and birth date for stays that movements open. One of unknown age is not scored."""
+
+    type: Literal["demographics"]
+    sex: NotRequired[Sex | None]
+    birth_date: NotRequired[BirthDate | None]
+
+
+@with_config(_EXACT)
+class Survivor(TypedDict):
+    patient: Name
+    authority: NotRequired[Name | None]
+
+
+@with_config(_EXACT)
+class MergeEvent(_Event):
+    """Retires the identifier `patient`. Its events, past and future, belong to `into`."""
+
+    type: Literal["merge"]
+    into: Survivor
+
+
 SentEvent = Annotated[
-    AdmissionEvent | DischargeEvent | ObservationEvent | CultureEvent, Field(discriminator="type")
+    AdmissionEvent
+    | DischargeEvent
+    | ObservationEvent
+    | CultureEvent
+    | MovementEvent
+    | DemographicsEvent
+    | MergeEvent,
+    Field(discriminator="type"),
 ]

@@ -1,11 +1,13 @@
-"""ICU stays, from a patient's admissions and discharges."""
+"""ICU stays, from a patient's admissions, discharges and movements."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from bsiwatch.clinical.events import Admission, Discharge
-from bsiwatch.clinical.schema import birth_day
+from bsiwatch.clinical.events import Admission, Demographics, Discharge, Movement, StayEvent
+from bsiwatch.clinical.movements import icu_spells
+from bsiwatch.clinical.schema import OLDEST_AGE, birth_day
 from bsiwatch.clinical.times import HOUR, to_datetime
 
 # An admission this soon after a discharge is a transfer between units.
@@ -27,12 +29,14 @@ class Stay(NamedTuple):
         """1 in the clock hour of the admission, 2 in the next, and so on."""
         return at // HOUR - self.admission.time // HOUR + 1
 
-    def age_years(self, at: int) -> int:
-        """Completed years. An age given in place of a birth date holds for the whole stay."""
+    def age_years(self, at: int) -> float:
+        """Completed years, or NaN if unknown. An age given as such holds for the whole stay."""
         if self.admission.birth_date is None:
-            return int(self.admission.age or 0)
+            return math.nan if self.admission.age is None else int(self.admission.age)
         born, today = birth_day(self.admission.birth_date), to_datetime(at)
-        return max(0, today.year - born.year - ((today.month, today.day) < (born.month, born.day)))
+        years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
+        # Undated demographics cannot be checked when they come, and may hold a placeholder.
+        return max(0, years) if -1 <= years <= OLDEST_AGE + 1 else math.nan
 
     def hours(self, until: int) -> range:
         """The clock hours, up to and with `until`, at whose last instant the stay is open."""
@@ -40,7 +44,7 @@ class Stay(NamedTuple):
         return range(self.admission.time // HOUR, stop)
 
 
-def resolve_stays(events: Iterable[Admission | Discharge]) -> list[Stay]:
+def resolve_stays(events: Iterable[StayEvent]) -> list[Stay]:
     """One patient's stays in time order, from their events in order of arrival.
 
     The last new admission and discharge of each stay count. A patient is in one stay at a time,
@@ -48,10 +52,13 @@ def resolve_stays(events: Iterable[Admission | Discharge]) -> list[Stay]:
     """
     admissions: dict[str, Admission] = {}
     ends: dict[str, int] = {}
-    for event in dict.fromkeys(events):
+    told = list(dict.fromkeys(events))
+    if movements := [each for each in told if isinstance(each, Movement)]:
+        told += icu_spells(movements, [each for each in told if isinstance(each, Demographics)])
+    for event in told:
         if isinstance(event, Admission):
             admissions[event.stay] = event
-        else:
+        elif isinstance(event, Discharge):
             ends[event.stay] = event.time
     ordered = sorted(admissions.values(), key=lambda admission: (admission.time, admission.stay))
     for earlier, later in pairwise(ordered):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bsiwatch.clinical.catalogue import MILLION, Catalogue
-from bsiwatch.clinical.events import Culture, Event, Observation
+from bsiwatch.clinical.events import Culture, Event, Merge, Observation
 from bsiwatch.clinical.times import format_time
 
 
@@ -22,4 +22,7 @@ def event_to_json(event: Event, catalogue: Catalogue) -> dict[str, Any]:
             fields["unit"] = catalogue[event.variable].unit
     elif isinstance(event, Culture):
         fields["organisms"] = list(event.organisms)
+    elif isinstance(event, Merge):
+        authority, identifier = event.into
+        fields["into"] = {"patient": identifier} | ({"authority": authority} if authority else {})
     return {name: value for name, value in fields.items() if value is not None}

@@ -26,7 +26,8 @@ def open_source(path: Path, reading: Reading) -> Source:
     if source is None:
         raise SourceError(
             f"{path} is not a source: expected site tables (stays, observations, cultures), a "
-            "MIMIC-IV folder, PhysioNet 2019 .psv files, unpacked, or an .ndjson file of events"
+            "MIMIC-IV folder, PhysioNet 2019 .psv files, unpacked, the service's archive, or an "
+            ".ndjson file of events"
         )
     if (path / SIMULATED).exists():
         source.simulated = True
@@ -37,6 +38,10 @@ def open_source(path: Path, reading: Reading) -> Source:
 
 
 def _folder(path: Path, reading: Reading) -> Source | None:
+    if (path / "archive.json").is_file():
+        from bsiwatch.formats.archive.source import ArchiveSource
+
+        return ArchiveSource(path, reading)
     if tables := mimic.find_tables(path):
         return mimic.Mimic(tables, reading)
     found: dict[TableName, Path] = {}

@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.charts import Chart
-from bsiwatch.clinical.events import Admission, Discharge, Event, Observation, known_at
+from bsiwatch.clinical.events import (
+    Admission,
+    Discharge,
+    Event,
+    Merge,
+    Observation,
+    StayEvent,
+    known_at,
+)
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import MINUTE
@@ -86,11 +94,15 @@ def in_replay_order(events: Iterable[Event]) -> list[Event]:
     def turn(event: Event) -> int:
         if isinstance(event, Admission | Discharge):
             rivals: object = (event.patient, type(event), event.stay)
+        elif isinstance(event, Merge):
+            rivals = Merge
+        elif isinstance(event, StayEvent):
+            rivals = (event.patient, getattr(event, "visit", None))
         elif isinstance(event, Observation) and event.id is not None and event.recorded_at is None:
             rivals = (event.patient, identity(event))
         else:
             return known_at(event)
-        not_before[rivals] = max(event.time, not_before.get(rivals, event.time))
+        not_before[rivals] = max(known := known_at(event), not_before.get(rivals, known))
         return not_before[rivals]
 
     return sorted(events, key=turn)

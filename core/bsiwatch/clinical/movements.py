@@ -1,0 +1,114 @@
+"""ICU admissions and discharges, from a patient's movements through a hospital."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from bsiwatch.clinical.events import UNDATED, Admission, Demographics, Discharge, Movement
+from bsiwatch.clinical.schema import Sex
+
+# Movements at one instant are taken in this order.
+_TURN = {"admit": 0, "transfer": 1, "update": 2, "discharge": 3}
+
+
+def icu_spells(
+    movements: Iterable[Movement], demographics: Iterable[Demographics]
+) -> Iterator[Admission | Discharge]:
+    """From one patient's events in order of arrival, without repeats.
+
+    A visit's first stay has the visit's name, and its later ones add /2, /3 and so on.
+    """
+    visits: dict[str, list[Movement]] = {}
+    for each in movements:
+        visits.setdefault(each.visit, []).append(each)
+    sex, birth_date = _person(demographics)
+    for own in visits.values():
+        yield from _spells(_standing(own), sex, birth_date)
+
+
+def _person(demographics: Iterable[Demographics]) -> tuple[Sex, str | None]:
+    sex: Sex = "unknown"
+    birth_date, newest = None, UNDATED
+    for each in demographics:
+        if each.time == UNDATED or each.time >= newest:
+            sex, birth_date = each.sex or sex, each.birth_date or birth_date
+            newest = max(newest, each.time)
+        else:
+            sex = (each.sex or sex) if sex == "unknown" else sex
+            birth_date = birth_date or each.birth_date
+    return sex, birth_date
+
+
+def _standing(visit: list[Movement]) -> list[Movement]:
+    """The movements that were neither cancelled nor replaced, in time order."""
+    if all(each.recorded_at is not None for each in visit):
+        visit = sorted(visit, key=lambda each: each.recorded_at or 0)
+    account = next((each.account for each in reversed(visit) if each.account), None)
+    standing: list[Movement] = []
+    for each in visit:
+        if each.account not in (None, account):
+            continue
+        if each.cancelled:
+            standing = _without(standing, each)
+            continue
+        if each.kind in ("admit", "discharge"):
+            standing = [old for old in standing if not _corrects(each, old, standing)]
+        standing.append(each)
+    return sorted(standing, key=lambda each: (each.time, _TURN[each.kind]))
+
+
+def _corrects(new: Movement, old: Movement, standing: Sequence[Movement]) -> bool:
+    """Two admits with no discharge between them are one, and so are two such discharges."""
+    if old.kind != new.kind:
+        return False
+    first, last = sorted((old.time, new.time))
+    if new.kind == "admit":
+        return not any(e.kind == "discharge" and first < e.time <= last for e in standing)
+    return not any(e.kind == "admit" and first <= e.time < last for e in standing)
+
+
+def _without(standing: list[Movement], cancel: Movement) -> list[Movement]:
+    """A cancellation undoes the movement of its kind at its time, or else the latest one."""
+    alike = [each for each in standing if each.kind == cancel.kind]
+    if not alike:
+        return [] if cancel.kind == "admit" else standing
+    undone = max(reversed(alike), key=lambda each: (each.time == cancel.time, each.time))
+    if cancel.kind == "admit":
+        return [each for each in standing if each.time < undone.time]
+    # A cancelled transfer names the bed that the patient is back in. If the latest transfer leads
+    # there, the cancelled one is gone already.
+    back = cancel.kind == "transfer" and (undone.location, undone.bed) == (
+        cancel.location,
+        cancel.bed,
+    )
+    if back and undone.time != cancel.time:
+        return standing
+    return [
+        each
+        for each in standing
+        if (each.kind, each.time) != (undone.kind, undone.time)
+        and not (each.kind == "update" and each.time >= undone.time)
+    ]
+
+
+def _spells(
+    movements: Iterable[Movement], sex: Sex, birth_date: str | None
+) -> Iterator[Admission | Discharge]:
+    """Yields a stay's admission again whenever its bed changes."""
+    inside: Admission | None = None
+    stays, placed = 0, False
+    for each in movements:
+        in_icu = each.icu and each.kind != "discharge"
+        if inside and in_icu and each.location == inside.location:
+            yield (inside := inside._replace(bed=each.bed))
+        # An update moves nobody, since one may follow a discharge and still name the last bed. It
+        # only places a patient who was in the unit before the feed began.
+        elif each.kind != "update" or not placed:
+            if inside:
+                yield Discharge(each.patient, each.time, inside.stay, each.disposition, each.sender)
+                inside = None
+            if in_icu:
+                stays += 1
+                name = each.visit if stays == 1 else f"{each.visit}/{stays}"
+                place = each.location, each.bed, each.sender
+                inside = Admission(each.patient, each.time, name, sex, birth_date, None, *place)
+                yield inside
+        placed = True
