@@ -70,6 +70,31 @@ class Provenance(_Part):
     settings: dict[str, Any]
 
 
+class Histogram(_Part):
+    """A quantity's distribution, with each patient weighing the same.
+
+    A bin runs up to and including its edge, and the last has none. `means` has each bin's mean,
+    or an edge of it where too few patients are in it for their mean to be given.
+    """
+
+    patients: int
+    edges: list[float]
+    shares: list[float]
+    means: list[float]
+
+
+class DriftReference(_Part):
+    """What a model met, in bins. A quantity that too few patients had is left out.
+
+    `values` are in catalogue units, and `measurement_rate` in hours with a new result per day.
+    """
+
+    scores: Histogram | None
+    values: dict[str, Histogram]
+    measurement_rate: dict[str, Histogram]
+    attributions: dict[str, Histogram]
+
+
 class ModelFacts(_Part):
     """What training knows of a model. A checkpoint carries this, and export completes it."""
 
@@ -89,6 +114,7 @@ class ModelFacts(_Part):
     thresholds: list[Threshold] = []
     base_rate: float
     training: Provenance
+    drift_reference: DriftReference | None = None
 
     def window_builder(self) -> WindowBuilder:
         return WindowBuilder({each.name: each.carry_hours for each in self.variables})

@@ -1,0 +1,150 @@
+"""From checks to alarms. Nothing is carried between calls: the recent looks are taken again."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bsiwatch.clinical.times import HOUR, format_time
+from bsiwatch.evaluation.drift.baseline import Norms, scores_of
+from bsiwatch.evaluation.drift.checks import CHECKS, FEWEST_FOR_AN_ALARM, Check, padded, tabulate
+from bsiwatch.evaluation.drift.evidence import Numbers, trend_z
+from bsiwatch.evaluation.drift.histograms import SMALLEST_SHIFT
+from bsiwatch.evaluation.drift.report import Alarm, Kind
+from bsiwatch.evaluation.drift.units import Flags, UnitHours
+from bsiwatch.windows.builder import Integers
+
+# Once raised, an alarm stays up for as long as weaker evidence is seen at least once a day, but
+# no longer than three days after it was last raised.
+_MEMORY_HOURS, _LULL_HOURS = 72, 24
+_KEEPING_Z, _KEEPING_EXCESS = 3.0, 0.8
+
+
+class Looks(NamedTuple):
+    """One check's results, by look and then by name.
+
+    `counts` and `expected` are the patients and the baseline's shares in each bin. `excess` is 1
+    where the change is just large enough to matter. `z` is 0 where it is far from that.
+    """
+
+    check: Check
+    hours: Integers
+    names: list[str]
+    counts: Numbers
+    expected: Numbers
+    rose: Flags
+    excess: Numbers
+    z: Numbers
+
+    def raising(self) -> Flags:
+        return (self.z >= self.check.z) & (self.excess >= 1)
+
+
+def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
+    """Every look that bears on whether an alarm is up in these hours."""
+    first, last = hours.start - _MEMORY_HOURS + 1, hours.stop - 1
+    for check in CHECKS:
+        known, about = norms.checks.get(check.name, {}), check.names(unit.rows)
+        columns = [column for column, name in enumerate(about) if name in known]
+        if not columns:
+            continue
+        names, looks = [about[column] for column in columns], check.looks(first, last)
+        own, slot = [known[name] for name in names], looks % check.slots
+        recent = unit.between(first - check.window_hours + 1, last)
+        found, numbers = check.summarise(recent, looks, norms.ranges)
+        counts = tabulate(found, numbers[:, columns], [each.edges for each in own], len(looks))
+        expected = np.stack([padded(e.shares, counts.shape[2], 0) for e in own], axis=1)[slot]
+        low, high = np.array([(each.low, each.high) for each in own]).transpose(1, 2, 0)[:, slot]
+
+        scores, patients = scores_of(check, expected), counts.sum(axis=2)
+        usual = (expected * scores).sum(axis=2)
+        change = (counts * scores).sum(axis=2) / np.maximum(patients, 1) - usual
+        if check.of_feed:
+            needed = np.where((low > 0) & (change < 0), usual - check.margin * low, np.inf)
+        else:
+            needed = check.margin * np.where(change > 0, high - usual, usual - low)
+        excess = np.abs(change) / np.maximum(needed, 0.01 if check.of_feed else SMALLEST_SHIFT)
+        tested = (excess >= _KEEPING_EXCESS) & (patients >= FEWEST_FOR_AN_ALARM)
+        reference = expected * np.array([each.patients for each in own])[:, None]
+        z = np.zeros(tested.shape)
+        z[tested] = trend_z(counts[tested], reference[tested], scores[tested])
+        yield Looks(check, looks, names, counts, expected, change > 0, excess, z)
+
+
+def alarm_hours(taken: list[Looks], hours: range) -> dict[tuple[Kind, str], Flags]:
+    """For each kind and name that was raised at all: whether it is up in each of these hours."""
+    clock = np.arange(hours.start - _MEMORY_HOURS + 1, hours.stop)
+    signs: dict[tuple[Kind, str], Flags] = {}
+    for looks in taken:
+        seen = np.stack([looks.raising(), looks.z >= _KEEPING_Z])
+        for column in np.flatnonzero(seen.any(axis=(0, 1))):
+            key = (looks.check.kind, looks.names[column])
+            own = signs.setdefault(key, np.zeros((2, len(clock)), np.bool_))
+            own[:, looks.hours - clock[0]] |= seen[:, :, column]
+
+    def since(flags: Flags) -> Integers:
+        steps = np.arange(len(flags))
+        return steps - np.maximum.accumulate(np.where(flags, steps, -_MEMORY_HOURS))
+
+    return {
+        key: (since(raised) < np.minimum(since(since(kept) >= _LULL_HOURS), _MEMORY_HOURS))[
+            -len(hours) :
+        ]
+        for key, (raised, kept) in signs.items()
+        if raised.any()
+    }
+
+
+def alarms_of(
+    name: str, taken: list[Looks], up: list[tuple[Kind, str]], reference: str
+) -> Iterator[Alarm]:
+    """Attributions move together, so all of a unit's make one alarm."""
+    moved = [variable for kind, variable in up if kind == "attributions"]
+    for kind, variable in up:
+        if kind != "attributions" or variable == moved[0]:
+            subject = ", ".join(moved) if kind == "attributions" else variable
+            yield Alarm(
+                unit=name,
+                variable=None if kind == "attributions" else variable or None,
+                kind=kind,
+                message=_sentence(*_last_raised(taken, kind, variable), subject, reference),
+            )
+
+
+def _last_raised(taken: list[Looks], kind: Kind, name: str) -> tuple[Looks, tuple[int, int]]:
+    """The latest look that raised this alarm and, of several, the one with the shortest window."""
+    candidates = [
+        (looks, (int(look), looks.names.index(name)))
+        for looks in taken
+        if looks.check.kind == kind and name in looks.names
+        for look in np.flatnonzero(looks.raising()[:, looks.names.index(name)])
+    ]
+    return max(candidates, key=lambda each: each[0].hours[each[1][0]])
+
+
+def _sentence(looks: Looks, cell: tuple[int, int], subject: str, reference: str) -> str:
+    counts, shares = looks.counts[cell].astype(np.int64), looks.expected[cell]
+    patients, end = counts.sum(), format_time(int(looks.hours[cell[0]] + 1) * HOUR)
+    way = "higher" if looks.rose[cell] else "lower"
+    shift = f"{way} than in {reference}, across {patients} patients"
+    match looks.check.kind:
+        case "vanished":
+            said = (
+                f"{counts[-1]} of {patients} patients had a result for {subject}"
+                f"{' in its usual range' if counts[0] else ''}, against {shares[-1]:.0%} in "
+                f"{reference}{', and others had only results outside it' if counts[0] else ''}"
+            )
+        case "insufficient_data":
+            said = (
+                f"{patients - counts[-1]} of {patients} patients mostly had too little data for a "
+                f"score, against {1 - shares[-1]:.0%} in {reference}"
+            )
+        case "values":
+            said = f"{subject} was {shift}"
+        case "measurement_rate":
+            said = f"the rate of {subject} results was {shift}"
+        case "scores":
+            said = f"risks were {shift}"
+        case "attributions":
+            said = f"the attributions of {subject} differed from those in {reference}"
+    return f"In the {looks.check.window_hours} hours to {end}, {said}."

@@ -1,0 +1,200 @@
+"""A site baseline: what is usual in each unit, as aggregates that name no patient."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+from scipy.special import ndtr
+
+from bsiwatch.clinical.events import describe
+from bsiwatch.clinical.times import end_of_hour, format_time
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.evaluation.drift.checks import (
+    CHECKS,
+    FEED_EDGES,
+    FEED_SCORES,
+    FEWEST_FOR_AN_ALARM,
+    Check,
+    Ranges,
+    tabulate,
+)
+from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, tolerance
+from bsiwatch.evaluation.drift.histograms import reference_of
+from bsiwatch.evaluation.drift.report import BaselineSummary, Kind
+from bsiwatch.evaluation.drift.units import UnitHours, by_unit
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.formats.archive.hours import HourlyRows
+from bsiwatch.scoring.manifest import DriftReference
+from bsiwatch.windows.builder import Integers
+
+BASELINE_DAYS = 30
+_FEWEST_DAYS, _FEWEST_PATIENTS = 7, 30
+_LEVELS = ndtr(np.linspace(-2, 2, 13))
+# A round of labs may come this much earlier or later than in the baseline.
+_GRACE_HOURS = 2
+
+
+class DriftError(BsiwatchError):
+    """A baseline cannot be frozen or read."""
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Norm(_Stored):
+    """What one check usually finds for one variable. All but `edges` have an entry for each slot.
+
+    `patients` is the effective number behind `shares`, since a long stay is in many windows.
+    `low` and `high` are the mean score of the patients on an unusually low and high day.
+    """
+
+    patients: float
+    edges: list[float]
+    shares: list[list[float]]
+    low: list[float]
+    high: list[float]
+
+
+class Norms(_Stored):
+    """`ranges` has each variable's usual results. `checks` is by check, then by variable."""
+
+    ranges: dict[str, tuple[float, float]]
+    checks: dict[str, dict[str, Norm]]
+
+
+class UnitBaseline(_Stored):
+    patients: int
+    histograms: DriftReference
+    norms: Norms
+
+
+class Baseline(_Stored):
+    """Both hours are clock hours since 1970, and both count."""
+
+    format_version: Literal[1] = 1
+    model: str
+    first_hour: int
+    last_hour: int
+    units: dict[str, UnitBaseline]
+
+    def summary(self) -> BaselineSummary:
+        return BaselineSummary(
+            model=self.model,
+            first_hour=format_time(end_of_hour(self.first_hour)),
+            last_hour=format_time(end_of_hour(self.last_hour)),
+            patients={name: unit.patients for name, unit in self.units.items()},
+        )
+
+
+def read_baseline(stored: str | bytes) -> Baseline:
+    try:
+        return Baseline.model_validate_json(stored)
+    except ValidationError as error:
+        raise DriftError(
+            f"this release cannot read the drift baseline, so freeze another: {describe(error)}"
+        ) from None
+
+
+def freeze_baseline(rows: HourlyRows) -> Baseline:
+    """Units with under 7 days of scores or under 30 patients are left out."""
+    units, sizes = {}, [(0, 0)]
+    for name, unit in by_unit(rows):
+        patients, days = unit.count_patients(), len(np.unique(unit.rows.hours)) // 24
+        sizes.append((patients, days))
+        if patients >= _FEWEST_PATIENTS and days >= _FEWEST_DAYS:
+            units[name] = UnitBaseline(
+                patients=patients, histograms=reference_of(unit), norms=learn_norms(unit, CHECKS)
+            )
+    if not units:
+        patients, days = max(sizes)
+        raise DriftError(
+            f"too little data for a baseline: a unit needs {_FEWEST_DAYS} days of hourly scores "
+            f"and {_FEWEST_PATIENTS} patients, and the largest has {days} and {patients}"
+        )
+    first, last = int(rows.hours.min()), int(rows.hours.max())
+    return Baseline(model=rows.model, first_hour=first, last_hour=last, units=units)
+
+
+def learn_norms(
+    unit: UnitHours, checks: Sequence[Check], unwanted: Collection[tuple[Kind, str]] = ()
+) -> Norms:
+    """A check or variable with too few patients, or too few hours for its window, gets no norm."""
+    ranges, norms = _usual_ranges(unit), {}
+    for check in checks:
+        wanted = {name for name in check.names(unit.rows) if (check.kind, name) not in unwanted}
+        if check.kind == "vanished":
+            wanted &= ranges.keys()
+        norms[check.name] = _learn(check, unit, ranges, wanted)
+    return Norms(ranges=ranges, checks=norms)
+
+
+def scores_of(check: Check, shares: Numbers) -> Numbers:
+    """Each bin's score, in the shape of `shares`."""
+    return np.broadcast_to(FEED_SCORES, shares.shape) if check.of_feed else normal_scores(shares)
+
+
+def _usual_ranges(unit: UnitHours) -> dict[str, tuple[float, float]]:
+    """The middle 98% of each variable's results, widened by a quarter."""
+    ranges = {}
+    for name, values, fresh in zip(
+        unit.rows.variables, unit.rows.values.T, unit.fresh.T, strict=True
+    ):
+        if len(np.unique(unit.rows.patients[fresh])) >= FEWEST_PATIENTS:
+            low, middle, high = np.quantile(values[fresh].astype(np.float64), [0.01, 0.5, 0.99])
+            ends = middle + 1.25 * (np.array([low, high]) - middle)
+            low, high = rounded(ends + tolerance(ends) * [-1, 1])
+            ranges[name] = (low, high)
+    return ranges
+
+
+def _learn(check: Check, unit: UnitHours, ranges: Ranges, wanted: set[str]) -> dict[str, Norm]:
+    hours = unit.rows.hours
+    looks = check.looks(hours.min() + check.window_hours - 1, hours.max())
+    if not (wanted and len(looks)):
+        return {}
+    found, numbers = check.summarise(unit, looks, ranges)
+    owners = np.unique(unit.rows.patients[found.starts], return_inverse=True)[1]
+    norms = {}
+    for name, column in zip(check.names(unit.rows), numbers.T, strict=True):
+        known = ~np.isnan(column)
+        windows = np.bincount(owners[known])
+        patients = np.count_nonzero(windows)
+        if patients < FEWEST_PATIENTS or name not in wanted:
+            continue
+        # No edge is so far out that it gives away the most extreme patient's value.
+        levels = np.unique(np.clip(_LEVELS, 3 / patients, 1 - 3 / patients))
+        edges = FEED_EDGES if check.of_feed else edges_at(np.quantile(column[known], levels))
+        table = tabulate(found, column[:, None], [edges], len(looks))[:, 0]
+        effective = float(windows.sum() ** 2 / (windows**2).sum())
+        if norm := _norm(check, table, looks % check.slots, edges, effective):
+            norms[name] = norm
+    return norms
+
+
+def _norm(
+    check: Check, table: Numbers, slots: Integers, edges: list[float], patients: float
+) -> Norm | None:
+    """`table` is (look, bin). A slot with no look of enough patients expects nothing."""
+    sizes = table.sum(axis=1)
+    enough = sizes >= FEWEST_FOR_AN_ALARM
+    if not enough.any():
+        return None
+    overall = table.sum(axis=0) / sizes.sum()
+    scores = scores_of(check, overall)
+    shares, ends = np.tile(overall, (check.slots, 1)), np.zeros((check.slots, 2))
+    for slot in np.unique(slots[enough]):
+        own = slots == slot
+        shares[slot] = table[own].sum(axis=0) / sizes[own].sum()
+        levels = np.sort(table[own & enough] @ scores / sizes[own & enough])
+        ends[slot] = levels[[len(levels) // 15, -1 - len(levels) // 15]]
+    near = (np.arange(check.slots)[:, None] + range(-_GRACE_HOURS, _GRACE_HOURS + 1)) % check.slots
+    poorest = near[range(check.slots), (shares @ scores)[near].argmin(axis=1)]
+    return Norm(
+        patients=round(patients, 1),
+        edges=edges,
+        shares=shares[poorest].round(4).tolist(),
+        low=ends[near, 0].min(axis=1).round(3).tolist(),
+        high=ends[near, 1].max(axis=1).round(3).tolist(),
+    )

@@ -1,0 +1,123 @@
+"""The checks that can raise an alarm. Each reduces a patient's hours in a window to one number."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bsiwatch.evaluation.drift.evidence import Numbers
+from bsiwatch.evaluation.drift.report import FEED_KINDS, Kind
+from bsiwatch.evaluation.drift.units import Presences, UnitHours
+from bsiwatch.formats.archive.hours import HourlyRows
+from bsiwatch.scoring.eligibility import SCORED, TOO_LITTLE_DATA
+from bsiwatch.windows.builder import Integers
+
+# What a feed check finds for a patient: only results outside the usual range, nothing, or what it
+# should. The first is rare enough in a sound feed to count for more than the second.
+OUTLYING, ABSENT, PRESENT = FEED_SCORES = (-1.0, 0.0, 1.0)
+FEED_EDGES = [-0.25, 0.5]
+Ranges = Mapping[str, tuple[float, float]]
+
+
+class Check(NamedTuple):
+    """Looks at the last `window_hours`, once in `every_hours`, at patients there `fewest_hours`.
+
+    An alarm needs evidence of `z`, and a change beyond the baseline's own ups and downs: for a
+    feed check, at most `margin` times a poor day's share of patients; for the others, `margin`
+    times as far from the middle as an unusual day.
+    """
+
+    kind: Kind
+    window_hours: int
+    every_hours: int
+    fewest_hours: int
+    z: float
+    margin: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}/{self.window_hours}"
+
+    @property
+    def of_feed(self) -> bool:
+        return self.kind in FEED_KINDS
+
+    @property
+    def slots(self) -> int:
+        """A window shorter than a day is compared with the same time of day."""
+        return 24 if self.window_hours < 24 else 1
+
+    def looks(self, first_hour: int, last_hour: int) -> Integers:
+        """The hours to look at. They are fixed on the clock, so every caller sees the same."""
+        return np.arange(
+            first_hour + -first_hour % self.every_hours, last_hour + 1, self.every_hours
+        )
+
+    def names(self, rows: HourlyRows) -> tuple[str, ...]:
+        """What each column of `summarise` is about. The empty name is the whole unit."""
+        if self.kind in ("scores", "insufficient_data"):
+            return ("",)
+        return rows.variables if self.kind != "attributions" or rows.attributions.shape[1] else ()
+
+    def summarise(
+        self, unit: UnitHours, looks: Integers, ranges: Ranges
+    ) -> tuple[Presences, Numbers]:
+        """(presence, column) numbers, NaN where a patient has nothing to say."""
+        rows, found = unit.rows, unit.presences(looks, self.window_hours, self.fewest_hours)
+        scored = (rows.verdicts == SCORED)[:, None]
+        match self.kind:
+            case "values":
+                return found, found.mean(rows.values, unit.fresh)
+            case "measurement_rate":
+                return found, found.total(unit.fresh) / (found.stops - found.starts)[:, None]
+            case "scores":
+                return found, found.mean(rows.risk[:, None], scored)
+            case "attributions":
+                return found, found.mean(rows.attributions, scored)
+            case "insufficient_data":
+                eligible = scored | (rows.verdicts == TOO_LITTLE_DATA)[:, None]
+                return found, found.mean(scored, eligible)
+            case "vanished":
+                low, high = np.array([ranges.get(name, (0, 0)) for name in rows.variables]).T
+                usual = found.total(unit.fresh & (rows.values >= low) & (rows.values <= high))
+                others = np.where(found.total(unit.fresh) > 0, OUTLYING, ABSENT)
+                return found, np.where(usual > 0, PRESENT, others)
+
+
+# The values of z share out one false page in a year or so among all variables and all looks.
+# Shifts are judged over whole days, which cancels the rhythm of day and night. No feed check has a
+# window of just one day, since two morning rounds of labs can be over 24 hours apart.
+CHECKS = (
+    Check("vanished", 4, 1, 3, 5.2, 0.5),
+    Check("vanished", 12, 1, 6, 4.5, 0.5),
+    Check("vanished", 21, 1, 10, 4.5, 0.5),
+    Check("vanished", 72, 6, 18, 4.5, 0.5),
+    Check("vanished", 168, 12, 18, 4.5, 0.5),
+    Check("insufficient_data", 2, 1, 2, 4.8, 0.75),
+    Check("insufficient_data", 48, 6, 6, 4.8, 0.75),
+    Check("values", 24, 2, 1, 4.9, 1.5),
+    Check("values", 72, 3, 1, 4.5, 1.5),
+    Check("measurement_rate", 24, 2, 8, 5.2, 2.0),
+    Check("measurement_rate", 72, 6, 12, 5.2, 2.0),
+    Check("scores", 24, 2, 1, 4.8, 2.0),
+    Check("scores", 72, 6, 1, 4.8, 2.0),
+    Check("attributions", 72, 6, 1, 5.4, 2.0),
+)
+# These depend on the bundle, so they are compared only with a baseline of the same one.
+MODEL_KINDS: tuple[Kind, ...] = ("scores", "attributions", "insufficient_data")
+FEWEST_FOR_AN_ALARM = 5
+
+
+def padded(lists: list[list[float]], width: int, filler: float) -> Numbers:
+    return np.array([each + [filler] * (width - len(each)) for each in lists])
+
+
+def tabulate(found: Presences, numbers: Numbers, edges: list[list[float]], looks: int) -> Numbers:
+    """(look, column, bin) counts of patients. A column with fewer bins ends with empty ones."""
+    columns, bins = len(edges), max(map(len, edges)) + 1
+    places, numbers = np.zeros(numbers.shape, np.int8), numbers.astype(np.float32)
+    for edge in padded(edges, bins - 1, np.inf).T.astype(np.float32):
+        places += numbers > edge
+    cells = (found.looks[:, None] * columns + np.arange(columns)) * bins + places
+    counts = np.bincount(cells[~np.isnan(numbers)], minlength=looks * columns * bins)
+    return counts.reshape(looks, columns, bins).astype(np.float64)

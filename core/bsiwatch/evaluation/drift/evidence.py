@@ -1,0 +1,57 @@
+"""The one test behind every finding: do two sets of patients fall differently into ordered bins?"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, ndtri, xlogy
+
+Numbers = NDArray[np.float64]
+_NEWTON_STEPS = 25
+
+
+def rounded(numbers: NDArray[Any]) -> list[float]:
+    """Six significant digits, for storing."""
+    return [float(f"{each:.6g}") for each in numbers.tolist()]
+
+
+def tolerance(numbers: Numbers) -> Numbers:
+    """Two values this close are the same value, however they were rounded or summed."""
+    return 1e-4 * np.abs(numbers) + 1e-6
+
+
+def edges_at(quantiles: Numbers) -> list[float]:
+    """Bin edges. A value that several quantiles share gets a bin of its own, so that a move away
+    from it shows in either direction."""
+    values, repeats = np.unique(quantiles, return_counts=True)
+    tied = values[repeats > 1]
+    edges = np.concatenate([values[repeats == 1], tied - tolerance(tied), tied + tolerance(tied)])
+    return sorted(set(rounded(edges)))
+
+
+def normal_scores(shares: Numbers) -> Numbers:
+    """Where each bin's middle would lie, in standard deviations, were the reference normal."""
+    return np.asarray(ndtri(np.clip(shares.cumsum(axis=-1) - shares / 2, 0.01, 0.99)))
+
+
+def trend_z(recent: Numbers, reference: Numbers, scores: Numbers) -> Numbers:
+    """Evidence, as a normal deviate with no sign, that two sets differ in their mean score.
+
+    Each argument is (test, bin), and the first two count patients. This is the root of the
+    likelihood ratio for a logistic trend. Unlike a score test, it stays near normal far into the
+    tail when bins are sparse or skewed, and it allows for the reference being a sample too.
+    """
+    both = recent + reference
+    share = recent.sum(axis=1, keepdims=True) / both.sum(axis=1, keepdims=True)
+    x = scores - np.average(scores, axis=1, weights=both, keepdims=True)
+    logits = np.log(share / (1 - share)) + 0 * x
+    for _ in range(_NEWTON_STEPS):
+        fitted = expit(logits)
+        weights, residuals = both * fitted * (1 - fitted) + 1e-12, recent - both * fitted
+        centred = x - np.average(x, axis=1, weights=weights, keepdims=True)
+        slope = (residuals * centred).sum(axis=1) / ((weights * centred**2).sum(axis=1) + 1e-12)
+        step = (residuals.sum(axis=1) / weights.sum(axis=1))[:, None] + slope[:, None] * centred
+        # Full steps overshoot when the two sets hardly overlap.
+        logits += step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1)
+    gain = xlogy(recent, expit(logits) / share) + xlogy(reference, expit(-logits) / (1 - share))
+    return np.asarray(np.sqrt(2 * np.maximum(gain.sum(axis=1), 0)))

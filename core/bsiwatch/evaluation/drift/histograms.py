@@ -1,0 +1,144 @@
+"""Effect sizes: a unit's recent patients beside a binned reference."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, trend_z
+from bsiwatch.evaluation.drift.report import Finding
+from bsiwatch.evaluation.drift.units import UnitHours
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.formats.archive.hours import HourlyRows
+from bsiwatch.scoring.manifest import DriftReference, Histogram
+from bsiwatch.windows.builder import Integers
+
+WINDOW_HOURS = 72
+Aspect = Literal["scores", "values", "measurement_rate", "attributions"]
+_FEWEST_HOURS_FOR_A_RATE = 12
+_DECILES = np.linspace(0.1, 0.9, 9)
+# About 1% for one assessment, shared among a hundred findings.
+_DIFFERENT_Z = 3.9
+SMALLEST_SHIFT = 0.25
+
+
+class Sample(NamedTuple):
+    """One quantity's numbers, with no NaN. One patient's weights in one window add up to 1."""
+
+    numbers: Numbers
+    weights: Numbers
+    patients: Integers
+
+    def count_patients(self) -> int:
+        return len(np.unique(self.patients))
+
+    def bins(self, edges: list[float]) -> tuple[Integers, Numbers]:
+        """Each number's bin, and each bin's share."""
+        places = np.searchsorted(edges, self.numbers)
+        return places, np.bincount(places, self.weights, len(edges) + 1) / self.weights.sum()
+
+
+def samples(unit: UnitHours, windows: Integers) -> Iterator[tuple[Aspect, str, Sample]]:
+    """`windows` numbers each row's patient and window. The scores have the empty name."""
+    rows = unit.rows
+    _, firsts, window = np.unique(windows, return_index=True, return_inverse=True)
+
+    def hourly(column: Numbers) -> Sample:
+        known = ~np.isnan(column)
+        return Sample(
+            column[known], 1 / np.bincount(window[known])[window[known]], rows.patients[known]
+        )
+
+    yield "scores", "", hourly(rows.risk)
+    hours = np.bincount(window)
+    long = hours >= _FEWEST_HOURS_FOR_A_RATE
+    for column, name in enumerate(rows.variables):
+        yield "values", name, hourly(rows.values[:, column].astype(np.float64))
+        rates = (24 * np.bincount(window, unit.fresh[:, column]) / hours)[long]
+        yield "measurement_rate", name, Sample(rates, rates * 0 + 1, rows.patients[firsts[long]])
+        shown = rows.attributions[:, column] if rows.attributions.shape[1] else rows.risk * np.nan
+        yield "attributions", name, hourly(shown.astype(np.float64))
+
+
+def reference_of(unit: UnitHours) -> DriftReference:
+    """Stays are cut into windows as long as those that will be compared with them."""
+    rows = unit.rows
+    # The cuts are staggered, since a source with no dates admits everyone in the same hour.
+    windows = (rows.patients << 32) + (rows.hours + rows.patients) // WINDOW_HOURS
+    found: dict[str, dict[str, Histogram]] = {}
+    for aspect, name, sample in samples(unit, windows):
+        histograms = found.setdefault(aspect, {})
+        if sample.count_patients() >= 2 * FEWEST_PATIENTS:
+            histograms[name] = _histogram(sample)
+    return DriftReference(scores=found.pop("scores").get(""), **found)
+
+
+def training_reference(rows: HourlyRows) -> DriftReference:
+    """A bundle's reference, from the scored windows of its training patients."""
+    return reference_of(UnitHours.of(rows))
+
+
+def _histogram(sample: Sample) -> Histogram:
+    numbers, weights, patients = sample
+    edges = edges_at(np.quantile(numbers, _DECILES, weights=weights, method="inverted_cdf"))
+    places, shares = sample.bins(edges)
+    means = np.array([*edges, edges[-1]])
+    for place in range(len(shares)):
+        inside = places == place
+        if len(np.unique(patients[inside])) >= FEWEST_PATIENTS:
+            means[place] = np.average(numbers[inside], weights=weights[inside])
+    return Histogram(
+        patients=sample.count_patients(), edges=edges, shares=rounded(shares), means=rounded(means)
+    )
+
+
+def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Finding:
+    """Unless it is `tested`, a finding with enough patients is ok."""
+    patients = sample.count_patients()
+    if reference is None:
+        return Finding(state="no_reference", patients=patients)
+    if patients < FEWEST_PATIENTS:
+        return Finding(state="too_few_patients", patients=patients)
+    expected, shares = np.array(reference.shares), sample.bins(reference.edges)[1]
+    scores = normal_scores(expected)
+    different = (
+        tested
+        and abs((shares - expected) @ scores) >= SMALLEST_SHIFT
+        and trend_z(patients * shares[None], reference.patients * expected[None], scores[None])[0]
+        >= _DIFFERENT_Z
+    )
+    # An empty bin would make the index infinite, so each holds at least half a patient.
+    now, then = np.maximum([shares, expected], 0.5 / patients)
+    psi, distance, mean, usual = rounded(
+        np.array(
+            [
+                (now - then) @ np.log(now / then),
+                _wasserstein(sample, expected, np.array(reference.means)),
+                np.average(sample.numbers, weights=sample.weights),
+                expected @ reference.means,
+            ]
+        )
+    )
+    return Finding(
+        state="drift" if different else "ok",
+        patients=patients,
+        psi=psi,
+        wasserstein=distance,
+        mean=mean,
+        reference_mean=usual,
+    )
+
+
+def _wasserstein(sample: Sample, shares: Numbers, means: Numbers) -> float:
+    """The sample is cut into slices of the reference's shares, and their means are compared.
+
+    So binning adds no distance of its own, and a plain shift is measured exactly.
+    """
+    order = np.argsort(sample.numbers)
+    weights = sample.weights[order] / sample.weights.sum()
+    area = np.interp(
+        np.cumulative_sum(shares, include_initial=True),
+        np.cumulative_sum(weights, include_initial=True),
+        np.cumulative_sum(weights * sample.numbers[order], include_initial=True),
+    )
+    return float(np.abs(np.diff(area) - shares * means).sum())

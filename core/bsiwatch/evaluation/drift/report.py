@@ -1,0 +1,84 @@
+"""What an assessment of drift says. None of it is about any one patient."""
+
+from typing import Literal, get_args
+
+from pydantic import BaseModel
+
+Kind = Literal[
+    "values", "measurement_rate", "vanished", "scores", "attributions", "insufficient_data"
+]
+ALARM_KINDS: tuple[Kind, ...] = get_args(Kind)
+FEED_KINDS: tuple[Kind, ...] = ("vanished", "insufficient_data")
+State = Literal["drift", "ok", "too_few_patients", "no_reference"]
+
+
+class Finding(BaseModel):
+    """One quantity beside its reference. The figures are null unless both have enough patients.
+
+    `wasserstein` and the means are in the quantity's own unit.
+    """
+
+    state: State
+    patients: int
+    psi: float | None = None
+    wasserstein: float | None = None
+    mean: float | None = None
+    reference_mean: float | None = None
+
+
+class VariableDrift(BaseModel):
+    """Values are in catalogue units, rates in hours with a new result per patient-day, and
+    attributions in log-odds."""
+
+    values: Finding
+    measurement_rate: Finding
+    attributions: Finding
+
+
+class Comparison(BaseModel):
+    """A unit beside one reference. It has drifted if any of its findings has."""
+
+    state: State
+    scores: Finding
+    variables: dict[str, VariableDrift]
+
+
+class UnitDrift(BaseModel):
+    """`unit` is a location, and is empty for stays with none. A missing reference is null."""
+
+    unit: str
+    patients: int
+    baseline: Comparison | None
+    training: Comparison | None
+
+
+class Alarm(BaseModel):
+    """Unit, variable and kind stay the same while a fault lasts, and no two alarms share them.
+
+    `variable` is null for scores, attributions and insufficient data.
+    """
+
+    unit: str
+    variable: str | None
+    kind: Kind
+    message: str
+
+
+class BaselineSummary(BaseModel):
+    """The ends of the first and last hours in a baseline, and each unit's patients."""
+
+    model: str
+    first_hour: str
+    last_hour: str
+    patients: dict[str, int]
+
+
+class DriftReport(BaseModel):
+    """The findings cover the `window_hours` up to `at`. Training data never raises an alarm."""
+
+    model: str
+    at: str
+    window_hours: int
+    baseline: BaselineSummary | None
+    units: list[UnitDrift]
+    alarms: list[Alarm]

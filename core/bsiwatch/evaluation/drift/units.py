@@ -1,0 +1,84 @@
+"""One unit's hours, and each patient's part of a window over them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.evaluation.drift.evidence import Numbers
+from bsiwatch.formats.archive.hours import HourlyRows
+from bsiwatch.scoring.results import NO_VALUE
+from bsiwatch.windows.builder import Integers
+from bsiwatch.windows.timeline import spread
+
+Flags = NDArray[np.bool_]
+
+
+class Presences(NamedTuple):
+    """A patient in a window: which look the window ends at, and the range of the patient's rows."""
+
+    looks: Integers
+    starts: Integers
+    stops: Integers
+
+    def total(self, columns: NDArray[Any]) -> Numbers:
+        """(row, column) to (presence, column)."""
+        running = np.zeros((len(columns) + 1, columns.shape[1]))
+        np.cumsum(columns, axis=0, out=running[1:], dtype=np.float64)
+        return np.asarray(running[self.stops] - running[self.starts])
+
+    def mean(self, columns: NDArray[Any], counted: Flags) -> Numbers:
+        """Of the counted cells, and NaN where there are none."""
+        with np.errstate(invalid="ignore"):
+            return self.total(np.where(counted, columns, 0)) / self.total(counted)
+
+
+@dataclass(frozen=True)
+class UnitHours:
+    """`fresh` is (row, variable): whether a new result became known in that hour."""
+
+    rows: HourlyRows
+    fresh: Flags
+
+    @classmethod
+    def of(cls, rows: HourlyRows) -> "UnitHours":
+        """A result is new when it was measured later than the one in the patient's row before.
+
+        A lab takes an hour or more, so its age is seldom 0. With no row before, only that will do.
+        """
+        age = rows.data_ages.astype(np.int16)
+        follows = (np.diff(rows.patients, prepend=-1) == 0) & (np.diff(rows.hours, prepend=0) == 1)
+        before = np.where(follows[:, None], np.roll(age, 1, axis=0), 0)
+        return cls(rows, (age <= before) & (age != NO_VALUE))
+
+    def __getitem__(self, kept: Flags | Integers) -> "UnitHours":
+        return UnitHours(self.rows[kept], self.fresh[kept])
+
+    def between(self, first_hour: int, last_hour: int) -> "UnitHours":
+        return self[(self.rows.hours >= first_hour) & (self.rows.hours <= last_hour)]
+
+    def count_patients(self) -> int:
+        return len(np.unique(self.rows.patients))
+
+    def presences(self, looks: Integers, window_hours: int, fewest_hours: int) -> Presences:
+        """`looks` are the last hours of the windows, in order."""
+        hours = self.rows.hours
+        _, firsts, owner = np.unique(self.rows.patients, return_index=True, return_inverse=True)
+        lasts = firsts + np.bincount(owner) - 1
+        begin = np.searchsorted(looks, hours[firsts])
+        look, patient = spread(begin, np.searchsorted(looks, hours[lasts] + window_hours) - begin)
+        keys, ends = (owner << 32) + hours, (patient << 32) + looks[look]
+        starts, stops = np.searchsorted(keys, [ends - window_hours, ends], "right")
+        kept = stops - starts >= fewest_hours
+        return Presences(look[kept], starts[kept], stops[kept])
+
+
+def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
+    """In order of name. A result is new only once, even if the patient then moves."""
+    everyone, places = UnitHours.of(rows), dict[str, list[int]]()
+    for row, location in enumerate(rows.locations.tolist()):
+        places.setdefault(location, []).append(row)
+    for name in sorted(places):
+        yield name, everyone[np.array(places[name])]
