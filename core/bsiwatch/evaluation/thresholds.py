@@ -6,46 +6,73 @@ import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.evaluation.performance import Figures, Truth, number
-from bsiwatch.scoring.alerts import alert_rows
+from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows
 from bsiwatch.scoring.manifest import Threshold
+from bsiwatch.windows.builder import Integers
 
 FLAGGED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
+# Further out at both ends, so that small and large alert budgets can be met.
+HOURLY_SHARES = (0.002, 0.005, *FLAGGED_SHARES, 0.4)
 # The threshold at which a report gives precision, recall, accuracy and F1.
 REPORTED_SHARE = 0.1
 
 
-def choose_thresholds(risk: Scores) -> list[Threshold]:
-    """They depend on no label, so a model's own training windows can set them."""
-    return [Threshold(flagged=s, risk=float(np.nanquantile(risk, 1 - s))) for s in FLAGGED_SHARES]
+def alert_rate(alerts: int, hours: int) -> float:
+    """Alerts per 100 patient-days."""
+    return alerts / hours * 2400
+
+
+def choose_thresholds(risk: Scores, course: Course | None = None) -> list[Threshold]:
+    """They depend on no label, so a model's own training windows can set them.
+
+    With the `course` of hourly rows, each also gets the rate at which the rule alerts on it.
+    """
+    chosen = []
+    for share in FLAGGED_SHARES if course is None else HOURLY_SHARES:
+        fields = {"flagged": share, "risk": float(np.nanquantile(risk, 1 - share))}
+        if course is not None:
+            alerts = alert_rows(AlertRule(fields["risk"]), course, risk)
+            fields["alerts_per_100_patient_days"] = round(alert_rate(len(alerts), len(risk)), 3)
+        chosen.append(Threshold(**fields))
+    return chosen
 
 
 def threshold_table(
-    truth: Truth, risk: Scores, thresholds: Sequence[Threshold], hourly: bool
+    truth: Truth, risk: Scores, thresholds: Sequence[Threshold], course: Course | None
 ) -> list[Figures]:
-    """For hourly windows, an event is found if an alert is raised in one of its positive hours."""
+    """Hourly windows have a `course`, and go through the alert rule. Others are a decision each."""
+    if isinstance(course, bool):
+        course = Course(truth.patients, truth.hours, truth.labels & False) if course else None
     table = []
-    events = len(
-        set(zip(truth.patients[truth.labels], truth.event_hour[truth.labels], strict=True))
-    )
-    for threshold in thresholds:
-        high = risk >= threshold.risk
-        alerts = alert_rows(high, truth.patients, truth.hours) if hourly else np.flatnonzero(high)
-        right = truth[alerts[truth.labels[alerts]]]
-        leads: dict[tuple[int, float], float] = {}
-        for patient, event, hour in zip(right.patients, right.event_hour, right.hours, strict=True):
-            leads.setdefault((patient, event), event - hour - 1)
-        table.append(
-            {
-                "flagged_in_training": threshold.flagged,
-                "risk": number(threshold.risk, 6),
-                "sensitivity": number(len(leads) / events),
-                "ppv": number(len(right.labels) / len(alerts)) if len(alerts) else None,
-                "alerts_per_100_patient_days": number(len(alerts) / len(risk) * 2400, 1)
-                if hourly
-                else None,
-                "median_lead_hours": number(np.median(list(leads.values())), 1)
-                if len(leads) >= 5
-                else None,
-            }
-        )
+    for each in thresholds:
+        if course is None:
+            alerts = np.flatnonzero(risk >= each.risk)
+        else:
+            alerts = alert_rows(AlertRule(each.risk), course, risk)
+        row = {"flagged_in_training": each.flagged, "risk": number(each.risk, 6)}
+        row |= alert_figures(truth, alerts)
+        table.append(row | {"alerts_per_100_patient_days": None} if course is None else row)
     return table
+
+
+def leads_of(truth: Truth, alerts: Integers) -> dict[tuple[int, float], float]:
+    """For each patient and event that an alert warned of, the hours from the first such alert.
+
+    An alert warns of an event if its row is one of that event's positive hours.
+    """
+    right = truth[alerts[truth.labels[alerts]]]
+    leads: dict[tuple[int, float], float] = {}
+    for patient, event, hour in zip(right.patients, right.event_hour, right.hours, strict=True):
+        leads.setdefault((patient, event), event - hour - 1)
+    return leads
+
+
+def alert_figures(truth: Truth, alerts: Integers) -> Figures:
+    positive, leads = truth[truth.labels], list(leads_of(truth, alerts).values())
+    events = len(set(zip(positive.patients, positive.event_hour, strict=True)))
+    return {
+        "sensitivity": number(len(leads) / events) if events else None,
+        "ppv": number(truth.labels[alerts].mean()) if len(alerts) else None,
+        "alerts_per_100_patient_days": number(alert_rate(len(alerts), len(truth.labels)), 1),
+        "median_lead_hours": number(np.median(leads), 1) if len(leads) >= 5 else None,
+    }

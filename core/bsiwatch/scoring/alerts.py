@@ -1,25 +1,117 @@
-"""When a run of hourly scores would raise an alert."""
+"""The alert rule: one step for each official hourly score. The service and the reports share it.
+
+It sees a stay's risks, clock hours and holds. It is never told how long the stay has lasted.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bsiwatch.clinical.times import end_of_hour
+from bsiwatch.scoring.holds import FAULT_HOLD_HOURS, after_cultures
+from bsiwatch.scoring.manifest import Threshold
 from bsiwatch.windows.builder import Integers
+from bsiwatch.windows.timeline import Timeline
 
-REPEAT_HOURS = 24
+DEFAULT_BUDGET = 10.0  # alerts per 100 patient-days
+Verdict = Literal["quiet", "raise", "repeat", "held"]
 
 
-def alert_rows(high: NDArray[np.bool_], patients: Integers, hours: Integers) -> Integers:
-    """The rows that alert: those at or over the threshold, at most once a day for each patient.
+class AlertRule(NamedTuple):
+    """Alert after `persistence_hours` in a row at or over `threshold`, `repeat_hours` apart."""
 
-    Each patient's rows must be in time order.
+    threshold: float
+    persistence_hours: int = 2
+    repeat_hours: int = 24
+
+
+class Watch(NamedTuple):
+    """What the rule remembers of one stay. A stay starts with `Watch()`.
+
+    `high_hours` in a row ended with `hour`, and an input fault held an alert in `fault_hours` since
+    the last alert, which was in `alerted_hour`.
     """
+
+    hour: int | None = None
+    high_hours: int = 0
+    alerted_hour: int | None = None
+    fault_hours: int = 0
+
+
+def step(
+    rule: AlertRule,
+    watch: Watch,
+    hour: int,
+    risk: float | None,
+    held: bool = False,
+    fault: bool = False,
+) -> tuple[Watch, Verdict]:
+    """Take in one completed clock hour. An hour that is missing or has no risk ends a run.
+
+    A held alert is raised in the first free hour, if the risk is still high. A `fault` holds it
+    for `FAULT_HOLD_HOURS` at most, so that an alarm that nobody clears cannot silence a unit.
+    """
+    before, high_hours, alerted, fault_hours = watch
+    if risk is None or not risk >= rule.threshold:
+        return Watch(hour, 0, alerted, fault_hours), "quiet"
+    high_hours = high_hours + 1 if before == hour - 1 else 1
+    recent = alerted is not None and hour - alerted < rule.repeat_hours
+    if recent or high_hours < rule.persistence_hours:
+        return Watch(hour, high_hours, alerted, fault_hours), "quiet"
+    if held or (fault and fault_hours < FAULT_HOLD_HOURS):
+        return Watch(hour, high_hours, alerted, fault_hours + (not held)), "held"
+    stayed_high = alerted is not None and high_hours > hour - alerted
+    return Watch(hour, high_hours, hour), "repeat" if stayed_high else "raise"
+
+
+def rule_for(thresholds: Sequence[Threshold], budget: float) -> AlertRule | None:
+    """The rule that raised about `budget` alerts per 100 patient-days where these were measured.
+
+    Past either end of the table, that end's threshold is used. None if no rate was measured: the
+    bundle answers the `culture` question, or was made before alerts were.
+    """
+    points: list[tuple[float, float]] = []
+    for each in sorted(thresholds, key=lambda each: -each.risk):
+        rate = each.alerts_per_100_patient_days
+        if rate and (not points or rate > points[-1][0]):
+            points.append((rate, each.risk))
+    if not points:
+        return None
+    rates, risks = np.log(points).T
+    return AlertRule(float(np.exp(np.interp(np.log(budget), rates, risks))))
+
+
+class Course(NamedTuple):
+    """For each hourly row: a number for its stay, its clock hour, and whether a culture holds it.
+
+    Each stay's rows are in time order.
+    """
+
+    stays: Integers
+    hours: Integers
+    held: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, timeline: Timeline, rows: Integers) -> "Course":
+        """`rows` must ascend. They should be whole stays, since a gap ends a run."""
+        held = [
+            after_cultures(span.chart.cultures, end_of_hour(np.array(span.hours, np.int64))) > 0
+            for span in timeline.spans
+        ]
+        return cls(timeline.span_of[rows], timeline.hours[rows], np.concatenate(held)[rows])
+
+
+def alert_rows(rule: AlertRule, course: Course, risk: NDArray[np.float64]) -> Integers:
+    """The rows at which the service would raise an alert, had nobody muted a stay."""
     alerts: list[int] = []
-    last: dict[int, int] = {}
-    rows = np.flatnonzero(high)
-    for row, patient, hour in zip(
-        *(a.tolist() for a in (rows, patients[rows], hours[rows])), strict=True
-    ):
-        if patient not in last or hour - last[patient] >= REPEAT_HOURS:
-            last[patient] = hour
+    watches: dict[int, Watch] = {}
+    # To the rule, a low hour is the same as a missing one, and most hours are low.
+    rows, fresh = np.flatnonzero(risk >= rule.threshold), Watch()
+    columns = (each[rows].tolist() for each in (*course, risk))
+    for row, stay, hour, held, high in zip(rows.tolist(), *columns, strict=True):
+        watches[stay], verdict = step(rule, watches.get(stay, fresh), hour, high, held)
+        if verdict in ("raise", "repeat"):
             alerts.append(row)
     return np.array(alerts, np.int64)
