@@ -16,6 +16,8 @@ Label = Literal[
 ]
 LABELS: tuple[Label, ...] = get_args(Label)
 EPISODE = 14 * DAY
+# Stands for an organism until one is named: after a Gram stain, or a bare "positive".
+UNNAMED_GROWTH = "Unnamed growth"
 _RANK = {"pending": 0, "preliminary": 1, "final": 2, "corrected": 3, "retracted": 3, "cancelled": 3}
 
 
@@ -54,12 +56,13 @@ class Labeller:
 
     def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
         """One patient's specimens in order of drawing, from their versions in order of arrival."""
-        winners: dict[tuple[str | None, str], Culture] = {}
+        winners: dict[tuple[str | None, str], dict[str | None, Culture]] = {}
         for each in cultures:
-            key = (each.sender, each.specimen)
-            if key not in winners or _beats(each, winners[key]):
-                winners[key] = each
-        drawn = sorted(winners.values(), key=lambda each: (each.time, each.specimen))
+            parts = winners.setdefault((each.sender, each.specimen), {})
+            if each.part not in parts or _beats(each, parts[each.part]):
+                parts[each.part] = each
+        united = (self._unite(list(parts.values())) for parts in winners.values())
+        drawn = sorted(united, key=lambda each: (each.time, each.specimen))
         found = [Specimen(each, self.label(each)) for each in drawn]
         return self._with_repeats(found) if self.rule.two_specimen_commensals else found
 
@@ -78,6 +81,21 @@ class Labeller:
                 if label == "pathogen":
                     known |= (heard == count) & (ats < culture.time + EPISODE)
         return known
+
+    def _unite(self, parts: list[Culture]) -> Culture:
+        """A specimen with the growth of all its parts, and the status of the latest."""
+        live = [each for each in parts if _RANK[each.status] < 3 or each.status == "corrected"]
+        if len(live) < 2:
+            return (live or parts)[-1]
+        organisms = {name for each in live for name in each.organisms}
+        if any(self.organisms.grew(name) for name in organisms - {UNNAMED_GROWTH}):
+            organisms.discard(UNNAMED_GROWTH)
+        # A stain or a bare order has no say once there is a result.
+        told = [e for e in live if e.status != "pending" and e.organisms != (UNNAMED_GROWTH,)]
+        latest = max(told or live, key=lambda each: (known_at(each), -_RANK[each.status]))
+        return latest._replace(
+            time=min(each.time for each in live), organisms=tuple(sorted(organisms)), part=None
+        )
 
     def _with_repeats(self, specimens: list[Specimen]) -> list[Specimen]:
         """A commensal in two specimens, on the same or consecutive UTC days, is a pathogen."""

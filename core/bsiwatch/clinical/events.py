@@ -70,12 +70,14 @@ class Culture(NamedTuple):
     organisms: tuple[str, ...]
     recorded_at: int | None = None
     sender: str | None = None
+    part: str | None = None
 
 
 class Movement(NamedTuple):
     """A step of a hospital visit. `location`, `bed` and `icu` say where it leaves the patient.
 
-    Steps that share an `account` tell a whole visit, and replace those of any earlier account.
+    Steps that share an `account` replace those of earlier accounts: all of them if the first is an
+    admit, and otherwise those from its time on.
     """
 
     patient: Patient
@@ -168,6 +170,7 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
         tuple(sorted(set(sent["organisms"]))),
         sent.get("recorded_at"),
         sent.get("sender"),
+        sent.get("part"),
     )
 
 

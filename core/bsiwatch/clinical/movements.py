@@ -41,11 +41,12 @@ def _standing(visit: list[Movement]) -> list[Movement]:
     """The movements that were neither cancelled nor replaced, in time order."""
     if all(each.recorded_at is not None for each in visit):
         visit = sorted(visit, key=lambda each: each.recorded_at or 0)
-    account = next((each.account for each in reversed(visit) if each.account), None)
     standing: list[Movement] = []
+    account = None
     for each in visit:
         if each.account not in (None, account):
-            continue
+            account, whole = each.account, each.kind == "admit"
+            standing = [e for e in standing if not e.account or (not whole and e.time < each.time)]
         if each.cancelled:
             standing = _without(standing, each)
             continue

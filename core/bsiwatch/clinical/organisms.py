@@ -45,6 +45,9 @@ class Organisms:
         self._names = re.compile(rf"\b({'|'.join(map(re.escape, longest_first))})\b")
         self.classify = lru_cache(maxsize=4096)(self._classify)
 
+    def grew(self, name: str) -> bool:
+        return self.classify(name).kind not in ("no_growth", "cancelled")
+
     def _classify(self, name: str) -> Organism:
         text = _words(name)
         if text in self._kinds:

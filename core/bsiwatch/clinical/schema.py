@@ -99,12 +99,17 @@ class ObservationEvent(_Event):
 
 @with_config(_EXACT)
 class CultureEvent(_Event):
-    """A blood culture, drawn at `time`. A final one with no organisms is no growth."""
+    """A blood culture, drawn at `time`. A final one with no organisms is no growth.
+
+    Results for one specimen that name different `part`s, such as two bottles, add up. Otherwise
+    each replaces the one before.
+    """
 
     type: Literal["culture"]
     specimen: Name
     status: CultureStatus
     organisms: Annotated[list[Name], Field(max_length=50)]
+    part: NotRequired[Name | None]
     recorded_at: NotRequired[Instant | None]
 
 
@@ -113,7 +118,8 @@ class MovementEvent(_Event):
     """A step of a hospital visit. Moving into an ICU opens a stay, and moving out closes it.
 
     `cancelled` undoes the step of that kind at `time`, or else the latest one. Steps that share an
-    `account` tell a whole visit, and replace those of any earlier account.
+    `account` replace those of earlier accounts: all of them if the first is an admit, and otherwise
+    those from its time on.
     """
 
     type: Literal["movement"]

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from pydantic_core import from_json
 
 from bsiwatch.clinical.charts import Chart, build_charts
 from bsiwatch.clinical.events import Event, Observation, Patient, known_at, parse_event
+from bsiwatch.clinical.identity import apply_merges
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import group_versions
@@ -25,39 +27,28 @@ from bsiwatch.formats.source import (
 SUFFIXES = (".ndjson", ".jsonl")
 
 
-class EventFile(Source):
-    """The order of the lines is the order of arrival. The whole file is held in memory."""
+class HeldEvents(Source):
+    """A source whose events are all in memory, in order of arrival."""
 
-    kind, dated = "events", True
+    dated = True
 
-    def __init__(self, file: Path, reading: Reading) -> None:
+    def __init__(self, reading: Reading) -> None:
         super().__init__()
         self._reading, self._rejected = reading, list[Rejected]()
         self._events: list[Event] = []
-        for number, line in enumerate(read_text(file).split("\n"), 1):
-            if not line.strip():
-                continue
-            try:
-                self._events.append(parse_event(from_json(line), reading.catalogue))
-            except EventError as error:
-                self._rejected.append(Rejected(file.name, number, str(error)))
-                # Counts go into reports, so they name the fault and quote no value.
-                self.skipped[re.split(r":| of -?\d", str(error))[0] + ": see inspect"] += 1
-            except ValueError as error:
-                raise SourceError(f"{file}, line {number}: not a JSON event: {error}") from None
-        if not self._events:
-            cause = self._rejected[0].reason if self._rejected else "it is empty"
-            raise SourceError(f"{file} has no usable event: {cause}")
-        self._last_hour = max(map(known_at, self._events)) // HOUR
+
+    @cached_property
+    def _last_hour(self) -> int:
+        return max(map(known_at, self._events)) // HOUR
 
     def __len__(self) -> int:
-        return len({event.patient for event in self._events})
+        return len({event.patient for event in apply_merges(self._events)})
 
     def charts(self) -> Iterator[Chart]:
         delay, catalogue = self._reading.lab_delay, self._reading.catalogue
         labs: dict[Patient, list[Observation]] = {}
         events = []
-        for each in self._events:
+        for each in apply_merges(self._events):
             if delay and isinstance(each, Observation) and catalogue[each.variable].kind == "lab":
                 labs.setdefault(each.patient, []).append(each)
             else:
@@ -76,3 +67,26 @@ class EventFile(Source):
 
     def hours(self, chart: Chart, stay: Stay) -> range:
         return stay.hours(self._last_hour)
+
+
+class EventFile(HeldEvents):
+    """The order of the lines is the order of arrival."""
+
+    kind = "events"
+
+    def __init__(self, file: Path, reading: Reading) -> None:
+        super().__init__(reading)
+        for number, line in enumerate(read_text(file).split("\n"), 1):
+            if not line.strip():
+                continue
+            try:
+                self._events.append(parse_event(from_json(line), reading.catalogue))
+            except EventError as error:
+                self._rejected.append(Rejected(file.name, number, str(error)))
+                # Counts go into reports, so they name the fault and quote no value.
+                self.skipped[re.split(r":| of -?\d", str(error))[0] + ": see inspect"] += 1
+            except ValueError as error:
+                raise SourceError(f"{file}, line {number}: not a JSON event: {error}") from None
+        if not self._events:
+            cause = self._rejected[0].reason if self._rejected else "it is empty"
+            raise SourceError(f"{file} has no usable event: {cause}")

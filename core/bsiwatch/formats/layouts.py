@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bsiwatch.clinical.site_map import TableName
 from bsiwatch.errors import SourceError
-from bsiwatch.formats import event_file
+from bsiwatch.formats import event_file, message_files
 from bsiwatch.formats.physionet import PhysioNet
 from bsiwatch.formats.source import SIMULATED, Reading, Source
 from bsiwatch.formats.tables import mimic, site
@@ -26,8 +26,8 @@ def open_source(path: Path, reading: Reading) -> Source:
     if source is None:
         raise SourceError(
             f"{path} is not a source: expected site tables (stays, observations, cultures), a "
-            "MIMIC-IV folder, PhysioNet 2019 .psv files, unpacked, the service's archive, or an "
-            ".ndjson file of events"
+            "MIMIC-IV folder, PhysioNet 2019 .psv files, unpacked, the service's archive, an "
+            ".ndjson file of events, FHIR resources in JSON, or HL7 v2 messages"
         )
     if (path / SIMULATED).exists():
         source.simulated = True
@@ -55,11 +55,24 @@ def _folder(path: Path, reading: Reading) -> Source | None:
             raise SourceError(f"{path} has no {' or '.join(absent)} table, as .csv or .parquet")
         return site.SiteTables(found, reading)
     # Names that start with a dot are an operating system's own, such as macOS's "._p000001.psv".
-    files = list(path.rglob("[!.]*.[pP][sS][vV]"))
-    return PhysioNet(files, reading.catalogue) if files else None
+    if files := list(path.rglob("[!.]*.[pP][sS][vV]")):
+        return PhysioNet(files, reading.catalogue)
+    return _messages(sorted(file for file in path.glob("[!.]*") if file.is_file()), reading)
+
+
+def _messages(files: list[Path], reading: Reading) -> Source | None:
+    fhir = [file for file in files if message_files.is_fhir(file)]
+    hl7 = [file for file in files if message_files.is_hl7(file)]
+    if fhir and hl7:
+        raise SourceError(f"{fhir[0].name} is FHIR and {hl7[0].name} is HL7 v2: keep them apart")
+    if fhir:
+        return message_files.FhirFiles(fhir, reading)
+    return message_files.Hl7Files(hl7, reading) if hl7 else None
 
 
 def _file(path: Path, reading: Reading) -> Source | None:
+    if stem(path) is None and (messages := _messages([path], reading)) is not None:
+        return messages
     if path.suffix.lower() in event_file.SUFFIXES:
         return event_file.EventFile(path, reading)
     if path.suffix.lower() == ".psv":

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from bsiwatch.clinical.catalogue import CODES, variable_code
 from bsiwatch.clinical.charts import CHANGE, Chart, Records, changes_of
 from bsiwatch.clinical.events import (
-    Admission,
     Culture,
-    Discharge,
     Event,
     Observation,
     Patient,
+    StayEvent,
     known_at,
 )
 from bsiwatch.clinical.stays import Stay, resolve_stays
@@ -46,7 +45,7 @@ class TableSource(Source):
         self.reading, self.database = reading, Database()
         self.database.run(observations.CREATE)
         self.patients: list[Patient] = []  # an observation's `patient` is a place in this
-        self.facts: list[Admission | Discharge | Culture] = []
+        self.facts: list[StayEvent | Culture] = []
         self.undated: list[Culture] = []
         self._rejected: list[Rejected] = []
         self._names = {variable_code(each.name): each.name for each in reading.catalogue}

@@ -1,0 +1,171 @@
+"""A body or a file as a list of entries, whether it is one resource, a Bundle or NDJSON."""
+
+import re
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+from urllib.parse import unquote
+from uuid import uuid4
+
+import orjson
+from pydantic_core import from_json
+
+from bsiwatch.formats.fhir import resources
+from bsiwatch.formats.fhir.resources import Reference
+from bsiwatch.formats.messages.translation import Refusal, identifier, label
+
+_TYPE = re.compile(r"[A-Z][A-Za-z]{1,40}")
+_LITERAL = re.compile(r"(?:(.*)/)?([A-Z][A-Za-z]+)/([^/?]+)(?:/_history/[^/]+)?")
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """`resource` is None if it is at fault, or is of a type that is not read.
+
+    `id` is the sender's or, if `assigned`, one that the same resource would be given again.
+    """
+
+    given: Any
+    kind: str = ""
+    resource: Any = None
+    id: str = ""
+    assigned: bool = False
+    sender: str | None = None
+    fault: Refusal | None = None
+    container: "Entry | None" = None
+    inner: "dict[str, Entry] | None" = None
+
+
+class Document:
+    """References are looked up among its own entries, and are never followed anywhere else."""
+
+    def __init__(self, sender: str | None = None) -> None:
+        self.entries: list[Entry] = []
+        self.bundle_type: str | None = None
+        self._sender = sender
+        self._named: dict[str, Entry] = {}
+
+    def add(self, given: object, url: str | None = None) -> None:
+        """Add a resource, or the entries of a Bundle. `url` is where it was PUT."""
+        if not isinstance(given, dict) or given.get("resourceType") != "Bundle":
+            self._add(given, None, url)
+            return
+        kind, entries = given.get("type"), given.get("entry", [])
+        if not isinstance(kind, str) or not isinstance(entries, list):
+            raise Refusal("a Bundle needs a type, and its entry must be a list")
+        self.bundle_type = kind
+        for entry in entries:
+            fields = entry if isinstance(entry, dict) else {}
+            request = fields["request"] if isinstance(fields.get("request"), dict) else {}
+            if (method := request.get("method", "POST")) in ("POST", "PUT"):
+                url = request.get("url") if method == "PUT" else None
+                self._add(fields.get("resource"), fields.get("fullUrl"), url)
+            else:
+                reason = "only POST and PUT are taken: withdraw a resource as entered-in-error"
+                self.entries.append(Entry(None, fault=Refusal(reason)))
+
+    def add_line(self, line: bytes) -> None:
+        try:
+            self.add(parse_json(line))
+        except Refusal as refusal:
+            self.entries.append(Entry(None, fault=refusal))
+
+    def resolve(self, reference: Reference | None, source: Entry, kind: str) -> Entry | None:
+        """The sound resource of this kind that a reference in `source` names, if it is here."""
+        text = reference.get("reference", "") if reference else ""
+        if text.startswith("#"):
+            found = self.contained(source.container or source).get(text[1:])
+        elif (found := self._named.get(text)) is None and "/_history/" in text:
+            found = self._named.get(text.partition("/_history/")[0])
+        return found if found and found.kind == kind and found.resource is not None else None
+
+    def contained(self, container: Entry) -> dict[str, Entry]:
+        if container.inner is None:
+            container.inner = {}
+            for given in container.resource.get("contained", ()):
+                entry = _entry(given, None, None, container.sender)
+                entry.container, entry.sender = container, container.sender
+                container.inner[entry.id] = entry
+                entry.id = f"{container.id}#{entry.id}"
+        return container.inner
+
+    def _add(self, given: object, full_url: object, url: object) -> None:
+        self.entries.append(entry := _entry(given, full_url, url, self._sender))
+        if isinstance(full_url, str):
+            self._named[full_url] = entry
+        if not entry.assigned:
+            self._named[f"{entry.kind}/{entry.id}"] = entry
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        return from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise Refusal("it is not valid JSON, or is nested over 200 deep", str(error)) from None
+
+
+def literal(reference: str) -> tuple[str, str, str] | None:
+    """The server, type and id of a reference such as Patient/7. The server may be empty."""
+    found = _LITERAL.fullmatch(reference) if len(reference) < 500 else None
+    return (found[1] or "", found[2], found[3]) if found else None
+
+
+def searched(reference: str) -> resources.Identifier | None:
+    """The identifier in a conditional reference, such as Patient?identifier=system|7."""
+    _, marked, token = reference.partition("?identifier=")
+    if not marked or "&" in token:
+        return None
+    system, _, value = unquote(token).rpartition("|")
+    return {"system": system, "value": value}
+
+
+def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Entry:
+    entry = Entry(given, sender=sender)
+    try:
+        kind = given.get("resourceType") if isinstance(given, dict) else None
+        if kind not in resources.TYPES:
+            if not isinstance(kind, str) or not _TYPE.fullmatch(kind):
+                raise Refusal("it is not a FHIR resource: it has no resourceType")
+            if kind == "Bundle":
+                raise Refusal("a Bundle inside a Bundle is not read")
+            entry.kind = kind
+            return entry
+        entry.kind = kind
+        resource = resources.check(kind, given)
+        if resource.get("modifierExtension"):
+            raise Refusal(f"{kind} has a modifierExtension, which may change what it means")
+        if "meta" in resource and "source" in resource["meta"]:
+            # A server may add a request's own id after the hash sign.
+            entry.sender = label(resource["meta"]["source"].partition("#")[0]) or sender
+        entry.id = resource.get("id", "")
+        if isinstance(url, str) and (target := literal(url)):
+            if target[1] != kind or entry.id not in ("", target[2]):
+                raise Refusal("the resource's type or id is not the one in its URL")
+            entry.id = target[2]
+        if not identifier(entry.id, "the resource's id"):
+            entry.id, entry.assigned = _new_id(resource, full_url, url), True
+        entry.resource = resource
+    except Refusal as refusal:
+        entry.fault = refusal
+    return entry
+
+
+def _new_id(resource: Any, full_url: object, url: object) -> str:
+    asked = searched(url) if isinstance(url, str) else None
+    named = [e for e in (asked, *resource.get("identifier", ())) if e and e.get("value")]
+    if resource["resourceType"] == "Patient":
+        # Two people can share all that is read here, or a number that is not a record number.
+        mark: object = [resource, full_url] if named else full_url or uuid4().hex
+    elif named:  # a correction has the same identifier, which several tests may share
+        code = resources.pairs(resource.get("code", {}))[:1]
+        mark = [named[0].get("system", ""), named[0]["value"], code]
+    elif resource["resourceType"] == "Encounter":
+        mark = [resource.get("subject"), resource.get("period", {}).get("start")]
+    elif resource["resourceType"] == "Observation":
+        mark = resource
+    else:
+        mark = [resource, full_url]
+    try:
+        return blake2b(orjson.dumps(mark), digest_size=12).hexdigest()
+    except TypeError:  # a number too large to write again
+        raise Refusal("a resource with no id holds a value that is not valid FHIR") from None

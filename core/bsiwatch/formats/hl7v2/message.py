@@ -1,0 +1,133 @@
+"""The syntax of a message. Fields are split into components only when they are read."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TypeAlias
+
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.formats.messages.translation import Refusal, label
+
+MOST_BYTES = 1024 * 1024
+MOST_SEGMENTS = 10_000
+MOST_REPEATS = 100
+_FIELDS = 46  # up to PV1-45, the last that is read
+
+# Its name, then its fields by their numbers, still escaped.
+Segment: TypeAlias = list[str]
+
+_PADDING = b"\xef\xbb\xbf\x0b\x1c\r\n\t "  # a byte order mark, MLLP's framing, blank lines
+_HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~]{5})[^\r\n]*")
+_START = re.compile(rb"(?<=[\r\n\x0b])(?=(?:\xef\xbb\xbf)?MSH[!-/:-@\[-`{-~]{5})")
+_BATCH_HEADER = re.compile(rb"[FB]HS[!-/:-@\[-`{-~]")
+_CODECS = {f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)} | {
+    "ASCII": "utf-8",
+    "UNICODE": "utf-8",
+    "UNICODE UTF-8": "utf-8",
+    "UTF-8": "utf-8",
+    "ISO-8859-1": "iso8859-1",
+    "WINDOWS-1252": "cp1252",
+    "GB 18030-2000": "gb18030",
+    "BIG-5": "big5",
+}
+
+
+def split_messages(data: bytes) -> Iterator[bytes]:
+    """The messages of a file or a body, less any batch headers."""
+    for each in _START.split(data) if data.count(b"MSH") > 1 or b"HS" in data[:8] else [data]:
+        if (bare := each.lstrip(_PADDING)) and not _BATCH_HEADER.match(bare):
+            yield each
+
+
+def is_message(data: bytes) -> bool:
+    return data[:1024].lstrip(_PADDING)[:3] in (b"MSH", b"FHS", b"BHS")
+
+
+class Message:
+    """Making one reads only the header, so that even a message that is refused can be answered."""
+
+    __slots__ = ("_data", "codec", "delimiters", "header", "sender")
+
+    def __init__(self, data: bytes, site: SiteMap) -> None:
+        self._data = data.lstrip(_PADDING).rstrip(b"\x1c\r\n\t ")
+        found = _HEADER.match(self._data, 0, 4096)
+        if not found or len(set(found[1])) < 5:
+            raise Refusal("the message does not start with an MSH segment and its delimiters")
+        # Field, component, repetition, escape, subcomponent.
+        self.delimiters, self.codec = found[1].decode(), "latin-1"
+        self._read_header(found[0])
+        declared = self.text(self.header[18]).upper()
+        self.codec = _CODECS.get(declared, "") if declared else site.sender(self.sender).encoding
+        if self.codec and not found[0].isascii():
+            self._read_header(found[0])
+
+    def _read_header(self, line: bytes) -> None:
+        name, *fields = line.decode(self.codec, "replace").split(self.delimiters[0])
+        self.header: Segment = [name, self.delimiters[0], *fields, *[""] * 18]
+        application, facility = self.text(self.header[3]), self.text(self.header[4])
+        self.sender = label(f"{application}@{facility}" if facility else application)
+
+    def segments(self) -> list[Segment]:
+        """Bytes outside the character set become U+FFFD, since they are mostly in names."""
+        if not self.codec:
+            raise Refusal("MSH-18 names a character set that is not supported")
+        if len(self._data) > MOST_BYTES:
+            raise Refusal(f"the message is over {MOST_BYTES} bytes")
+        text, bar = self._data.decode(self.codec, "replace"), self.delimiters[0]
+        lines = _line_ends(bar).split(text) if "\n" in text else text.split("\r")
+        if len(lines) > MOST_SEGMENTS:
+            raise Refusal(f"the message has over {MOST_SEGMENTS} segments")
+        return [line.split(bar, _FIELDS) for line in lines]
+
+    def text(self, field: str) -> str:
+        """The first subcomponent of the first component of the first repetition."""
+        if not field or field.isalnum():
+            return field
+        _, component, repetition, _, subcomponent = self.delimiters
+        first = field.partition(repetition)[0].partition(component)[0]
+        return self.unescape(first.partition(subcomponent)[0])
+
+    def components(self, field: str, count: int) -> list[str]:
+        """The first `count` components of the first repetition, still escaped."""
+        parts = field.partition(self.delimiters[2])[0].split(self.delimiters[1], count)
+        return (parts + [""] * count)[:count]
+
+    def subcomponents(self, component: str, count: int) -> list[str]:
+        parts = component.split(self.delimiters[4], count)
+        return [self.unescape(part) for part in (parts + [""] * count)[:count]]
+
+    def repetitions(self, field: str) -> list[str]:
+        if len(parts := field.split(self.delimiters[2], MOST_REPEATS)) > MOST_REPEATS:
+            raise Refusal(f"a field repeats over {MOST_REPEATS} times")
+        return parts
+
+    def unescape(self, text: str) -> str:
+        """Also drops surrounding spaces, and reads the null `""` as empty."""
+        if (escape := self.delimiters[3]) in text:
+            parts = text.split(escape)
+            unclosed = "" if len(parts) % 2 else escape + parts.pop()
+            parts[1::2] = map(self._escaped, parts[1::2])
+            text = "".join(parts) + unclosed
+        return "" if text == '""' else text.strip()
+
+    def _escaped(self, sequence: str) -> str:
+        if len(sequence) == 1 and sequence in "FSRET":
+            return self.delimiters["FSRET".index(sequence)]
+        if re.fullmatch(r"X([0-9A-Fa-f]{2})+", sequence):
+            return bytes.fromhex(sequence[1:]).decode(self.codec or "latin-1", "replace")
+        if sequence in ("H", "N") or sequence.startswith("."):  # highlighting and layout
+            return "" if sequence in ("H", "N") else " "
+        return f"{self.delimiters[3]}{sequence}{self.delimiters[3]}"
+
+
+def padded(segment: Segment) -> Segment:
+    """With every field that is ever read."""
+    return segment + [""] * (_FIELDS - len(segment))
+
+
+@lru_cache(maxsize=32)
+def _line_ends(bar: str) -> re.Pattern[str]:
+    # A line break that no segment follows is part of a text field.
+    return re.compile(
+        rf"(?<![\r\n])[\r\n]++[ \t]*+(?=[A-Z][A-Z0-9]{{2}}(?:{re.escape(bar)}|\r|\n|$))"
+    )

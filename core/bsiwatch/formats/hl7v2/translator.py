@@ -1,0 +1,44 @@
+"""From the bytes of one message to events."""
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.formats.hl7v2 import adt, oru
+from bsiwatch.formats.hl7v2.message import Message
+from bsiwatch.formats.messages.directory import Directory
+from bsiwatch.formats.messages.measurements import Measurements
+from bsiwatch.formats.messages.translation import Refusal, Translation
+
+
+class Hl7Translator:
+    """Remembers nothing of a patient from one message to the next. Not for use across threads."""
+
+    def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
+        self._site, self._directory = site, Directory(site)
+        self._oru = oru.Oru(site, Measurements(site, catalogue), self._directory)
+
+    def translate(self, data: bytes) -> tuple[Message | None, Translation]:
+        """Never raises for bad input. The message is None if even its header cannot be read."""
+        message, into = None, Translation()
+        try:
+            message = Message(data, self._site)
+            into.sender = message.sender
+            self._read(message, into)
+        except Refusal as refusal:
+            into.place = 0
+            into.reject(refusal)
+        return message, into
+
+    def _read(self, message: Message, into: Translation) -> None:
+        kind, trigger = map(message.unescape, message.components(message.header[9], 2))
+        if not message.text(message.header[12]).startswith("2."):
+            raise Refusal("MSH-12 is not a version from 2.3 to 2.8")
+        if not kind:
+            raise Refusal("MSH-9 names no type of message")
+        if kind == "ORU" and trigger in oru.TRIGGERS:
+            self._oru.read(message, message.segments(), into)
+        elif kind == "ADT" and not trigger:
+            raise Refusal("MSH-9 names no trigger event, such as A01")
+        elif kind == "ADT" and trigger in adt.TRIGGERS:
+            adt.Adt(message, trigger, self._site, self._directory, into).read(message.segments())
+        else:
+            into.note("ignored", f"{kind[:3]}^{trigger[:3]} messages are not read")

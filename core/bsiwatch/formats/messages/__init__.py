@@ -1,0 +1,1 @@
+"""What FHIR and HL7 v2 share on their way to events."""

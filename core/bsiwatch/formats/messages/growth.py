@@ -1,0 +1,88 @@
+"""What the results of a blood culture say. Only an explicit "no growth" can become a negative."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from bsiwatch.clinical.codes import Coding, coded_organism
+from bsiwatch.clinical.cultures import UNNAMED_GROWTH
+from bsiwatch.clinical.events import Culture
+from bsiwatch.clinical.organisms import Organisms
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.formats.messages.translation import Refusal, Translation, label
+
+MOST_ORGANISMS = 50
+_NO_GROWTH = re.compile(
+    r"(?:(?:final|preliminary)(?: report)? )?"
+    r"no (?:(?:bacterial |fungal )?growth|(?:organisms?|bacteria|fungus|fungi|mycobacteria))"
+    r"(?: (?:isolated|detected|seen))?"
+    r"(?: (?:after|at|in|on) (?:day \d+|\d+ ?(?:days?|d|hours?|hrs?|h))(?: of)?(?: incubation)?)?"
+    r"(?: to date| so far| thus far| yet)?"
+)
+_NOT_YET = re.compile(r"to date|so far|thus far|\byet\b|preliminary")
+_POSITIVE = ("positive", "detected", "growth", "pos")
+_WAITING = ("pending", "in progress", "culture in progress")
+
+
+class Finding(NamedTuple):
+    """One result under a culture. `test` is "gram_stain", "unmapped", or a kind of culture."""
+
+    test: str
+    codings: Sequence[Coding]
+    text: str
+
+
+class Growth:
+    def __init__(self, site: SiteMap) -> None:
+        self._organisms = Organisms(site.organisms)
+
+    def add(self, culture: Culture, findings: Iterable[Finding], into: Translation) -> None:
+        """Add `culture` with what was found, and no more final than that bears out."""
+        if culture.status in ("retracted", "cancelled"):
+            into.add(culture)
+            return
+        names: set[str] = set()
+        answered = unfinished = unread = stained = False
+        for finding in findings:
+            if (name := self._name(finding)) is None:
+                continue
+            words = " ".join(re.findall(r"[^\W_]+", name.casefold()))
+            kind = self._organisms.classify(name).kind
+            barren = kind == "no_growth" or _NO_GROWTH.fullmatch(words)
+            if finding.test == "unmapped":
+                unread |= kind in ("pathogen", "contaminant")
+            elif finding.test == "gram_stain":
+                stained = True
+                if not barren and kind != "cancelled" and words not in _WAITING:
+                    names.add(name if kind == "pathogen" else UNNAMED_GROWTH)
+            elif barren:
+                answered = True
+                unfinished |= bool(_NOT_YET.search(f"{words} {finding.text[:200].casefold()}"))
+            elif words in _WAITING:
+                unfinished = True
+            else:
+                answered = True
+                names.add(UNNAMED_GROWTH if words in _POSITIVE else name)
+        if any(map(self._organisms.grew, names - {UNNAMED_GROWTH})):
+            names.discard(UNNAMED_GROWTH)
+        if len(names) > MOST_ORGANISMS:
+            raise Refusal(f"a blood culture names over {MOST_ORGANISMS} organisms")
+
+        status, closed = culture.status, culture.status in ("final", "corrected")
+        if unread:
+            into.reject(Refusal("a result with an unmapped code names an organism: map the code"))
+        elif closed and not (answered or stained or unfinished):
+            into.reject(Refusal("a final blood culture names neither an organism nor no growth"))
+        if not (answered or names):
+            status = "pending"
+        elif closed and (unread or unfinished or not answered):
+            status = "preliminary"
+        into.add(culture._replace(status=status, organisms=tuple(sorted(names))))
+
+    def _name(self, finding: Finding) -> str | None:
+        """By its SNOMED CT code, its words or its local code, whichever can be classed."""
+        if name := coded_organism(finding.codings):
+            return name
+        given = list(filter(None, map(label, [finding.text, *(c for _, c in finding.codings[:5])])))
+        known = (name for name in given if self._organisms.classify(name).kind != "unknown")
+        return next(known, given[0] if given else None)
