@@ -121,7 +121,7 @@ class Vocabulary:
             return kind
         if kinds := {self._specimens[code] for _, code in codings if code in self._specimens}:
             return "other" if "other" in kinds else "venous" if "venous" in kinds else "blood"
-        return _by_words(f"{text} {' '.join(code for _, code in codings)}"[:200])
+        return _by_words(" ".join((text[:200], *(code[:40] for _, code in codings[:5]))))
 
     def _lookup(self, coding: Coding) -> Meaning | None:
         # A LOINC code is known by its shape, so it may come without its system.

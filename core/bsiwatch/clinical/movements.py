@@ -1,6 +1,7 @@
 """ICU admissions and discharges, from a patient's movements through a hospital."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator
 
 from bsiwatch.clinical.events import UNDATED, Admission, Demographics, Discharge, Movement
 from bsiwatch.clinical.schema import Sex
@@ -51,19 +52,24 @@ def _standing(visit: list[Movement]) -> list[Movement]:
             standing = _without(standing, each)
             continue
         if each.kind in ("admit", "discharge"):
-            standing = [old for old in standing if not _corrects(each, old, standing)]
+            standing = _uncorrected(standing, each)
         standing.append(each)
     return sorted(standing, key=lambda each: (each.time, _TURN[each.kind]))
 
 
-def _corrects(new: Movement, old: Movement, standing: Sequence[Movement]) -> bool:
+def _uncorrected(standing: list[Movement], new: Movement) -> list[Movement]:
     """Two admits with no discharge between them are one, and so are two such discharges."""
-    if old.kind != new.kind:
-        return False
-    first, last = sorted((old.time, new.time))
-    if new.kind == "admit":
-        return not any(e.kind == "discharge" and first < e.time <= last for e in standing)
-    return not any(e.kind == "admit" and first <= e.time < last for e in standing)
+    other = "discharge" if new.kind == "admit" else "admit"
+    # An admit at the instant of a discharge is a return, so it lies after it.
+    place = _place(new)
+    bounds = [_place(each) for each in standing if each.kind == other]
+    low = max((each for each in bounds if each < place), default=(-math.inf, False))
+    high = min((each for each in bounds if each > place), default=(math.inf, False))
+    return [each for each in standing if each.kind != new.kind or not low < _place(each) < high]
+
+
+def _place(movement: Movement) -> tuple[float, bool]:
+    return movement.time, movement.kind == "admit"
 
 
 def _without(standing: list[Movement], cancel: Movement) -> list[Movement]:

@@ -10,6 +10,7 @@ from uuid import uuid4
 import orjson
 from pydantic_core import from_json
 
+from bsiwatch.clinical.codes import Meaning
 from bsiwatch.formats.fhir import resources
 from bsiwatch.formats.fhir.resources import Reference
 from bsiwatch.formats.messages.translation import Refusal, identifier, label
@@ -32,6 +33,7 @@ class Entry:
     assigned: bool = False
     sender: str | None = None
     fault: Refusal | None = None
+    meaning: Meaning | None = None
     container: "Entry | None" = None
     inner: "dict[str, Entry] | None" = None
 
@@ -86,7 +88,7 @@ class Document:
                 entry = _entry(given, None, None, container.sender)
                 entry.container, entry.sender = container, container.sender
                 container.inner[entry.id] = entry
-                entry.id = f"{container.id}#{entry.id}"
+                entry.id = f"{container.id[:120]}#{entry.id[:70]}"
         return container.inner
 
     def _add(self, given: object, full_url: object, url: object) -> None:

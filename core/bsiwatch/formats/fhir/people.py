@@ -136,7 +136,7 @@ def _place(reading: Reading, entry: Entry, given: resources.Whereabouts) -> _Pla
         target, named = literal(text), reference.get("identifier") or searched(text) or {}
         own = [
             *(place.get("name"), reference.get("display"), named.get("value")),
-            *(each.get("value") for each in place.get("identifier", ())),
+            *(each.get("value") for each in place.get("identifier", [])[:5]),
             *(target and target[2], text),
         ]
         names += (name[:200] for name in own if name)

@@ -10,12 +10,13 @@ from bsiwatch.clinical.codes import Coding as Pair
 from bsiwatch.formats.messages.translation import Refusal
 
 _FEW = Field(max_length=200)
+_Short = Annotated[str, Field(max_length=1000)]
 _LOOSE = ConfigDict(extra="ignore", strict=True)
 
 
 class Coding(TypedDict, total=False):
-    system: str
-    code: str
+    system: _Short
+    code: _Short
     display: str
 
 
@@ -27,12 +28,12 @@ class Concept(TypedDict, total=False):
 class Identifier(TypedDict, total=False):
     use: str
     type: Concept
-    system: str
-    value: str
+    system: _Short
+    value: _Short
 
 
 class Reference(TypedDict, total=False):
-    reference: str
+    reference: _Short
     identifier: Identifier
     display: str
 
@@ -169,7 +170,7 @@ def check(kind: str, given: object) -> Any:
 def pairs(concept: Concept) -> tuple[Pair, ...]:
     """Its codings, or else its text as a code."""
     found = [(c.get("system", ""), c["code"]) for c in concept.get("coding", ()) if "code" in c]
-    return tuple(found) if found or "text" not in concept else (("", concept["text"]),)
+    return tuple(found) if found or "text" not in concept else (("", concept["text"][:200]),)
 
 
 def words(concept: Concept) -> str:

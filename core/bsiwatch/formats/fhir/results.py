@@ -13,7 +13,7 @@ from bsiwatch.formats.fhir.reading import Reading
 from bsiwatch.formats.fhir.resources import pairs, words
 from bsiwatch.formats.messages.growth import Finding, Growth
 from bsiwatch.formats.messages.local_times import Moment, exactly
-from bsiwatch.formats.messages.measurements import CULTURE_TESTS, LIMIT, Measurements, Result
+from bsiwatch.formats.messages.measurements import CULTURE_TESTS, LIMIT, Measurements
 from bsiwatch.formats.messages.translation import Refusal, identifier
 
 _UNFINISHED = ("registered", "partial", "preliminary", "unknown")
@@ -23,6 +23,7 @@ _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("amended", "corrected"), "corrected"),
     **dict.fromkeys(("cancelled", "entered-in-error"), "retracted"),
 }
+_NOT_NUMBERS = {"valueCodeableConcept", "valueRange", "valueRatio", "valueSampledData"}
 _DEEPEST = 4  # a result, in a panel, in a report
 
 
@@ -33,7 +34,6 @@ class Results:
         self._reading, self._measurements, self._growth = reading, measurements, growth
         self._into, self._resolve = reading.into, reading.document.resolve
         self._parents: dict[Entry, Entry] = {}
-        self._meanings: dict[Entry, Meaning] = {}
         for entry in reading.document.entries:
             if (own := entry.resource) and ("result" in own or "hasMember" in own):
                 for parent in (entry, *reading.document.contained(entry).values()):
@@ -42,7 +42,7 @@ class Results:
                             self._parents.setdefault(member, parent)
 
     def read(self, entry: Entry) -> None:
-        line = self._line(entry)
+        line = self._line(entry) if self._parents or entry.container else [entry]
         meaning = self._meaning(entry)
         if len(line) > 1 and self._is_isolate(entry, line[1]):
             pass  # read with the culture that lists it
@@ -66,14 +66,14 @@ class Results:
         return [self._resolve(each, entry, "Observation") for each in listed]
 
     def _meaning(self, entry: Entry) -> Meaning:
-        if (meaning := self._meanings.get(entry)) is None:
+        if (meaning := entry.meaning) is None:
             codes = pairs(entry.resource.get("code", {}))
             meaning = self._measurements.meaning(codes)
             if meaning.verdict == "refused":
                 kinds = entry.resource.get("category", ())
                 vital = any(resources.has_code(each, "vital-signs") for each in kinds)
                 meaning = self._measurements.meaning(codes, vital)
-            self._meanings[entry] = meaning
+            entry.meaning = meaning
         return meaning
 
     def _is_isolate(self, entry: Entry, parent: Entry) -> bool:
@@ -97,8 +97,12 @@ class Results:
             return self._measurements.pass_over(meaning, self._into)
         elif not components:
             self._into.note("ignored", "a panel, whose members are read by themselves")
-        seen = {meaning.name}
-        for each in components or ():
+        return self._read_components(line, components, {meaning.name}) if components else None
+
+    def _read_components(
+        self, line: list[Entry], components: list[resources.Component], seen: set[str]
+    ) -> None:
+        for each in components:
             try:
                 codes = pairs(each.get("code", {}))
                 meaning = self._measurements.meaning(codes, True)
@@ -107,10 +111,9 @@ class Results:
                 elif meaning.name not in CULTURE_TESTS:
                     id_ = f"{line[0].id}/{codes[0][1]}" if meaning.name in seen else line[0].id
                     seen.add(meaning.name)
-                    self._read_value(line, each, meaning, id_)
+                    self._read_value(line, each, meaning, identifier(id_, "an id"))
             except Refusal as refusal:
                 self._into.reject(refusal)
-        return None
 
     def _read_value(
         self, line: list[Entry], holder: resources.Component, meaning: Meaning, id_: str
@@ -120,8 +123,8 @@ class Results:
         specimen = self._specimen(line) if of_lab else None
         if specimen and not self._measurements.suits(meaning.name, *specimen, into):
             return
-        patient = self._reading.patient(_inherited(line, "subject"), entry)
-        recorded = self._recorded(line, status)
+        subject = entry.resource.get("subject") or _inherited(line, "subject")
+        patient, recorded = self._reading.patient(subject, entry), self._recorded(line, status)
         if moment := self._effective(line) or self._collected(line):
             time = moment.instant if status == "retracted" else exactly(moment)
         elif recorded is None:
@@ -132,25 +135,18 @@ class Results:
         value: float | str | None
         units: tuple[str, ...] = ()
         if (quantity := holder.get("valueQuantity")) is not None:
-            value, units = (
-                quantity.get("value"),
-                (quantity.get("code", ""), quantity.get("unit", "")),
-            )
+            value = quantity.get("value")
+            units = quantity.get("code", ""), quantity.get("unit", "")
             if "comparator" in quantity:
                 into.note("assumed", LIMIT)
-        elif holder.keys() & {
-            "valueCodeableConcept",
-            "valueRange",
-            "valueRatio",
-            "valueSampledData",
-        }:
+        elif holder.keys() & _NOT_NUMBERS:
             value = "a code, range, ratio or series"
         else:
             value = holder.get("valueString", holder.get("valueInteger"))
             if meaning.name == "blood_pressure" and isinstance(value, str):
                 value, spelt, _ = value.partition("mmHg")
                 units = (spelt,)
-        result = Result(patient, time, status, recorded, identifier(id_, "an id"), entry.sender)
+        result = patient, time, status, recorded, id_, entry.sender
         self._measurements.add(result, meaning, value, units, into)
 
     def _read_culture(self, line: list[Entry]) -> None:
@@ -279,7 +275,8 @@ class Results:
         return None
 
     def _recorded(self, line: list[Entry], status: Status) -> int | None:
-        issued = self._reading.recorded(_inherited(line, "issued"), line[0])
+        text = _inherited(line, "issued")
+        issued = self._reading.recorded(text, line[0]) if text else None
         if status not in ("corrected", "retracted"):
             return issued
         # Some senders leave `issued` as it was when they change a result.

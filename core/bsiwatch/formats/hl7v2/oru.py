@@ -13,7 +13,7 @@ from bsiwatch.formats.hl7v2.message import Message, Segment, padded
 from bsiwatch.formats.messages.directory import Directory
 from bsiwatch.formats.messages.growth import Finding, Growth
 from bsiwatch.formats.messages.local_times import Moment, exactly
-from bsiwatch.formats.messages.measurements import CULTURE_TESTS, Measurements, Result
+from bsiwatch.formats.messages.measurements import CULTURE_TESTS, Measurements
 from bsiwatch.formats.messages.translation import Refusal, Translation, identifier
 
 TRIGGERS = frozenset(("R01", "R30", "R31", "R32", ""))
@@ -25,6 +25,8 @@ _STATUSES: dict[str, Status] = {
     **dict.fromkeys("DWX", "retracted"),
 }
 _NO_RESULT = ("I", "O", "N")
+_GONE = ("D", "W", "X", *_NO_RESULT)
+_NOT_REAL = frozenset(("INV", "DEMO", "TEST"))
 # HL7's table 0123, for OBR-25.
 _ORDER_STATUSES: dict[str, CultureStatus] = {
     **dict.fromkeys("OIS", "pending"),
@@ -38,7 +40,7 @@ _ORDER_STATUSES: dict[str, CultureStatus] = {
 class _Test(NamedTuple):
     meaning: Meaning
     code: str
-    of_device: bool
+    of_lab: bool
 
 
 @dataclass(slots=True)
@@ -50,6 +52,13 @@ class _Order:
     request: Segment
     specimen: Segment | None = None
     results: list[tuple[int, Segment]] = field(default_factory=list)
+    # What its results share, worked out once.
+    number: str = ""
+    status: str = ""
+    recorded: int | None = None
+    kind: tuple[SpecimenKind | None, str] | None = None
+    moments: dict[str, Moment | None] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
 
 
 class Oru:
@@ -94,13 +103,14 @@ class Oru:
                 into.reject(refusal)
 
     def _read_order(self, patient: Patient, order: _Order) -> None:
-        into = self._into
-        tests = [self._test(result[3]) for _, result in order.results]
-        asked = self._test(order.request[4]).meaning
+        into, request, text = self._into, order.request, self._message.text
+        order.number, order.status = text(request[3]) or text(request[2]), text(request[25])
+        order.recorded = self._times.recorded(("OBR-22", request[22])) if request[22] else None
+        order.kind = self._specimen(order)
+        tests = [self._tests(result[3][:1000], self._syntax) for _, result in order.results]
+        asked = self._tests(request[4][:1000], self._syntax).meaning
         if named := CULTURE_TESTS.intersection([asked.name, *(t.meaning.name for t in tests)]):
             self._read_culture(patient, order, tests, "blood_culture" in named)
-        recorded = self._times.recorded(("OBR-22", order.request[22]))
-        seen: set[tuple[str, str]] = set()
         rates: dict[int, tuple[int, int]] = {}  # by time: the best rank, and its event's index
         for (into.place, result), test in zip(order.results, tests, strict=True):
             try:
@@ -110,7 +120,7 @@ class Oru:
                     self._measurements.pass_over(test.meaning, into)
                 elif test.meaning.name not in CULTURE_TESTS:
                     count = len(into.events)
-                    self._read_result(patient, order, result, test, recorded, seen)
+                    self._read_result(patient, order, result, test)
                     if test.meaning.name == "heart_rate" and len(into.events) > count:
                         self._keep_best_rate(test.meaning.rank, rates)
             except Refusal as refusal:
@@ -129,55 +139,48 @@ class Oru:
                 into.events[index], into.places[index] = new, into.place
                 rates[new.time] = rank, index
 
-    def _read_result(
-        self,
-        patient: Patient,
-        order: _Order,
-        result: Segment,
-        test: _Test,
-        recorded: int | None,
-        seen: set[tuple[str, str]],
-    ) -> None:
-        message, into, text = self._message, self._into, self._message.text
-        name, letter = test.meaning.name, text(result[11])
-        of_lab = name in self._measurements.labs and not test.of_device
-        if text(order.request[25]) == "X" and of_lab:
+    def _read_result(self, patient: Patient, order: _Order, result: Segment, test: _Test) -> None:
+        message, into, letter = self._message, self._into, result[11]
+        if letter not in _STATUSES:
+            letter = message.text(letter)
+        if order.status == "X" and test.of_lab:
             letter = "X"
-        elif not letter and _ORDER_STATUSES.get(text(order.request[25])) == "preliminary":
+        elif not letter and _ORDER_STATUSES.get(order.status) == "preliminary":
             letter = "P"
-        if letter in _NO_RESULT or (letter == "X" and not of_lab):
+        if letter in _NO_RESULT or (letter == "X" and not test.of_lab):
             return into.note("ignored", "no value")
         if (status := _STATUSES.get(letter)) is None:
             raise Refusal("OBX-11 is not a known status", letter[:20])
-        flags = {text(each) for each in message.repetitions(result[8])} if result[8] else ()
-        if status != "retracted" and ("INV" in flags or "DEMO" in flags or "TEST" in flags):
-            return into.note(
-                "ignored", "marked by its device as invalid, a test or a demonstration"
-            )
-        specimen = self._specimen(order) if of_lab else None
-        if specimen and not self._measurements.suits(name, *specimen, into):
-            return None
+        flagged = len(result[8]) > 2 and status != "retracted"
+        if flagged and _NOT_REAL.intersection(map(message.text, message.repetitions(result[8]))):
+            return into.note("ignored", "marked by its device as invalid or as a demonstration")
+        number = drawn = ""
+        if test.of_lab:
+            specimen = order.kind
+            if specimen and not self._measurements.suits(test.meaning.name, *specimen, into):
+                return None
+            number, drawn = order.number, order.specimen[17] if order.specimen else ""
 
         # Laboratories often put the time of the result in OBX-14, so the specimen's comes first.
-        drawn = order.specimen[17] if of_lab and order.specimen else ""
-        times = ("SPM-17", drawn), ("OBX-14", result[14]), ("OBR-7", order.request[7])
-        number = self._order_number(order) if of_lab else ""
-        moment = self._times.first(*times)
+        if (moment := order.moments.get(written := drawn or result[14])) is None:
+            times = ("SPM-17", drawn), ("OBX-14", result[14]), ("OBR-7", order.request[7])
+            moment = order.moments[written] = self._times.first(*times)
         if moment is None and status == "retracted" and (number or result[21]):
             moment = self._times.first(("MSH-7", message.header[7]))
         if moment is None:
             raise Refusal("the result has no time in OBX-14, OBR-7 or SPM-17")
         time = moment.instant if status == "retracted" else exactly(moment)
 
-        if not (result[21] and (id_ := text(result[21]))):
+        if not (result[21] and (id_ := message.text(result[21]))):
+            own = f"{test.code}/{result[4]}" if result[4] else test.code
             # Devices use one order number again and again, so their values are told apart by time.
-            key = (test.code, result[4])
-            if not number or key in seen:
-                number = f"{number}{time // 1000}"
-            seen.add(key)
-            id_ = f"{number}/{test.code}/{result[4]}" if result[4] else f"{number}/{test.code}"
-        shared = Result(patient, time, status, recorded, identifier(id_, "an id"), message.sender)
-        value, units = self._value(result), self._units(result[6][:201], self._syntax)
+            id_ = (
+                f"{number}/{own}" if number and own not in order.seen else f"{number}@{time}/{own}"
+            )
+            order.seen.add(own)
+        shared = patient, time, status, order.recorded, identifier(id_, "an id"), message.sender
+        value = result[5] if result[5].isdigit() else self._value(result)
+        units = self._units(result[6][:201], self._syntax)
         return self._measurements.add(shared, test.meaning, value, units, into)
 
     def _value(self, result: Segment) -> str:
@@ -191,7 +194,7 @@ class Oru:
         self, patient: Patient, order: _Order, tests: list[_Test], of_blood: bool
     ) -> None:
         message, into, text = self._message, self._into, self._message.text
-        if (specimen := self._specimen(order)) is None and not of_blood:
+        if (specimen := order.kind) is None and not of_blood:
             raise Refusal("a culture names no specimen in SPM-4 or OBR-15, so it may not be blood")
         # A blood culture's source is often only where the needle went in.
         in_doubt = specimen is not None and (specimen[0] is not None or not of_blood)
@@ -207,19 +210,18 @@ class Oru:
                     coded = result[2] in ("CE", "CWE", "CNE") or message.delimiters[1] in each
                     said = codings(message, each) if coded else ((), message.unescape(each))
                     findings.append(Finding(kind, *said))
-        number = self._order_number(order)
         own = message.components(order.specimen[2], 2) if order.specimen else ("", "")
-        if not (name := text(own[1]) or text(own[0]) or number):
+        if not (name := text(own[1]) or text(own[0]) or order.number):
             raise Refusal("a blood culture has no number in SPM-2, OBR-3 or OBR-2")
         culture = Culture(
             patient,
             self._drawn(order, tests).instant,
             identifier(name, "the specimen's number"),
-            _culture_status(text(order.request[25]), letters),
+            _culture_status(order.status, letters),
             (),
-            self._times.recorded(("OBR-22", order.request[22])),
+            order.recorded,
             message.sender,
-            identifier(f"{number}/{text(order.request[4])}", "the order's number"),
+            identifier(f"{order.number}/{text(order.request[4])}", "the order's number"),
         )
         self._growth.add(culture, findings, into)
 
@@ -233,9 +235,6 @@ class Oru:
         if moment := self._times.first(drawn, ("OBR-7", order.request[7]), *observed):
             return moment
         raise Refusal("a blood culture has no time of drawing in SPM-17, OBR-7 or OBX-14")
-
-    def _order_number(self, order: _Order) -> str:
-        return self._message.text(order.request[3]) or self._message.text(order.request[2])
 
     def _specimen(self, order: _Order) -> tuple[SpecimenKind | None, str] | None:
         """Its kind and its type as written, if it has a type."""
@@ -252,22 +251,17 @@ class Oru:
             return None
         return self._measurements.vocabulary.specimen(pairs, words), pairs[0][1] if pairs else words
 
-    def _test(self, written: str) -> _Test:
-        return self._tests(written[:1000], self._syntax)
-
     def _find_test(self, written: str, _syntax: str) -> _Test:
         pairs, words = codings(self._message, written)
         pairs = pairs or ((("", words),) if words else ())
         meaning = self._measurements.meaning(pairs)
-        return _Test(meaning, pairs[0][1] if pairs else "", any(map(is_device_code, pairs)))
+        of_lab = meaning.name in self._measurements.labs and not any(map(is_device_code, pairs))
+        return _Test(meaning, pairs[0][1] if pairs else "", of_lab)
 
     def _find_units(self, written: str, _syntax: str) -> tuple[str, ...]:
         code, words = map(self._message.unescape, self._message.components(written, 2))
         # The caret of 10^9/L is often left unescaped, and so splits the unit.
         return (f"{code}^{words}",) if code in ("10", "x10") else (code, words)
-
-
-_GONE = ("D", "W", "X", *_NO_RESULT)
 
 
 def _culture_status(of_order: str, of_results: list[str]) -> CultureStatus:

@@ -1,12 +1,10 @@
 """From a coded result, with its value and unit as they were written, to an observation."""
 
-import math
 import re
-from functools import lru_cache
-from typing import NamedTuple
+from typing import TypeAlias
 
 from bsiwatch.clinical.catalogue import MILLION, Catalogue, Conversion, Variable
-from bsiwatch.clinical.codes import Coding, Meaning, Vocabulary, coded_unit
+from bsiwatch.clinical.codes import Coding, Meaning, Value, Vocabulary, coded_unit
 from bsiwatch.clinical.events import Observation, Patient
 from bsiwatch.clinical.schema import Status
 from bsiwatch.clinical.site_map import SiteMap, SpecimenKind
@@ -20,28 +18,23 @@ _NUMBER = re.compile(r"\s*([<>]=?)?\s*([-+]?(?:\d{1,12}(?:\.\d{0,20})?|\.\d{1,20
 _PRESSURES = re.compile(r"\s*(\d{1,3})\s*/\s*(\d{1,3})\s*(?:\(\s*(\d{1,3})\s*\)\s*)?", re.ASCII)
 
 
-class Result(NamedTuple):
-    """What a measurement's values share."""
-
-    patient: Patient
-    time: int
-    status: Status
-    recorded_at: int | None
-    id: str | None
-    sender: str | None
+# What a measurement's values share: the patient, time, status, `recorded_at`, id and sender.
+Result: TypeAlias = tuple[Patient, int, Status, int | None, str, str | None]
+_MOST_REMEMBERED = 4096
 
 
 class Measurements:
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
-        self._site, self._catalogue, self.vocabulary = site, catalogue, Vocabulary(site)
-        self._meaning = lru_cache(maxsize=4096)(self.vocabulary.meaning)
-        self._conversion = lru_cache(maxsize=1024)(self._find_conversion)
-        self.labs = {each.name for each in catalogue if each.kind == "lab"} | {"urea"}
+        self._site, self.vocabulary = site, Vocabulary(site)
+        self._variables = {each.name: each for each in catalogue} | {"urea": catalogue["bun"]}
+        self.labs = {name for name, each in self._variables.items() if each.kind == "lab"}
+        # A feed repeats the same few codes and units.
+        self._meanings: dict[object, Meaning] = {}
+        self._conversions: dict[object, Conversion] = {}
 
     def meaning(self, codings: tuple[Coding, ...], vital_sign: bool = False) -> Meaning:
-        if len(codings) == 1 and len(codings[0][0]) + len(codings[0][1]) < 200:
-            return self._meaning(codings, vital_sign)
-        return self.vocabulary.meaning(codings, vital_sign)  # too large, perhaps, to remember
+        key = codings, vital_sign
+        return self._meanings.get(key) or _keep(self._meanings, key, self.vocabulary.meaning(*key))
 
     @staticmethod
     def pass_over(meaning: Meaning, into: Translation) -> None:
@@ -72,29 +65,25 @@ class Measurements:
         if meaning.name == "blood_pressure":
             self._add_pressures(result, value, units, into)
             return
-        variable = self._catalogue["bun" if meaning.name == "urea" else meaning.name]
+        variable, millionths = self._variables[meaning.name], None
         patient, time, status, recorded_at, id_, sender = result
-        millionths = None
         try:
             if status != "retracted":
                 millionths = self._millionths(variable, meaning, value, units, into)
         finally:
-            # A correction that cannot be used still says that the value before it was wrong.
-            if millionths is None and status in ("corrected", "retracted"):
-                # Just earlier, so that the correction wins if it can be used when replayed.
+            if millionths is not None:
+                fields = patient, time, variable.name, millionths, status, recorded_at, id_, sender
+                into.add(tuple.__new__(Observation, fields))  # twice as fast as the constructor
+            elif status in ("corrected", "retracted"):
+                # A correction that cannot be used still says that the value before it was wrong.
+                # This is just earlier, so that the correction wins if it is usable when replayed.
                 at = recorded_at - 1 if recorded_at and status == "corrected" else recorded_at
                 into.add(Observation(patient, time, variable.name, 0, "retracted", at, id_, sender))
-        if millionths is not None:
-            into.add(
-                Observation(
-                    patient, time, variable.name, millionths, status, recorded_at, id_, sender
-                )
-            )
 
     def _add_pressures(
         self, result: Result, value: float | str | None, units: tuple[str, ...], into: Translation
     ) -> None:
-        withdrawn, found = result.status == "retracted", _PRESSURES.fullmatch(str(value))
+        withdrawn, found = result[2] == "retracted", _PRESSURES.fullmatch(str(value))
         if not found and not withdrawn:
             if value:
                 raise Refusal("a blood pressure is not written as 140/90")
@@ -116,29 +105,31 @@ class Measurements:
         if value is None or value == "":
             into.note("ignored", "no value")
             return None
-        if isinstance(value, str):
+        if isinstance(value, str) and value.isascii() and value.replace(".", "", 1).isdigit():
+            value = float(value)
+        elif isinstance(value, str):
             text = value.replace(",", ".") if self._site.decimal == "," else value
             if not (found := _NUMBER.fullmatch(text)):
                 raise Refusal(f"{variable.name} is not a number", value[:40])
             if found[1]:
                 into.note("assumed", LIMIT)
             value = float(found[2])
-        if -math.inf < value <= _NO_VALUE and not variable.low <= value:
+        if value <= _NO_VALUE and value < variable.low:
             into.note("ignored", "a stand-in for no value, such as -999")
             return None
-        if sum(map(len, units)) > 200:
-            raise Refusal(f"the unit of {variable.name} is too long")
-        converted = self._conversion(meaning, units).apply(value)
+        if (conversion := self._conversions.get(key := (meaning, units))) is None:
+            conversion = _keep(self._conversions, key, self._conversion(meaning, units))
+        converted = conversion.apply(value)
         if not variable.low <= converted <= variable.high:
             raise Refusal(
                 f"{variable.name} is outside its plausible range: check the value and its unit",
-                f"{value:g} {units[0] if units else ''}".strip()
+                f"{value:g} {units[0][:20] if units else ''}".strip()
                 + f" is not from {variable.low:g} to {variable.high:g} {variable.unit}",
             )
         return round(converted * MILLION)
 
-    def _find_conversion(self, meaning: Meaning, units: tuple[str, ...]) -> Conversion:
-        variable = self._catalogue["bun" if meaning.name == "urea" else meaning.name]
+    def _conversion(self, meaning: Meaning, units: tuple[str, ...]) -> Conversion:
+        variable = self._variables[meaning.name]
         default = meaning.unit or self._site.default_units.get(variable.name)
         if not (written := [unit for unit in units if unit]):
             if default is None and variable.unit not in ("1", "[pH]"):
@@ -155,3 +146,12 @@ class Measurements:
         # A mole of urea is a mole of urea nitrogen, but its mass is greater.
         by_mass = meaning.name == "urea" and conversion == Conversion()
         return Conversion(_UREA_NITROGEN) if by_mass else conversion
+
+
+def _keep(memory: dict[object, Value], key: object, value: Value) -> Value:
+    """Remember a value, within bounds that no sender can push."""
+    if len(memory) >= _MOST_REMEMBERED:
+        memory.clear()
+    if len(repr(key)) < 1000:
+        memory[key] = value
+    return value

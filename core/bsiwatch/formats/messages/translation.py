@@ -72,4 +72,5 @@ def label(text: str | None) -> str | None:
     """Text that is only shown, on one line and of a length that can be stored."""
     if not text:
         return None
+    text = text[: 2 * LONGEST_NAME]
     return (text if text.isprintable() else _CONTROL.sub(" ", text)).strip()[:LONGEST_NAME] or None
