@@ -9,7 +9,8 @@ SourcePath = Annotated[
     Path,
     typer.Argument(
         metavar="SOURCE",
-        help="Site tables, a MIMIC-IV folder, PhysioNet 2019 .psv files, or an .ndjson of events",
+        help="Site tables, a MIMIC-IV folder, PhysioNet 2019 .psv files, the service's archive, "
+        "or an .ndjson of events",
     ),
 ]
 SiteMapPath = Annotated[

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from bsiwatch.clinical.cultures import CultureRule
-from bsiwatch.clinical.site_map import read_site_map
+from bsiwatch.clinical.site_map import SiteMap, read_site_map
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.layouts import open_source
@@ -19,6 +19,15 @@ from bsiwatch_training.cohorts.study import Study
 def reading_of(site_map: Path | None, timezone: str | None, label: str | None = None) -> Reading:
     site = read_site_map(site_map, timezone)
     return Reading(site.catalogue(), site, label)
+
+
+def culture_rule(site: SiteMap, bundle: ModelFacts | None, nhsn: bool = False) -> CultureRule:
+    """The bundle's own, unless the site map lists organisms."""
+    rule = bundle.cultures if bundle else CultureRule()
+    return CultureRule(
+        organisms=site.organisms or rule.organisms,
+        two_specimen_commensals=nhsn or rule.two_specimen_commensals,
+    )
 
 
 def source_lines(source: Source) -> list[str]:
@@ -43,11 +52,7 @@ class CohortFlags:
     def open(
         self, path: Path, reading: Reading, bundle: ModelFacts | None = None
     ) -> tuple[Study, Criteria]:
-        criteria, rule = self._criteria(bundle), bundle.cultures if bundle else CultureRule()
-        rule = CultureRule(
-            organisms=reading.site.organisms or rule.organisms,
-            two_specimen_commensals=self.nhsn or rule.two_specimen_commensals,
-        )
+        criteria, rule = self._criteria(bundle), culture_rule(reading.site, bundle, self.nhsn)
         if reading.label and self.question == "hourly":
             raise BsiwatchError("a feature table has no hours, so it answers --question culture")
         reading = reading._replace(lab_delay=self.lab_delay_minutes * MINUTE)

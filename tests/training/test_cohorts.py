@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from bsiwatch.clinical.charts import build_charts
 from bsiwatch.clinical.cultures import CultureRule
-from bsiwatch.clinical.events import Observation, known_at
+from bsiwatch.clinical.events import Admission, Culture, Discharge, Observation, Patient, known_at
 from bsiwatch.clinical.times import DAY, HOUR, end_of_hour
+from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.archive.microbiology import UNSETTLED
 from bsiwatch.formats.layouts import open_source
 from bsiwatch.formats.source import Reading
 from bsiwatch.simulation.tables import write_tables
@@ -19,6 +21,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import split_patients
 from bsiwatch_training.cohorts.study import Study
+from tests.support.archives import START, add_events, daily_results
 from tests.support.events import admission, at, discharge
 from tests.support.physionet import write_stays
 from tests.support.processes import Service, run
@@ -67,6 +70,26 @@ def test_hourly_eligibility_ignores_cultures_and_can_be_set(select):
     assert (select(events).stays(), letters(select(events))) == ((1, 0), "...")
     assert letters(select(events, after_hours=1))[:4] == "++.."
     assert select(events, min_age=70).stays() == (0, 0)
+
+
+def test_an_archive_has_outcomes_only_where_every_culture_must_have_been_reported(
+    tmp_path, catalogue
+):
+    patient = Patient("", "p1")
+    stay = [
+        Admission(patient, START, "s", "male", age=50),
+        Discharge(patient, START + 5 * DAY, "s"),
+    ]
+    grew = Culture(patient, START + 4 * DAY, "bc", "final", ("E. coli",), START + 5 * DAY)
+    archive = Archive.create(tmp_path)
+    add_events(archive, sorted([*stay, grew, *daily_results(range(11))], key=known_at))
+    early = study_of(tmp_path, catalogue)
+    assert letters(early.select(Criteria())) == "." * 72
+    assert early.select(Criteria("culture")).left_out == {UNSETTLED: 1}
+    add_events(archive, daily_results([11, 12]))
+    later = study_of(tmp_path, catalogue)
+    assert letters(later.select(Criteria())) == "-" * 24 + "+" * 24 + "." * 24
+    assert later.select(Criteria("culture")).stays() == (1, 1)
 
 
 def test_the_last_day_of_an_open_stay_has_no_outcome_yet(select):

@@ -26,16 +26,19 @@ class Ranking:
     """Rows sorted once by score, so that many reweightings of them cost one pass each."""
 
     def __init__(self, labels: Labels, scores: Scores) -> None:
-        distinct, self._level = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)
-        self._labels, self._levels = labels, len(distinct)
+        distinct, level = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)
+        self._cells, self._size = level * 2 + labels, len(distinct) * 2
+        # Neither area depends on the order among the negatives that lie between two positives.
+        marked = np.bincount(level, labels, len(distinct)) > 0
+        self._pooled = (2 * np.cumsum(marked) - marked)[level] * 2 + labels
+        self._pooled_size = 4 * int(marked.sum()) + 2
 
-    def counts(self, weights: Scores | None = None) -> tuple[Scores, Scores]:
+    def counts(self) -> tuple[Scores, Scores]:
         """The positives and the negatives at each distinct score, lowest first."""
-        both = np.bincount(self._level * 2 + self._labels, weights, self._levels * 2)
-        return both[1::2].astype(np.float64), both[::2].astype(np.float64)
+        return _sides(self._cells, None, self._size)
 
     def auroc(self, weights: Scores | None = None) -> float:
-        positives, negatives = self.counts(weights)
+        positives, negatives = _sides(self._pooled, weights, self._pooled_size)
         pairs = positives.sum() * negatives.sum()
         if pairs == 0:
             return np.nan
@@ -43,12 +46,19 @@ class Ranking:
 
     def auprc(self, weights: Scores | None = None) -> float:
         """Average precision."""
-        positives, negatives = (each[::-1] for each in self.counts(weights))
+        positives, negatives = (
+            each[::-1] for each in _sides(self._pooled, weights, self._pooled_size)
+        )
         if not positives.any():
             return np.nan
         found = positives > 0
         precision = np.cumsum(positives)[found] / np.cumsum(positives + negatives)[found]
         return float(positives[found] @ precision / positives.sum())
+
+
+def _sides(cells: NDArray[np.int64], weights: Scores | None, size: int) -> tuple[Scores, Scores]:
+    both = np.bincount(cells, weights, size)
+    return both[1::2].astype(np.float64), both[::2].astype(np.float64)
 
 
 class MatchedRanking:

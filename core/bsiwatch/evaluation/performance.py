@@ -20,6 +20,7 @@ from bsiwatch.evaluation.metrics import (
 
 FEWEST_PATIENTS = 10
 BOOTSTRAP_DRAWS = 200
+_MOST_UNITS = 12
 Figures = dict[str, Any]
 METRICS = (
     *("auroc", "hour_matched_auroc", "auprc", "brier", "calibration_slope"),
@@ -65,11 +66,7 @@ def figures(
     metrics = {
         name: each for name, each in _metrics(truth, risk, threshold).items() if name in wanted
     }
-    intervals = patient_intervals(metrics, truth.patients, BOOTSTRAP_DRAWS)
-    for name, metric in metrics.items():
-        ends = [number(end) for end in intervals[name]]
-        found[name] = number(metric(np.ones(len(risk))))
-        found[f"{name}_interval"] = None if None in ends else ends
+    found |= with_intervals(metrics, truth.patients)
     if threshold is not None:
         cells = np.bincount(2 * truth.labels + (risk >= threshold), minlength=4).tolist()
         names = ("true_negative", "false_positive", "false_negative", "true_positive")
@@ -85,6 +82,27 @@ def figures(
     }
 
 
+def with_intervals(
+    metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64]
+) -> Figures:
+    """Each `metric(row weights)`, and beside it its 95% interval as `NAME_interval`."""
+    found: Figures = {}
+    for name, ends in patient_intervals(metrics, patients, BOOTSTRAP_DRAWS).items():
+        found[name] = number(metrics[name](np.ones(len(patients))))
+        found[f"{name}_interval"] = interval(*ends)
+    return found
+
+
+def interval(low: float, high: float) -> list[float | None] | None:
+    return [number(low), number(high)] if math.isfinite(low) and math.isfinite(high) else None
+
+
+def share(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
+    """The metric that divides one weighted sum of rows by another."""
+    above, below = top.astype(np.float64), bottom.astype(np.float64)
+    return lambda weights: float(weights @ above / total) if (total := weights @ below) else np.nan
+
+
 def _metrics(
     truth: Truth, risk: Scores, threshold: float | None
 ) -> dict[str, Callable[[Scores], float]]:
@@ -92,17 +110,13 @@ def _metrics(
     ranking, logits = Ranking(labels, risk), logit(np.clip(risk[scored], 1e-9, 1 - 1e-9))
     # Rows of nearly equal logit are pooled, so that each resample's fit is on a few hundred points.
     levels, level_of = np.unique(logits.round(2), return_inverse=True)
+    cells = np.full(len(risk), 2 * len(levels))  # withheld rows go to a spare cell at the end
+    cells[scored] = 2 * level_of + labels[scored]
 
     def slope(weights: Scores) -> float:
-        total = np.bincount(level_of, weights[scored])
-        rate = np.bincount(level_of, (weights * labels)[scored]) / np.maximum(total, 1e-300)
-        return calibration_line(rate, levels, np.asarray(total, np.float64)).slope
-
-    def share(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
-        above, below = top.astype(np.float64), bottom.astype(np.float64)
-        return lambda weights: (
-            float(weights @ above / total) if (total := weights @ below) else np.nan
-        )
+        both = np.bincount(cells, weights, 2 * len(levels) + 1)[:-1].astype(np.float64)
+        total = both[::2] + both[1::2]
+        return calibration_line(both[1::2] / np.maximum(total, 1e-300), levels, total).slope
 
     metrics: dict[str, Callable[[Scores], float]] = {
         "auroc": ranking.auroc,
@@ -118,6 +132,27 @@ def _metrics(
         metrics["accuracy"] = share(flagged == labels, np.ones(len(labels)))
         metrics["f1"] = share(2 * (flagged & labels), flagged.astype(np.int64) + labels)
     return metrics
+
+
+def divisions(
+    age: NDArray[Any], sex: NDArray[Any], units: NDArray[Any], patients: NDArray[np.int64]
+) -> dict[str, dict[str, NDArray[np.bool_]]]:
+    """The rows of each age band, sex and large unit. A unit with no name is the empty text."""
+    names, unit_of = np.unique(units, return_inverse=True)
+    pairs = np.unique(patients * len(names) + unit_of)
+    sizes = np.bincount(pairs % max(len(names), 1), minlength=len(names)) * (names != "")
+    named = [
+        n for n in np.argsort(-sizes, kind="stable")[:_MOST_UNITS] if sizes[n] >= FEWEST_PATIENTS
+    ]
+    groups = {
+        "age": {"Under 50": age < 50, "50 to 64": (age >= 50) & (age < 65)},
+        "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
+    }
+    groups["age"] |= {"65 to 79": (age >= 65) & (age < 80), "80 and over": age >= 80}
+    if named:
+        groups["unit"] = {str(names[n]): unit_of == n for n in named}
+        groups["unit"]["Other"] = ~np.isin(unit_of, named)
+    return groups
 
 
 def subgroups(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from bsiwatch.reporting import plots
 from bsiwatch.scoring.bundle import CARD, REPORT, REPORT_PAGE, Bundle
@@ -21,9 +21,10 @@ def _figure(part: Mapping[str, Any], name: str, digits: int = 3) -> str:
     return f"{part[name]:.{digits}f}{interval}"
 
 
-def _render(template: str, **values: object) -> str:
+def render(template: str, package: str = "bsiwatch.reporting", **values: object) -> str:
+    """A template of `package`, which may include this one's. In a page, text is escaped."""
     templates = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=ChoiceLoader([PackageLoader(each, ".") for each in (package, "bsiwatch.reporting")]),
         autoescape=select_autoescape(["html.jinja"]),
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -37,10 +38,10 @@ def _render(template: str, **values: object) -> str:
 def report_files(bundle: Bundle, report: Report) -> dict[str, str]:
     return {
         REPORT: json.dumps(report, indent=1, allow_nan=False) + "\n",
-        REPORT_PAGE: _render("report.html.jinja", facts=bundle.manifest, report=report),
+        REPORT_PAGE: render("report.html.jinja", facts=bundle.manifest, report=report),
     }
 
 
 def bundle_documents(bundle: Bundle, report: Report | None) -> dict[str, str]:
-    card = _render("card.md.jinja", model=bundle.model, facts=bundle.manifest, report=report)
+    card = render("card.md.jinja", model=bundle.model, facts=bundle.manifest, report=report)
     return {CARD: card} | (report_files(bundle, report) if report else {})

@@ -1,6 +1,7 @@
 """The two questions, asked of a source with blood cultures."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -8,10 +9,15 @@ from bsiwatch.clinical.charts import Chart
 from bsiwatch.clinical.cultures import EPISODE, Labeller
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR, end_of_hour
+from bsiwatch.evaluation.metrics import Labels
 from bsiwatch.formats.source import Source
+from bsiwatch.windows.builder import Integers
 from bsiwatch.windows.outcomes import HORIZON, Draw, draws, hourly_outcomes
 from bsiwatch.windows.timeline import Span
 from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+
+if TYPE_CHECKING:  # Arrow takes a while to import
+    from bsiwatch.formats.archive.source import ArchiveSource
 
 _STAYS = "ICU stays"
 
@@ -40,6 +46,7 @@ def hourly(
             outcomes = hourly_outcomes(ats, specimens, undated)
             used = np.ones(len(ats), np.bool_)
             for reason, rows in (
+                *_doubts(source, ats, HORIZON).items(),
                 ("within 14 days of a pathogen culture", outcomes.inside),
                 ("a culture is pending, untimed or of an unknown organism", outcomes.unknown),
                 ("the data ends within 24 hours", (stay.end is None) & (ats + HORIZON > ends)),
@@ -54,7 +61,11 @@ def hourly(
 
 
 def by_culture(
-    charts: Sequence[Chart], labeller: Labeller, asked: Criteria, none_earlier: bool = True
+    source: Source,
+    charts: Sequence[Chart],
+    labeller: Labeller,
+    asked: Criteria,
+    none_earlier: bool = True,
 ) -> Selection:
     """Peng et al.'s cohort, with a window for each draw that is not inside an episode.
 
@@ -85,7 +96,8 @@ def by_culture(
                 and found.passes(late, own[-1].time > begins)
                 and found.passes(only_late, not earlier)
             ):
-                kept = _answered(found, [each for each in own if each.time > begins], every)
+                late_ones = [each for each in own if each.time > begins]
+                kept = _answered(found, source, late_ones, every)
                 found.passes(answered, bool(kept))
                 for each in kept:
                     hour = (each.time + 1) // HOUR - asked.lead_hours - 1
@@ -99,10 +111,20 @@ def _is_adult(found: Selection, stay: Stay, step: str) -> bool:
     return found.passes(step, stay.age_years(stay.admission.time) >= found.criteria.min_age)
 
 
-def _answered(found: Selection, own: list[Draw], every: list[Draw]) -> list[Draw]:
+def _doubts(source: Source, ats: Integers, horizon: int) -> dict[str, Labels]:
+    """The archive is still being written, and its feed may have failed. An export is complete."""
+    if source.kind != "archive":
+        return {}
+    return cast("ArchiveSource", source).microbiology.doubts(ats, horizon)
+
+
+def _answered(found: Selection, source: Source, own: list[Draw], every: list[Draw]) -> list[Draw]:
     kept: list[Draw] = []
-    for draw in own:
-        if any(e.label == "pathogen" and 0 < draw.time - e.time < EPISODE for e in every):
+    doubts = _doubts(source, np.array([each.time for each in own], np.int64), 0)
+    for place, draw in enumerate(own):
+        if reasons := [reason for reason, rows in doubts.items() if rows[place]]:
+            found.left_out[reasons[0]] += 1
+        elif any(e.label == "pathogen" and 0 < draw.time - e.time < EPISODE for e in every):
             found.left_out["within 14 days of a pathogen culture"] += 1
         elif draw.label in ("pathogen", "negative"):
             kept.append(draw)

@@ -41,8 +41,11 @@ def split_patients(study: Study, selection: Selection, seed: int) -> Split:
     positive = {each.span.chart.patient for each in selection.hours if each.labels.any()}
     share = 0.15 if len(positive) > 1000 else 0.3
     cutoff = None
-    if study.source.dated and first:
-        cutoff = sorted(first.values())[int(len(first) * (1 - share))] // DAY * DAY
+    # An archive's last week has no outcomes yet, and must not use up the test patients' share.
+    usable = {each.span.chart.patient for each in selection.hours if each.used.any()}
+    if study.source.dated and usable:
+        admissions = sorted(first[patient] for patient in usable)
+        cutoff = admissions[int(len(admissions) * (1 - share))] // DAY * DAY
         tested = {patient for patient, admitted in first.items() if admitted >= cutoff}
         how = f"The test patients are those first admitted from {format_time(cutoff)[:10]} on."
     else:

@@ -40,7 +40,7 @@ class Study:
         elif asked.question == "hourly":
             found = cultured.hourly(self.source, self.charts, self.labeller, asked)
         else:
-            found = cultured.by_culture(self.charts, self.labeller, asked)
+            found = cultured.by_culture(self.source, self.charts, self.labeller, asked)
         if self.site.about.population:
             found.population = self.site.about.population
         return found
@@ -53,7 +53,9 @@ class Study:
         if self._septic or asked.question == "culture":
             return {lead: self.select(criteria) for lead, criteria in leads.items()}
         return {
-            lead: cultured.by_culture(self.charts, self.labeller, criteria, none_earlier=False)
+            lead: cultured.by_culture(
+                self.source, self.charts, self.labeller, criteria, none_earlier=False
+            )
             for lead, criteria in leads.items()
         }
 

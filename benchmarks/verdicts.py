@@ -1,0 +1,52 @@
+"""How often the shadow report and the challengers' comparison say yes when they should not.
+
+A simulated unit has ten episodes in six months, and is looked at every month for three years. Each
+bundle is exactly as good as its criterion, or as its rival. A patient is one row.
+"""
+
+import math
+import sys
+
+import numpy as np
+from scipy import stats
+
+from bsiwatch.evaluation.performance import Truth, figures
+from bsiwatch.evaluation.shadow.alerting import alerting_figures
+from bsiwatch.evaluation.shadow.criteria import Criteria
+from bsiwatch.evaluation.shadow.decision import decide
+from bsiwatch.evaluation.shadow.judged import Judged, Rows
+from bsiwatch.evaluation.shadow.pairing import compare
+
+MONTHS, PATIENTS_A_MONTH, EPISODES_A_MONTH = 36, 30, 10 / 6
+CRITERIA = Criteria()
+
+
+def rows_of(labels: np.ndarray, random: np.random.Generator) -> Rows:
+    numbers, none = np.arange(len(labels)), labels & False
+    shift = math.sqrt(2) * stats.norm.ppf(CRITERIA.min_auroc)
+    risk = stats.norm.cdf(random.normal(size=len(labels)) + shift * labels - 2)
+    alerted = random.random(len(labels)) < CRITERIA.min_sensitivity
+    truth = Truth(labels, numbers, numbers, numbers, numbers + 5.0)
+    return Rows(truth, risk, alerted, none, none, none, none, risk, risk, numbers, numbers)
+
+
+def unit(random: np.random.Generator) -> list[bool]:
+    labels = random.random(MONTHS * PATIENTS_A_MONTH) < EPISODES_A_MONTH / PATIENTS_A_MONTH
+    ours, theirs, met = rows_of(labels, random), rows_of(labels, random), set()
+    for month in range(1, MONTHS + 1):
+        rows = ours[: month * PATIENTS_A_MONTH]
+        if rows.truth.labels.sum() >= CRITERIA.min_episodes:
+            hourly = figures(rows.truth, rows.risk, None, ("auroc",))
+            findings = decide(CRITERIA, rows, hourly, alerting_figures(rows)).findings
+            met |= {each.name for each in findings if each.result == "met"}
+    year = (each[: 12 * PATIENTS_A_MONTH] for each in (ours, theirs))
+    pair = compare(*(Judged("", None, None, each, {}, each) for each in year))
+    return ["sensitivity" in met, "auroc" in met, pair.verdict == "better"]
+
+
+if __name__ == "__main__":
+    units, random = int(sys.argv[1]) if sys.argv[1:] else 200, np.random.default_rng(0)
+    counts = np.sum([unit(random) for _ in range(units)], axis=0)
+    titles = ("sensitivity ever met", "AUROC ever met", "an equal challenger better after a year")
+    for title, count in zip(titles, counts, strict=True):
+        print(f"{title}: {count} of {units}")

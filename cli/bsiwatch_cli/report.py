@@ -1,0 +1,97 @@
+"""`bsiwatch report`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bsiwatch.errors import BsiwatchError
+from bsiwatch_cli import options
+from bsiwatch_cli.output import progress, show
+
+if TYPE_CHECKING:
+    from bsiwatch.formats.archive.files import Archive
+
+
+def report(
+    out: Annotated[Path | None, typer.Option(help="A new folder for the report")] = None,
+    data_dir: Annotated[
+        Path, typer.Option(envvar="BSIWATCH_DATA_DIR", help="The service's data folder")
+    ] = Path("bsiwatch-data"),
+    archive: Annotated[
+        Path | None, typer.Option(envvar="BSIWATCH_ARCHIVE", help="Default: DATA_DIR/archive")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="A bundle, as its scores name it. Default: the one in service"),
+    ] = None,
+    criteria: Annotated[
+        Path | None, typer.Option(help="A TOML file of criteria, to try out or to fix")
+    ] = None,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Fix --criteria, for the hours from now on")
+    ] = False,
+    site_map: options.SiteMapPath = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Report on the shadow period: are the criteria for going live met?
+
+    The report lists alerts and misses for chart review, so it names patients.
+    """
+    from bsiwatch.clinical.site_map import read_site_map
+    from bsiwatch.evaluation.shadow import period
+    from bsiwatch.evaluation.shadow.criteria import read_criteria
+    from bsiwatch.formats.archive.files import Archive
+    from bsiwatch.reporting.shadow import SUMMARY_PAGE, write_report
+    from bsiwatch.scoring.bundle import REPORT_PAGE
+    from bsiwatch.scoring.manifest import Manifest
+    from bsiwatch.scoring.writing import require_free
+    from bsiwatch_cli.sources import culture_rule
+
+    given = read_criteria(criteria) if criteria else None
+    if fix == (out is not None) or (fix and given is None):
+        raise BsiwatchError("give either --out DIR, or --criteria FILE --fix")
+    opened = Archive(archive or data_dir / "archive")
+    if out is None:
+        assert given is not None
+        fixed = period.fix(opened, given)
+        values = (f"  {name} = {value}" for name, value in fixed.criteria)
+        since = "Every hour counts."
+        if fixed.archive_until:
+            since = f"Only hours after {fixed.archive_until:%Y-%m-%d %H:%M} UTC count."
+        heading = f"Fixed on {fixed.fixed_at:%Y-%m-%d %H:%M} UTC. {since}"
+        show(as_json, fixed.model_dump(mode="json"), heading, *values)
+        return
+
+    require_free(out)
+    site, model = read_site_map(site_map), _choose(opened, model)
+    rule = culture_rule(site, Manifest.model_validate_json(opened.manifests()[model]))
+    with progress("Judging the logged scores", 1) as advance:
+        found = period.review_period(opened, model, rule, given)
+        write_report(found, out)
+        advance(1)
+    decision = found.decision
+    show(
+        as_json,
+        # What is printed may well be logged, so the patients stay in the files.
+        found.model_dump(mode="json", exclude={"review"}),
+        f"{model}: {decision.episodes} episodes in {decision.months} months"
+        + " of simulated data" * found.simulated,
+        decision.sentence,
+        *(each.sentence for each in found.performance.comparisons),
+        f"Read {out / REPORT_PAGE}. It names patients; {SUMMARY_PAGE} beside it does not.",
+    )
+
+
+def _choose(archive: "Archive", wanted: str | None) -> str:
+    """The checksum after a name may be left off, if only one bundle has that name."""
+    from bsiwatch.evaluation.shadow.period import logged_models
+
+    models = [each for each in logged_models(archive) if each in archive.manifests()]
+    if not models:
+        raise BsiwatchError(f"{archive.folder} has no hourly scores yet")
+    if wanted is None:
+        return models[0]
+    if len(found := [e for e in models if wanted in (e, e.partition("@")[0])]) != 1:
+        raise BsiwatchError(f"--model must be one of {', '.join(found or models)}")
+    return found[0]

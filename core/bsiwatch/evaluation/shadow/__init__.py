@@ -1,0 +1,1 @@
+"""How the service's logged scores did, going by the cultures that came after them."""

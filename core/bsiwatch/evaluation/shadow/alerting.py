@@ -1,0 +1,47 @@
+"""What the alert rule found and cost, with intervals that hold for a handful of episodes."""
+
+import numpy as np
+from scipy import stats
+
+from bsiwatch.evaluation.performance import Figures, interval, share, with_intervals
+from bsiwatch.evaluation.shadow.judged import Rows
+from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, leads_of
+
+RATE = "alerts_per_100_patient_days"
+ALERT_FIGURES = (
+    *("episodes", "episodes_found", "alerts", "right_alerts"),
+    *("sensitivity", "ppv", RATE, "median_lead_hours"),
+)
+
+
+def exact_range(right: float, total: float, level: float = 0.95) -> tuple[float, float]:
+    """Clopper and Pearson's. Resampling ten episodes that were all found gives no range at all."""
+    tail = (1 - level) / 2
+    low = stats.beta.ppf(tail, right, total - right + 1) if right else 0
+    high = stats.beta.ppf(1 - tail, right + 1, total - right) if right < total else 1
+    return float(low), float(high)
+
+
+def alerting_figures(rows: Rows) -> Figures:
+    """The training report's alert figures, with their counts and intervals. Nothing is hidden."""
+    if not len(rows):
+        return dict.fromkeys(ALERT_FIGURES)
+    episodes = len(rows.episodes())
+    leads = sorted(leads_of(rows.truth, np.flatnonzero(rows.alerted)).values())
+    alerts, right = rows.alerted, rows.alerted & rows.truth.labels
+    _, patient_of = np.unique(rows.truth.patients, return_inverse=True)
+    hours, raised, correct = (np.bincount(patient_of, each) for each in (None, alerts, right))
+    metrics = {"ppv": share(correct, raised), RATE: share(raised * alert_rate(1, 1), hours)}
+    found = with_intervals(metrics, np.arange(len(hours)))
+    found |= alert_figures(rows.truth, np.flatnonzero(alerts))
+    found |= {"episodes": episodes, "episodes_found": len(leads)}
+    found |= {"alerts": int(alerts.sum()), "right_alerts": int(right.sum())}
+    if episodes:
+        found["sensitivity_interval"] = interval(*exact_range(len(leads), episodes))
+    if alerts.any():
+        # One patient's alerts are not independent, so the wider of the two ranges stands.
+        ends = [*exact_range(right.sum(), alerts.sum()), *(found["ppv_interval"] or ())]
+        found["ppv_interval"] = interval(min(ends), max(ends))
+    if rank := int(stats.binom.ppf(0.025, len(leads), 0.5)):
+        found["median_lead_hours_interval"] = interval(leads[rank - 1], leads[-rank])
+    return found

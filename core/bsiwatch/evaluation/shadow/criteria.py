@@ -1,0 +1,69 @@
+"""What a shadow period must show, and the archive's record of when that was fixed."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+
+from bsiwatch.clinical.events import describe
+from bsiwatch.errors import BsiwatchError, SourceError
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.formats.archive.files import Archive
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Rate = Annotated[float, Field(gt=0, le=100)]
+
+
+class Criteria(BaseModel):
+    """A least value of 0 drops its criterion. `alert_budget` is the service's unless given."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, strict=True)
+
+    alert_budget: Rate | None = None
+    min_episodes: Annotated[int, Field(ge=FEWEST_PATIENTS, le=100_000)] = 20
+    min_auroc: Share = 0.7
+    min_sensitivity: Share = 0.5
+    min_ppv: Share = 0.05
+    max_alerts_per_100_patient_days: Rate = 15
+    max_withheld: Annotated[float, Field(gt=0, le=1)] = 0.1
+    max_risk_factor: Annotated[float, Field(gt=1, le=1000)] = 2
+
+
+class Fixed(BaseModel):
+    """`archive_until` is the archive's newest instant then. Only later hours are evidence."""
+
+    format_version: Literal[1] = 1
+    fixed_at: AwareDatetime
+    archive_until: AwareDatetime | None
+    criteria: Criteria
+
+
+def read_criteria(path: Path) -> Criteria:
+    try:
+        return Criteria.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except ValidationError as error:
+        known = ", ".join(Criteria.model_fields)
+        raise BsiwatchError(f"{path}: {describe(error)}. The criteria are {known}") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise BsiwatchError(f"{path} is not TOML: {error}") from None
+
+
+def fixed_criteria(archive: Archive) -> list[Fixed]:
+    """Oldest first. The last is in force."""
+    found = []
+    for path in sorted(archive.folder.glob("criteria/[0-9]*.json")):
+        try:
+            found.append(Fixed.model_validate_json(path.read_bytes()))
+        except ValidationError as error:
+            raise SourceError(f"{path} is not a record of criteria: {describe(error)}") from None
+    return found
+
+
+def fix_criteria(archive: Archive, fixed: Fixed) -> None:
+    """No earlier record is changed."""
+    folder = archive.folder / "criteria"
+    folder.mkdir(exist_ok=True)
+    last = max((int(each.stem) for each in folder.glob("[0-9]" * 6 + ".json")), default=0)
+    with (folder / f"{last + 1:06}.json").open("x") as file:
+        file.write(fixed.model_dump_json(indent=2) + "\n")

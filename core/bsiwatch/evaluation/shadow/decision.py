@@ -1,0 +1,212 @@
+"""Testing the criteria, and how much longer it may take to decide."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+from scipy import stats
+
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures, number, share, with_intervals
+from bsiwatch.evaluation.shadow.alerting import RATE, exact_range
+from bsiwatch.evaluation.shadow.criteria import Criteria
+from bsiwatch.evaluation.shadow.judged import Rows
+
+# Wider than 95%, since a report may be read month after month until it says yes.
+LEVEL = 0.99
+MONTH_HOURS = 730.5
+LONGEST_WAIT_MONTHS = 60
+_TIMES_THE_EVIDENCE = np.geomspace(1, 1000, 350)
+Result = Literal["met", "not_met", "undecided"]
+Range = tuple[float, float]
+
+
+class Finding(BaseModel):
+    """It is met if all of `range` is within `least` and `most`, and not met if none of it is.
+
+    `more_months` is until it would be decided, were the figure to stay as it is.
+    """
+
+    name: str
+    least: float | None
+    most: float | None
+    value: float | None
+    range: tuple[float | None, float | None] | None
+    result: Result
+    leaning: Result
+    more_months: int | None
+
+
+class Decision(BaseModel):
+    verdict: Literal["met", "not_met", "insufficient_evidence", "exploratory"]
+    sentence: str
+    more_months: int | None
+    months: float
+    episodes: int
+    level: float = LEVEL
+    findings: list[Finding]
+
+
+class _Measure(NamedTuple):
+    """`range_at(n)` is the range that n times as much evidence of the same kind would give."""
+
+    value: float
+    range_at: Callable[[float], Range]
+
+
+def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | None) -> Decision:
+    """`alerts` is None for a bundle that raises none, which can never meet their criteria."""
+    months, episodes = len(np.unique(rows.truth.hours)) / MONTH_HOURS, len(rows.episodes())
+    measures = _measures(rows, hourly, alerts)
+    bounds: dict[str, tuple[float | None, float | None]] = {
+        "auroc": (criteria.min_auroc, None),
+        "sensitivity": (criteria.min_sensitivity, None),
+        "ppv": (criteria.min_ppv, None),
+        RATE: (None, criteria.max_alerts_per_100_patient_days),
+        "observed_over_expected": (1 / criteria.max_risk_factor, criteria.max_risk_factor),
+        "withheld": (None, criteria.max_withheld),
+    }
+    findings = [
+        _episodes(criteria.min_episodes, episodes, months),
+        *(
+            _test(name, *own, measures.get(name), months)
+            for name, own in bounds.items()
+            if any(own)
+        ),
+    ]
+    results = {each.result for each in findings}
+    more = None
+    if "not_met" in results:
+        failed = sum(each.result == "not_met" for each in findings)
+        verdict, sentence = "not_met", f"Criteria not met: {failed} of {len(findings)} failed."
+    elif results == {"met"}:
+        verdict, sentence = "met", f"All {len(findings)} criteria are met."
+    else:
+        verdict, (more, sentence) = "insufficient_evidence", _outlook(findings, months, episodes)
+    fields = {"verdict": verdict, "sentence": sentence, "more_months": more, "findings": findings}
+    return Decision.model_validate(fields | {"months": round(months, 1), "episodes": episodes})
+
+
+def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, _Measure]:
+    truth, scored = rows.truth, ~np.isnan(rows.risk)
+    (patients, positives), found = truth.count(), {}
+    if patients < FEWEST_PATIENTS:
+        return {}
+    if hourly["auroc"] is not None:
+        found["auroc"] = _resampled(hourly, "auroc", positives, 1)
+    withheld = with_intervals({"withheld": share(~scored, np.ones(len(rows)))}, truth.patients)
+    found["withheld"] = _resampled(withheld, "withheld", patients, 1)
+    if expected := rows.risk[scored].sum():
+        # The evidence is the count of episodes, and not of their hours, of which there are 24.
+        positive, episodes = truth.labels[scored].sum(), len(rows[scored].episodes())
+        each = (positive / episodes if episodes else 24) / expected
+        found["observed_over_expected"] = _Measure(
+            positive / expected, lambda n: _count_range(episodes * n, each / n)
+        )
+    if alerts is None:
+        return found | {name: _Measure(0, lambda _: (0, 0)) for name in ("sensitivity", "ppv")}
+    found[RATE] = _resampled(alerts, RATE, patients, math.inf)
+    if alerts["episodes"]:
+        found["sensitivity"] = _exact(alerts["episodes_found"], alerts["episodes"])
+    if alerts["alerts"]:
+        found["ppv"] = _exact(alerts["right_alerts"], alerts["alerts"])
+    return found
+
+
+def _exact(right: int, total: int) -> _Measure:
+    return _Measure(right / total, lambda n: exact_range(right * n, total * n, LEVEL))
+
+
+def _count_range(count: float, scale: float) -> Range:
+    """The exact Poisson range."""
+    low = stats.gamma.ppf((1 - LEVEL) / 2, count) if count else 0
+    return low * scale, stats.gamma.ppf((1 + LEVEL) / 2, count + 1) * scale
+
+
+def _resampled(figures: Figures, name: str, patients: int, ceiling: float) -> _Measure:
+    """The 95% interval, stretched to the level by Student's t, which allows for few patients."""
+    value, (low, high) = figures[name], figures[f"{name}_interval"]
+
+    def range_at(n: float) -> Range:
+        stretch = stats.t.ppf((1 + LEVEL) / 2, patients * n - 1) / 1.96 / math.sqrt(n)
+        below, above = max(value - low, 0) * stretch, max(high - value, 0) * stretch
+        return max(value - below, 0), min(value + above, ceiling)
+
+    return _Measure(value, range_at)
+
+
+def _episodes(least: int, episodes: int, months: float) -> Finding:
+    # With none so far, the rate is at most 3 in that time, 19 times in 20.
+    wait = math.ceil(months * (least - episodes) / (episodes or 3))
+    return Finding(
+        name="episodes",
+        least=least,
+        most=None,
+        value=episodes,
+        range=None,
+        result="met" if episodes >= least else "undecided",
+        leaning="met",
+        more_months=wait if wait > 0 else None,
+    )
+
+
+def _test(
+    name: str, least: float | None, most: float | None, measure: _Measure | None, months: float
+) -> Finding:
+    floor, ceiling = least or -math.inf, most or math.inf
+
+    def result_of(low: float, high: float) -> Result:
+        if floor <= low and high <= ceiling:
+            return "met"
+        return "not_met" if high < floor or low > ceiling else "undecided"
+
+    finding = Finding(
+        name=name,
+        least=least,
+        most=most,
+        value=None,
+        range=None,
+        result="undecided",
+        leaning="undecided",
+        more_months=None,
+    )
+    if measure is None:
+        return finding
+    low, high = measure.range_at(1)
+    finding.value, finding.range = number(measure.value), (number(low), number(high))
+    finding.result, finding.leaning = result_of(low, high), result_of(measure.value, measure.value)
+    if finding.result == "undecided":
+        enough = (n for n in _TIMES_THE_EVIDENCE if result_of(*measure.range_at(n)) != "undecided")
+        if times := next(enough, None):
+            finding.more_months = math.ceil(months * (times - 1))
+    return finding
+
+
+def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int | None, str]:
+    """One failure decides it. Otherwise every criterion must be met."""
+    if not months:
+        return None, "Insufficient evidence: no hour can be judged yet."
+    waiting = [each for each in findings if each.result == "undecided" and each.value is not None]
+    if not episodes:
+        least = findings[0].more_months
+        return least, f"Insufficient evidence, at least {_months(least)}: there is no episode yet."
+    failing = [each for each in waiting if each.leaning == "not_met"]
+    waits = [math.inf if e.more_months is None else e.more_months for e in failing or waiting]
+    # A few episodes say little of which way it will go, so their planned number is waited for.
+    wait = max((min if failing else max)(waits, default=1), findings[0].more_months or 0)
+    if wait > LONGEST_WAIT_MONTHS:
+        cause = "a figure is very near its criterion"
+        if (findings[0].more_months or 0) > LONGEST_WAIT_MONTHS:
+            cause = "episodes are too rare"
+        months_left = None if wait == math.inf else int(wait)
+        return (
+            months_left,
+            f"Insufficient evidence, over {LONGEST_WAIT_MONTHS} more months: {cause}.",
+        )
+    outlook = " On the figures so far, it would then fail." * bool(failing)
+    return int(wait), f"Insufficient evidence, about {_months(int(wait))}.{outlook}"
+
+
+def _months(count: int | None) -> str:
+    return f"{count} more month{'s' * (count != 1)}"

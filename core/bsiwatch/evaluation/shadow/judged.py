@@ -1,0 +1,204 @@
+"""Joining a bundle's logged hourly scores to the cultures that followed, as last revised."""
+
+from collections import defaultdict
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.cultures import CultureRule, Labeller
+from bsiwatch.clinical.events import Culture, Patient, StayEvent
+from bsiwatch.clinical.stays import resolve_stays
+from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
+from bsiwatch.evaluation.metrics import Labels, Scores
+from bsiwatch.evaluation.performance import Truth
+from bsiwatch.formats.archive.facts import cultures_as_heard, read_facts
+from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.archive.hours import HourlyRows, read_hours
+from bsiwatch.formats.archive.microbiology import MicrobiologyFeed
+from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows, rule_for
+from bsiwatch.scoring.eligibility import STATUSES
+from bsiwatch.scoring.holds import after_cultures
+from bsiwatch.scoring.manifest import Manifest
+from bsiwatch.windows.builder import Integers, demographics
+from bsiwatch.windows.outcomes import HORIZON, draws, hourly_outcomes
+
+OUTCOME = "a new bloodstream infection, cultured in the next 24 hours"
+BEFORE_CRITERIA = "before the criteria were fixed"
+BEFORE_CUTOFF = "the stay began before the bundle's training cutoff"
+CUT_SHORT = "only some of the 24 hours before this episode can be judged"
+NOT_IN_ICU = "the patient turned out not to be in the ICU"
+NOT_ELIGIBLE = "outside the bundle's population"
+INSIDE = "within 14 days of a pathogen culture"
+UNKNOWN = "a culture is pending or of an unknown organism"
+_INELIGIBLE = np.array([status == "not_eligible" for status in STATUSES])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A row for each patient and hour, in that order. `risk` is NaN where it was withheld.
+
+    `cultured` has a pathogen or a negative in its horizon. `drawn` is the last hour before such a
+    culture at the bundle's lead, and `grew` says which it was. `held` is where a recent culture
+    would have held an alert back.
+    """
+
+    truth: Truth
+    risk: Scores
+    alerted: Labels
+    held: Labels
+    cultured: Labels
+    drawn: Labels
+    grew: Labels
+    age: Scores
+    sex: Scores
+    stays: NDArray[np.object_]
+    units: NDArray[np.object_]
+
+    def __len__(self) -> int:
+        return len(self.risk)
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> "Rows":
+        return Rows(*(getattr(self, each.name)[rows] for each in fields(self)))
+
+    def episodes(self) -> list[Integers]:
+        """The positive rows of each episode."""
+        rows = np.flatnonzero(self.truth.labels)
+        new = np.diff(self.truth.patients[rows]) != 0
+        new |= np.diff(self.truth.event_hour[rows]) != 0
+        return np.split(rows, np.flatnonzero(new) + 1) if len(rows) else []
+
+
+class Judged(NamedTuple):
+    """`rows` are the `logged` ones that no mask of `left_out` has. The masks do not overlap."""
+
+    model: str
+    manifest: Manifest | None
+    rule: AlertRule | None
+    logged: Rows
+    left_out: dict[str, Labels]
+    rows: Rows
+
+
+class Record:
+    """What the archive knew at `now`. Hours before `since` are not judged.
+
+    Every bundle is judged by the same `rule`, and its rows number patients by `patients`.
+    """
+
+    def __init__(
+        self, archive: Archive, now: int, rule: CultureRule, since: int | None = None
+    ) -> None:
+        self.archive, self.now, self.since, self.labeller = archive, now, since, Labeller(rule)
+        heard = read_facts(archive, now).heard
+        self.microbiology = MicrobiologyFeed(heard, now)
+        self.patients: dict[Patient, int] = {}
+        self.cultures: dict[Patient, list[Culture]] = defaultdict(list)
+        self._as_heard: dict[Patient, list[Culture]] = defaultdict(list)
+        self._stay_events: dict[Patient, list[StayEvent]] = defaultdict(list)
+        for culture in cultures_as_heard(heard):
+            self._as_heard[culture.patient].append(culture)
+        for event, _ in heard:
+            if isinstance(event, Culture):
+                self.cultures[event.patient].append(event)
+            else:
+                self._stay_events[event.patient].append(event)
+
+    def judge(self, model: str, budget: float) -> Judged:
+        """The alert rule is replayed over every logged hour, before any is left out."""
+        written = self.archive.manifests().get(model)
+        if written is None:
+            none = np.empty(0, np.int64)
+            truth = Truth(none > 0, none, none, none, np.empty(0))
+            rows = Rows(truth, *[np.empty(0, kind) for kind in "d?????ddOO"])
+            return Judged(model, None, None, rows, {}, rows)
+        manifest = Manifest.model_validate_json(written)
+        hours = read_hours(self.archive, model, last_hour=self.now // HOUR - 1)
+        ats = end_of_hour(hours.hours)
+        stays, admitted, people = self._stays(hours)
+        until, flags = self._outcomes(hours, manifest.lead_hours or 0)
+        numbers = [self.patients.setdefault(each, len(self.patients)) for each in hours.identities]
+        patients = np.array(numbers, np.int64)[hours.patients]
+        truth = Truth(
+            until <= HORIZON, patients, hours.hours, hours.icu_hours, (ats + until) / HOUR
+        )
+        alerted = np.zeros(len(hours), np.bool_)
+        if rule := rule_for(manifest.thresholds, budget):
+            alerted[alert_rows(rule, Course(stays, hours.hours, flags["held"]), hours.risk)] = True
+        logged = Rows(
+            truth,
+            hours.risk,
+            alerted,
+            flags["held"],
+            flags["cultured"],
+            flags["drawn"],
+            flags["grew"],
+            people[:, 0],
+            people[:, 1],
+            hours.stays,
+            hours.locations,
+        )
+
+        reasons = self.microbiology.doubts(ats, HORIZON)
+        if self.since is not None:
+            reasons[BEFORE_CRITERIA] = ats <= self.since
+        # An alert may lie in the hours that are cut off, and the episode would count as missed.
+        doubted, reasons[CUT_SHORT] = np.any(list(reasons.values()), axis=0), alerted & False
+        for own in logged.episodes():
+            reasons[CUT_SHORT][own] = doubted[own].any()
+        reasons[NOT_IN_ICU] = np.isnan(admitted)
+        # A source with no real dates, such as the stand-in's, gives its bundle no cutoff.
+        if cutoff := manifest.training.cutoff:
+            reasons[BEFORE_CUTOFF] = admitted < parse_time(f"{cutoff}T00:00Z")
+        reasons[NOT_ELIGIBLE] = _INELIGIBLE[hours.verdicts]
+        reasons |= {INSIDE: flags["inside"], UNKNOWN: flags["unknown"]}
+        used, left_out = np.ones(len(hours), np.bool_), {}
+        for reason, mask in reasons.items():
+            if (used & mask).any():
+                left_out[reason] = used & mask
+            used &= ~mask
+        return Judged(model, manifest, rule, logged, left_out, logged[used])
+
+    def _stays(self, hours: HourlyRows) -> tuple[Integers, Scores, Scores]:
+        """Each row's stay as a number, when that began, and age and sex. NaN if there was none."""
+        changed = np.ones(len(hours), np.bool_)
+        changed[1:] = (hours.stays[1:] != hours.stays[:-1]) | (np.diff(hours.patients) != 0)
+        admitted, people = np.full(len(hours), np.nan), np.full((len(hours), 2), np.nan)
+        for patient, rows in _each_patient(hours):
+            for stay in resolve_stays(self._stay_events.get(patient, ())):
+                covered = stay.hours(self.now // HOUR)
+                first, stop = rows.start + np.searchsorted(
+                    hours.hours[rows], [covered.start, covered.stop]
+                )
+                admitted[first:stop] = stay.in_care_since()
+                people[first:stop] = demographics(stay, stay.admission.time)
+        return np.cumsum(changed), admitted, people
+
+    def _outcomes(self, hours: HourlyRows, lead: int) -> tuple[Scores, dict[str, Labels]]:
+        """For each row, the time until the next episode, and what else its cultures say."""
+        until = np.full(len(hours), np.inf)
+        names = ("inside", "unknown", "held", "cultured", "drawn", "grew")
+        flags = {name: np.zeros(len(hours), np.bool_) for name in names}
+        for patient, rows in _each_patient(hours):
+            if not (cultures := self.cultures.get(patient)):
+                continue
+            ats, specimens = end_of_hour(hours.hours[rows]), self.labeller.specimens(cultures)
+            outcomes = hourly_outcomes(ats, specimens, ())
+            until[rows] = outcomes.until_episode
+            flags["inside"][rows], flags["unknown"][rows] = outcomes.inside, outcomes.unknown
+            flags["held"][rows] = after_cultures(self._as_heard[patient], ats) > 0
+            for time, label in draws(specimens):
+                if label in ("pathogen", "negative"):
+                    flags["cultured"][rows] |= (ats < time) & (time <= ats + HORIZON)
+                    last = hours.hours[rows] == (time + 1) // HOUR - lead - 1
+                    flags["drawn"][rows] |= last
+                    flags["grew"][rows] |= last & (label == "pathogen")
+            flags["cultured"][rows] |= outcomes.positive
+        return until, flags
+
+
+def _each_patient(hours: HourlyRows) -> list[tuple[Patient, slice]]:
+    bounds = np.searchsorted(hours.patients, np.arange(len(hours.identities) + 1)).tolist()
+    return list(zip(hours.identities, (slice(*each) for each in pairwise(bounds)), strict=True))

@@ -1,0 +1,82 @@
+"""A challenger against the champion, on the same patients and hours."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bsiwatch.evaluation.metrics import Ranking, Scores
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures, figures, with_intervals
+from bsiwatch.evaluation.shadow.alerting import alerting_figures
+from bsiwatch.evaluation.shadow.judged import Judged, Rows
+from bsiwatch.evaluation.shadow.shapes import Comparison, Verdict
+
+_WORDS: dict[Verdict, str] = {
+    "better": "{} ranks patients' hours better than {}",
+    "worse": "{} ranks patients' hours worse than {}",
+    "no_clear_difference": "There is no clear difference between {} and {}",
+}
+
+
+def shared_rows(one: Rows, other: Rows) -> tuple[Rows, Rows]:
+    keys = [each.truth.patients * 2**32 + each.truth.hours for each in (one, other)]
+    _, ours, theirs = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
+    return one[ours], other[theirs]
+
+
+def compare(challenger: Judged, champion: Judged) -> Comparison:
+    """Both are resampled together, so that what they have in common cancels."""
+    new, old = shared_rows(challenger.rows, champion.rows)
+    names, wanted = (challenger.model, champion.model), ("auroc", "auprc", "calibration_slope")
+    differences: Figures = dict.fromkeys(["auroc", "auprc"])
+    sides: list[Figures] = [{}, {}]
+    verdict: Verdict = "too_few_episodes"
+    sentence = (
+        "{} and {} cannot be compared until ".format(*names)
+        + f"{FEWEST_PATIENTS} patients have had an episode in the hours that both are judged on."
+    )
+    if enough := new.truth.enough():
+        sides = [
+            figures(rows.truth, rows.risk, None, wanted) | (alerting_figures(rows) if rule else {})
+            for rows, rule in ((new, challenger.rule), (old, champion.rule))
+        ]
+        ours, theirs = (Ranking(each.truth.labels, each.risk) for each in (new, old))
+        metrics = {"auroc": _less(ours.auroc, theirs.auroc)}
+        metrics["auprc"] = _less(ours.auprc, theirs.auprc)
+        differences = with_intervals(metrics, new.truth.patients)
+        verdict, (low, high) = _verdict(differences), differences["auroc_interval"]
+        sentence = (
+            f"{_WORDS[verdict].format(*names)}: over {len(new.episodes())} episodes, the AUROC "
+            f"differs by {differences['auroc']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
+        )
+        if verdict == "no_clear_difference" and low * high > 0:
+            sentence += " The AUPRC says the opposite."
+        since = champion.rows.truth.hours >= new.truth.hours.min()
+        if (unshared := 1 - len(old) / since.sum()) >= 0.05:
+            sentence += (
+                f" The challenger is not judged on {unshared:.0%} of the champion's hours in that "
+                "time, such as those before it starts to score a stay."
+            )
+    return Comparison(
+        challenger=challenger.model,
+        champion=champion.model,
+        verdict=verdict,
+        sentence=sentence,
+        episodes=len(new.episodes()) if enough else None,
+        challenger_figures=sides[0],
+        champion_figures=sides[1],
+        differences=differences,
+    )
+
+
+def _less(
+    ours: Callable[[Scores], float], theirs: Callable[[Scores], float]
+) -> Callable[[Scores], float]:
+    return lambda weights: ours(weights) - theirs(weights)
+
+
+def _verdict(differences: Figures) -> Verdict:
+    """The AUROC decides, unless the AUPRC clearly says the opposite."""
+    (low, high), (least, most) = (differences[f"{name}_interval"] for name in ("auroc", "auprc"))
+    if low > 0 and most >= 0:
+        return "better"
+    return "worse" if high < 0 and least <= 0 else "no_clear_difference"

@@ -1,0 +1,214 @@
+"""Everything that the report of a shadow period says."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from bsiwatch.clinical.cultures import CultureRule
+from bsiwatch.clinical.times import HOUR, format_time, parse_time, to_datetime
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.evaluation.performance import Figures, number
+from bsiwatch.evaluation.shadow.alerting import alerting_figures
+from bsiwatch.evaluation.shadow.assessment import assess
+from bsiwatch.evaluation.shadow.criteria import Criteria, Fixed, fix_criteria, fixed_criteria
+from bsiwatch.evaluation.shadow.decision import Decision, decide
+from bsiwatch.evaluation.shadow.judged import Judged, Record, Rows
+from bsiwatch.evaluation.shadow.review import Case, cases
+from bsiwatch.evaluation.shadow.shapes import PerformanceReport
+from bsiwatch.formats.archive.facts import newest_instant
+from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.source import SIMULATED
+from bsiwatch.scoring.alerts import DEFAULT_BUDGET
+
+FORMAT_VERSION = 1
+
+
+class Terms(BaseModel):
+    """`default` criteria came with the release. `exploratory` ones decide nothing."""
+
+    origin: Literal["default", "fixed", "exploratory"]
+    criteria: Criteria
+    history: list[Fixed]
+
+
+class ShadowPeriod(BaseModel):
+    """Its counts are not hidden when small, and `review` names patients."""
+
+    format_version: int = FORMAT_VERSION
+    written_at: str
+    simulated: bool
+    model: str
+    in_service: bool
+    population: str
+    terms: Terms
+    decision: Decision
+    patients: int
+    patient_days: float
+    alert_rule: dict[str, float] | None
+    alerts: Figures | None
+    alerts_in_service: dict[str, int]
+    months: list[dict[str, Any]]
+    left_out: list[dict[str, Any]]
+    unknown_organisms: dict[str, int]
+    performance: PerformanceReport
+    review: list[Case]
+
+
+class _Raised(NamedTuple):
+    hour: int
+    patient: str
+    model: str
+    budget: float
+
+
+def logged_models(archive: Archive) -> list[str]:
+    """The champion, and then the others, the one that scored last first."""
+    hours = archive.read("hours", ["model", "champion", "at"])
+    latest = hours.group_by(["model", "champion"]).aggregate([("at", "max")])
+    order = latest.sort_by([("at_max", "descending"), ("model", "ascending")]).to_pylist()
+    champion = [each["model"] for each in order if each["champion"]][:1]
+    return list(dict.fromkeys([*champion, *(each["model"] for each in order)]))
+
+
+def fix(archive: Archive, criteria: Criteria) -> Fixed:
+    """From now on. Fixing the criteria that are in force again changes nothing."""
+    history, raised = fixed_criteria(archive), _raised(archive)
+    criteria = _with_budget(criteria, raised[-1:])
+    if history and history[-1].criteria == criteria:
+        return history[-1]
+    until = newest_instant(archive)
+    fixed = Fixed(
+        fixed_at=datetime.now(UTC).replace(microsecond=0),
+        archive_until=None if until is None else to_datetime(until),
+        criteria=criteria,
+    )
+    fix_criteria(archive, fixed)
+    return fixed
+
+
+def review_period(
+    archive: Archive, model: str, rule: CultureRule, tried: Criteria | None = None
+) -> ShadowPeriod:
+    """`model` against the criteria in force or those `tried`, and the other bundles against it."""
+    now, models, raised = newest_instant(archive), logged_models(archive), _raised(archive)
+    if now is None or model not in models or model not in archive.manifests():
+        raise BsiwatchError(f"{archive.folder} has no hourly score by {model}")
+    terms = _terms(fixed_criteria(archive), tried, raised)
+    until = terms.history[-1].archive_until if terms.origin == "fixed" else None
+    record = Record(archive, now, rule, None if until is None else parse_time(until))
+    budget = terms.criteria.alert_budget or DEFAULT_BUDGET
+    judged = record.judge(model, budget)
+    others = [record.judge(each, budget) for each in models if each != model]
+    performance, rows = assess(record, judged, others), judged.rows
+    alerts = alerting_figures(rows) if judged.rule else None
+    decision = decide(terms.criteria, rows, performance.bundles[0].all_patients.hourly, alerts)
+    if terms.origin == "exploratory":
+        decision.verdict = "exploratory"
+        decision.sentence = f"Exploratory, and no basis for going live. {decision.sentence}"
+    assert judged.manifest is not None
+    return ShadowPeriod(
+        written_at=format_time(parse_time(datetime.now(UTC).replace(microsecond=0))),
+        simulated=(archive.folder / SIMULATED).exists(),
+        model=model,
+        in_service=model == models[0],
+        population=judged.manifest.population.description,
+        terms=terms,
+        decision=decision,
+        patients=rows.truth.count()[0],
+        patient_days=round(len(rows) / 24, 1),
+        alert_rule=judged.rule._asdict() if judged.rule else None,
+        alerts=alerts,
+        alerts_in_service=_agreement(record, judged, raised),
+        months=_months(rows),
+        left_out=_left_out(judged),
+        unknown_organisms=_unknown_organisms(record),
+        performance=performance,
+        review=cases(record, judged),
+    )
+
+
+def _terms(history: list[Fixed], tried: Criteria | None, raised: list[_Raised]) -> Terms:
+    # The budget that the service began with: a later one may have been chosen on the results.
+    standing = history[-1].criteria if history else _with_budget(Criteria(), raised[:1])
+    if tried is not None:
+        tried = tried.model_copy(
+            update={"alert_budget": tried.alert_budget or standing.alert_budget}
+        )
+        if tried != standing:
+            return Terms(origin="exploratory", criteria=tried, history=history)
+    return Terms(origin="fixed" if history else "default", criteria=standing, history=history)
+
+
+def _with_budget(criteria: Criteria, raised: list[_Raised]) -> Criteria:
+    budget = criteria.alert_budget or (raised[0].budget if raised else DEFAULT_BUDGET)
+    return criteria.model_copy(update={"alert_budget": budget})
+
+
+def _raised(archive: Archive) -> list[_Raised]:
+    """The alerts that the service itself raised, oldest first."""
+    rows = archive.read("records", ["patient", "body"], pc.field("kind") == "alert")
+    bodies = zip(
+        rows["patient"].to_pylist(), map(orjson.loads, rows["body"].to_pylist()), strict=True
+    )
+    return sorted(
+        _Raised(parse_time(alert["at"]) // HOUR, patient, alert["model"], alert["budget"])
+        for patient, body in bodies
+        if body["event"] == "raised"
+        for alert in [body["alert"]]
+    )
+
+
+def _agreement(record: Record, judged: Judged, raised: list[_Raised]) -> dict[str, int]:
+    """They differ where a stay was muted, the budget changed, or the bundle was a challenger."""
+    names, truth = list(record.patients), judged.logged.truth[judged.logged.alerted]
+    replayed = zip(truth.hours.tolist(), (names[n].identifier for n in truth.patients), strict=True)
+    own = {(each.hour, each.patient) for each in raised if each.model == judged.model}
+    return {"replayed": len(truth.hours), "raised": len(own), "both": len(own & set(replayed))}
+
+
+def _months(rows: Rows) -> list[dict[str, Any]]:
+    """By calendar month in UTC. An episode counts in the month of its last hour."""
+    months = rows.truth.hours.astype("datetime64[h]").astype("datetime64[M]")
+    episodes = [(months[own[-1]], rows.alerted[own].any()) for own in rows.episodes()]
+    return [
+        {
+            "month": str(month),
+            "patient_days": number((months == month).sum() / 24, 0),
+            "alerts": int(rows.alerted[months == month].sum()),
+            "episodes": sum(bool(each == month) for each, _ in episodes),
+            "episodes_found": sum(bool(each == month and found) for each, found in episodes),
+        }
+        for month in np.unique(months)
+    ]
+
+
+def _left_out(judged: Judged) -> list[dict[str, Any]]:
+    """An episode is left out if all of its hours are, and counts under its last one's reason."""
+    out = np.any([judged.logged.held & False, *judged.left_out.values()], axis=0)
+    lasts = [own[-1] for own in judged.logged.episodes() if out[own].all()]
+    return [
+        {
+            "reason": reason,
+            "hours": int(mask.sum()),
+            "alerts": int(judged.logged.alerted[mask].sum()),
+            "episodes": int(mask[lasts].sum()),
+        }
+        for reason, mask in judged.left_out.items()
+    ]
+
+
+def _unknown_organisms(record: Record) -> dict[str, int]:
+    labeller = record.labeller
+    names = Counter(
+        name
+        for patient in record.patients
+        for culture, _ in labeller.specimens(record.cultures.get(patient, ()))
+        for name in culture.organisms
+        if labeller.organisms.classify(name).kind == "unknown"
+    )
+    return dict(names.most_common())

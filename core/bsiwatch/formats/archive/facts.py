@@ -1,0 +1,84 @@
+"""The archive's events other than observations, with when the service first knew of each."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bsiwatch.clinical.catalogue import load_catalogue
+from bsiwatch.clinical.cultures import CultureRule, Labeller
+from bsiwatch.clinical.events import Culture, Merge, Patient, StayEvent, known_at, parse_event
+from bsiwatch.clinical.identity import survivors
+from bsiwatch.errors import EventError, SourceError
+from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.archive.tables import INSTANT, Table
+
+
+class Heard(NamedTuple):
+    """`at` is the later of when the event was known, and when the service received it."""
+
+    event: StayEvent | Culture
+    at: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    """In order of arrival, without resends, and under each patient's surviving identifier."""
+
+    heard: list[Heard]
+    survivors: dict[Patient, Patient]
+
+
+def read_facts(archive: Archive, until: int | None = None) -> Facts:
+    """With `until`, only what had been received by then."""
+    where = None if until is None else pc.field("received_at") <= pa.scalar(until, INSTANT)
+    rows = archive.read("facts", ["arrival", "position", "received_at", "event"], where)
+    rows = rows.sort_by([("arrival", "ascending"), ("position", "ascending")])
+    received = rows["received_at"].cast(pa.int64()).to_pylist()
+    catalogue = load_catalogue()
+    try:
+        events = [parse_event(orjson.loads(each), catalogue) for each in rows["event"].to_pylist()]
+    except (EventError, orjson.JSONDecodeError) as error:
+        raise SourceError(f"{archive.folder} has a damaged event: {error}") from None
+    kept = survivors(each for each in events if isinstance(each, Merge))
+    first: dict[StayEvent | Culture, int] = {}
+    for event, instant in zip(events, received, strict=True):
+        if isinstance(event, StayEvent | Culture):
+            if event.patient in kept:
+                event = event._replace(patient=kept[event.patient])
+            first.setdefault(event, max(known_at(event), instant))
+    return Facts([Heard(*each) for each in first.items()], kept)
+
+
+def newest_instant(archive: Archive) -> int | None:
+    """How far the service's clock had come when the archive was last added to."""
+    columns: dict[Table, str] = {"facts": "received_at", "hours": "at"}
+    found = [pc.max(archive.read(table, [name])[name]).value for table, name in columns.items()]
+    return max((each for each in found if each is not None), default=None)
+
+
+def cultures_as_heard(heard: Iterable[Heard]) -> list[Culture]:
+    """Each version that was ever in force, with the instant that it came to be as `recorded_at`.
+
+    The sender's own `recorded_at` picks the winners first, so a late message does not beat a newer
+    one by being late.
+    """
+    specimens: dict[object, list[tuple[Culture, int]]] = {}
+    for each, at in heard:
+        if isinstance(each, Culture):
+            rivals = (each.patient, each.sender, each.specimen, each.part)
+            specimens.setdefault(rivals, []).append((each, at))
+    labeller = Labeller(CultureRule())
+    return [each for versions in specimens.values() for each in _winners(versions, labeller)]
+
+
+def _winners(versions: Sequence[tuple[Culture, int]], labeller: Labeller) -> list[Culture]:
+    since: list[tuple[Culture, int]] = []
+    for instant in sorted({at for _, at in versions}):
+        (winner, _), *_ = labeller.specimens(each for each, at in versions if at <= instant)
+        if not since or winner is not since[-1][0]:
+            since.append((winner, instant))
+    return [winner._replace(recorded_at=instant) for winner, instant in since]

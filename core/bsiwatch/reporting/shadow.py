@@ -1,0 +1,36 @@
+"""The files of a shadow period's report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from bsiwatch.evaluation.shadow.period import ShadowPeriod
+from bsiwatch.evaluation.shadow.review import Case
+from bsiwatch.reporting.documents import render
+from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
+from bsiwatch.scoring.table import csv_cells
+from bsiwatch.scoring.writing import new_folder
+
+SUMMARY_PAGE, REVIEW_TABLE = "summary.html", "chart-review.csv"
+
+
+def write_report(period: ShadowPeriod, out: Path) -> None:
+    """Only the folder's owner can read it, since all but the summary name patients."""
+    fields = period.model_dump(mode="json")
+    header = [*Case.model_fields, "reviewer", "finding"]
+    lines = [csv_cells(*header), *(_line(case) for case in fields["review"])]
+    files = {
+        REPORT: period.model_dump_json(indent=1) + "\n",
+        REPORT_PAGE: render("shadow.html.jinja", period=fields, identified=True),
+        SUMMARY_PAGE: render("shadow.html.jinja", period=fields, identified=False),
+        # With the mark, a spreadsheet reads it as UTF-8.
+        REVIEW_TABLE: "\ufeff" + "\n".join(lines) + "\n",
+    }
+    with new_folder(out) as draft:
+        draft.chmod(0o700)
+        for name, text in files.items():
+            (draft / name).touch(0o600)
+            (draft / name).write_text(text, "utf-8")
+
+
+def _line(case: Mapping[str, object]) -> str:
+    return csv_cells(*("" if value is None else str(value) for value in case.values()), "", "")

@@ -1,0 +1,115 @@
+"""Archives written directly, without a service."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+
+from bsiwatch.clinical.catalogue import MILLION, load_catalogue
+from bsiwatch.clinical.events import Admission, Culture, Discharge, Observation, Patient, known_at
+from bsiwatch.clinical.times import DAY, HOUR, end_of_hour, parse_time
+from bsiwatch.clinical.wire import event_to_json
+from bsiwatch.formats.archive.files import Extent
+from bsiwatch.formats.archive.tables import SCHEMAS
+from bsiwatch.scoring.bundle import open_bundle
+from bsiwatch.scoring.eligibility import SCORED, STATUSES, TOO_LITTLE_DATA
+
+START = parse_time("2026-03-02T00:00Z")
+
+
+def add(archive, **rows):
+    batch = archive.last_batch() + 1
+    tables = {name: pa.Table.from_pylist(own, SCHEMAS[name]) for name, own in rows.items()}
+    archive.add(Extent(batch, batch, batch, batch), tables)
+
+
+def add_events(archive, events, received=None):
+    """Each is a message of its own, received as soon as it is known unless `received` says."""
+    catalogue, observations, facts = load_catalogue(), [], []
+    first = archive.last_batch() * 10**9
+    for place, event in enumerate(events):
+        row = event._asdict() | {
+            "arrival": first + place,
+            "position": 0,
+            "authority": event.patient.authority,
+            "patient": event.patient.identifier,
+            "received_at": known_at(event) if received is None else received[place],
+        }
+        if isinstance(event, Observation):
+            observations.append(row | {"value": event.millionths / MILLION})
+        else:
+            sent = event_to_json(event, catalogue)
+            facts.append(row | {"type": sent["type"], "event": json.dumps(sent)})
+    add(archive, observations=observations, facts=facts)
+
+
+def add_model(archive, model, threshold=0.5, cutoff=None, **changes):
+    """The stand-in's manifest, with one alert threshold."""
+    manifest = open_bundle().manifest.model_dump(mode="json") | {"stand_in": False} | changes
+    manifest["thresholds"] = [
+        {"flagged": 0.05, "risk": threshold, "alerts_per_100_patient_days": 10}
+    ] * (threshold is not None)
+    manifest["training"]["cutoff"] = cutoff
+    archive.add_manifest(model, json.dumps(manifest).encode())
+
+
+def hour_rows(model, admission, risks, champion=True, verdicts=None):
+    """A stay's official scores from its first hour. NaN is too little data."""
+    first = admission.time // HOUR
+    if verdicts is None:
+        verdicts = np.where(np.isnan(risks), TOO_LITTLE_DATA, SCORED)
+    return [
+        {
+            "arrival": 0,
+            "authority": admission.patient.authority,
+            "patient": admission.patient.identifier,
+            "stay": admission.stay,
+            "at": end_of_hour(first + n),
+            "icu_hour": n + 1,
+            "status": STATUSES[verdict],
+            "verdict": int(verdict),
+            "risk": float(risk) if verdict == SCORED else None,
+            "model": model,
+            "champion": champion,
+            "location": admission.location,
+        }
+        for n, (risk, verdict) in enumerate(zip(risks, verdicts, strict=True))
+    ]
+
+
+def daily_results(days):
+    """What keeps the microbiology feed live: a negative for someone outside the ICU."""
+    other = Patient("", "outside")
+    return [Culture(other, START + day * DAY, f"d{day}", "final", ()) for day in days]
+
+
+def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
+    """Two stays of 48 hours begin each day. Of each `one_in`, the first ends in a pathogen and the
+    second in a negative. A model's logit rises by its strength in the 24 hours before a pathogen.
+
+    Gives a time by which all is settled, each hour's label, and each model's risks.
+    """
+    random, days = np.random.default_rng(0), stays // 2 + 12
+    events, hours = daily_results(range(days + 1)), []
+    labels, risks = [], {model: [] for model in strengths}
+    for n in range(stays):
+        patient, time = Patient("", name.format(n)), START + n * 12 * HOUR
+        admission = Admission(patient, time, "s", ("male", "female")[n % 2], age=40, location="ICU")
+        events += [admission, Discharge(patient, time + 48 * HOUR, "s")]
+        if n % one_in < 2:
+            organisms, drawn = ("Escherichia coli",) * (n % one_in == 0), time + 48 * HOUR
+            events.append(Culture(patient, drawn, "bc", "final", organisms, drawn + 2 * DAY))
+        labels.append((np.arange(48) >= 24) & (n % one_in == 0))
+        for place, (model, strength) in enumerate(strengths.items()):
+            logit = -3 + strength * labels[-1] + random.normal(0, 0.5) + random.normal(0, 0.7, 48)
+            risks[model].append(np.where(np.arange(48), 1 / (1 + np.exp(-logit)), np.nan))
+            hours += hour_rows(model, admission, risks[model][-1], champion=not place)
+    for model in strengths:
+        add_model(archive, model, threshold=0.2)
+    add_events(archive, sorted(events, key=known_at))
+    add(archive, hours=hours)
+    return (
+        START + days * DAY,
+        np.concatenate(labels),
+        {m: np.concatenate(r) for m, r in risks.items()},
+    )
