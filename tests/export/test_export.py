@@ -70,6 +70,12 @@ def test_export_rebuilds_a_bundle_and_never_overwrites(scorer, tmp_path):
     events = [admission(), *vitals()]
     rebuilt = bsiwatch.load(tmp_path / "bundle").score(events)
     assert rebuilt.risk == pytest.approx(scorer.score(events).risk, abs=1e-6)
+    facts, shipped = bsiwatch.load(tmp_path / "bundle").bundle.manifest, scorer.bundle.manifest
+    assert facts.drift_reference.scores.patients == shipped.training.patients
+    assert (facts.drift_reference, facts.thresholds) == (
+        shipped.drift_reference,
+        shipped.thresholds,
+    )
     assert "no evaluation is recorded" in (tmp_path / "bundle" / "card.md").read_text()
     assert "already exists" in run(*command).stderr
 

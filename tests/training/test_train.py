@@ -30,6 +30,10 @@ def report_of(*arguments):
     return json.loads(done.stdout)
 
 
+def mean_of(histogram):
+    return np.dot(histogram.shares, histogram.means)
+
+
 @pytest.fixture(scope="module")
 def tuned(ward, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
@@ -49,6 +53,10 @@ def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
     assert (len(report["comparators"]), list(report["leads"])) == (5, ["0", "12", "24"])
     statuses = [scorer.score([admission(), *vitals(time=at(h))]).status for h in (48, 48.1)]
     assert statuses == ["not_eligible", "scored"]
+    assert all(each.alerts_per_100_patient_days for each in facts.thresholds[2:])
+    assert set(facts.drift_reference.attributions) == set(scorer.legend.variables)
+    rates = facts.drift_reference.measurement_rate
+    assert mean_of(rates["heart_rate"]) > 4 * mean_of(rates["sodium"]) > 1
     assert not any(b"sim-0" in file.read_bytes() for file in folder.iterdir())
 
 
@@ -97,6 +105,9 @@ def test_the_paper_recipe_is_served_and_explained_on_request(ward, folder):
     assert report["attributions"][0]["mean_absolute"] > 0
     scorer = bsiwatch.load(folder / "paper")
     assert "fio2" not in scorer.builder.measured
+    reference = scorer.bundle.manifest.drift_reference
+    assert (reference.attributions, reference.measurement_rate) == ({}, {})
+    assert 36 < mean_of(reference.values["temperature"]) < 39
     events = [admission(), *vitals(time=at(50), temperature=39.5)]
     with Service(folder, "--clock", "events", "--model", folder / "paper") as service:
         (score,) = service.post(events)["scores"]
@@ -132,6 +143,9 @@ def test_evaluate_and_recalibrate_the_stand_in_against_cultures(ward, scorer, tm
     )
     assert new.manifest.thresholds != scorer.bundle.manifest.thresholds
     assert read_checkpoint(new.folder).facts.calibration == new.manifest.calibration
+    assert new.manifest.drift_reference.scores.patients < 900
+    usual_risk = mean_of(new.manifest.drift_reference.scores)
+    assert usual_risk == pytest.approx(new.manifest.base_rate, rel=0.5)
 
 
 def test_bacteremia_labs_sees_only_the_latest_values(catalogue):

@@ -10,6 +10,7 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.reporting.documents import Report, bundle_documents
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch.windows.builder import Floats, Windows
 from bsiwatch_export.writer import export_bundle
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.fitting.network import Network
@@ -22,6 +23,13 @@ from bsiwatch_training.weights import Weights, read_weights
 class Checkpoint:
     network: Network
     facts: ModelFacts
+
+    @torch.no_grad()
+    def run(self, windows: Windows) -> list[Floats]:
+        """The outputs that its exported graph will have."""
+        device = next(self.network.parameters()).device
+        outputs = self.network(*(torch.as_tensor(each, device=device) for each in windows))
+        return [each.cpu().numpy() for each in outputs]
 
     def publish(
         self, out: Path, catalogue: Catalogue, judge: Callable[[Bundle], Report] | None = None

@@ -8,7 +8,6 @@ import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores, sigmoid
 from bsiwatch.evaluation.performance import Figures, figures
-from bsiwatch.evaluation.thresholds import choose_thresholds
 from bsiwatch.reporting.documents import Report
 from bsiwatch.scoring.bundle import DEFAULT_BUNDLE, Bundle
 from bsiwatch.scoring.eligibility import Eligibility
@@ -28,6 +27,7 @@ from bsiwatch_training.fitting.network import Network, Origin, predict
 from bsiwatch_training.fitting.paper import fit_paper
 from bsiwatch_training.judging.report import Trial
 from bsiwatch_training.judging.risks import scorable
+from bsiwatch_training.judging.usual import with_usual
 from bsiwatch_training.progress import Progress, silent
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 
@@ -106,7 +106,6 @@ class Training:
     def _checkpoint(self, network: Network, calibration: Calibration) -> Checkpoint:
         plan, source, rows = self.plan, self.study.source, self.rows
         patients, positives = self.cohort.truth[rows].count()
-        sample = np.random.default_rng(plan.seed).permutation(rows)[:100_000]
         kind, constants = network.preparation()
         stand_in, settings = source.kind == "physionet2019", network.sizes._asdict()
         if plan.start:
@@ -128,7 +127,6 @@ class Training:
                 else "exact_interventional_shap"
             ),
             calibration=calibration,
-            thresholds=choose_thresholds(self._risks(network, calibration, sample)),
             training=Provenance(
                 source=source.kind,
                 credit=self.study.credit,
@@ -139,4 +137,7 @@ class Training:
                 settings=settings,
             ),
         )
-        return Checkpoint(network, facts)
+        fitting = self.split.fitting_rows(self.cohort)
+        return Checkpoint(
+            network, with_usual(facts, Checkpoint(network, facts).run, self.cohort, fitting)
+        )

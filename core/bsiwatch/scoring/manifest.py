@@ -54,10 +54,12 @@ class Calibration(_Part):
 
 
 class Threshold(_Part):
-    """The risk that this share of the training windows reach."""
+    """The risk that this share of the training windows reach, and how often the alert rule raised
+    an alert at it on the training stays. Only the `hourly` question has that rate."""
 
     flagged: float
     risk: float
+    alerts_per_100_patient_days: float | None = None
 
 
 class Provenance(_Part):

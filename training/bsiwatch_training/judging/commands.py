@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from bsiwatch.clinical.times import HOUR, parse_time
-from bsiwatch.evaluation.metrics import logit, sigmoid
+from bsiwatch.evaluation.metrics import logit
 from bsiwatch.evaluation.performance import FEWEST_PATIENTS
-from bsiwatch.evaluation.thresholds import choose_thresholds
 from bsiwatch.reporting.documents import Report, bundle_documents, report_files
 from bsiwatch.scoring.bundle import GRAPH, WEIGHTS, Bundle
 from bsiwatch.scoring.eligibility import Care
@@ -23,6 +22,7 @@ from bsiwatch_training.facts import overlap_notes, question_facts
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.judging.report import Comparator, Trial
 from bsiwatch_training.judging.risks import risks
+from bsiwatch_training.judging.usual import with_usual
 from bsiwatch_training.weights import read_weights
 
 
@@ -55,7 +55,7 @@ def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report
 
 
 def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: int = 0) -> Bundle:
-    """The same graph, with the calibration and thresholds of this source's earlier patients."""
+    """The same graph, with calibration, thresholds and drift reference from the earlier patients."""
     old, scorer = bundle.manifest, Scorer(bundle, study.catalogue)
     cohort = Cohort(study.select(asked), scorer.builder)
     split = split_patients(study, cohort.selection, seed)
@@ -77,12 +77,12 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
                 slope=line.slope * old.calibration.slope,
                 intercept=line.slope * old.calibration.intercept + line.intercept,
             ),
-            "thresholds": choose_thresholds(sigmoid(line.slope * logit(before) + line.intercept)),
             "training": old.training.model_copy(
                 update={"cutoff": max(cutoffs, default=None), "settings": settings}
             ),
         }
     )
+    facts = with_usual(facts, scorer.graph.run, cohort, split.fitting_rows(cohort))
     earlier = Comparator(
         lambda windows: scorer.score_windows(windows, Care.eligible(len(windows.ages))).risk, before
     )

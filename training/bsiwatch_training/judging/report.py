@@ -13,6 +13,7 @@ from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.evaluation.performance import FEWEST_PATIENTS, METRICS, Figures, figures, subgroups
 from bsiwatch.evaluation.thresholds import REPORTED_SHARE, threshold_table
 from bsiwatch.reporting.documents import REPORT_VERSION, Report
+from bsiwatch.scoring.alerts import Course
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
@@ -53,6 +54,7 @@ class Trial:
             anchored = Cohort(windows, cohort.builder)
             leads[str(lead)] = self._compare(scorer, anchored, anchored.rows_of(self.tested))[1]
         thresholds = scorer.bundle.manifest.thresholds
+        course = Course.of(cohort.timeline, rows) if cohort.hourly else None
         return {
             "format_version": REPORT_VERSION,
             "model": scorer.legend.model,
@@ -75,7 +77,7 @@ class Trial:
                 name: subgroups(truth, risk, groups)
                 for name, groups in groups_of(cohort, rows).items()
             },
-            "thresholds": threshold_table(truth, risk, thresholds, cohort.hourly) if shown else [],
+            "thresholds": threshold_table(truth, risk, thresholds, course) if shown else [],
             "curves": self._curves(rows, scored) if shown else None,
             "cohort_table": patients_table(cohort, scorer.catalogue),
             "attributions": attributions_of(scorer, cohort, rows[~np.isnan(risk)]) if shown else [],
