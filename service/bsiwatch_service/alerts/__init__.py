@@ -1,0 +1,1 @@
+"""Alerts: raising them, acting on them, and telling other systems."""

@@ -1,0 +1,104 @@
+"""CDS Hooks cards, and what an EHR's feedback on one means."""
+
+import re
+import uuid
+from typing import Any
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.events import Patient
+from bsiwatch.scoring.manifest import Manifest
+from bsiwatch_service.alerts.records import (
+    DISMISS_REASONS,
+    LONGEST_NOTE,
+    MUTE_REASONS,
+    Alert,
+    AlertState,
+    Wish,
+)
+from bsiwatch_service.alerts.wording import describe, patient_url
+
+SERVICE = "bsi-risk"
+REASON_SYSTEM = "urn:bsiwatch:override-reason"
+_OVERRIDES = DISMISS_REASONS | {"comfort_care": f"{MUTE_REASONS['comfort_care']}: mute this stay"}
+_INDICATORS = {"escalated": "critical", "open": "warning", "acknowledged": "info", "held": "info"}
+_CAUTION = "A low risk, or no card, never rules out infection. This is not a diagnosis."
+
+
+class Cards:
+    def __init__(self, manifest: Manifest, catalogue: Catalogue, public_url: str | None) -> None:
+        self._manifest, self._catalogue, self._public_url = manifest, catalogue, public_url
+
+    def of(self, patient: Patient, state: AlertState, score: dict[str, Any]) -> list[Any]:
+        """For a patient in an ICU, with their score now. No card ever says that a risk is low."""
+        alert = state.alert
+        if state.status in ("muted", "snoozed", "dismissed"):
+            return []
+        if alert and alert.mode == "live":
+            card = self._alert_card(alert, state, score)
+        elif state.status == "held":
+            card = _card("Bloodstream infection risk is high; the alert is held", describe(state))
+        elif score["status"] == "insufficient_data":
+            card = _card("Bloodstream infection risk is unknown: too little data", _unscored(score))
+        else:
+            return []
+        if url := patient_url(self._public_url, patient):
+            card["links"] = [{"label": "See why in bsiwatch", "url": url, "type": "absolute"}]
+        return [card | {"indicator": _INDICATORS.get(state.status, "info")}]
+
+    def _alert_card(self, alert: Alert, state: AlertState, score: dict[str, Any]) -> dict[str, Any]:
+        usual = self._manifest.base_rate
+        lines = [describe(state), f"The {alert.risk:.1%} was the risk of: {alert.outcome}."]
+        if alert.drivers:
+            lines.append(f"Raised most by: {', '.join(self._label(n) for n, _ in alert.drivers)}.")
+        if alert.input_fault:
+            lines.append("The unit's data had a feed or drift alarm. Check the values.")
+        if score["risk"] is None:
+            lines.append(_unscored(score))
+        else:
+            lines.append(f"The risk now is {score['risk']:.1%}.")
+        summary = f"Bloodstream infection alert: risk {alert.risk:.1%}, against a usual {usual:.1%}"
+        card = _card(summary, *lines) | {"uuid": alert.id}
+        card["overrideReasons"] = [
+            {"system": REASON_SYSTEM, "code": code, "display": words}
+            for code, words in _OVERRIDES.items()
+        ]
+        if alert.status != "acknowledged":
+            suggestion = {"label": "Acknowledge", "uuid": _suggestion_id(alert.id)}
+            card |= {"suggestions": [suggestion], "selectionBehavior": "at-most-one"}
+        return card
+
+    def _label(self, variable: str) -> str:
+        return self._catalogue[variable].label if variable in self._catalogue else variable
+
+
+def wish_of(by: str, accepted: bool, code: str | None, comment: str | None) -> Wish:
+    """An override with no reason, or with one of the EHR's own, is a dismissal for "other"."""
+    note = (comment or "").strip()
+    if accepted:
+        return Wish("acknowledge", by)
+    if code == "comfort_care":
+        return Wish("mute", by, code, note[:LONGEST_NOTE] or None)
+    if code not in DISMISS_REASONS or code == "other":
+        told = f"Overridden in the EHR ({code or 'no reason given'})"
+        code, note = "other", f"{told}: {note}" if note else told
+    return Wish("dismiss", by, code, note[:LONGEST_NOTE] or None)
+
+
+def markdown_text(text: str) -> str:
+    """Text that GitHub Flavored Markdown shows as it is: no markup, and no automatic link."""
+    return re.sub(
+        r"([\\`*_\[\]<>&|~#!@$]|:(?=//)|(?i:(?<=www))\.)", r"\\\1", " ".join(text.split())
+    )
+
+
+def _card(summary: str, *lines: str) -> dict[str, Any]:
+    detail = "\n\n".join(map(markdown_text, (*lines, _CAUTION)))
+    return {"summary": summary, "detail": detail, "source": {"label": "bsiwatch"}}
+
+
+def _unscored(score: dict[str, Any]) -> str:
+    return f"There is no score now, since {score['reason']}."
+
+
+def _suggestion_id(alert_id: str) -> str:
+    return str(uuid.uuid5(uuid.UUID(alert_id), "acknowledge"))

@@ -1,0 +1,84 @@
+"""Alerts as JSON, and in words."""
+
+from dataclasses import fields
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.times import format_time, to_datetime
+from bsiwatch.scoring.holds import HOLD_WORDS, Hold
+from bsiwatch_service.alerts.records import (
+    DISMISS_REASONS,
+    MUTE_REASONS,
+    Action,
+    Alert,
+    AlertState,
+)
+
+_PLAIN = [each.name for each in fields(Alert) if each.name not in ("wake_at", "unsent")]
+_INSTANTS = {"at", "until", "lapses_at", "escalated_at", "ended_at", "delivered_at"}
+_INSTANTS |= {"snoozed_until"}
+
+
+def as_json(value: object) -> Any:
+    """An alert, state, action or hold in its published shape. Anything else is left as it is."""
+    if isinstance(value, Alert):
+        parts = {name: getattr(value, name) for name in (*_PLAIN, "snoozed_until")}
+        parts |= patient_json(value.patient)
+        parts |= {"drivers": dict(value.drivers), "actions": list(map(as_json, value.actions))}
+    elif isinstance(value, Action | Hold | AlertState):
+        parts = value._asdict()
+    else:
+        return value
+    return {
+        name: format_time(part) if name in _INSTANTS and part is not None else as_json(part)
+        for name, part in parts.items()
+    }
+
+
+def patient_json(patient: Patient) -> dict[str, str | None]:
+    return {"patient": patient.identifier, "authority": patient.authority or None}
+
+
+def patient_url(public_url: str | None, patient: Patient) -> str | None:
+    if not public_url:
+        return None
+    query = f"?{urlencode({'authority': patient.authority})}" if patient.authority else ""
+    return f"{public_url.rstrip('/')}/patients/{quote(patient.identifier, safe='')}{query}"
+
+
+def spell_time(instant: int) -> str:
+    """Rounded to the minute, so that an hour's last instant reads as the full hour."""
+    moment = to_datetime(instant + 1)
+    return f"{moment:%H:%M} UTC on {moment.day} {moment:%b}"
+
+
+def describe_hold(hold: Hold) -> str:
+    return f"until {spell_time(hold.until)}, because {HOLD_WORDS[hold.reason]}"
+
+
+def describe(state: AlertState) -> str:
+    """Plain text, which can hold a user's name: escape it."""
+    status, alert, hold, mute = state
+    if status == "held" and hold:
+        return f"The risk is high. The alert is held {describe_hold(hold)}."
+    if alert:
+        told = _describe_alert(alert)
+    elif mute:
+        told = f"Muted for this stay by {mute.by}: {MUTE_REASONS[mute.reason or 'other'].lower()}."
+    else:
+        told = "No alert."
+    return f"{told} Alerts are held {describe_hold(hold)}." if hold and not mute else told
+
+
+def _describe_alert(alert: Alert) -> str:
+    raised = f"Alert raised at {spell_time(alert.at)}"
+    if alert.status == "open":
+        return f"{raised}, not yet acknowledged."
+    if alert.status == "escalated":
+        return f"{raised}, and escalated because nobody has acknowledged it."
+    last = alert.actions[-1]
+    if last.until:
+        return f"{raised}, snoozed by {last.by} until {spell_time(last.until)}."
+    why = f": {DISMISS_REASONS[last.reason].lower()}" if last.reason else ""
+    return f"{raised}, {alert.status} by {last.by}{why}."
