@@ -55,7 +55,7 @@ def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report
 
 
 def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: int = 0) -> Bundle:
-    """The same graph, with calibration, thresholds and drift reference from the earlier patients."""
+    """The same graph. Calibration, thresholds and drift reference are of the earlier patients."""
     old, scorer = bundle.manifest, Scorer(bundle, study.catalogue)
     cohort = Cohort(study.select(asked), scorer.builder)
     split = split_patients(study, cohort.selection, seed)
