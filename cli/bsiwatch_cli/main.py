@@ -7,12 +7,17 @@ import typer
 from bsiwatch.errors import BsiwatchError
 from bsiwatch_cli import (
     cohort,
+    compare,
     demo,
     evaluate,
     export,
     inspect,
+    keys,
+    models,
     recalibrate,
+    records,
     replay,
+    report,
     score,
     serve,
     simulate,
@@ -29,17 +34,23 @@ app = typer.Typer(
 for command in (
     *(demo.demo, serve.serve, replay.replay, score.score, inspect.inspect, cohort.cohort),
     *(train.train, evaluate.evaluate, recalibrate.recalibrate, export.export, simulate.simulate),
+    *(report.report, compare.compare, models.mode),
+    *(records.baseline, records.drain, records.audit, records.erase),
 ):
     app.command()(command)
+for name, group in (("keys", keys), ("models", models)):
+    app.add_typer(group.app, name=name, no_args_is_help=True)
 
 _TRAINING_LIBRARIES = {
     "catboost",
     "imblearn",
+    "joblib",
     "optuna",
     "onnx",
     "onnx_ir",
     "onnxscript",
     "sklearn",
+    "threadpoolctl",
     "torch",
 }
 

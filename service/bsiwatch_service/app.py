@@ -2,78 +2,165 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
+from typing import Any, NamedTuple
 
 from fastapi import FastAPI
-from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_service.access.keys import Access
-from bsiwatch_service.api import events, operations, patients
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch_service.access.audit import Audit
+from bsiwatch_service.access.door import Door
+from bsiwatch_service.access.limits import Limits
+from bsiwatch_service.alerts.engine import Alerts
+from bsiwatch_service.api import (
+    alerts,
+    cds_hooks,
+    events,
+    feeds,
+    fhir,
+    hl7v2,
+    models,
+    operations,
+    patients,
+    records,
+)
 from bsiwatch_service.api.context import Context
-from bsiwatch_service.api.guard import guard
+from bsiwatch_service.api.guard import GuardedRoute, guard
 from bsiwatch_service.api.openapi import DESCRIPTION, complete_openapi
+from bsiwatch_service.archive.errands import Errands
+from bsiwatch_service.feeds import Feeds
 from bsiwatch_service.ingest.intake import Intake
 from bsiwatch_service.ingest.scoring import StateScorer
 from bsiwatch_service.jobs.hourly import HourlyScoring
-from bsiwatch_service.jobs.runner import run_jobs
+from bsiwatch_service.jobs.looping import attempt, repeat
+from bsiwatch_service.jobs.runner import Follower, shared_work
 from bsiwatch_service.metrics import Metrics
+from bsiwatch_service.mllp.server import serve_mllp
+from bsiwatch_service.models.models import Models, Start
+from bsiwatch_service.monitoring.findings import Findings
+from bsiwatch_service.pages import routes as pages
 from bsiwatch_service.settings import Settings
+from bsiwatch_service.store.documents import FOLLOW_SECONDS
 from bsiwatch_service.store.link import Link
 from bsiwatch_service.store.store import Store
 
+_FEEDS = (events, fhir, hl7v2)
+# The patient routes come after those of alerts, since an identifier may hold a slash.
+ROUTERS = [
+    each.router
+    for each in (*_FEEDS, alerts, patients, cds_hooks, feeds, operations, models, records, pages)
+]
 
-def create_app(settings: Settings, scorer: Scorer, redis_url: str, admin_key: str) -> ASGIApp:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Context]]:
-        link, metrics = Link(redis_url), Metrics()
-        store = Store(link, settings, scorer)
-        state_scorer = StateScorer(scorer, store, metrics, settings.mode)
-        hourly = HourlyScoring(store, state_scorer)
-        intake = Intake(store, state_scorer, metrics, hourly.close_hours)
-        context = Context(settings, Access(admin_key), metrics, store, state_scorer, intake)
-        jobs = asyncio.create_task(run_jobs(store, state_scorer, hourly, metrics))
-        # Or each full collection walks every imported module, and each batch sets off a small one.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        # Freeing one large block raises glibc's threshold for giving memory back to the kernel.
-        # Otherwise each batch's arrays are mapped, faulted in and unmapped again.
-        bytearray(8 * 2**20)
-        try:
-            yield {"context": context}
-        finally:
-            jobs.cancel()
-            with suppress(asyncio.CancelledError):
-                await jobs
-            await intake.coalescer.finish()
-            await link.close()
-            context.estimator.close()
 
+class Plan(NamedTuple):
+    """What the supervisor has checked, and hands to each worker."""
+
+    settings: Settings
+    site: SiteMap
+    bundles: Start
+    redis_url: str
+    admin_key: str
+
+
+def create_app(plan: Plan) -> ASGIApp:
     app = FastAPIOffline(
         title="bsiwatch",
         version=version("bsiwatch"),
         description=DESCRIPTION,
         redoc_url=None,
-        lifespan=lifespan,
+        lifespan=partial(_lifespan, plan),
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
         # Spans would carry paths, and paths carry patients' identifiers.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (events, patients, operations):
-        app.include_router(module.router)
+    for router in ROUTERS:
+        app.include_router(router)
     complete_openapi(app)
-    return _with_direct_posts(app, [r for r in events.router.routes if isinstance(r, APIRoute)])
+    return _with_direct_feeds(app)
 
 
-def _with_direct_posts(app: FastAPI, routes: list[APIRoute]) -> ASGIApp:
-    """Take POSTs to these routes past FastAPI's layers, but through the same guard."""
-    handlers = {route.path: guard(route, route.endpoint) for route in routes}
+@asynccontextmanager
+async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, Context]]:
+    context, hourly = _assemble(plan)
+    store, intake, failed = context.store, context.intake, context.metrics.job_failures.inc
+    follower = Follower(store, context.door, context.models, context.findings)
+    await attempt("Reading the lineup", follower.follow, failed)
+    loops: list[tuple[str, Callable[[], Any], float]] = [
+        ("Reading the lineup", follower.follow, FOLLOW_SECONDS),
+        ("Background scoring", partial(shared_work, store, context.scorer, hourly, intake), 1),
+        ("Delivering alerts", context.alerts.deliver, 1),
+        ("Counting feeds", context.feeds.run, 1),
+    ]
+    tasks = [asyncio.create_task(repeat(*each, failed)) for each in loops]
+    # Or each full collection walks every imported module, and each batch sets off a small one.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # Freeing one large block raises glibc's threshold for giving memory back to the kernel.
+    # Otherwise each batch's arrays are mapped, faulted in and unmapped again.
+    bytearray(8 * 2**20)
+    try:
+        async with serve_mllp(plan.settings, context.feeds):
+            yield {"context": context}
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await intake.coalescer.finish()
+        await attempt("Counting feeds", context.feeds.flush)
+        await store.link.close()
+        context.estimator.close()
+        context.models.shelf.close()
+
+
+def _assemble(plan: Plan) -> tuple[Context, HourlyScoring]:
+    settings, catalogue, metrics = plan.settings, plan.site.catalogue(), Metrics()
+    store = Store(Link(plan.redis_url, settings.trial), settings)
+    lineup = Models(store, settings, catalogue, plan.bundles)
+    scorer, errands, audit = (
+        StateScorer(lineup, store, metrics),
+        Errands(store),
+        Audit(store.journal),
+    )
+    findings = Findings(store, errands)
+    alerting = Alerts(store, settings, lineup, audit, lambda: findings.faulty_units)
+    hourly = HourlyScoring(store, scorer, metrics, alerting.evaluate)
+    intake = Intake(store, scorer, metrics, hourly.close_hours, alerting.merge)
+    context = Context(
+        settings=settings,
+        site=plan.site,
+        catalogue=catalogue,
+        metrics=metrics,
+        store=store,
+        door=Door(store, plan.admin_key),
+        limits=Limits(settings.requests_per_second),
+        audit=audit,
+        models=lineup,
+        scorer=scorer,
+        intake=intake,
+        feeds=Feeds(plan.site, catalogue, store, intake),
+        alerts=alerting,
+        errands=errands,
+        findings=findings,
+    )
+    return context, hourly
+
+
+def _direct_routes() -> Iterator[GuardedRoute]:
+    for route in (route for module in _FEEDS for route in module.router.routes):
+        if isinstance(route, GuardedRoute) and route.methods == {"POST"} and "{" not in route.path:
+            yield route
+
+
+def _with_direct_feeds(app: FastAPI) -> ASGIApp:
+    """Take the feeds' POSTs past FastAPI's layers, but through the same guard."""
+    handlers = {route.path: guard(route, route.endpoint) for route in _direct_routes()}
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and (handler := handlers.get(scope["path"])):

@@ -24,8 +24,16 @@ class Unauthorized(RequestError):
     headers = MappingProxyType({"WWW-Authenticate": "Bearer"})
 
 
+class Forbidden(RequestError):
+    status = 403
+
+
 class NotFound(RequestError):
     status = 404
+
+
+class Conflict(RequestError):
+    status = 409
 
 
 class TooLarge(RequestError):
@@ -34,6 +42,15 @@ class TooLarge(RequestError):
 
 class Unprocessable(RequestError):
     status = 422
+
+
+class TooManyRequests(RequestError):
+    status = 429
+    headers = MappingProxyType({"Retry-After": "1"})
+
+
+class InternalError(RequestError):
+    status = 500
 
 
 class NotInstalled(RequestError):

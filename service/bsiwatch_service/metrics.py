@@ -1,6 +1,8 @@
-"""Prometheus metrics. Every label comes from a fixed set, and none from a patient's data."""
+"""Prometheus metrics. Labels are bounded in number, and none comes from a patient's data."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -39,13 +41,27 @@ class Metrics:
             series = self._request_series[route, status] = self._requests.labels(route, status)
         series.observe(seconds)
 
-    def render(self, gauges: list[GaugeMetricFamily]) -> bytes:
-        """The counts of all this machine's workers, and `gauges` read just now."""
+    def render(self) -> bytes:
+        """The counts of all this machine's workers."""
         registry = self._registry
         if SHARED_FOLDER_VARIABLE in os.environ:
             registry = CollectorRegistry()
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return generate_latest(registry) + generate_latest(_Fixed(gauges))
+        return generate_latest(registry)
+
+
+def gauge(
+    name: str, about: str, values: float | Mapping[Any, float], *labels: str
+) -> GaugeMetricFamily:
+    """With `labels`, `values` has a value for each tuple of them."""
+    family = GaugeMetricFamily(f"bsiwatch_{name}", about, labels=labels)
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric(key, float(value))
+    return family
+
+
+def exposition(gauges: list[GaugeMetricFamily]) -> bytes:
+    return generate_latest(_Fixed(gauges))
 
 
 class _Fixed:

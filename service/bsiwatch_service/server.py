@@ -1,12 +1,12 @@
-"""Running the service: its data folder, its Redis, its port and its workers."""
+"""Running the service: its data folder, its Redis, its port, its workers and its archiver."""
 
 import asyncio
 import ipaddress
-import logging
 import multiprocessing
 import os
 import signal
 import socket
+import ssl
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,51 +16,52 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.site_map import read_site_map
+from bsiwatch.clinical.site_map import SiteMap, read_site_map
 from bsiwatch.processes import die_with_parent
-from bsiwatch.scoring.bundle import Bundle, open_bundle
-from bsiwatch.scoring.scorer import Scorer
+from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.access.keys import ADMIN_KEY_FILE, stored_admin_key
+from bsiwatch_service.alerts import setup as alerts
 from bsiwatch_service.api.protocol import Protocol
-from bsiwatch_service.app import create_app
-from bsiwatch_service.errors import StartError, log
+from bsiwatch_service.app import Plan, create_app
+from bsiwatch_service.archiver_process import archiver_process
+from bsiwatch_service.errors import StartError, Unavailable, log
+from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.metrics import SHARED_FOLDER_VARIABLE
+from bsiwatch_service.mllp import server as mllp
+from bsiwatch_service.models.models import Models, Start
+from bsiwatch_service.pages import setup as pages
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.link import Link
 from bsiwatch_service.store.private_redis import private_redis
+from bsiwatch_service.store.store import Store
 
 SHORTEST_EXPOSED_KEY = 16
 
 
 def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> None:
     """Run until SIGINT or SIGTERM. `on_bound` is called once the port and Redis are held."""
-    _set_up_logging()
-    bundle = open_bundle(settings.model)
-    catalogue = read_site_map(settings.site_map).catalogue()
-    Scorer(bundle, catalogue)  # fails here, in one line, and not in each worker
-    if settings.mode == "live":
-        raise StartError(
-            "live mode needs an approved BSI bundle from this site, and alerts, which this "
-            "release does not have: use --mode shadow"
-        )
+    set_up_logging(settings)
+    site = read_site_map(settings.site_map)
+    bundles = Start(open_bundle(settings.model), list(map(open_bundle, settings.challenger)))
+    for check in (_check_tls, mllp.check_settings, alerts.check, pages.check):
+        check(settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Redis is stopped too
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
-        admin_key = _admin_key(settings, listener)
-        redis_url = _redis(settings, stack)
-        log.info(
-            "Serving %s in %s mode on %s (outcome: %s)",
-            *(bundle.model, settings.mode, address(settings), bundle.manifest.outcome),
-        )
+        admin_key, redis_url = _admin_key(settings, listener), _redis(settings, stack)
+        asyncio.run(_apply_flags(settings, site, bundles, redis_url))
+        _check_archive(settings)
         config = uvicorn.Config(
-            partial(_worker_app, settings, bundle, catalogue, redis_url, admin_key),
+            partial(_worker_app, Plan(settings, site, bundles, redis_url, admin_key)),
             factory=True,
             workers=settings.workers,
             lifespan="on",
             http=Protocol,
             ws="none",
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
             access_log=False,  # paths carry patients' identifiers
+            log_config=None,
             log_level="warning",
             proxy_headers=False,
             server_header=False,
@@ -69,6 +70,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             timeout_worker_healthcheck=30,
         )
         listener.listen(config.backlog)
+        stack.enter_context(archiver_process(settings, site, redis_url))
         on_bound()
         if settings.workers == 1:
             uvicorn.Server(config).run([listener])
@@ -78,18 +80,39 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             Multiprocess(config, [listener]).run()
 
 
-def address(settings: Settings) -> str:
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    return f"http://{host}:{settings.port}"
-
-
-def _worker_app(
-    settings: Settings, bundle: Bundle, catalogue: Catalogue, redis_url: str, admin_key: str
-) -> ASGIApp:
+def _worker_app(plan: Plan) -> ASGIApp:
     if multiprocessing.parent_process() is not None:
-        _set_up_logging()
+        set_up_logging(plan.settings)
         die_with_parent()  # an orphan would hold the port against the next start
-    return create_app(settings, Scorer(bundle, catalogue), redis_url, admin_key)
+    return create_app(plan)
+
+
+def _check_tls(settings: Settings) -> None:
+    if settings.tls_cert is None and settings.tls_key is None:
+        return
+    if settings.tls_cert is None or settings.tls_key is None:
+        raise StartError("TLS needs both --tls-cert and --tls-key")
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        cause = getattr(error, "reason", None) or error.strerror
+        raise StartError(
+            f"{settings.tls_cert} and {settings.tls_key} are not a PEM certificate and its "
+            f"unencrypted key ({cause})"
+        ) from None
+
+
+def _check_archive(settings: Settings) -> None:
+    """Here a mistake is one line at the start. Later, the journal waits and an alarm is raised."""
+    try:
+        settings.archive.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=settings.archive).close()
+    except OSError as error:
+        if not (settings.archive / "archive.json").exists():
+            raise StartError(
+                f"cannot write the archive {settings.archive}: {error.strerror}"
+            ) from None
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -99,13 +122,13 @@ def _listen(settings: Settings) -> socket.socket:
         listener.bind((settings.host, settings.port))
     except OSError as error:
         listener.close()
-        raise StartError(f"cannot listen on {address(settings)}: {error.strerror}") from None
+        raise StartError(f"cannot listen on {settings.address}: {error.strerror}") from None
     return listener
 
 
 def _admin_key(settings: Settings, listener: socket.socket) -> str:
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     if settings.admin_key is None:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         log.info("The admin key is in %s", settings.data_dir / ADMIN_KEY_FILE)
         key = stored_admin_key(settings.data_dir)
     elif not (key := settings.admin_key.get_secret_value().strip()):
@@ -113,28 +136,34 @@ def _admin_key(settings: Settings, listener: socket.socket) -> str:
     if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         if len(key) < SHORTEST_EXPOSED_KEY:
             raise StartError(f"beyond loopback, the key needs {SHORTEST_EXPOSED_KEY} characters")
-        log.warning("This port speaks plain HTTP: put a TLS proxy in front of it")
+        if settings.tls_cert is None:
+            log.warning(
+                "This port speaks plain HTTP: give --tls-cert, or put a TLS proxy before it"
+            )
     return key
 
 
 def _redis(settings: Settings, stack: ExitStack) -> str:
     if settings.redis_url is None:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        url = stack.enter_context(private_redis(settings.data_dir / "redis"))
-    else:
-        url = settings.redis_url.get_secret_value()
-
-    async def check() -> None:
-        link = Link(url)
-        try:
-            await link.check()
-        finally:
-            await link.close()
-
-    asyncio.run(check())
-    return url
+        return stack.enter_context(private_redis(settings.data_dir / "redis"))
+    return settings.redis_url.get_secret_value()
 
 
-def _set_up_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+async def _apply_flags(settings: Settings, site: SiteMap, bundles: Start, redis_url: str) -> None:
+    """Here a refusal is one line. If Redis is away, the workers apply them once it is back."""
+    link = Link(redis_url, settings.trial)
+    models = Models(Store(link, settings), settings, site.catalogue(), bundles)
+    try:
+        if await link.check():
+            await models.start()
+    except Unavailable:
+        pass
+    finally:
+        await link.close()
+        models.shelf.close()
+    lineup = models.lineup
+    log.info(
+        "Serving %s in %s mode on %s (outcome: %s)",
+        *(lineup.champion, lineup.mode, settings.address),
+        models.shelf[lineup.champion].bundle.manifest.outcome,
+    )

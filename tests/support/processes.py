@@ -55,13 +55,13 @@ def stop_group(process):
 
 
 class Service:
-    def __init__(self, folder, *options, key=KEY, program=(*BSIWATCH, "serve")):
+    def __init__(self, folder, *options, key=KEY, program=(*BSIWATCH, "serve"), environment=None):
         self.folder, self.port, self.key = Path(folder), free_port(), key
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log, self.url = self.folder / "service.log", f"http://127.0.0.1:{self.port}"
         self.command = [*program, "--port", str(self.port), *map(str, options)]
         self.http = self.client()
-        self.started = []
+        self.started, self.environment = [], environment or {}
 
     def client(self):
         headers = {"Authorization": f"Bearer {self.key}"}
@@ -86,7 +86,9 @@ class Service:
             self.process = subprocess.Popen(
                 self.command,
                 cwd=self.folder,
-                env=environment | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(self.folder)},
+                env=environment
+                | self.environment
+                | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(self.folder)},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

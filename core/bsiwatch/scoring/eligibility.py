@@ -41,7 +41,7 @@ class Eligibility:
         self._age = names.index("age")
         self.reasons = (
             None,
-            "the patient has no open ICU stay",
+            "the patient has no open ICU stay, or their age is not known",
             f"the model is for patients aged {self._population.min_age} or over",
             f"the model starts after {self._population.after_icu_hours} hours of ICU care",
             f"fewer than {self._need.at_least} of {', '.join(self._need.variables)} "

@@ -21,6 +21,7 @@ class Results(NamedTuple):
     risk: NDArray[np.float64]
     attributions: Floats
     data_ages: NDArray[np.uint8]
+    latest_values: Floats
 
 
 class Result(NamedTuple):

@@ -19,7 +19,7 @@ from bsiwatch.scoring.estimates import estimate_attributions
 from bsiwatch.scoring.results import NO_VALUE, Legend, Result, Results
 from bsiwatch.scoring.runtime import Graph
 from bsiwatch.scoring.score import Score
-from bsiwatch.windows.builder import Integers, Windows, demographics
+from bsiwatch.windows.builder import Floats, Integers, Windows, demographics
 from bsiwatch.windows.timeline import Timeline
 
 # Windows go through the graph this many at a time, which keeps its tensors in the CPU's cache.
@@ -130,15 +130,15 @@ class Scorer:
             rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
             yield rows, self.score_windows(timeline.windows(rows), Care(lasted[rows], known[rows]))
 
-    def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result]]]:
-        """`score_timeline`, with each row as its span's position and a `Result`."""
+    def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result, Floats]]]:
+        """`score_timeline`, with each row as its span's number, a `Result` and its last values."""
         for rows, results in self.score_timeline(timeline):
             spans, hours = timeline.span_of[rows].tolist(), timeline.hours[rows].tolist()
             pairs = [
                 (timeline.spans[span].stay, end_of_hour(hour))
                 for span, hour in zip(spans, hours, strict=True)
             ]
-            yield list(zip(spans, _each(results, pairs), strict=True))
+            yield list(zip(spans, _each(results, pairs), results.latest_values, strict=True))
 
     def score_windows(self, windows: Windows, care: Care) -> Results:
         verdicts = self._eligibility.verdicts(windows, care)
@@ -148,7 +148,7 @@ class Scorer:
         withheld = verdicts != SCORED
         risk[withheld] = attributions[withheld] = np.nan
         data_ages = np.fmin(windows.ages[:, :, -1], NO_VALUE).astype(np.uint8)
-        return Results(verdicts, risk, attributions, data_ages)
+        return Results(verdicts, risk, attributions, data_ages, windows.values[:, :, -1].copy())
 
 
 def _each(results: Results, moments: Sequence[tuple[Stay | None, int]]) -> list[Result]:

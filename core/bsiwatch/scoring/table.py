@@ -50,7 +50,7 @@ def write_scores(
     statuses: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bsiwatch-") as folder:
         with (Path(folder) / "scores").open("wb") as file:
-            file.write(f"{_cells(*header)}\n".encode())
+            file.write(f"{csv_cells(*header)}\n".encode())
             for part in _parts(source, scorer, on_patient):
                 file.write(part.text)
                 for verdict, rows in enumerate(part.verdicts):
@@ -115,11 +115,14 @@ def _score(scorer: Scorer, spans: list[Span]) -> _Part:
     # orjson prints floats several times faster than the csv module does.
     printed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"null", b"")
 
-    model = _cells(legend.model, legend.outcome, str(legend.stand_in).lower())
+    model = csv_cells(legend.model, legend.outcome, str(legend.stand_in).lower())
     heads = [
-        _cells(each.chart.patient.identifier, each.stay.admission.stay).encode() for each in spans
+        csv_cells(each.chart.patient.identifier, each.stay.admission.stay).encode()
+        for each in spans
     ]
-    tails = [f"{model},{_cells(each.chart.patient.authority, '')[:-1]}".encode() for each in spans]
+    tails = [
+        f"{model},{csv_cells(each.chart.patient.authority, '')[:-1]}".encode() for each in spans
+    ]
     hours = timeline.hours.tolist()
     ats = {hour: format_time(end_of_hour(hour)).encode() for hour in set(hours)}
     statuses = [status.encode() for status in STATUSES]
@@ -131,7 +134,7 @@ def _score(scorer: Scorer, spans: list[Span]) -> _Part:
     return _Part(text, np.bincount(verdicts).tolist())
 
 
-def _cells(*texts: str) -> str:
+def csv_cells(*texts: str) -> str:
     """CSV cells. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(re.sub(r"^(?=\s*[=+\-@'])", "'", t) for t in texts)

@@ -1,1 +1,1 @@
-"""Who may call what."""
+"""Keys, sessions, limits and the audit trail."""

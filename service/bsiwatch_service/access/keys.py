@@ -1,15 +1,37 @@
-"""Keys, and the roles that routes ask for."""
+"""Named keys. Redis holds only their digests, and each worker a copy of those."""
 
-import hmac
+import hashlib
 import os
+import re
 import secrets
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Literal
 
-from bsiwatch_service.errors import Unauthorized
+from pydantic import BaseModel
 
-Role = Literal["public", "ingest", "clinician", "monitor", "admin"]
+from bsiwatch.clinical.times import format_time
+from bsiwatch_service.access.audit import entry
+from bsiwatch_service.access.callers import Caller, Role
+from bsiwatch_service.errors import Conflict, NotFound, Unprocessable
+from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.documents import Documents
+
 ADMIN_KEY_FILE = "admin.key"
+ADMIN, MOST_KEYS = "admin", 1000
+_PREFIX = "key:"
+
+
+class Key(BaseModel):
+    name: str
+    roles: list[Role]
+    digest: str
+    created_at: str
+    created_by: str
+
+
+def digest_of(secret: str) -> str:
+    """A key is 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def stored_admin_key(data_dir: Path) -> str:
@@ -23,17 +45,44 @@ def stored_admin_key(data_dir: Path) -> str:
     return key
 
 
-class Access:
-    """The admin key has every role."""
+def keys_among(control: Mapping[str, bytes]) -> list[Key]:
+    named = sorted(name for name in control if name.startswith(_PREFIX))
+    return [Key.model_validate_json(control[name]) for name in named]
 
-    def __init__(self, admin_key: str) -> None:
-        self._admin_key = admin_key.encode()
 
-    def check(self, role: Role, authorization: str | None) -> None:
-        if role == "public":
-            return
-        scheme, _, key = (authorization or "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthorized("send a key in the header Authorization: Bearer KEY")
-        if not hmac.compare_digest(key.strip().encode("latin-1"), self._admin_key):
-            raise Unauthorized("the key is not valid")
+def callers_of(control: Mapping[str, bytes], admin_key: str) -> dict[str, Caller]:
+    """By digest. The admin key, which is a setting, is among them."""
+    callers = [
+        Caller(each.name, frozenset(each.roles), each.digest) for each in keys_among(control)
+    ]
+    callers.append(Caller(ADMIN, frozenset(["admin"]), digest_of(admin_key)))
+    return {caller.key or "": caller for caller in callers}
+
+
+async def create_key(control: Documents, name: str, roles: Collection[Role], by: str) -> str:
+    """Returns the key itself, which is stored nowhere."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name == ADMIN:
+        raise Unprocessable(
+            f"a key's name is up to 64 letters, digits, dots, dashes and underscores, not {ADMIN}"
+        )
+    if len(keys_among(await control.all())) >= MOST_KEYS:
+        raise Conflict(f"there are already {MOST_KEYS} keys: revoke one, or sign people in by OIDC")
+    secret = f"bsw_{secrets.token_urlsafe(32)}"
+    key = Key(
+        name=name,
+        roles=sorted(set(roles)),
+        digest=digest_of(secret),
+        created_at=format_time(wall_time()),
+        created_by=by,
+    )
+    why = entry(by, "create_key", {"name": name, "roles": key.roles})
+    if not await control.swap(_PREFIX + name, None, key.model_dump_json().encode(), why):
+        raise Conflict(f"there is already a key named {name}: revoke it, or use another name")
+    return secret
+
+
+async def revoke_key(control: Documents, name: str, by: str) -> None:
+    (stored,) = await control.get(_PREFIX + name)
+    why = entry(by, "revoke_key", {"name": name})
+    if stored is None or not await control.swap(_PREFIX + name, stored, None, why):
+        raise NotFound(f"there is no key named {name!r}")

@@ -1,12 +1,13 @@
 """Reading a body of events within stated limits."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 
+from bsiwatch.clinical.events import describe
 from bsiwatch_service.errors import RequestError, TooLarge, Unavailable, Unprocessable
 
 MOST_BYTES = 8 * 1024 * 1024
@@ -14,6 +15,8 @@ MOST_BYTES_HELD = 3 * MOST_BYTES
 LARGE_BYTES = 100_000
 MOST_EVENTS_STORED = 10_000
 MOST_EVENTS_SCORED = 50_000
+Outcome = TypeVar("Outcome")
+Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class Bodies:
@@ -23,8 +26,8 @@ class Bodies:
         self._held = 0
 
     async def handle(
-        self, request: Request, work: Callable[[bytes], Awaitable[Response]]
-    ) -> Response:
+        self, request: Request, work: Callable[[bytes], Awaitable[Outcome]]
+    ) -> Outcome:
         chunks, declared, received = [], int(request.headers.get("content-length", 0)), 0
         try:
             while max(declared, received) <= MOST_BYTES:
@@ -42,6 +45,19 @@ class Bodies:
             raise TooLarge(f"the body is too large: the limit is {MOST_BYTES} bytes")
         finally:
             self._held -= received
+
+
+async def read_model(request: Request, shape: type[Shape]) -> Shape:
+    """A JSON body, read only once its caller has been let in, and within the limit."""
+
+    async def parse(body: bytes) -> Shape:
+        try:
+            return shape.model_validate_json(body)
+        except ValidationError as error:
+            raise Unprocessable(describe(error)) from None
+
+    bodies: Bodies = request.scope["state"]["context"].bodies
+    return await bodies.handle(request, parse)
 
 
 def parse_body(body: bytes, most_events: int, *optional: str) -> dict[str, Any]:

@@ -1,5 +1,7 @@
-"""What wraps every route: the check of its role, one shape for errors, and its timing."""
+"""What wraps every route: its role, its limits, one shape for errors, its timing and its log."""
 
+import itertools
+import secrets
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -8,23 +10,38 @@ import orjson
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from bsiwatch_service.access.keys import Role
+from bsiwatch_service.access.callers import NOBODY, Caller, Role
 from bsiwatch_service.api.context import context_of
-from bsiwatch_service.errors import RequestError, log_failure
+from bsiwatch_service.errors import (
+    Forbidden,
+    InternalError,
+    RequestError,
+    Unprocessable,
+    log,
+    log_failure,
+)
+from bsiwatch_service.logs import request_id
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 _MEANINGS = {
-    400: "The body is not JSON",
+    400: "The body cannot be read",
     401: "No key, or a wrong one",
-    404: "No such patient",
+    403: "The key lacks this route's role",
+    404: "There is no such thing",
+    409: "It cannot be done as things stand",
     413: "Over a size limit",
+    415: "The body's type is not one that this route takes",
     422: "The request cannot be used",
+    429: "Over the key's rate. Send it again after `Retry-After`",
     501: "The service was installed without the `explain` extra",
     503: "Redis is unavailable or the service is overloaded. Send it again after `Retry-After`",
 }
+_WORKER, _numbers = secrets.token_hex(6).encode(), itertools.count(1)
+_REFUSALS_LOGGED_A_SECOND = 10
 
 
 class Problem(BaseModel):
@@ -43,19 +60,33 @@ class JsonResponse(Response):
         ]
 
 
-def rules(role: Role, *errors: int, body: str | None = None) -> dict[str, Any]:
-    """A route's options: who may call it, how it can fail, and the schema of a body it reads."""
+def rules(role: Role, *errors: int, body: str | type[BaseModel] | None = None) -> dict[str, Any]:
+    """A route's options: who may call it, how it can fail, and the schema of a body it reads.
+
+    That is a flat model, or the name of a schema that `openapi.py` adds.
+    """
     extra: dict[str, Any] = {"x-role": role}
     if role != "public":
-        extra["security"], errors = [{"key": []}], (401, *errors)
+        extra["security"], errors = [{"key": []}], (401, 403, 429, *errors)
     if body is not None:
-        schema = {"$ref": f"#/components/schemas/{body}"}
+        schema = (
+            {"$ref": f"#/components/schemas/{body}"}
+            if isinstance(body, str)
+            else body.model_json_schema()
+        )
         extra["requestBody"] = {
             "required": True,
             "content": {"application/json": {"schema": schema}},
         }
-    responses = {status: {"model": Problem, "description": _MEANINGS[status]} for status in errors}
+    responses = {
+        status: {"model": Problem, "description": _MEANINGS[status]} for status in (*errors, 503)
+    }
     return {"openapi_extra": extra, "responses": responses}
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope.get("caller", NOBODY)
+    return caller
 
 
 class GuardedRoute(APIRoute):
@@ -64,35 +95,70 @@ class GuardedRoute(APIRoute):
     def get_route_handler(self) -> Handler:
         return guard(self, super().get_route_handler())
 
+    @staticmethod
+    def failure(request: Request, error: RequestError) -> Response:
+        """A subclass gives its routes another shape of error."""
+        return JsonResponse({"detail": str(error)}, error.status)
 
-def guard(route: APIRoute, handler: Handler) -> Handler:
+
+def guard(route: GuardedRoute, handler: Handler) -> Handler:
     role: Role = (route.openapi_extra or {})["x-role"]
-    template = route.path_format
+    template, logged = route.path_format, _Allowance()
 
     async def guarded(request: Request) -> Response:
-        context, started = context_of(request), time.perf_counter()
+        context, started, caller = context_of(request), time.perf_counter(), NOBODY
+        request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
         try:
-            context.access.check(role, request.headers.get("authorization"))
-            response = await handler(request)
+            if role != "public":
+                if authorization := request.headers.get("authorization"):
+                    caller = context.door.bearer(authorization)
+                else:
+                    caller = await context.door.signed_in(request)
+                request.scope["caller"] = caller
+                if not caller.may(role):
+                    raise Forbidden(f"this needs the {role} role")
+            context.limits.enter(role, caller.name, started)
+            try:
+                response = await handler(request)
+            finally:
+                context.limits.leave(role)
         except Exception as error:
-            response = _failure(template, error)
-        context.metrics.observe_request(
-            template, response.status_code, time.perf_counter() - started
-        )
+            known = _known(template, error)
+            response = route.failure(request, known)
+            response.headers.update(known.headers)
+        status, seconds = response.status_code, time.perf_counter() - started
+        response.raw_headers.append((b"x-request-id", identifier))
+        context.metrics.observe_request(template, status, seconds)
+        if context.settings.log_requests or (status >= 400 and logged.allows(started)):
+            # The template and never the path, which may hold a patient's identifier.
+            details = {"method": request.method, "route": template, "status": status}
+            details |= {"caller": caller.name, "milliseconds": round(seconds * 1000, 1)}
+            log.info("Request", extra={"details": details})
         return response
 
     return guarded
 
 
-def _failure(template: str, error: Exception) -> Response:
+class _Allowance:
+    """So that shedding a flood does not flood the log."""
+
+    second = count = 0
+
+    def allows(self, seconds: float) -> bool:
+        self.count = self.count + 1 if int(seconds) == self.second else 1
+        self.second = int(seconds)
+        return self.count <= _REFUSALS_LOGGED_A_SECOND
+
+
+def _known(template: str, error: Exception) -> RequestError:
     if isinstance(error, RequestError):
-        response = JsonResponse({"detail": str(error)}, error.status)
-        response.headers.update(error.headers)
-        return response
+        return error
     if isinstance(error, RequestValidationError):
-        faults = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
-        return JsonResponse({"detail": "; ".join(faults).replace("Value error, ", "")}, 422)
+        faults = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
+        return Unprocessable("; ".join(faults).replace("Value error, ", ""))
     if isinstance(error, ClientDisconnect):
-        return JsonResponse({"detail": "the connection closed before the body ended"}, 400)
+        return RequestError("the connection closed before the body ended")
+    if isinstance(error, HTTPException) and error.status_code == 400:
+        return RequestError("the body cannot be read")
     log_failure(template, error)
-    return JsonResponse({"detail": "an internal error, which has been logged"}, 500)
+    return InternalError("an internal error, which has been logged")

@@ -1,8 +1,9 @@
 """Routes that read patients."""
 
+from base64 import b64decode
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Query
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
@@ -10,23 +11,30 @@ from starlette.responses import Response
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.schema import Instant
 from bsiwatch.clinical.stays import open_stay
-from bsiwatch.clinical.times import HOUR, format_time
+from bsiwatch.clinical.times import format_time
 from bsiwatch.clinical.versions import in_force
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.api.context import Context, context_of
-from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
+from bsiwatch_service.api.finding import (
+    UNKNOWN,
+    Authority,
+    Identifier,
+    everyone_present,
+    find_patient,
+)
+from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, caller_of, rules
 from bsiwatch_service.api.shapes import Census, Explanation, History, Observations, ServedScore
 from bsiwatch_service.errors import NotFound
 from bsiwatch_service.ingest.scoring import moments_of, score_json
+from bsiwatch_service.store.codec import unpack_score
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.patients import Snapshot
+from bsiwatch_service.store.scores import Entry, in_order
 
 router = APIRouter(route_class=GuardedRoute, tags=["Patients"])
-_PATIENT_RULES = rules("clinician", 404, 422, 503)
+_PATIENT_RULES = rules("clinician", 404, 422)
 
-Identifier = Annotated[str, Path(alias="id", description="The patient, percent-encoded")]
-Authority = Annotated[str, Query(description="Who issued the identifier, if the events named one")]
 Bound = Annotated[Instant | None, Query(description="Inclusive, with a UTC offset")]
 
 
@@ -36,7 +44,7 @@ async def get_score(
 ) -> Response:
     """The score now, worked out afresh from what is stored."""
     context = context_of(request)
-    snapshot = await _find(context, authority, identifier)
+    snapshot = await find_patient(request, "read_score", authority, identifier)
     (score,) = context.scorer.score([snapshot])
     return JsonResponse(context.scorer.json(snapshot.place.patient, score))
 
@@ -44,14 +52,15 @@ async def get_score(
 @router.get(
     "/v1/patients/{id:path}/explanation",
     response_model=Explanation,
-    **rules("clinician", 404, 422, 501, 503),
+    **rules("clinician", 404, 422, 501),
 )
 async def get_explanation(
     request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
     """The score now, with attributions for any recipe. The `paper` recipe's take a second or so."""
     context = context_of(request)
-    snapshot, scorer = await _find(context, authority, identifier), context.scorer.scorer
+    snapshot = await find_patient(request, "read_explanation", authority, identifier)
+    scorer = snapshot.scorer
     fields = context.scorer.json(snapshot.place.patient, context.scorer.score([snapshot])[0])
     if fields["status"] == "scored" and fields["attributions"] is None:
         windows = scorer.windows_at(moments_of([snapshot]))
@@ -70,13 +79,28 @@ async def get_history(
     official: Annotated[bool | None, Query(description="Only, or none of, the hourly ones")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 2000,
 ) -> Response:
-    """The newest scores as they were logged, after each message and at the end of each hour."""
+    """The newest scores as they were logged, after each message and at the end of each hour.
+
+    Those that have left Redis come from the archive, which takes longer.
+    """
     context = context_of(request)
-    place, log = (await _find(context, authority, identifier)).place, context.store.scores
+    store, asked = context.store, Patient(authority, identifier)
+    found = await store.patients.read([Place(asked)], await store.clock.now() or 0)
+    place = found[0].place if found else Place(store.patients.known_survivor(asked))
     kinds = [False, True] if official is None else [official]
-    entries = await log.history(place, since, until, kinds, limit + 1)
+    entries = await store.scores.history(place, since, until, kinds, limit + 1)
+    whole = await store.scores.whole_since(place)
+    wanted = entries[0].logged.result.at if len(entries) > limit else since
+    if not found or (whole is not None and (wanted is None or wanted < whole)):
+        older = await context.errands.ask(
+            "history", patient=tuple(asked), bounds=(since, until), kinds=kinds, limit=limit + 1
+        )
+        if older is None and not found:
+            raise NotFound(UNKNOWN)
+        entries = in_order(Entry(unpack_score(b64decode(each)), kind) for each, kind in older or [])
+    await context.audit.read(caller_of(request).name, "read_history", [place])
     scores = [
-        score_json(await log.legend(each.logged.model), place.patient, *each)
+        score_json(await store.scores.legend(each.logged.model), place.patient, *each)
         for each in entries[-limit:]
     ]
     return JsonResponse({"scores": scores, "truncated": len(entries) > limit})
@@ -92,7 +116,7 @@ async def get_observations(
 ) -> Response:
     """The observations in force within the retention, in catalogue units, oldest first."""
     context = context_of(request)
-    snapshot = await _find(context, authority, identifier)
+    snapshot = await find_patient(request, "read_observations", authority, identifier)
 
     def answer() -> Response:
         winners = [
@@ -101,39 +125,35 @@ async def get_observations(
             if each and variable in (None, each.variable) and (since is None or each.time >= since)
         ]
         winners.sort(key=lambda each: (each.time, each.variable, each.millionths, each.id or ""))
-        catalogue = context.scorer.scorer.catalogue
-        return JsonResponse({"observations": [event_to_json(each, catalogue) for each in winners]})
+        return JsonResponse(
+            {"observations": [event_to_json(e, context.catalogue) for e in winners]}
+        )
 
     async with context.large_work:
         held = await context.store.patients.versions(snapshot.place)
         return await run_in_threadpool(answer)
 
 
-@router.get("/v1/census", response_model=Census, **rules("clinician", 422, 503))
+@router.get("/v1/census", response_model=Census, **rules("clinician", 422))
 async def get_census(request: Request, location: str | None = None) -> Response:
     """Every open stay, with its score now."""
     context = context_of(request)
     now = await context.store.clock.now()
     if now is None:
         return JsonResponse({"at": None, "patients": []})
-    # The next hour too: another worker's clock may already have closed this one.
-    places = [each.place for each in await context.store.hours.due(now // HOUR + 1)]
+    present = await everyone_present(context.store, now)
+    places = [place for place, stay in present if location in (None, stay.admission.location)]
+    await context.audit.read(caller_of(request).name, "read_census", places)
     entries = []
     for start in range(0, len(places), BATCH_WINDOWS):
         snapshots = await context.store.patients.read(places[start : start + BATCH_WINDOWS], now)
-        entries += _census_entries(context, snapshots, location)
+        entries += _census_entries(context, snapshots)
     entries.sort(key=lambda each: (each["risk"] is not None, -(each["risk"] or 0), each["patient"]))
     return JsonResponse({"at": format_time(now), "patients": entries})
 
 
-def _census_entries(
-    context: Context, snapshots: list[Snapshot], location: str | None
-) -> list[dict[str, Any]]:
-    present = [
-        (each, stay.admission)
-        for each in snapshots
-        if (stay := open_stay(each.stays, each.at)) and location in (None, stay.admission.location)
-    ]
+def _census_entries(context: Context, snapshots: list[Snapshot]) -> list[dict[str, Any]]:
+    present = [(e, stay.admission) for e in snapshots if (stay := open_stay(e.stays, e.at))]
     scores = context.scorer.score([snapshot for snapshot, _ in present])
     return [
         context.scorer.json(admission.patient, score)
@@ -144,11 +164,3 @@ def _census_entries(
         }
         for (_, admission), score in zip(present, scores, strict=True)
     ]
-
-
-async def _find(context: Context, authority: str, identifier: str) -> Snapshot:
-    now = await context.store.clock.now()
-    found = await context.store.patients.read([Place(Patient(authority, identifier))], now or 0)
-    if not found:
-        raise NotFound("no such patient; if its events name an authority, add ?authority=")
-    return found[0]

@@ -7,6 +7,7 @@ If that never happens, the commit has marked the patients, and the background lo
 
 import asyncio
 from collections import deque
+from contextvars import Context
 from typing import NamedTuple
 
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
@@ -22,11 +23,17 @@ _SMALLEST_SHARE = 8
 
 
 class Applied(NamedTuple):
+    """`place` is the patient's, or their survivor's."""
+
+    place: Place
     outcomes: bytes
-    score: Logged
+    score: Logged | None
 
 
-_Waiting = tuple[Message, asyncio.Future[Applied]]
+class _Waiting(NamedTuple):
+    message: Message
+    future: asyncio.Future[Applied]
+    scored: bool
 
 
 class Coalescer:
@@ -36,16 +43,16 @@ class Coalescer:
         self._unlogged: list[tuple[Place, Logged]] = []
         self._task: asyncio.Task[None] | None = None
 
-    def submit(self, message: Message) -> asyncio.Future[Applied]:
-        """Resolves once the events are durable and scored."""
+    def submit(self, message: Message, scored: bool = True) -> asyncio.Future[Applied]:
+        """Resolves once the events are durable and, if that is asked for, scored."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Applied] = loop.create_future()
         if len(self._waiting) >= MOST_WAITING:
             future.set_exception(Unavailable("the service is overloaded; send the request again"))
             return future
-        self._waiting.append((message, future))
+        self._waiting.append(_Waiting(message, future, scored))
         if self._task is None or self._task.done():
-            self._task = loop.create_task(self._drain())
+            self._task = loop.create_task(self._drain(), context=Context())  # not one request's
         return future
 
     async def finish(self) -> None:
@@ -58,11 +65,13 @@ class Coalescer:
         while self._waiting or batch or self._unlogged:
             # With half the callers in each batch, Redis commits one while the other is scored.
             following = self._take((len(self._waiting) + len(batch) + 1) // 2)
+            if _acknowledge(batch, committed):
+                await asyncio.sleep(0)  # those answers leave before the graph runs
             if not following:
                 self._answer(batch, committed)
                 batch = []
             scores, self._unlogged = self._unlogged, []
-            messages = [message for message, _ in following]
+            messages = [each.message for each in following]
             trip = asyncio.create_task(self._scorer.exchange(messages, scores))
             if batch:
                 await asyncio.sleep(0)  # the trip leaves first
@@ -78,7 +87,7 @@ class Coalescer:
         events, most = 0, min(max(share, _SMALLEST_SHARE), BATCH_WINDOWS)
         while self._waiting and len(batch) < most and events < _EVENTS_PER_BATCH:
             batch.append(self._waiting.popleft())
-            events += len(batch[-1][0].events)
+            events += len(batch[-1].message.events)
         return batch
 
     def _answer(self, batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> None:
@@ -89,16 +98,25 @@ class Coalescer:
         except Exception as error:
             self._fail(batch, error)
             return
-        for (_, future), (snapshot, outcomes), score in zip(batch, committed, scores, strict=True):
+        for each, (snapshot, outcomes), score in zip(batch, committed, scores, strict=True):
             if ACCEPTED in outcomes:
                 self._unlogged.append((snapshot.place, score))
-            if not future.done():
-                future.set_result(Applied(outcomes, score))
+            if not each.future.done():
+                each.future.set_result(Applied(snapshot.place, outcomes, score))
 
     def _fail(self, batch: list[_Waiting], error: Exception) -> None:
         if isinstance(error, Unavailable):  # those waiting would only fail later
             batch += self._waiting
             self._waiting.clear()
-        for _, future in batch:
+        for _, future, _ in batch:
             if not future.done():
                 future.set_exception(error)
+
+
+def _acknowledge(batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> bool:
+    """Answer those who do not wait for a score. Returns whether there were any."""
+    hasty = [place for place, each in enumerate(batch) if not (each.scored or each.future.done())]
+    for place in hasty:
+        snapshot, outcomes = committed[place]
+        batch[place].future.set_result(Applied(snapshot.place, outcomes, None))
+    return bool(hasty)

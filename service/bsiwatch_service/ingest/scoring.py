@@ -8,9 +8,10 @@ from bsiwatch.clinical.charts import CELL
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.scoring.eligibility import STATUSES
-from bsiwatch.scoring.results import Legend, Result
+from bsiwatch.scoring.results import Legend
 from bsiwatch.scoring.scorer import Moments, Scorer
 from bsiwatch_service.metrics import Metrics
+from bsiwatch_service.models.models import Models
 from bsiwatch_service.store.codec import Logged, unpack_cells
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.patients import Message, Snapshot
@@ -34,29 +35,34 @@ def moments_of(snapshots: Sequence[Snapshot]) -> Moments:
 
 
 class StateScorer:
-    def __init__(self, scorer: Scorer, store: Store, metrics: Metrics, mode: str) -> None:
-        self.scorer, self._store, self._metrics, self._mode = scorer, store, metrics, mode
+    def __init__(self, models: Models, store: Store, metrics: Metrics) -> None:
+        self.models, self._store, self._metrics = models, store, metrics
+
+    @property
+    def scorer(self) -> Scorer:
+        """The bundle in service now."""
+        return self.models.champion()
 
     def score(self, snapshots: Sequence[Snapshot]) -> list[Logged]:
+        """The snapshots must be from one read or commit, and so for one bundle."""
         if not snapshots:
             return []
-        results = self.scorer.score_moments(moments_of(snapshots))
+        scorer, mode = snapshots[0].scorer, self.models.lineup.mode
+        results = scorer.score_moments(moments_of(snapshots))
         return [
-            self.stamp(each.revision, one) for each, one in zip(snapshots, results, strict=True)
+            Logged(each.revision, scorer.legend.model, mode, result)
+            for each, result in zip(snapshots, results, strict=True)
         ]
 
-    def stamp(self, revision: int, result: Result) -> Logged:
-        return Logged(revision, self.scorer.legend.model, self._mode, result)
-
     def json(self, patient: Patient, logged: Logged) -> dict[str, Any]:
-        return score_json(self.scorer.legend, patient, logged, official=False)
+        legend = self._store.scores.known_legend(logged.model)
+        return score_json(legend, patient, logged, official=False)
 
     async def exchange(
         self, messages: Sequence[Message], scores: Sequence[tuple[Place, Logged]]
     ) -> list[tuple[Snapshot, bytes]]:
         """Commit these messages and log these scores, in one round trip."""
-        logging = await self._store.scores.commands(scores)
-        committed = await self._store.patients.commit(messages, logging)
+        committed = await self._store.patients.commit(messages, self._store.scores.commands(scores))
         self.count("message", (logged for _, logged in scores))
         return committed
 

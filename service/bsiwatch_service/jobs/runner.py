@@ -1,37 +1,62 @@
-"""The background loop. Every worker runs it, and the one that holds the lease does the work."""
+"""The loops that every worker runs. The one that holds the lease does the shared work."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Mapping
 
 from bsiwatch.clinical.times import SECOND
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
-from bsiwatch_service.errors import Unavailable, log_failure
+from bsiwatch_service.access.door import Door
+from bsiwatch_service.errors import Conflict, log
+from bsiwatch_service.ingest.intake import Intake
 from bsiwatch_service.ingest.scoring import StateScorer
 from bsiwatch_service.jobs.hourly import HourlyScoring
-from bsiwatch_service.metrics import Metrics
+from bsiwatch_service.models.models import Models
+from bsiwatch_service.monitoring.findings import Findings
 from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.keys import ERASURES, LINEUP
 from bsiwatch_service.store.store import Store
 
 # Longer than a living worker can take between a commit and its score.
 _ABANDONED_AFTER = 2 * SECOND
 
 
-async def run_jobs(
-    store: Store, scorer: StateScorer, hourly: HourlyScoring, metrics: Metrics
+class Follower:
+    """Brings keys, the lineup and input faults from Redis to this worker."""
+
+    def __init__(self, store: Store, door: Door, models: Models, findings: Findings) -> None:
+        self._store, self._door, self._models, self._findings = store, door, models, findings
+        self._seen: Mapping[str, bytes] = {}
+
+    async def follow(self) -> None:
+        control = await self._store.control.all()
+        if not self._models.settled or LINEUP not in control:
+            try:
+                await self._models.start()
+            except Conflict as error:
+                log.error("The service cannot start: %s", error)
+                await asyncio.sleep(10)
+                return
+            control = await self._store.control.all()
+        if control != self._seen:
+            self._door.follow(control)
+            self._findings.follow(control)
+            if control.get(ERASURES) != self._seen.get(ERASURES):
+                self._store.patients.redirects.clear()
+            await self._models.follow(control)
+            self._seen = control
+
+
+async def shared_work(
+    store: Store, scorer: StateScorer, hourly: HourlyScoring, intake: Intake
 ) -> None:
-    while True:
-        try:
-            with suppress(Unavailable):  # the link has logged it
-                if await store.hold_job_lease() and (now := await store.clock.now()) is not None:
-                    await hourly.close_hours(now)
-                    await score_abandoned(store, scorer)
-        except Exception as error:
-            metrics.job_failures.inc()
-            log_failure("Background scoring", error)
-        await asyncio.sleep(1)
+    """The lease only saves work: all of this is safe to do twice at once."""
+    if await store.hold_lease(b"jobs") and (now := await store.clock.now()) is not None:
+        await hourly.close_hours(now)
+        await _score_abandoned(store, scorer)
+        await intake.finish_abandoned(now)
 
 
-async def score_abandoned(store: Store, scorer: StateScorer) -> None:
+async def _score_abandoned(store: Store, scorer: StateScorer) -> None:
     """Score the commits whose worker died, or lost Redis, before it logged their score."""
     places = await store.patients.unscored(wall_time() - _ABANDONED_AFTER)
     for start in range(0, len(places), BATCH_WINDOWS):

@@ -4,19 +4,23 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import orjson
 
 from bsiwatch.clinical.catalogue import variable_code
 from bsiwatch.clinical.charts import CELL, CHANGE, Records
-from bsiwatch.clinical.events import Admission, Culture, Discharge, Event, Observation, Patient
+from bsiwatch.clinical.events import Culture, Observation, Patient, StayEvent
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.versions import STATUSES, identity, parse_identity
 from bsiwatch.scoring.results import Legend, Result
 
-_KINDS: dict[type, str] = {Admission: "admission", Discharge: "discharge", Culture: "culture"}
+# Any event but a merge, which is of two patients.
+OwnEvent = StayEvent | Observation | Culture
+
+_KINDS: dict[type, str] = {kind: kind.__name__.lower() for kind in (*get_args(StayEvent), Culture)}
 _TYPES: dict[str, Any] = {name: kind for kind, name in _KINDS.items()}
 _STATUS_NUMBERS = {status: number for number, status in enumerate(STATUSES)}
 _VERSION = struct.Struct("<Bddd")  # status, time, millionths, recorded_at or infinity
@@ -32,7 +36,7 @@ class Logged(NamedTuple):
     result: Result
 
 
-def pack_event(event: Event) -> bytes:
+def pack_event(event: OwnEvent) -> bytes:
     """For the commit script and the journal. Each piece of text ends with a zero byte.
 
     An observation is b"o", its numbers, its identity and its sender. Any other event is b"c" for a
@@ -48,28 +52,14 @@ def pack_event(event: Event) -> bytes:
     return numbers + f"{identity(event)}\0{sender or ''}\0".encode()
 
 
-def unpack_events(patient: Patient, packed: bytes) -> Iterator[Event]:
-    place = 0
-    while place < len(packed):
-        if packed[place] == ord("o"):
-            text = place + _OBSERVATION.size
-            end = packed.index(0, packed.index(0, text) + 1)
-            field, sender = packed[text:end].split(b"\0")
-            (version,) = unpack_versions(patient, field, packed[text - _VERSION.size : text])
-            yield version._replace(sender=sender.decode() or None)
-        else:
-            end = packed.index(0, place)
-            yield unpack_fact(patient, packed[place + 1 : end])
-        place = end + 1
-
-
 def unpack_fact(patient: Patient, packed: bytes) -> Any:
-    """An admission, a discharge or a culture."""
+    """A stay event or a culture."""
     kind, *fields = orjson.loads(packed)
     event = _TYPES[kind](patient, *fields)
     return event._replace(organisms=tuple(event.organisms)) if kind == "culture" else event
 
 
+@lru_cache(maxsize=2048)  # an ADT feed gives a patient tens of lines, which seldom change
 def unpack_stays(patient: Patient, lines: bytes) -> list[Stay]:
     return resolve_stays([unpack_fact(patient, line) for line in lines.splitlines()])
 
@@ -122,6 +112,11 @@ def unpack_score(packed: bytes) -> Logged:
     model, mode, variables, stay, at, icu_hour, verdict, risk = orjson.loads(head)
     result = Result(stay, at, icu_hour, verdict, risk, tail[variables:], tail[:variables])
     return Logged(_REVISION.unpack_from(packed)[0], model, mode, result)
+
+
+def pack_record(kind: str, at: int, body: object, member: bytes = b"") -> tuple[bytes | int, ...]:
+    """The fields of a journal entry that becomes a row of the archive's `records`."""
+    return (b"patient", member, b"record", kind.encode(), b"at", at, b"body", orjson.dumps(body))
 
 
 def pack_legend(legend: Legend) -> bytes:

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bsiwatch.clinical.charts import Chart, rewind
-from bsiwatch.clinical.times import end_of_hour
+from bsiwatch.clinical.times import DAY, HOUR, end_of_hour
+from bsiwatch.windows.builder import LONGEST_CARRY_HOURS, WINDOW_HOURS
 from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.codec import Logged
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.link import Command, Link
+
+# How long Redis keeps official scores, and a patient who has left and is no more heard of.
+HISTORY_DAYS = 32
+LONGEST_LOOKBACK_HOURS = WINDOW_HOURS + LONGEST_CARRY_HOURS
 
 
 class Due(NamedTuple):
@@ -25,16 +30,26 @@ class OpenHours(NamedTuple):
     chart: Chart
 
 
+class Official(NamedTuple):
+    """One bundle's score of one hour, with where the patient was and the last values it saw."""
+
+    logged: Logged
+    champion: bool
+    location: str | None
+    latest_values: bytes
+
+
 class Closing(NamedTuple):
     place: Place
     revision: int
     in_icu: bool
-    scores: list[Logged]
+    scores: list[Official]
 
 
 class Hours:
-    def __init__(self, link: Link, lookback_hours: int, retention: int) -> None:
-        self._link, self._lookback_hours, self._retention = link, lookback_hours, retention
+    def __init__(self, link: Link, retention: int) -> None:
+        self._link, self._retention = link, retention
+        self._history = max(HISTORY_DAYS * DAY, retention)
 
     async def due(self, by_hour: int, each_partition: int = -1) -> list[Due]:
         """Every patient in a stay is due by the running hour, as are those heard of in it."""
@@ -69,7 +84,7 @@ class Hours:
                 (
                     *(b"EVALSHA", scripts.READ_HOURS, 2),
                     *(place.stem + key for key in (keys.STATE, keys.CHANGES)),
-                    *(hour, last_hour, self._lookback_hours),
+                    *(hour, last_hour, LONGEST_LOOKBACK_HOURS),
                 )
                 for place, hour in due
             ]
@@ -88,22 +103,28 @@ class Hours:
         return found
 
     async def close(self, closings: Sequence[Closing], last_hour: int) -> list[Logged]:
-        """Returns the scores that no other worker had logged first."""
-        counts = await self._link.run([self._close(each, last_hour) for each in closings])
+        """Returns the champion's scores that no other worker had logged first."""
+        before = await self._link.run([self._close(each, last_hour) for each in closings])
         return [
-            score
-            for each, count in zip(closings, counts, strict=True)
-            for score in each.scores[len(each.scores) - count :]
+            score.logged
+            for each, closed in zip(closings, before, strict=True)
+            for score in each.scores
+            if score.champion and score.logged.result.at // HOUR > closed
         ]
 
     def _close(self, closing: Closing, last_hour: int) -> Command:
         place = closing.place
-        own = (keys.STATE, keys.VERSIONS, keys.CHANGES, keys.HOURLY)
-        scores = ((each.result.at, codec.pack_score(each)) for each in closing.scores)
+        used = (*place.keys(), place.partition.journal, *place.partition.indexes)
         return (
-            *(b"EVALSHA", scripts.CLOSE_HOURS, 6),
-            *(place.stem + key for key in own),
-            *(place.partition.journal, place.partition.due),
-            *(place.member, closing.revision, int(closing.in_icu), last_hour, self._retention),
-            *(part for score in scores for part in score),
+            *(b"EVALSHA", scripts.CLOSE_HOURS, len(used)),
+            *used,
+            *(place.member, closing.revision, int(closing.in_icu), last_hour),
+            *(self._retention, self._history),
+            *(part for score in closing.scores for part in _pack(score)),
         )
+
+
+def _pack(score: Official) -> Command:
+    context = b"%b\0%b" % ((score.location or "").encode(), score.latest_values)
+    kind = b"hourly" if score.champion else b"challenger"
+    return score.logged.result.at, kind, codec.pack_score(score.logged), context

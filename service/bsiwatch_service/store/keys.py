@@ -13,29 +13,51 @@ BLOCK_HOURS = 6
 FORMAT = b"bsiwatch:format"
 LEGENDS = b"bsiwatch:legends"
 CLOCK = b"bsiwatch:clock"
-JOB_LEASE = b"bsiwatch:lease:jobs"
+LEASE = b"bsiwatch:lease:"  # and its name -> holder and fencing token
+BUNDLE = b"bsiwatch:bundle:"  # and its model: hash of its files
+SESSION = b"bsiwatch:session:"  # and its digest
+ANSWER = b"bsiwatch:answer:"  # and its errand
 
 
 class Partition:
     """A share of the patients. Its hash tag keeps all their keys on one Redis Cluster node."""
 
     def __init__(self, number: int) -> None:
-        self.prefix = b"bsiwatch:{%d}:" % number
-        self.journal = self.prefix + b"journal"  # stream: every event version and every score
+        self.number, self.prefix = number, b"bsiwatch:{%d}:" % number
+        self.journal = self.prefix + b"journal"  # stream: all that is still to be archived
         self.due = self.prefix + b"due"  # sorted set: patients by their next hour to close
         self.unscored = self.prefix + b"unscored"  # sorted set: committed, score not yet logged
+        self.closed = (
+            self.prefix + b"closed"
+        )  # sorted set: hours that the alert rule has yet to see
+        # Every sorted set whose members are patients. The last three are the alerts'.
+        alerts = (self.prefix + name for name in (b"alerted", b"standing", b"outbox"))
+        self.indexes = (self.due, self.unscored, self.closed, *alerts)
 
 
 ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 
+# What concerns no one patient is with the first partition, so that it is journalled as it changes.
+COMMON = ALL_PARTITIONS[0]
+CONTROL = COMMON.prefix + b"control"  # hash: what every worker follows, with each key and these
+LINEUP, FAULTS, ERASURES, ARCHIVE, JOURNAL = "lineup", "faults", "erasures", "archive", "journal"
+MONITORING = COMMON.prefix + b"monitoring"  # hash: the archiver's findings, and the baseline
+ERRANDS = COMMON.prefix + b"errands"  # hash: what workers have asked of the archiver
+MERGED = COMMON.prefix + b"merged"  # hash: retired patient -> the one that took their place
+MERGING = COMMON.prefix + b"merging"  # sorted set: retired patients whose data is still to move
+UNFINISHED = COMMON.prefix + b"unfinished"  # hash: transactions that are not yet wholly applied
+
 # Each patient has these keys.
-# hash: revision, at, floor, hour, due, stays, cultures, and each block of hours -> its packed cells
+# hash: revision, at, floor, hour, due, stays, cultures, trimmed, and each block of hours -> its
+# packed cells. A retired patient has only `into`.
 STATE = b":state"
 VERSIONS = b":versions"  # hash: observation identity -> packed versions, in order of arrival
 CHANGES = b":changes"  # sorted set: each revision's changes to the cells, by when they were known
-FACTS = b":facts"  # hash: admission, discharge or culture -> the revision that brought it
+FACTS = b":facts"  # hash: stay event or culture -> the revision that brought it
 SCORES = b":scores"  # sorted set: the score after each message, by its instant
 HOURLY = b":hourly"  # sorted set: the official score of each hour, by its instant
+ALERTS = b":alerts"
+OWN = (STATE, VERSIONS, CHANGES, FACTS, SCORES, HOURLY, ALERTS)
 
 
 class Place:
@@ -49,6 +71,9 @@ class Place:
         digest = blake2b(self.member, digest_size=16).digest()
         self.partition = ALL_PARTITIONS[digest[0] % PARTITIONS]
         self.stem = self.partition.prefix + digest.hex().encode()
+
+    def keys(self) -> list[bytes]:
+        return [self.stem + suffix for suffix in OWN]
 
     @classmethod
     def of_member(cls, member: bytes) -> "Place":

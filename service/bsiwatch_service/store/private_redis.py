@@ -1,6 +1,7 @@
 """The service's own Redis: a child process with a private folder and no network port."""
 
 import fcntl
+import os
 import shutil
 import subprocess
 import tempfile
@@ -29,6 +30,8 @@ _OPTIONS = {
     "auto-aof-rewrite-min-size": "2gb",  # a rewrite takes a core for a while, and frees little
     "rdbcompression": "no",  # so that a rewrite is brief
     "save": "",
+    # Past this it refuses events, which senders keep. Without a limit the kernel would kill it.
+    "maxmemory": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 6 // 10),
     "maxmemory-policy": "noeviction",
     "logfile": "redis.log",
     "loglevel": "warning",
@@ -46,6 +49,7 @@ def private_redis(folder: Path) -> Iterator[str]:
             "neither redis-server nor valkey-server is on PATH: install one "
             "(apt install redis-server, brew install redis), or give --redis-url"
         )
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
     folder.chmod(0o700)
     with ExitStack() as stack:
@@ -64,7 +68,23 @@ def private_redis(folder: Path) -> Iterator[str]:
         if not _within(3600, lambda: child.exited() or _answers(client)) or child.exited():
             raise StartError(f"Redis did not start: see {folder / 'redis.log'}")
         child.keep_alive()
-        yield f"unix://{quote(str(socket))}"
+        yield _url(socket)
+
+
+@contextmanager
+def reach_private_redis(folder: Path) -> Iterator[str]:
+    """The URL of a running service's Redis or, if there is none, of one that runs for a while."""
+    with ExitStack() as stack:
+        if (lock := folder / "service.lock").exists():
+            with lock.open("a") as file:
+                if not _locked(file):
+                    yield _url(_reachable(folder.resolve(), stack) / _SOCKET)
+                    return
+        yield stack.enter_context(private_redis(folder))
+
+
+def _url(socket: Path) -> str:
+    return f"unix://{quote(str(socket))}"
 
 
 class _Child:

@@ -1,7 +1,7 @@
-"""The log of scores. Nothing in it ever changes."""
+"""The log of recent scores. Nothing in it ever changes, and the archive has the older ones."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bsiwatch.scoring.results import Legend
@@ -9,6 +9,7 @@ from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.codec import Logged
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.link import Command, Link
+from bsiwatch_service.store.scripts import even_when_full
 
 _SETTLING_SECONDS, _SETTLING_LOOKS = 0.5, 50
 
@@ -19,17 +20,19 @@ class Entry(NamedTuple):
 
 
 class ScoreLog:
-    def __init__(self, link: Link, legend: Legend) -> None:
-        self._link, self._legend = link, legend
-        self._legends = {legend.model: legend}
-        self._registered = False
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._legends: dict[str, Legend] = {}
 
-    async def register(self) -> None:
-        """Store the bundle's legend, so that its scores can be read after the bundle is gone."""
-        if not self._registered:
-            model = self._legend.model.encode()
-            await self._link.one(b"HSETNX", keys.LEGENDS, model, codec.pack_legend(self._legend))
-            self._registered = True
+    async def register(self, legend: Legend) -> None:
+        """Store a bundle's legend, so that its scores can be read after the bundle is gone."""
+        packed = codec.pack_legend(legend)
+        await self._link.one(*even_when_full(b"HSET", keys.LEGENDS, legend.model.encode(), packed))
+        self._legends[legend.model] = legend
+
+    def known_legend(self, model: str) -> Legend:
+        """That of a bundle which this worker has registered."""
+        return self._legends[model]
 
     async def legend(self, model: str) -> Legend:
         if model not in self._legends:
@@ -37,9 +40,13 @@ class ScoreLog:
             self._legends[model] = codec.unpack_legend(packed)
         return self._legends[model]
 
-    async def commands(self, scores: Sequence[tuple[Place, Logged]]) -> list[Command]:
-        await self.register()
+    def commands(self, scores: Sequence[tuple[Place, Logged]]) -> list[Command]:
         return [_add(place, logged) for place, logged in scores]
+
+    async def whole_since(self, place: Place) -> int | None:
+        """Scores from before this instant may have left Redis. None if none has."""
+        trimmed = await self._link.one(b"HGET", place.stem + keys.STATE, b"trimmed")
+        return None if trimmed is None else int(trimmed)
 
     async def history(
         self, place: Place, since: int | None, until: int | None, kinds: Sequence[bool], limit: int
@@ -61,13 +68,15 @@ class ScoreLog:
                 for official in kinds
             ]
         )
-        entries = [
+        return in_order(
             Entry(codec.unpack_score(packed), official)
             for official, members in zip(kinds, replies, strict=True)
             for packed in members
-        ]
-        entries.sort(key=lambda each: (each.logged.result.at, each.logged.revision))
-        return entries[-limit:]
+        )[-limit:]
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda each: (each.logged.result.at, each.logged.revision))
 
 
 def _add(place: Place, logged: Logged) -> Command:

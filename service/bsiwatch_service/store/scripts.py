@@ -5,18 +5,32 @@ from importlib import resources
 
 _FOLDER = resources.files(__package__).joinpath("lua")
 SOURCES: dict[bytes, bytes] = {}
+READ_ONLY: set[bytes] = set()
 
 
-def _load(name: str) -> bytes:
+def load(name: str) -> bytes:
+    """The digest by which EVALSHA runs lua/NAME.lua."""
     flags, _, body = _FOLDER.joinpath(f"{name}.lua").read_bytes().partition(b"\n")
     source = b"\n".join([flags, _FOLDER.joinpath("shared.lua").read_bytes(), body])
     digest = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
     SOURCES[digest] = source
+    if b"no-writes" in flags:
+        READ_ONLY.add(digest)
     return digest
 
 
-COMMIT = _load("commit")
-READ_HOURS = _load("read_hours")
-LOG_SCORE = _load("log_score")
-CLOSE_HOURS = _load("close_hours")
-LEASE = _load("lease")
+def even_when_full(command: bytes, key: bytes, *arguments: bytes | int) -> tuple[bytes | int, ...]:
+    """A small write that Redis takes at its memory limit too."""
+    return (b"EVALSHA", _EVEN_WHEN_FULL, 1, key, command, *arguments)
+
+
+_EVEN_WHEN_FULL = load("even_when_full")
+COMMIT = load("commit")
+READ_HOURS = load("read_hours")
+LOG_SCORE = load("log_score")
+CLOSE_HOURS = load("close_hours")
+LEASE = load("lease")
+SWAP = load("swap")
+MERGE = load("merge")
+COPY_SCORES = load("copy_scores")
+REPACK = load("repack")

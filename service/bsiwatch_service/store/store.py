@@ -1,14 +1,18 @@
 """The parts of the store, over one link to Redis."""
 
 import secrets
+from collections.abc import Callable
 
 from bsiwatch.clinical.times import DAY
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store import keys, scripts
 from bsiwatch_service.store.clock import Clock
+from bsiwatch_service.store.documents import Documents, Passing
 from bsiwatch_service.store.hours import Hours
+from bsiwatch_service.store.journal import Journal
 from bsiwatch_service.store.link import Link
+from bsiwatch_service.store.merges import Merges
 from bsiwatch_service.store.patients import Patients
 from bsiwatch_service.store.scores import ScoreLog
 
@@ -16,19 +20,35 @@ LEASE_MILLISECONDS = 4000
 
 
 class Store:
-    def __init__(self, link: Link, settings: Settings, scorer: Scorer) -> None:
-        self._link, self._holder = link, secrets.token_hex(8).encode()
-        extent = (scorer.builder.lookback_hours, settings.retention_days * DAY)
-        self.patients = Patients(link, *extent)
-        self.hours = Hours(link, *extent)
-        self.scores = ScoreLog(link, scorer.legend)
+    def __init__(self, link: Link, settings: Settings) -> None:
+        self.link, self._holder = link, secrets.token_hex(8).encode()
+        self._retention = settings.retention_days * DAY
+        self.champion: Callable[[], Scorer]  # set by whoever keeps the bundles
+        self.patients = Patients(link, lambda: self.champion(), self._retention)
+        self.hours = Hours(link, self._retention)
+        self.scores = ScoreLog(link)
+        self.merges = Merges(link)
+        self.journal = Journal(link)
         self.clock = Clock(link, settings.clock == "events")
+        self.control = Documents(link, keys.CONTROL)
+        self.monitoring = Documents(link, keys.MONITORING)
+        self.errands = Documents(link, keys.ERRANDS)
+        self.unfinished = Documents(link, keys.UNFINISHED)
+        self.answers = Passing(link, keys.ANSWER)
+        self.sessions = Passing(link, keys.SESSION)
+
+    def bundle(self, model: str) -> Documents:
+        """A bundle's files by name."""
+        return Documents(self.link, keys.BUNDLE + model.encode())
 
     async def ping(self) -> None:
         """Raises `Unavailable` unless Redis answers with its data loaded."""
-        await self._link.one(b"GET", keys.FORMAT)
+        await self.link.one(b"GET", keys.FORMAT)
 
-    async def hold_job_lease(self) -> bool:
-        """The lease only saves work: every job is safe to run twice at once."""
-        lease = (keys.JOB_LEASE, self._holder, LEASE_MILLISECONDS)
-        return bool(await self._link.one(b"EVALSHA", scripts.LEASE, 1, *lease))
+    async def hold_lease(self, name: bytes, above: int = 0) -> int:
+        """Its fencing token, or 0 if another process holds it. A new one is `above` this."""
+        lease = (keys.LEASE + name, self._holder, LEASE_MILLISECONDS, above)
+        return int(await self.link.one(b"EVALSHA", scripts.LEASE, 1, *lease))
+
+    async def is_leased(self, name: bytes) -> bool:
+        return bool(await self.link.one(b"EXISTS", keys.LEASE + name))

@@ -1,17 +1,26 @@
-#!lua
+#!lua flags=allow-oom
 -- Logs one patient's official scores, each hour at most once, drops what is past its retention,
--- and says when to come back. Returns how many of the scores, counted from the end, were new.
-local meta, versions, changes, hourly, journal, due = unpack(KEYS)
-local member, revision, in_icu = ARGV[1], ARGV[2], ARGV[3] == '1'
-local last, retention = tonumber(ARGV[4]), tonumber(ARGV[5])
-local state = redis.call('HMGET', meta, 'revision', 'hour', 'floor')
-local closed, logged = tonumber(state[2]) or -NEVER, 0
+-- and says when to come back. Returns the last hour that had been closed before.
+-- KEYS are the patient's own (keys.OWN), the journal, and the partition's indexes.
+local meta, versions, changes, _, scores, hourly, _, journal, due, _, unseen = unpack(KEYS)
+local OWN, member, revision, in_icu = 7, ARGV[1], ARGV[2], ARGV[3] == '1'
+local last, retention, history = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local state = redis.call('HMGET', meta, 'revision', 'hour', 'floor', 'at', 'into')
+if not state[1] or state[5] then -- erased or retired since the caller's read
+  redis.call('ZREM', due, member)
+  return last
+end
+local closed = tonumber(state[2]) or -2 ^ 31
 
-for place = 6, #ARGV, 2 do
-  if floor(ARGV[place] / HOUR) > closed then
-    redis.call('ZADD', hourly, ARGV[place], ARGV[place + 1])
-    redis.call('XADD', journal, '*', 'patient', member, 'hourly', ARGV[place + 1])
-    logged = logged + 1
+for place = 7, #ARGV, 4 do
+  local at, kind, score, context = unpack(ARGV, place, place + 3)
+  local hour = floor(at / HOUR)
+  if hour > closed then
+    redis.call('XADD', journal, '*', 'patient', member, kind, score, 'context', context)
+    if kind == 'hourly' then
+      redis.call('ZADD', hourly, at, score)
+      redis.call('ZADD', unseen, whole(hour), member)
+    end
   end
 end
 last = math.max(last, closed)
@@ -41,17 +50,30 @@ for _, field in ipairs(redis.call('HKEYS', meta)) do
   end
 end
 redis.call('HSET', meta, 'hour', whole(last), 'floor', whole(oldest))
+local trimmed = redis.call('ZREMRANGEBYSCORE', scores, '-inf', '(' .. whole(oldest))
+  + redis.call('ZREMRANGEBYSCORE', hourly, '-inf', '(' .. whole((last + 1) * HOUR - history))
+if trimmed > 0 then redis.call('HSET', meta, 'trimmed', whole(oldest)) end
 
 -- A commit since the caller's read may have been an admission.
 local next_hour = last + 1
-if not in_icu and (state[1] or '0') == revision then
-  if not newest then
-    redis.call('ZREM', due, member)
-    redis.call('HDEL', meta, 'due')
-    return logged
+if not in_icu and state[1] == revision then
+  local ended = tonumber(state[4])
+  for _, log in ipairs({ hourly, changes }) do
+    ended = math.max(ended, tonumber(redis.call('ZRANGE', log, -1, -1, 'WITHSCORES')[2]) or ended)
   end
-  next_hour = math.max(next_hour, floor((newest + retention) / HOUR) + BLOCK_HOURS)
+  local forgotten = floor((ended + history) / HOUR)
+  if forgotten <= last and not redis.call('ZSCORE', unseen, member) then
+    redis.call('UNLINK', unpack(KEYS, 1, OWN))
+    for index = OWN + 2, #KEYS do redis.call('ZREM', KEYS[index], member) end
+    return closed
+  end
+  local newest_score = redis.call('ZRANGE', scores, -1, -1, 'WITHSCORES')[2]
+  if newest or newest_score then
+    local stale = math.max(tonumber(newest) or -NEVER, tonumber(newest_score) or -NEVER)
+    forgotten = math.min(forgotten, floor((stale + retention) / HOUR) + BLOCK_HOURS)
+  end
+  next_hour = math.max(next_hour, forgotten)
 end
 redis.call('ZADD', due, whole(next_hour), member)
 redis.call('HSET', meta, 'due', whole(next_hour))
-return logged
+return closed

@@ -1,13 +1,16 @@
 #!lua
 -- Applies one patient's events, and returns the revision and a letter for each event:
--- a accepted, d duplicate, j journalled only, v or s over a limit.
+-- a accepted, d duplicate, j journalled only, v or s over a limit. For a retired patient it does
+-- nothing, and returns who took their place.
 local meta, versions, changes, facts, journal, due, unscored = unpack(KEYS)
 local member, packed = ARGV[1], ARGV[3]
-local at, oldest, due_hour, received, most_versions, most_stay_bytes =
-  struct.unpack('<dddddd', ARGV[2])
+local at, oldest, since, received, most_versions, most_stay_bytes, manner =
+  struct.unpack('<ddddddc1', ARGV[2])
+local due_hour, WHOLE, MOVED = floor(since / HOUR), 'w', 'm'
 
 local call, pack, concat = redis.call, struct.pack, table.concat
-local state = call('HMGET', meta, 'revision', 'at', 'floor', 'due')
+local state = call('HMGET', meta, 'revision', 'at', 'floor', 'due', 'into')
+if state[5] then return { false, state[5] } end
 local revision, stays, cultures = tonumber(state[1]) or 0, nil, nil
 at = math.max(at, tonumber(state[2]) or at)
 oldest = math.max(oldest, tonumber(state[3]) or oldest)
@@ -156,8 +159,9 @@ while place <= #packed do
   end
 end
 outcomes = concat(outcomes)
+if manner == WHOLE then outcomes = outcomes:gsub('[vs]', 'j') end
 
-local received_text, revision_text = whole(received), state[1] or '0'
+local revision_text = state[1] or '0'
 if outcomes:find('a', 1, true) then
   revision_text = whole(revision + 1)
   call('HSET', meta, 'revision', revision_text, 'at', whole(at))
@@ -175,10 +179,10 @@ if outcomes:find('a', 1, true) then
     call('ZADD', due, whole(due_hour), member)
     call('HSET', meta, 'due', whole(due_hour))
   end
-  call('ZADD', unscored, 'NX', received_text, member)
+  call('ZADD', unscored, 'NX', whole(received), member)
 end
-if outcomes:find('[aj]') then
+if manner ~= MOVED and outcomes:find('[aj]') then
   call('XADD', journal, '*', 'patient', member, 'revision', revision_text,
-    'received_at', received_text, 'events', packed, 'outcomes', outcomes)
+    'received_at', whole(since), 'events', packed, 'outcomes', outcomes)
 end
 return { revision_text, outcomes }

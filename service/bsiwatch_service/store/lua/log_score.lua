@@ -2,7 +2,8 @@
 -- Logs the score of one revision. Logging it again changes nothing.
 local state, scores, journal, unscored = unpack(KEYS)
 local member, revision, at, score = unpack(ARGV)
-if redis.call('ZADD', scores, at, score) == 1 then
+local present = redis.call('HGET', state, 'revision') -- none if erased or retired since
+if present and redis.call('ZADD', scores, at, score) == 1 then
   redis.call('XADD', journal, '*', 'patient', member, 'score', score)
 end
-if redis.call('HGET', state, 'revision') == revision then redis.call('ZREM', unscored, member) end
+if not present or present == revision then redis.call('ZREM', unscored, member) end

@@ -1,0 +1,82 @@
+"""Calling a running service."""
+
+import ssl
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import orjson
+
+from bsiwatch.errors import BsiwatchError
+
+PATIENCE_SECONDS = 60
+
+
+class Connection:
+    def __init__(self, url: str, key: str) -> None:
+        self._url = url
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host:
+            raise BsiwatchError(f"{url} is not an address such as http://127.0.0.1:8000")
+        trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if address.scheme == "https":  # the system's authorities, or SSL_CERT_FILE's
+            trusted.load_default_certs()
+        self._http = httpx.Client(
+            base_url=address,
+            headers={b"Authorization": f"Bearer {key.strip()}".encode()},
+            # Under the events clock, one request may close an hour for every open stay.
+            timeout=httpx.Timeout(600, connect=5),
+            verify=trusted,
+            # A proxy named in the environment would be sent patient data meant for this machine.
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def call(
+        self, method: str, path: str, body: bytes | None = None, patience: float = PATIENCE_SECONDS
+    ) -> Any:
+        """An outage is waited out for `patience` seconds, so give none unless a repeat is safe."""
+        deadline, pause = time.monotonic() + patience, 0.1
+        while True:
+            try:
+                headers = {"Content-Type": "application/json"}
+                response = self._http.request(method, path, content=body, headers=headers)
+                if response.is_success:
+                    return orjson.loads(response.content)
+                trouble = f"answered {response.status_code}: {_detail(response)}"
+                if response.status_code not in (429, 502, 503, 504):
+                    raise BsiwatchError(f"{self._url} {trouble}")
+            except httpx.TransportError as error:
+                trouble = f"cannot be reached: {error or type(error).__name__}"
+            except orjson.JSONDecodeError:
+                raise BsiwatchError(f"{self._url} does not answer as bsiwatch does") from None
+            if time.monotonic() > deadline:
+                raise BsiwatchError(f"{self._url} {trouble}")
+            time.sleep(pause)
+            pause = min(2 * pause, 1)
+
+
+def ask(url: str, key: str | None, data_dir: Path, method: str, path: str, body: Any = None) -> Any:
+    """One call as an admin. With no key, the one in the service's data folder is used."""
+    if key is None:
+        if not (file := data_dir / "admin.key").is_file():
+            raise BsiwatchError(f"there is no {file}: give --key, or the service's --data-dir")
+        key = file.read_text()
+    with Connection(url, key) as connection:
+        return connection.call(method, path, body and orjson.dumps(body), patience=0)
+
+
+def _detail(response: httpx.Response) -> str:
+    try:
+        return str(orjson.loads(response.content)["detail"])
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        return repr(response.text[:200])

@@ -1,0 +1,108 @@
+"""`bsiwatch keys`: it goes straight to Redis, so it needs the machine and not a key."""
+
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from bsiwatch_cli.options import AsJson
+from bsiwatch_cli.output import show
+from bsiwatch_cli.service_options import DEFAULT_DATA_DIR, DataDir, RedisUrl
+
+if TYPE_CHECKING:
+    from bsiwatch_service.store.documents import Documents
+
+app = typer.Typer(help="Create, list and revoke keys. The service need not be running.")
+Outcome = TypeVar("Outcome")
+
+
+class Role(StrEnum):
+    ingest = "ingest"
+    clinician = "clinician"
+    monitor = "monitor"
+    admin = "admin"
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Who or what holds it, as the audit trail will say")],
+    role: Annotated[list[Role], typer.Option(help="Give it again for more roles")],
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    redis_url: RedisUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new key. Only its digest is stored, so it cannot be shown again."""
+    from bsiwatch_service.access.keys import create_key
+
+    roles = [each.value for each in role]
+    key = _change(data_dir, redis_url, lambda control, by: create_key(control, name, roles, by))  # type: ignore[arg-type]
+    show(as_json, {"name": name, "roles": sorted(set(roles)), "key": key}, key)
+
+
+@app.command("list")
+def list_keys(
+    data_dir: DataDir = DEFAULT_DATA_DIR, redis_url: RedisUrl = None, as_json: AsJson = False
+) -> None:
+    """Each key's name, roles and origin."""
+    from bsiwatch_service.access.keys import keys_among
+
+    _require_service(data_dir, redis_url)
+    keys = keys_among(_change(data_dir, redis_url, lambda control, _: control.all(), wait=False))
+    lines = [
+        f"{e.name:<24} {','.join(e.roles):<20} {e.created_at[:10]}  {e.created_by}" for e in keys
+    ]
+    listed = [each.model_dump(exclude={"digest"}) for each in keys]
+    show(as_json, {"keys": listed}, *(lines or ["There is no key but the admin key."]))
+
+
+@app.command()
+def revoke(
+    name: str,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    redis_url: RedisUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """End a key, and every session that was opened with it."""
+    from bsiwatch_service.access.keys import revoke_key
+
+    _require_service(data_dir, redis_url)
+    _change(data_dir, redis_url, lambda control, by: revoke_key(control, name, by))
+    show(as_json, {"revoked": name}, f"Revoked {name}.")
+
+
+def _require_service(data_dir: Path, redis_url: str | None) -> None:
+    from bsiwatch.errors import BsiwatchError
+
+    if redis_url is None and not (data_dir / "redis").is_dir():
+        raise BsiwatchError(f"{data_dir} is not a service's: give its --data-dir or --redis-url")
+
+
+def _change(
+    data_dir: Path,
+    redis_url: str | None,
+    work: "Callable[[Documents, str], Awaitable[Outcome]]",
+    wait: bool = True,
+) -> Outcome:
+    import asyncio
+    import getpass
+    from contextlib import nullcontext
+
+    from bsiwatch_service.store.documents import Documents, until_followed
+    from bsiwatch_service.store.keys import CONTROL
+    from bsiwatch_service.store.link import Link
+    from bsiwatch_service.store.private_redis import reach_private_redis
+
+    async def run(url: str) -> Outcome:
+        link = Link(url, trial=True)  # the service judges its Redis
+        try:
+            outcome = await work(Documents(link, CONTROL), f"shell:{getpass.getuser()}")
+        finally:
+            await link.close()
+        if wait:
+            await until_followed()
+        return outcome
+
+    with nullcontext(redis_url) if redis_url else reach_private_redis(data_dir / "redis") as url:
+        return asyncio.run(run(url))

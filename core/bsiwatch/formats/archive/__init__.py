@@ -1,0 +1,1 @@
+"""The service's own record, as date-partitioned Parquet."""

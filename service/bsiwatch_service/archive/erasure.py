@@ -1,0 +1,75 @@
+"""Erasing one patient from Redis, its files and the archive, in steps that can be run again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import orjson
+
+from bsiwatch.clinical.events import Patient
+from bsiwatch.errors import SourceError
+from bsiwatch.formats.archive.files import Archive
+from bsiwatch_service.access.audit import Audit
+from bsiwatch_service.archive.draining import Drain
+from bsiwatch_service.errors import Unavailable
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.documents import until_followed
+from bsiwatch_service.store.erasing import remove_patients, rewrite_files
+from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.store import Store
+
+# Keeps how far an erasure has come, in place of the errand that asked for it.
+Remember = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+class Erasure:
+    def __init__(
+        self,
+        store: Store,
+        archive: Archive,
+        drain: Drain,
+        erase_messages: Callable[[Sequence[Patient]], Awaitable[int]],
+    ) -> None:
+        self._store, self._archive, self._drain = store, archive, drain
+        self._erase_messages = erase_messages
+
+    async def run(self, state: dict[str, Any], remember: Remember) -> dict[str, Any]:
+        """`state` starts with `by` and `patient`. By the rewrite it names no patient any more."""
+        by = state["by"]
+        if "patient" in state:
+            identifiers = await self._store.merges.identifiers(Patient(*state["patient"]))
+            await remember(state := {"by": by, "identifiers": [tuple(e) for e in identifiers]})
+        if "identifiers" in state:
+            counts = await self._remove([Patient(*each) for each in state["identifiers"]])
+            await remember(state := {"by": by, "counts": counts})
+            await Audit(self._store.journal).change(by, "erase_patient", counts)
+        await rewrite_files(self._store.link)
+        return dict(state["counts"])
+
+    async def _remove(self, identifiers: list[Patient]) -> dict[str, int]:
+        store, places = self._store, list(map(Place, identifiers))
+        await self._leave_out_of_transactions(identifiers)
+        await remove_patients(store.link, places)
+        await store.control.put({keys.ERASURES: b"%d" % wall_time()})
+        await until_followed()  # and so what was under way for them has reached the journal
+        await remove_patients(store.link, places)
+        messages = await self._erase_messages(identifiers)
+        await self._drain.run()
+        await store.journal.repack({keys.COMMON, *(place.partition for place in places)})
+        async with self._drain.lock:
+            try:
+                rows = await asyncio.to_thread(self._archive.erase, identifiers)
+            except SourceError as error:
+                raise Unavailable(f"{error}; the erasure goes on once it is free") from None
+        return {"identifiers": len(identifiers), "archive_rows": rows, "kept_messages": messages}
+
+    async def _leave_out_of_transactions(self, identifiers: list[Patient]) -> None:
+        def theirs(named: dict[str, Any]) -> bool:
+            return (named.get("authority", ""), named.get("patient")) in identifiers
+
+        for name, packed in (await self._store.unfinished.all()).items():
+            events = orjson.loads(packed)
+            others = [e for e in events if not theirs(e) and not theirs(e.get("into", {}))]
+            if others != events:
+                await self._store.unfinished.put({name: orjson.dumps(others)})

@@ -1,0 +1,1 @@
+"""Which bundles score, in which mode, and on whose approval."""

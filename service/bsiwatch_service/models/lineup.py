@@ -1,0 +1,109 @@
+"""The bundle in service, its challengers and the mode, and each way in which they can change."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from bsiwatch_service.errors import Conflict, NotFound
+from bsiwatch_service.settings import Mode
+
+MOST_CHALLENGERS, MOST_FORMER = 3, 5
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Approval(_Part):
+    """`approver` answers for the bundle, and for its data being this site's. `by` recorded it."""
+
+    approver: str
+    note: str | None
+    by: str
+    at: str
+    report_sha256: str
+
+
+class Flags(_Part):
+    """What `serve` was last started with, each bundle by the name that its scores carry."""
+
+    model: str | None = None
+    challengers: tuple[str, ...] = ()
+    mode: Mode | None = None
+
+
+class Lineup(_Part):
+    """`former` lists the champions before this one, the latest last."""
+
+    champion: str
+    challengers: tuple[str, ...] = ()
+    former: tuple[str, ...] = ()
+    mode: Mode = "shadow"
+    approvals: dict[str, Approval] = {}
+    flags: Flags = Flags()
+
+    def scoring(self) -> tuple[str, ...]:
+        return (self.champion, *self.challengers)
+
+    def kept(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.scoring(), *self.former)))
+
+    def find(self, name: str) -> str:
+        """A bundle by its full name, or by the part before the @ if only one has that."""
+        found = [each for each in self.kept() if name in (each, each.partition("@")[0])]
+        if len(found) > 1:
+            raise Conflict(f"several bundles are called {name}: say {' or '.join(found)}")
+        if not found:
+            raise NotFound(f"the service has no such bundle; it has {', '.join(self.kept())}")
+        return found[0]
+
+    def with_challenger(self, model: str) -> Self:
+        if model in self.scoring():
+            return self
+        if len(self.challengers) >= MOST_CHALLENGERS:
+            raise Conflict(f"there are already {MOST_CHALLENGERS} challengers: remove one first")
+        return self._with(challengers=(*self.challengers, model))
+
+    def without_challenger(self, model: str) -> Self:
+        if model == self.champion:
+            raise Conflict(f"{model} is in service: promote another bundle first")
+        return self._with(challengers=tuple(each for each in self.challengers if each != model))
+
+    def promoted(self, model: str) -> Self:
+        if model == self.champion:
+            return self
+        return self._crowned(model, (*self.former, self.champion)[-MOST_FORMER:])
+
+    def rolled_back(self) -> Self:
+        if not self.former:
+            raise Conflict("no bundle was in service before this one")
+        return self._crowned(self.former[-1], self.former[:-1])
+
+    def approved(self, model: str, approval: Approval) -> Self:
+        return self._with(approvals=self.approvals | {model: approval})
+
+    def in_mode(self, mode: Mode) -> Self:
+        return self._with(mode=mode)
+
+    def started_with(self, flags: Flags) -> Self:
+        """Only a flag that differs from the last start's counts, so a restart undoes nothing."""
+        before, lineup = self.flags, self._with(flags=flags)
+        for model in set(before.challengers) - set(flags.challengers) - {self.champion}:
+            lineup = lineup.without_challenger(model)
+        if flags.model not in (None, before.model):
+            lineup = lineup.promoted(flags.model or "")
+            if self.champion not in (*flags.challengers, lineup.champion):
+                lineup = lineup.without_challenger(self.champion)
+        for model in flags.challengers:
+            if model not in before.challengers:
+                lineup = lineup.with_challenger(model)
+        return lineup.in_mode(flags.mode) if flags.mode and flags.mode != before.mode else lineup
+
+    def _crowned(self, model: str, former: tuple[str, ...]) -> Self:
+        """The old champion goes on scoring as a challenger, so the two can be compared."""
+        others = [each for each in self.challengers if each != model]
+        challengers = (*others, self.champion)[:MOST_CHALLENGERS]
+        return self._with(champion=model, challengers=challengers, former=former)
+
+    def _with(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)

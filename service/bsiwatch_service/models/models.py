@@ -1,0 +1,99 @@
+"""One worker's view of the lineup, which Redis holds for them all, and the way to change it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.scoring.bundle import Bundle
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch_service.access.audit import entry
+from bsiwatch_service.errors import Conflict, Unavailable, log
+from bsiwatch_service.models.gate import obstacles
+from bsiwatch_service.models.lineup import Flags, Lineup
+from bsiwatch_service.models.shelf import Shelf
+from bsiwatch_service.settings import Settings
+from bsiwatch_service.store.keys import LINEUP
+from bsiwatch_service.store.store import Store
+
+
+class Start(NamedTuple):
+    """The bundles that `serve` was given. `model` is the default one if it was given none."""
+
+    model: Bundle
+    challengers: Sequence[Bundle]
+
+
+class Models:
+    def __init__(
+        self, store: Store, settings: Settings, catalogue: Catalogue, start: Start
+    ) -> None:
+        self._store, self._settings, self.shelf = store, settings, Shelf(store, catalogue)
+        self._given = [Scorer(each, catalogue) for each in (start.model, *start.challengers)]
+        for scorer in self._given:
+            self.shelf.hold(scorer)
+        # Until Redis has answered, this is only what the flags would make of an empty one.
+        self.lineup, self.settled = Lineup(champion=start.model.model), False
+        self.challengers: list[Scorer] = []
+        self._champion, self._following = self._given[0], asyncio.Lock()
+        store.champion = self.champion
+
+    def champion(self) -> Scorer:
+        if not self.settled:
+            raise Unavailable("Redis is unavailable (not yet reached); send the request again")
+        return self._champion
+
+    async def start(self) -> Lineup:
+        """Apply the flags that have changed since the last start."""
+        model, *challengers = (each.legend.model for each in self._given)
+        flags = Flags(
+            model=model if self._settings.model else None,
+            challengers=tuple(challengers),
+            mode=self._settings.mode,
+        )
+        return await self.change(
+            "serve", "start", lambda each: each.started_with(flags), self._given
+        )
+
+    async def change(
+        self, by: str, action: str, how: Callable[[Lineup], Lineup], adding: Sequence[Scorer] = ()
+    ) -> Lineup:
+        """Raises `Conflict`, and changes nothing, if that would be live without what live needs."""
+        for scorer in adding:
+            self.shelf.hold(scorer)
+        while True:
+            (stored,) = await self._store.control.get(LINEUP)
+            before = Lineup.model_validate_json(stored) if stored else None
+            after = how(before or Lineup(champion=self._given[0].legend.model))
+            if after.mode == "live":
+                bundle = (await self.shelf.load(after.champion)).bundle
+                if reasons := obstacles(bundle, after.approvals.get(bundle.model), self._settings):
+                    raise Conflict(f"live mode is refused for {bundle.model}: {'; '.join(reasons)}")
+            kept = before.kept() if before else ()
+            for scorer in adding:
+                if scorer.legend.model in after.kept() and scorer.legend.model not in kept:
+                    await self.shelf.put(scorer)
+            why = entry(by, action, after.model_dump(mode="json", exclude={"flags"}))
+            packed = after.model_dump_json().encode()
+            if after == before or await self._store.control.swap(LINEUP, stored, packed, why):
+                for model in set(kept) - set(after.kept()):
+                    await self.shelf.discard(model)
+                await self.follow({LINEUP: packed})
+                return after
+
+    async def follow(self, control: Mapping[str, bytes]) -> None:
+        """The bundle in service goes on scoring until its successor is loaded."""
+        async with self._following:
+            lineup = Lineup.model_validate_json(control[LINEUP])
+            if self.settled and lineup == self.lineup:
+                return
+            if lineup.mode == "shadow":  # at once, whatever becomes of the loading
+                self.lineup = self.lineup.in_mode("shadow")
+            scorers = [await self.shelf.load(model) for model in lineup.scoring()]
+            for scorer in scorers:
+                await self._store.scores.register(scorer.legend)
+            if self.settled:
+                log.info("Now serving %s in %s mode", lineup.champion, lineup.mode)
+            self._champion, *self.challengers = scorers
+            self.lineup, self.settled = lineup, True
+            self.shelf.keep_only(lineup.scoring())

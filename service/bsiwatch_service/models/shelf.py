@@ -1,0 +1,77 @@
+"""Bundles in Redis, so that every worker on every machine can load any of them."""
+
+import asyncio
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.errors import BundleError
+from bsiwatch.scoring import bundle as names
+from bsiwatch.scoring.bundle import Bundle, open_bundle
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch.windows.builder import WINDOW_HOURS, Windows
+from bsiwatch_service.store.store import Store
+
+FILES = (names.MANIFEST, names.GRAPH, names.WEIGHTS, names.CARD, names.REPORT, names.REPORT_PAGE)
+
+
+def files_of(bundle: Bundle) -> dict[str, bytes]:
+    paths = (bundle.folder / name for name in FILES)
+    return {path.name: path.read_bytes() for path in paths if path.exists()}
+
+
+class Shelf:
+    """One worker's loaded bundles. Their files are in a private folder, until it is closed."""
+
+    def __init__(self, store: Store, catalogue: Catalogue) -> None:
+        self._store, self._catalogue = store, catalogue
+        self._folder = tempfile.TemporaryDirectory(prefix="bsiwatch-bundles-")
+        self._loaded: dict[str, Scorer] = {}
+
+    def __getitem__(self, model: str) -> Scorer:
+        return self._loaded[model]
+
+    def hold(self, scorer: Scorer) -> None:
+        self._loaded[scorer.legend.model] = scorer
+
+    async def load(self, model: str) -> Scorer:
+        if model not in self._loaded:
+            self.hold(await self.open(await self._store.bundle(model).all()))
+        return self._loaded[model]
+
+    async def open(self, files: Mapping[str, bytes]) -> Scorer:
+        """Raises `BundleError` unless they are a whole bundle that runs."""
+        return await asyncio.to_thread(self._open, files)
+
+    async def put(self, scorer: Scorer) -> None:
+        await self._store.bundle(scorer.legend.model).put(files_of(scorer.bundle))
+        self.hold(scorer)
+
+    async def discard(self, model: str) -> None:
+        """All but its manifest, which the archive may yet need."""
+        await self._store.bundle(model).remove(*FILES[1:])
+
+    def keep_only(self, models: Collection[str]) -> None:
+        self._loaded = {name: each for name, each in self._loaded.items() if name in models}
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def _open(self, files: Mapping[str, bytes]) -> Scorer:
+        folder = Path(tempfile.mkdtemp(dir=self._folder.name))
+        for name in files.keys() & FILES:
+            (folder / name).write_bytes(files[name])
+        try:
+            scorer = Scorer(open_bundle(folder), self._catalogue)
+            empty = np.full((1, len(scorer.legend.variables), WINDOW_HOURS), np.nan, np.float32)
+            scorer.graph.run(Windows(empty, empty))
+        except BundleError as error:
+            raise BundleError(
+                str(error).replace(f"{folder}/", "").replace(str(folder), "it")
+            ) from None
+        except Exception as error:  # ONNX Runtime's errors share no base
+            raise BundleError(f"its graph does not run ({type(error).__name__})") from None
+        return scorer
