@@ -21,6 +21,20 @@ _MOST_NEGATIVES = 80_000
 Features = Callable[[Windows], Floats]
 
 
+def boosted(trees: int, seed: int, **others: object) -> Any:
+    return CatBoostClassifier(
+        iterations=trees,
+        learning_rate=0.05,
+        rsm=0.2,
+        border_count=32,
+        l2_leaf_reg=100,
+        random_seed=seed,
+        verbose=False,
+        allow_writing_files=False,
+        **others,
+    )
+
+
 def fit_comparators(
     cohort: Cohort, rows: Integers, seed: int, progress: Progress
 ) -> dict[str, Comparator]:
@@ -31,27 +45,15 @@ def fit_comparators(
     usual = cohort.timeline.windows(random.permutation(rows)[:10_000])
     trees = min(600, 150 + cohort.truth[rows].count()[1])
 
-    def boosted() -> Any:
-        return CatBoostClassifier(
-            iterations=trees,
-            learning_rate=0.05,
-            rsm=0.2,
-            border_count=32,
-            l2_leaf_reg=100,
-            random_seed=seed,
-            verbose=False,
-            allow_writing_files=False,
-        )
-
     def linear() -> Any:
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
         return make_pipeline(imputer, StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
 
     plans: dict[str, tuple[Features, Any]] = {
-        "CatBoost on means": (mean_features, boosted()),
-        "CatBoost on trends": (trend_features, boosted()),
+        "CatBoost on means": (mean_features, boosted(trees, seed)),
+        "CatBoost on trends": (trend_features, boosted(trees, seed)),
         "Logistic regression": (mean_features, linear()),
-        "Measurement timing alone": (timing_features, boosted()),
+        "Measurement timing alone": (timing_features, boosted(trees, seed)),
     }
     if "temperature" in cohort.builder.variables:
         column = cohort.builder.variables.index("temperature")

@@ -125,8 +125,11 @@ def fit(
 
 @torch.no_grad()
 def predict(network: Network, cohort: Cohort, rows: Integers) -> Scores:
+    """The network is left on the device where it was, since exporting needs it on the CPU."""
+    home = next(network.parameters()).device
     network.to(device())
     logits = [network.logit(*batch).cpu().numpy() for batch in tensors(cohort, rows)]
+    network.to(home)
     return np.concatenate(logits, dtype=np.float64)
 
 

@@ -8,6 +8,7 @@ models that never saw its patient.
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from catboost import CatBoostClassifier
 from numpy.typing import NDArray
 
@@ -84,6 +85,7 @@ class Teachers:
                 random_seed=int(self._random.integers(2**31)),
                 verbose=False,
                 allow_writing_files=False,
+                thread_count=torch.get_num_threads(),
             )
             model.fit(examples[learn[drawn]], targets[drawn][learn[drawn]])
             return np.asarray(model.predict(features[predict], prediction_type="RawFormulaVal"))
