@@ -1,5 +1,6 @@
 """Plots as inline SVG, so that a report needs no script and is small enough for a bundle."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 # Okabe and Ito's colours. Each line also has its own dashes, so that colour is never the only cue.
-_COLOURS = ("#0b3c5d", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 4", "1 5")
+_COLOURS = ("#0b3c5d", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#52606d", "#0072b2")
+_DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 4", "1 5", "14 3", "6 2 1 2 1 2", "3 7")
 _LEVELS = {
     "low": ("#0072b2", "▼"),
     "middle": ("#9aa5b1", "●"),
@@ -61,10 +62,15 @@ def lines(
     y_label: str,
     diagonal: bool = False,
     floor: float = 0,
+    equals: bool = False,
 ) -> Markup:
-    """The first series is the model's. Points below `floor` are left out."""
+    """The first series is the model's, unless all are `equals`. Points below `floor` are left out.
+
+    A point is x and y, and perhaps the two ends of an interval for y.
+    """
     series = {name: [p for p in points if p[1] >= floor] for name, points in series.items()}
     xs, ys = ([p[n] for points in series.values() for p in points] or [1.0] for n in (0, 1))
+    ys += [p[-1] for points in series.values() for p in points]
     x = _axis(0, max(xs + ys * diagonal), 58, _WIDTH - 14)
     y = _axis(floor, max(ys + xs * diagonal), 290, 10)
     parts = _bottom_axis(x, 10, 290, x_label)
@@ -79,15 +85,16 @@ def lines(
     if diagonal:
         parts.append(_tag("path", d=f"M58 290L{x.end} 10", stroke="#9aa5b1"))
     for n, (name, points) in reversed(list(enumerate(series.items()))):
-        pen = {"stroke": _COLOURS[n % 6], "stroke_dasharray": _DASHES[n % 6], "fill": "none"}
-        pen["stroke_width"] = "1.6" if n else "2.6"
-        parts.append(
-            _tag("polyline", points=" ".join(f"{x.at(a)},{y.at(b)}" for a, b in points), **pen)
-        )
+        colour, dashes = _COLOURS[n % len(_COLOURS)], _DASHES[n % len(_DASHES)]
+        pen = {"stroke": colour, "stroke_dasharray": dashes, "fill": "none"}
+        pen["stroke_width"] = "1.6" if n or equals else "2.6"
+        places = [(x.at(point[0]), y.at(point[1])) for point in points]
+        parts.append(_tag("polyline", points=" ".join(f"{a},{b}" for a, b in places), **pen))
         if len(points) <= 10:
-            parts += [
-                _tag("circle", cx=x.at(a), cy=y.at(b), r=3.5, fill=pen["stroke"]) for a, b in points
-            ]
+            parts += [_tag("circle", cx=a, cy=b, r=3.5, fill=colour) for a, b in places]
+        for at, _, low, high in (point for point in points if len(point) == 4):
+            bar = f"M{x.at(at) - 3} {y.at(max(low, floor))}h6h-3V{y.at(high)}h-3h6"
+            parts.append(_tag("path", d=bar, stroke=colour, fill="none"))
         left, top = 40 + n % 2 * 195, 346 + n // 2 * 18
         parts += [
             _tag("path", d=f"M{left} {top}h26", **pen),
@@ -133,3 +140,60 @@ def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
     for n, (level, (colour, mark)) in enumerate(_LEVELS.items()):
         parts.append(_tag("text", f"{mark} {level}", x=112 + 76 * n, y=bottom + 54, fill=colour))
     return _svg("SHAP values by each variable's latest value", bottom + 62, parts)
+
+
+def gaps(rows: Mapping[str, Sequence[float]], label: str) -> Markup:
+    """Each row is a difference and its interval's ends. One that may be zero has a hollow mark."""
+    every = [0, *(value for row in rows.values() for value in row)]
+    x, bottom = _axis(min(every), max(every), 112, _WIDTH - 14), len(rows) * _ROW
+    parts = _rows([{"variable": name} for name in rows], x, label)
+    parts.append(_tag("path", d=f"M{x.at(0)} 0V{bottom}", stroke="#52606d"))
+    for n, (value, low, high) in enumerate(rows.values()):
+        pen, y = {"stroke": _COLOURS[0], "stroke_width": 1.6}, (n + 0.5) * _ROW
+        fill = "#fff" if low <= 0 <= high else _COLOURS[0]
+        parts.append(_tag("path", d=f"M{x.at(low)} {y}H{x.at(high)}", **pen))
+        parts.append(_tag("circle", cx=x.at(value), cy=y, r=4, fill=fill, **pen))
+    return _svg(label, bottom + 42, parts)
+
+
+def surface(
+    heights: Mapping[tuple[float, float], float], labels: tuple[str, str, str], top: float
+) -> Markup:
+    """A full grid of heights up to `top`. Its levels are evenly spaced, the lowest furthest."""
+    xs, ys = (sorted({place[n] for place in heights}) for n in (0, 1))
+    z = _axis(0, top, 0, 150)
+
+    def at(i: float, j: float, height: float = 0) -> tuple[float, float]:
+        across, along = i / (len(xs) - 1), j / (len(ys) - 1)
+        left = round(230 + 160 * (along - across), 1)
+        return left, round(165 + 62 * (across + along) - z.at(height), 1)
+
+    def path(*corners: tuple[float, float], **pen: object) -> Markup:
+        points = " ".join(f"{a},{b}" for a, b in corners)
+        return _tag("polyline", points=points, **{"fill": "none", "stroke": "#e4e7eb"} | pen)
+
+    def text(words: object, place: tuple[float, float], right: float, down: float) -> Markup:
+        anchor = "end" if right < 0 else "start"
+        return _tag("text", words, x=place[0] + right, y=place[1] + down, text_anchor=anchor)
+
+    last_x, last_y, parts = len(xs) - 1, len(ys) - 1, []
+    for tick in z.ticks:
+        parts.append(path(at(last_x, 0, tick), at(0, 0, tick), at(0, last_y, tick)))
+        parts.append(text(f"{tick:g}", at(last_x, 0, tick), -6, 0))
+    for i, x in enumerate(xs):
+        parts += [path(at(i, 0), at(i, last_y)), text(f"{x:g}", at(i, last_y), 6, 14)]
+    for j, y in enumerate(ys):
+        parts += [path(at(0, j), at(last_x, j)), text(f"{y:g}", at(last_x, j), -6, 14)]
+    # Far tiles first, so that near ones cover them.
+    for i, j in sorted(itertools.product(range(last_x), range(last_y)), key=sum):
+        ring = [(i, j), (i + 1, j), (i + 1, j + 1), (i, j + 1), (i, j)]
+        own = [heights[xs[a], ys[b]] for a, b in ring]
+        shade = f"hsl(204 62% {92 - 62 * sum(own[1:]) / 4 / z.ticks[-1]:.0f}%)"
+        corners = (at(a, b, height) for (a, b), height in zip(ring, own, strict=True))
+        parts.append(path(*corners, fill=shade, stroke=_COLOURS[0], stroke_width=0.7))
+    parts += [
+        text(labels[0], at(last_x / 2, last_y), 20, 38),
+        text(labels[1], at(last_x, last_y / 2), -20, 38),
+        text(labels[2], at(last_x, 0, z.ticks[-1]), -6, -18),
+    ]
+    return _svg(f"{labels[2]} against {labels[0]} and {labels[1]}", 315, parts)

@@ -1,0 +1,1 @@
+"""Comparing classifiers fairly: by simulation, and on a cohort."""

@@ -1,0 +1,1 @@
+"""Repeated, nested cross-validation by patient."""

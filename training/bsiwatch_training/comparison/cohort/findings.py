@@ -1,0 +1,94 @@
+"""What the folds' results say: who is ahead, by how much, and how many positives it takes."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bsiwatch.evaluation.metrics import Scores
+from bsiwatch_training.comparison.cohort.validation import Validation
+from bsiwatch_training.comparison.intervals import NO_WINNER, Contest, mean_of
+from bsiwatch_training.comparison.ledger import Result
+
+MARGINS = (0.05, 0.03, 0.02)
+
+
+def summarise(validation: Validation, results: Mapping[str, Result]) -> dict[str, Any]:
+    material, protocol = validation.material, validation.protocol
+    sizes = [_at_size(validation, results, size) for size in validation.sizes]
+    positives, patients = int(material.positive.sum()), len(material.positive)
+    best, controls = sizes[-1]["models"][0]["auroc"], int(material.negative.sum()) / positives
+    return {
+        "kind": "cohort",
+        "outcome": material.outcome,
+        "credit": material.credit,
+        "notes": material.notes,
+        "hourly": material.hourly,
+        "patients": patients,
+        "positive_patients": positives,
+        "folds": protocol.folds,
+        "repeats": protocol.repeats,
+        "seed": protocol.seed,
+        "verdict": sizes[-1]["verdict"],
+        "winner": sizes[-1]["winner"],
+        "sizes": sizes,
+        "shadow_mode": [
+            {"margin": each, "positive_patients": positives_needed(best, controls, each)}
+            for each in MARGINS
+        ],
+    }
+
+
+def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -> dict[str, Any]:
+    cells, overlap = validation.cells(size), 1 / (validation.protocol.folds - 1)
+
+    def values(model: str, metric: str) -> Scores:
+        return np.array([results[cell.name(model)][metric] for cell in cells], np.float64)
+
+    aurocs = {model: values(model, "auroc") for model in validation.models}
+    contest, rows = Contest.of(aurocs, overlap), []
+    for model, behind in contest.behind.items():
+        row: dict[str, Any] = {"positives": size, "model": model}
+        for metric in ("auroc", *["hour_matched_auroc"] * validation.material.hourly, "auprc"):
+            row |= mean_of(values(model, metric), overlap).within(0, 1).figures(metric)
+        chosen = Counter(results[cell.name(model)]["chosen"] for cell in cells)
+        rows.append(
+            row | behind.figures("behind_best") | {"tuned_to": max(chosen, key=chosen.__getitem__)}
+        )
+    order = list(contest.behind)
+    recipes = {each: aurocs[each] for each in order if each in validation.material.recipes}
+    return {
+        "positives": size,
+        "winner": contest.winner(),
+        "verdict": _verdict(contest),
+        "servable_verdict": _verdict(Contest.of(recipes, overlap)) if len(recipes) > 1 else None,
+        "models": rows,
+        "differences": [
+            {"first": first, "second": second}
+            | mean_of(aurocs[first] - aurocs[second], overlap).figures("auroc")
+            for place, first in enumerate(order, 1)
+            for second in order[place:]
+        ],
+    }
+
+
+def _verdict(contest: Contest) -> str:
+    leader, *level = contest.leaders()
+    if len(contest.behind) == 1:
+        return f"only {leader} took part"
+    if level:
+        return f"{NO_WINNER}: {leader} leads, but cannot be told from {', '.join(level)}"
+    return f"{leader} is clearly the best"
+
+
+def positives_needed(auroc: float, controls_each: float, margin: float) -> int:
+    """The positive patients at which an AUROC's 95% interval is within `margin` of it.
+
+    By Hanley and McNeil's variance (doi:10.1148/radiology.143.1.7063747), one score a patient.
+    """
+    cases = np.arange(10, 100_000)
+    controls, a = np.maximum(cases * controls_each, 1), auroc
+    variance = a * (1 - a) + (cases - 1) * (a / (2 - a) - a * a)
+    variance += (controls - 1) * (2 * a * a / (1 + a) - a * a)
+    return int(cases[np.argmax(variance / (cases * controls) <= (margin / 1.96) ** 2)])

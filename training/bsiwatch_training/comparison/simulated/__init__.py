@@ -1,0 +1,1 @@
+"""Khondoker et al.'s simulation study (PMC5081132)."""
