@@ -49,7 +49,7 @@ def hl7v2(data):
 
 def fhir(data):
     document = Document()
-    document.add_line(data)
+    document.add_lines(data)
     check(FHIR.translate(document))
 
 

@@ -31,7 +31,7 @@ SNOMED = "http://snomed.info/sct"
 
 def translate(resource, **site):
     document = Document()
-    document.add_line(resource if isinstance(resource, bytes) else json.dumps(resource).encode())
+    document.add_lines(resource if isinstance(resource, bytes) else json.dumps(resource).encode())
     return FhirTranslator(SiteMap.model_validate(site), CATALOGUE).translate(document)
 
 

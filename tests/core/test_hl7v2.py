@@ -289,5 +289,5 @@ def test_a_batch_is_split_and_limits_are_kept():
     batch = b"FHS|^~\\&\rBHS|^~\\&\r" + one + one + b"BTS|2\rFTS|1\r"
     assert [len(events_of(each)) for each in split_messages(batch)] == [1, 1]
     assert "over 10000 segments" in notes_of(oru(*["NTE|1"] * 10_000))
-    assert "over 1048576 bytes" in notes_of(oru("NTE|" + "x" * 2**20))
+    assert "over 4194304 bytes" in notes_of(oru("NTE|" + "x" * 2**22))
     assert "does not start with an MSH" in notes_of("hello")

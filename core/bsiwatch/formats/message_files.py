@@ -58,9 +58,7 @@ class FhirFiles(_MessageFiles):
         document, origins = Document(), list[tuple[str, int, str]]()
         for file in files:
             if file.name.lower().endswith(_LINES):
-                for line in _content(file).splitlines():
-                    if line.strip():
-                        document.add_line(line)
+                document.add_lines(_content(file))
             else:
                 try:
                     document.add(parse_json(_content(file)))

@@ -1,6 +1,7 @@
 """Routes that take events."""
 
 from dataclasses import asdict
+from typing import Any
 
 from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
@@ -10,6 +11,7 @@ from starlette.responses import Response
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import Event, parse_event
 from bsiwatch.errors import EventError
+from bsiwatch.formats.messages.translation import Note, label
 from bsiwatch_service.api.bodies import (
     LARGE_BYTES,
     MOST_EVENTS_SCORED,
@@ -17,11 +19,19 @@ from bsiwatch_service.api.bodies import (
     parse_body,
 )
 from bsiwatch_service.api.context import Context, context_of
-from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, rules
+from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, caller_of, rules
 from bsiwatch_service.api.shapes import EventsReceipt, ServedScore
 from bsiwatch_service.errors import Unprocessable
+from bsiwatch_service.feeds.tallies import note_of
+from bsiwatch_service.ingest.intake import Receipt
 
 router = APIRouter(route_class=GuardedRoute, tags=["Events"])
+
+
+class _Unreadable(EventError):
+    def __init__(self, reason: str, sender: str | None) -> None:
+        super().__init__(reason)
+        self.sender = sender
 
 
 @router.post(
@@ -37,7 +47,9 @@ async def post_events(request: Request) -> Response:
         catalogue = context.scorer.scorer.catalogue
         sent = parse_body(body, MOST_EVENTS_STORED)
         events = [_event_or_reason(each, catalogue) for each in sent.pop("events")]
-        return JsonResponse(await context.intake.take(events))
+        receipt = await context.intake.take(events)
+        _count(context, request, events, receipt)
+        return JsonResponse(receipt)
 
     return await context.bodies.handle(request, store)
 
@@ -64,7 +76,31 @@ def _event_or_reason(sent: object, catalogue: Catalogue) -> Event | EventError:
     try:
         return parse_event(sent, catalogue)
     except EventError as error:
-        return EventError(str(error))  # a new one, which does not keep its traceback alive
+        sender = sent.get("sender") if isinstance(sent, dict) else None
+        # A new error, which does not keep its traceback alive.
+        return _Unreadable(str(error), label(sender) if isinstance(sender, str) else None)
+
+
+def _count(context: Context, request: Request, events: list[Any], receipt: Receipt) -> None:
+    """A request is one message from each sender in it."""
+    senders = {each.sender for each in events}
+    if len(senders) == 1 and not receipt.rejected:
+        context.feeds.tallies.count(senders.pop() or channel_of(request), events)
+        return
+    reasons = {each.index: each.reason for each in receipt.rejected}
+    shares: dict[str | None, tuple[list[Event], list[Note]]] = {each: ([], []) for each in senders}
+    for index, event in enumerate(events):
+        if index in reasons:
+            shares[event.sender][1].append(note_of(reasons[index]))
+        else:
+            shares[event.sender][0].append(event)
+    for sender, (taken, notes) in shares.items():
+        context.feeds.tallies.count(sender or channel_of(request), taken, notes)
+
+
+def channel_of(request: Request) -> str:
+    """What stands for a sender that does not name itself."""
+    return f"key:{caller_of(request).name}"
 
 
 def _score(context: Context, body: bytes) -> Response:
@@ -73,5 +109,5 @@ def _score(context: Context, body: bytes) -> Response:
         score = context.scorer.scorer.score(fields["events"], fields.get("at"))
     except EventError as error:
         raise Unprocessable(str(error)) from None
-    served = {"mode": context.settings.mode, "revision": None, "official": False}
+    served = {"mode": context.models.lineup.mode, "revision": None, "official": False}
     return JsonResponse(asdict(score) | served)

@@ -1,5 +1,6 @@
 """A body or a file as a list of entries, whether it is one resource, a Bundle or NDJSON."""
 
+import math
 import re
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -31,6 +32,7 @@ class Entry:
     resource: Any = None
     id: str = ""
     assigned: bool = False
+    put: bool = False
     sender: str | None = None
     fault: Refusal | None = None
     meaning: Meaning | None = None
@@ -41,10 +43,11 @@ class Entry:
 class Document:
     """References are looked up among its own entries, and are never followed anywhere else."""
 
-    def __init__(self, sender: str | None = None) -> None:
+    def __init__(self, most_entries: float = math.inf) -> None:
+        """Adding more than `most_entries` raises `OverflowError`."""
         self.entries: list[Entry] = []
         self.bundle_type: str | None = None
-        self._sender = sender
+        self._most_entries = most_entries
         self._named: dict[str, Entry] = {}
 
     def add(self, given: object, url: str | None = None) -> None:
@@ -56,6 +59,7 @@ class Document:
         if not isinstance(kind, str) or not isinstance(entries, list):
             raise Refusal("a Bundle needs a type, and its entry must be a list")
         self.bundle_type = kind
+        self._make_room(len(entries))
         for entry in entries:
             fields = entry if isinstance(entry, dict) else {}
             request = fields["request"] if isinstance(fields.get("request"), dict) else {}
@@ -66,11 +70,19 @@ class Document:
                 reason = "only POST and PUT are taken: withdraw a resource as entered-in-error"
                 self.entries.append(Entry(None, fault=Refusal(reason)))
 
-    def add_line(self, line: bytes) -> None:
-        try:
-            self.add(parse_json(line))
-        except Refusal as refusal:
-            self.entries.append(Entry(None, fault=refusal))
+    def add_lines(self, data: bytes) -> None:
+        """NDJSON. Each line stands or falls alone."""
+        for line in filter(bytes.strip, data.splitlines()):
+            self._make_room(1)
+            try:
+                self.add(parse_json(line))
+            except Refusal as refusal:
+                self.entries.append(Entry(None, fault=refusal))
+        self.bundle_type = "batch"
+
+    def _make_room(self, count: int) -> None:
+        if len(self.entries) + count > self._most_entries:
+            raise OverflowError
 
     def resolve(self, reference: Reference | None, source: Entry, kind: str) -> Entry | None:
         """The sound resource of this kind that a reference in `source` names, if it is here."""
@@ -92,7 +104,7 @@ class Document:
         return container.inner
 
     def _add(self, given: object, full_url: object, url: object) -> None:
-        self.entries.append(entry := _entry(given, full_url, url, self._sender))
+        self.entries.append(entry := _entry(given, full_url, url, None))
         if isinstance(full_url, str):
             self._named[full_url] = entry
         if not entry.assigned:
@@ -122,7 +134,7 @@ def searched(reference: str) -> resources.Identifier | None:
 
 
 def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Entry:
-    entry = Entry(given, sender=sender)
+    entry = Entry(given, put=url is not None, sender=sender)
     try:
         kind = given.get("resourceType") if isinstance(given, dict) else None
         if kind not in resources.TYPES:
@@ -140,7 +152,7 @@ def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Ent
             # A server may add a request's own id after the hash sign.
             entry.sender = label(resource["meta"]["source"].partition("#")[0]) or sender
         entry.id = resource.get("id", "")
-        if isinstance(url, str) and (target := literal(url)):
+        if isinstance(url, str) and "?" not in url and (target := literal(url)):
             if target[1] != kind or entry.id not in ("", target[2]):
                 raise Refusal("the resource's type or id is not the one in its URL")
             entry.id = target[2]

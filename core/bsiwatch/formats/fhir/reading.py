@@ -57,7 +57,7 @@ class Reading:
         if (target and target[1] != "Patient") or ("?" in text and "Patient?" not in text):
             raise Refusal("the subject is not a Patient")
         given = subject.get("identifier") or searched(text)
-        own = _identifiers([given] if given else [])
+        own = identifiers_of([given] if given else [])
         if own and (target is None or self.directory.patients(own, source.sender)):
             return self.directory.patient(own, source.sender)
         if target is None:
@@ -67,7 +67,7 @@ class Reading:
     def known_as(self, entry: Entry) -> Patient:
         """A Patient resource's record number, or else its logical id."""
         if (found := self._patients.get(entry)) is None:
-            own = _identifiers(entry.resource.get("identifier", []))
+            own = identifiers_of(entry.resource.get("identifier", []))
             logical = self.logical(entry)
             # A record number must not fall among the logical ids, where it is someone else's.
             if not entry.assigned and not self.site.authorities:
@@ -82,7 +82,7 @@ class Reading:
         return self.directory.fhir_patient(entry.id, "", entry.sender)
 
 
-def _identifiers(given: list[resources.Identifier]) -> list[Identifier]:
+def identifiers_of(given: list[resources.Identifier]) -> list[Identifier]:
     found = []
     for each in given:
         system, kinds = each.get("system", ""), resources.pairs(each.get("type", {}))

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.messages.translation import Refusal, label
 
-MOST_BYTES = 1024 * 1024
+MOST_BYTES = 4 * 1024 * 1024  # a report may carry a PDF
 MOST_SEGMENTS = 10_000
 MOST_REPEATS = 100
 _FIELDS = 46  # up to PV1-45, the last that is read
@@ -71,11 +71,10 @@ class Message:
         """Bytes outside the character set become U+FFFD, since they are mostly in names."""
         if not self.codec:
             raise Refusal("MSH-18 names a character set that is not supported")
-        if len(self._data) > MOST_BYTES:
-            raise Refusal(f"the message is over {MOST_BYTES} bytes")
         text, bar = self._data.decode(self.codec, "replace"), self.delimiters[0]
-        lines = _line_ends(bar).split(text) if "\n" in text else text.split("\r")
-        if len(lines) > MOST_SEGMENTS:
+        most = MOST_SEGMENTS
+        lines = _line_ends(bar).split(text, most) if "\n" in text else text.split("\r", most)
+        if len(lines) > most:
             raise Refusal(f"the message has over {MOST_SEGMENTS} segments")
         return [line.split(bar, _FIELDS) for line in lines]
 

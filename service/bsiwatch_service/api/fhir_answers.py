@@ -1,0 +1,142 @@
+"""The FHIR resources that the service writes."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+from uuid import uuid4
+
+from bsiwatch.clinical.times import format_time
+from bsiwatch.formats.fhir.document import Document, Entry
+from bsiwatch.formats.fhir.resources import TYPES
+from bsiwatch.formats.messages.translation import Note
+
+Resource = dict[str, Any]
+
+_MOST_ISSUES = 100
+_SEVERITIES = {"rejected": "error", "unmapped": "warning", "assumed": "warning"}
+_ISSUE_CODES = {"rejected": "processing", "unmapped": "code-invalid"}
+_FAILURE_CODES = {401: "login", 403: "forbidden", 404: "not-found", 413: "too-long"}
+_FAILURE_CODES |= {415: "not-supported", 429: "throttled", 500: "exception", 503: "transient"}
+SEARCH_PARAMETERS = {"patient": "reference", "subject": "reference"}
+
+
+def failure(status: int, text: str) -> Resource:
+    issue = {
+        "severity": "error",
+        "code": _FAILURE_CODES.get(status, "invalid"),
+        "diagnostics": text,
+    }
+    return {"resourceType": "OperationOutcome", "issue": [issue]}
+
+
+def outcome(notes: Sequence[Note], in_bundle: bool = False) -> Resource:
+    issues: list[Resource] = [
+        {
+            "severity": _SEVERITIES.get(each.kind, "information"),
+            "code": _ISSUE_CODES.get(each.kind, "informational"),
+            "diagnostics": each.in_full(),
+            **({"expression": [f"Bundle.entry[{each.place}]"]} if in_bundle else {}),
+        }
+        for each in notes[:_MOST_ISSUES]
+    ]
+    stored = {"severity": "information", "code": "informational", "diagnostics": "stored"}
+    return {"resourceType": "OperationOutcome", "issue": issues or [stored]}
+
+
+def status_of(entry: Entry, notes: Sequence[Note]) -> int:
+    if notes and any(each.kind == "rejected" for each in notes):
+        return 400 if entry.fault else 422
+    return 200 if entry.put or entry.resource is None else 201
+
+
+def answer_entries(document: Document, notes: Sequence[Note]) -> Resource:
+    own: dict[int, list[Note]] = {}
+    for note in notes:
+        own.setdefault(note.place, []).append(note)
+    entries = []
+    for place, entry in enumerate(document.entries):
+        status = status_of(entry, noted := own.get(place, ()))
+        response: Resource = {"status": _STATUS_LINES[status]}
+        if status < 400 and entry.resource is not None:
+            response["location"] = f"{entry.kind}/{entry.id}"
+        if noted:
+            response["outcome"] = outcome(noted)
+        entries.append({"response": response})
+    kind = "transaction" if document.bundle_type == "transaction" else "batch"
+    return _bundle(f"{kind}-response", entries)
+
+
+_STATUS_LINES = {200: "200 OK", 201: "201 Created", 400: "400 Bad Request"}
+_STATUS_LINES[422] = "422 Unprocessable Entity"
+
+
+def _bundle(kind: str, entries: list[Resource]) -> Resource:
+    return {"resourceType": "Bundle", "type": kind} | ({"entry": entries} if entries else {})
+
+
+def search_result(found: Sequence[Resource]) -> Resource:
+    entries = [
+        {"fullUrl": f"urn:uuid:{each['id']}", "resource": each, "search": {"mode": "match"}}
+        for each in found
+    ]
+    return _bundle("searchset", entries) | {"total": len(entries)}
+
+
+def risk_assessment(score: dict[str, Any], subject: Resource) -> Resource:
+    """A withheld score has no prediction, and its note says why."""
+    notes = []
+    if score["mode"] == "shadow":
+        notes.append("Shadow mode: not for clinical decisions.")
+    if score["stand_in"]:
+        notes.append("A stand-in model: it was not trained on bloodstream infections.")
+    resource = {
+        "resourceType": "RiskAssessment",
+        "id": str(uuid4()),
+        "status": "final" if score["mode"] == "live" else "preliminary",
+        "method": {"text": f"bsiwatch, model {score['model']}"},
+        "subject": subject,
+        "occurrenceDateTime": score["at"],
+    }
+    if score["risk"] is None:
+        notes.append(f"No score ({score['status']}): {score['reason']}.")
+    else:
+        prediction = {"outcome": {"text": score["outcome"]}, "probabilityDecimal": score["risk"]}
+        if shares := score["attributions"]:
+            largest = sorted(shares, key=lambda name: -abs(shares[name]))[:5]
+            listed = ", ".join(f"{name} {shares[name]:+.2f}" for name in largest)
+            prediction["rationale"] = f"Largest contributions to the log-odds: {listed}"
+        resource["prediction"] = [prediction]
+    return resource | ({"note": [{"text": each} for each in notes]} if notes else {})
+
+
+def capabilities(started: int) -> Resource:
+    taken = {
+        "interaction": [{"code": "create"}, {"code": "update"}],
+        "versioning": "no-version",
+        "updateCreate": True,
+        "conditionalUpdate": True,
+    }
+    searched = {
+        "type": "RiskAssessment",
+        "documentation": "The score now. A patient is required, by id or by `patient:identifier`.",
+        "interaction": [{"code": "search-type"}],
+        "searchParam": [{"name": name, "type": kind} for name, kind in SEARCH_PARAMETERS.items()],
+    }
+    return {
+        "resourceType": "CapabilityStatement",
+        "status": "active",
+        "date": format_time(started),
+        "kind": "instance",
+        "software": {"name": "bsiwatch", "version": version("bsiwatch")},
+        "implementation": {"description": "Turns resources into events. It does not serve them."},
+        "fhirVersion": "4.0.1",
+        "format": ["application/fhir+json"],
+        "rest": [
+            {
+                "mode": "server",
+                "security": {"description": "Send `Authorization: Bearer KEY`."},
+                "resource": [*({"type": each, **taken} for each in TYPES), searched],
+                "interaction": [{"code": "transaction"}, {"code": "batch"}],
+            }
+        ],
+    }
