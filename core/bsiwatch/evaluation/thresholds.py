@@ -29,11 +29,10 @@ def choose_thresholds(risk: Scores, course: Course | None = None) -> list[Thresh
     """
     chosen = []
     for share in FLAGGED_SHARES if course is None else HOURLY_SHARES:
-        fields = {"flagged": share, "risk": float(np.nanquantile(risk, 1 - share))}
+        level, rate = float(np.nanquantile(risk, 1 - share)), None
         if course is not None:
-            alerts = alert_rows(AlertRule(fields["risk"]), course, risk)
-            fields["alerts_per_100_patient_days"] = round(alert_rate(len(alerts), len(risk)), 3)
-        chosen.append(Threshold(**fields))
+            rate = round(alert_rate(len(alert_rows(AlertRule(level), course, risk)), len(risk)), 3)
+        chosen.append(Threshold(flagged=share, risk=level, alerts_per_100_patient_days=rate))
     return chosen
 
 
@@ -41,8 +40,6 @@ def threshold_table(
     truth: Truth, risk: Scores, thresholds: Sequence[Threshold], course: Course | None
 ) -> list[Figures]:
     """Hourly windows have a `course`, and go through the alert rule. Others are a decision each."""
-    if isinstance(course, bool):
-        course = Course(truth.patients, truth.hours, truth.labels & False) if course else None
     table = []
     for each in thresholds:
         if course is None:

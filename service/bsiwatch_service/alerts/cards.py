@@ -2,11 +2,11 @@
 
 import re
 import uuid
+from datetime import UTC, tzinfo
 from typing import Any
 
-from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import Patient
-from bsiwatch.scoring.manifest import Manifest
+from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
     LONGEST_NOTE,
@@ -25,8 +25,9 @@ _CAUTION = "A low risk, or no card, never rules out infection. This is not a dia
 
 
 class Cards:
-    def __init__(self, manifest: Manifest, catalogue: Catalogue, public_url: str | None) -> None:
-        self._manifest, self._catalogue, self._public_url = manifest, catalogue, public_url
+    def __init__(self, scorer: Scorer, zone: tzinfo | None, public_url: str | None) -> None:
+        self._manifest, self._catalogue = scorer.bundle.manifest, scorer.catalogue
+        self._zone, self._public_url = zone or UTC, public_url
 
     def of(self, patient: Patient, state: AlertState, score: dict[str, Any]) -> list[Any]:
         """For a patient in an ICU, with their score now. No card ever says that a risk is low."""
@@ -36,7 +37,9 @@ class Cards:
         if alert and alert.mode == "live":
             card = self._alert_card(alert, state, score)
         elif state.status == "held":
-            card = _card("Bloodstream infection risk is high; the alert is held", describe(state))
+            card = _card(
+                "Bloodstream infection risk is high; the alert is held", describe(state, self._zone)
+            )
         elif score["status"] == "insufficient_data":
             card = _card("Bloodstream infection risk is unknown: too little data", _unscored(score))
         else:
@@ -47,7 +50,10 @@ class Cards:
 
     def _alert_card(self, alert: Alert, state: AlertState, score: dict[str, Any]) -> dict[str, Any]:
         usual = self._manifest.base_rate
-        lines = [describe(state), f"The {alert.risk:.1%} was the risk of: {alert.outcome}."]
+        lines = [
+            describe(state, self._zone),
+            f"The {alert.risk:.1%} was the risk of: {alert.outcome}.",
+        ]
         if alert.drivers:
             lines.append(f"Raised most by: {', '.join(self._label(n) for n, _ in alert.drivers)}.")
         if alert.input_fault:

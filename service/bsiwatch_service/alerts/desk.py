@@ -1,7 +1,7 @@
 """Reading and changing stored alerts. Every change is a compare-and-set, so none happens twice."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch_service.alerts.records import Dossier
@@ -26,10 +26,8 @@ class Desk:
             reviews += [_review(policy, each._replace(hourly=[]), now) for each in found]
         return reviews
 
-    async def change(
-        self, place: Place, now: int, work: Callable[[Review], Outcome], sent: bool = False
-    ) -> Outcome:
-        """`work` may be called again. `sent` makes the patient's next message due at once."""
+    async def change(self, place: Place, now: int, work: Callable[[Review], Outcome]) -> Outcome:
+        """`work` may be called again."""
         for _ in range(TRIES):
             (stored,) = await self.store.read([place])
             if stored.merged_into:
@@ -37,7 +35,7 @@ class Desk:
                 continue
             review = _review(self.policy(), stored, now)
             outcome = work(review)
-            if await self.store.commit([_change(stored, review, 0 if sent else "keep")]) == [True]:
+            if await self.store.commit([_change(stored, review)]) == [True]:
                 return outcome
         raise Unavailable("this patient's alerts are being changed; send the request again")
 
@@ -48,7 +46,7 @@ class Desk:
             changes = []
             for stored in await self.store.read(places[start : start + PATIENTS_AT_ONCE]):
                 try:
-                    changes.append(_change(stored, _review(policy, stored, now), "keep"))
+                    changes.append(_change(stored, _review(policy, stored, now)))
                 except Exception as error:  # one patient must not silence the ward
                     log_failure("Evaluating a patient's alerts", error)
             await self.store.commit(changes)
@@ -61,7 +59,7 @@ def _review(policy: Policy, stored: Stored, now: int) -> Review:
     return review
 
 
-def _change(stored: Stored, review: Review, send_at: int | Literal["keep"]) -> Change:
+def _change(stored: Stored, review: Review) -> Change:
     dossier = review.dossier
     looks = [at for each in dossier.standing() for at in (each.wake_at, each.lapses_at) if at]
     if looks or dossier.held:
@@ -72,7 +70,7 @@ def _change(stored: Stored, review: Review, send_at: int | Literal["keep"]) -> C
         dossier.watch.hour,
         dossier.alerts[-1].at if dossier.alerts else None,
         min(looks, default=None),
-        send_at if any(each.unsent for each in dossier.alerts) else None,
+        any(each.unsent for each in dossier.alerts),
         review.records,
         review.counts,
     )

@@ -142,7 +142,8 @@ class Review:
         for alert in self.dossier.alerts:
             if notice in alert.unsent:
                 alert.unsent = tuple(each for each in alert.unsent if each != notice)
-                alert.delivered_at = alert.delivered_at or self.at
+                if notice.kind == "raised":
+                    alert.delivered_at = self.at
                 self._record("delivered", self.at, alert=alert, notice=notice.id)
 
     def absorb(self, other: Dossier) -> None:

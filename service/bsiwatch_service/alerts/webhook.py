@@ -1,4 +1,4 @@
-"""Sending each live alert's messages, in order and at least once, signed as Standard Webhooks."""
+"""Sending each live alert's messages, at least once, signed as Standard Webhooks."""
 
 import asyncio
 import base64
@@ -6,6 +6,7 @@ import hmac
 import ssl
 import time
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import orjson
@@ -13,6 +14,7 @@ import orjson
 from bsiwatch.clinical.times import SECOND, format_time
 from bsiwatch_service.alerts.desk import Desk
 from bsiwatch_service.alerts.records import Alert, Notice
+from bsiwatch_service.alerts.review import Review
 from bsiwatch_service.alerts.wording import as_json, patient_url
 from bsiwatch_service.errors import StartError, Unavailable, log, log_failure
 from bsiwatch_service.settings import Settings
@@ -62,22 +64,29 @@ class Webhook:
             waiting = await desk.change(
                 place, wall_time(), lambda r: [(n, a) for a in r.dossier.alerts for n in a.unsent]
             )
-            if not waiting or desk.policy().mode != "live":
-                return
-            notice, alert = waiting[0]
-            if await self._post(client, notice, alert):
-                await desk.change(place, wall_time(), lambda r: r.delivered(notice), sent=True)
-            else:
-                wait = min(
-                    max((wall_time() - notice.at) // 4, SECOND), LONGEST_WAIT_SECONDS * SECOND
-                )
-                await desk.store.postpone(place, wall_time() + wait)
+            failed = []
+            for notice, alert in waiting:
+                if desk.policy().mode != "live":
+                    return
+                await desk.store.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
+                if accepted := await self._post(client, notice, alert):
+                    await desk.change(place, wall_time(), partial(Review.delivered, notice=notice))
+                else:
+                    failed.append(notice.at)
+                # A message that the receiver refuses must not keep back the ones after it.
+                if accepted is None:
+                    break
+            waited = (wall_time() - max(failed)) // 4 if failed else 0
+            await desk.store.postpone(
+                place, wall_time() + min(max(waited, SECOND), LONGEST_WAIT_SECONDS * SECOND)
+            )
         except Unavailable:
             pass
         except Exception as error:
             log_failure("Sending an alert", error)
 
-    async def _post(self, client: httpx.AsyncClient, notice: Notice, alert: Alert) -> bool:
+    async def _post(self, client: httpx.AsyncClient, notice: Notice, alert: Alert) -> bool | None:
+        """Whether the receiver accepted it, or None if it did not answer."""
         data = as_json(alert) | {"url": patient_url(self._public_url, alert.patient)}
         body = orjson.dumps(
             {"type": f"alert.{notice.kind}", "timestamp": format_time(notice.at), "data": data}
@@ -95,14 +104,15 @@ class Webhook:
                 asyncio.timeout(TIMEOUT_SECONDS),
                 client.stream("POST", self._url, content=body, headers=headers) as response,
             ):
-                trouble = None if response.is_success else f"status {response.status_code}"
+                accepted: bool | None = response.is_success
+                trouble = None if accepted else f"status {response.status_code}"
         except (httpx.HTTPError, OSError) as error:
-            trouble = type(error).__name__
+            accepted, trouble = None, type(error).__name__
         if trouble != self._trouble:
             told = f"is failing ({trouble}): alerts wait" if trouble else "works again"
             log.warning("The webhook %s", told)
         self._trouble = trouble
-        return trouble is None
+        return accepted
 
 
 def _url(text: str) -> httpx.URL:

@@ -1,6 +1,7 @@
 """Alerts as JSON, and in words."""
 
 from dataclasses import fields
+from datetime import UTC, tzinfo
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -47,38 +48,38 @@ def patient_url(public_url: str | None, patient: Patient) -> str | None:
     return f"{public_url.rstrip('/')}/patients/{quote(patient.identifier, safe='')}{query}"
 
 
-def spell_time(instant: int) -> str:
-    """Rounded to the minute, so that an hour's last instant reads as the full hour."""
-    moment = to_datetime(instant + 1)
-    return f"{moment:%H:%M} UTC on {moment.day} {moment:%b}"
+def spell_time(instant: int, zone: tzinfo = UTC) -> str:
+    """An hour's last instant reads as the full hour."""
+    moment = to_datetime(instant + 1).astimezone(zone)
+    return f"{moment:%H:%M %Z} on {moment.day} {moment:%b}"
 
 
-def describe_hold(hold: Hold) -> str:
-    return f"until {spell_time(hold.until)}, because {HOLD_WORDS[hold.reason]}"
+def describe_hold(hold: Hold, zone: tzinfo = UTC) -> str:
+    return f"until {spell_time(hold.until, zone)}, because {HOLD_WORDS[hold.reason]}"
 
 
-def describe(state: AlertState) -> str:
+def describe(state: AlertState, zone: tzinfo = UTC) -> str:
     """Plain text, which can hold a user's name: escape it."""
     status, alert, hold, mute = state
     if status == "held" and hold:
-        return f"The risk is high. The alert is held {describe_hold(hold)}."
+        return f"The risk is high. The alert is held {describe_hold(hold, zone)}."
     if alert:
-        told = _describe_alert(alert)
+        told = _describe_alert(alert, zone)
     elif mute:
         told = f"Muted for this stay by {mute.by}: {MUTE_REASONS[mute.reason or 'other'].lower()}."
     else:
         told = "No alert."
-    return f"{told} Alerts are held {describe_hold(hold)}." if hold and not mute else told
+    return f"{told} Alerts are held {describe_hold(hold, zone)}." if hold and not mute else told
 
 
-def _describe_alert(alert: Alert) -> str:
-    raised = f"Alert raised at {spell_time(alert.at)}"
+def _describe_alert(alert: Alert, zone: tzinfo) -> str:
+    raised = f"Alert raised at {spell_time(alert.at, zone)}"
     if alert.status == "open":
         return f"{raised}, not yet acknowledged."
     if alert.status == "escalated":
         return f"{raised}, and escalated because nobody has acknowledged it."
     last = alert.actions[-1]
     if last.until:
-        return f"{raised}, snoozed by {last.by} until {spell_time(last.until)}."
+        return f"{raised}, snoozed by {last.by} until {spell_time(last.until, zone)}."
     why = f": {DISMISS_REASONS[last.reason].lower()}" if last.reason else ""
     return f"{raised}, {alert.status} by {last.by}{why}."

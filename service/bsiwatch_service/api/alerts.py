@@ -10,6 +10,7 @@ from bsiwatch.clinical.schema import Instant
 from bsiwatch_service.alerts.records import ActionKind, Wish
 from bsiwatch_service.alerts.wording import as_json, patient_json
 from bsiwatch_service.api import alert_shapes as shapes
+from bsiwatch_service.api.bodies import read_model
 from bsiwatch_service.api.context import context_of
 from bsiwatch_service.api.finding import Authority, Identifier, find_patient
 from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, caller_of, rules
@@ -18,10 +19,17 @@ from bsiwatch_service.store.keys import Place
 
 router = APIRouter(route_class=GuardedRoute, tags=["Alerts"])
 AlertId = Annotated[str, Path(alias="alert", description="The alert's `id`")]
+_BODIES: dict[ActionKind, type[shapes.Noted]] = {
+    "snooze": shapes.Snoozing,
+    "dismiss": shapes.Dismissing,
+    "mute": shapes.Muting,
+}
 
 
-def _acting(answer: type) -> dict[str, Any]:
-    return {"response_model": answer, **rules("clinician", 400, 404, 409, 413, 422)}
+def _acting(kind: ActionKind, answer: type = shapes.ServedAlert) -> dict[str, Any]:
+    options = rules("clinician", 404, 409, 413, 422, body=_BODIES.get(kind, shapes.Noted))
+    options["openapi_extra"]["requestBody"]["required"] = kind in _BODIES
+    return {"response_model": answer, **options}
 
 
 @router.get("/v1/alerts", response_model=shapes.WardAlerts, **rules("clinician", 422))
@@ -41,7 +49,7 @@ async def get_alerts(
         if location in (None, stay.admission.location)
     ]
     shown = {each.patient for each in alerts[:limit]} | {each.patient for each, _ in held}
-    await context.audit.read(caller_of(request).name, "alerts", map(Place, shown))
+    await context.audit.read(caller_of(request).name, "read_alerts", map(Place, shown))
     rule = await context.alerts.rule()
     return JsonResponse(
         {
@@ -67,48 +75,43 @@ async def get_patient_alerts(
 ) -> Response:
     """Whether an alert stands, is held or is muted, and the patient's earlier alerts."""
     alerts, now = context_of(request).alerts, await now_of(request)
-    place = (await find_patient(request, "alerts", authority, identifier)).place
+    place = (await find_patient(request, "read_alerts", authority, identifier)).place
     (state,), earlier = await alerts.states([place], now), await alerts.of_patient(place, now)
     return JsonResponse(as_json(state) | {"alerts": list(map(as_json, earlier))})
 
 
-@router.post("/v1/alerts/{alert}/acknowledge", **_acting(shapes.ServedAlert))
-async def acknowledge_alert(
-    request: Request, alert_id: AlertId, body: shapes.Noted | None = None
-) -> Response:
+@router.post("/v1/alerts/{alert}/acknowledge", **_acting("acknowledge"))
+async def acknowledge_alert(request: Request, alert_id: AlertId) -> Response:
     """Say that someone has seen it, so that it does not escalate."""
-    return await _act(request, alert_id, "acknowledge", body)
+    return await _act(request, alert_id, "acknowledge")
 
 
-@router.post("/v1/alerts/{alert}/snooze", **_acting(shapes.ServedAlert))
-async def snooze_alert(request: Request, alert_id: AlertId, body: shapes.Snoozing) -> Response:
+@router.post("/v1/alerts/{alert}/snooze", **_acting("snooze"))
+async def snooze_alert(request: Request, alert_id: AlertId) -> Response:
     """It opens again after these hours."""
-    return await _act(request, alert_id, "snooze", body)
+    return await _act(request, alert_id, "snooze")
 
 
-@router.post("/v1/alerts/{alert}/dismiss", **_acting(shapes.ServedAlert))
-async def dismiss_alert(request: Request, alert_id: AlertId, body: shapes.Dismissing) -> Response:
+@router.post("/v1/alerts/{alert}/dismiss", **_acting("dismiss"))
+async def dismiss_alert(request: Request, alert_id: AlertId) -> Response:
     """If the risk stays high, the next alert still comes a day after this one."""
-    return await _act(request, alert_id, "dismiss", body)
+    return await _act(request, alert_id, "dismiss")
 
 
-@router.post("/v1/patients/{id:path}/mute", **_acting(shapes.ServedAlertState))
+@router.post("/v1/patients/{id:path}/mute", **_acting("mute", shapes.ServedAlertState))
 async def mute_stay(
-    request: Request, identifier: Identifier, body: shapes.Muting, authority: Authority = ""
+    request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
     """End the alert, and raise no more until the patient leaves ICU care. Scoring goes on."""
-    return await _mute(request, authority, identifier, _wish(request, "mute", body))
+    return await _mute(request, authority, identifier, "mute")
 
 
-@router.post("/v1/patients/{id:path}/unmute", **_acting(shapes.ServedAlertState))
+@router.post("/v1/patients/{id:path}/unmute", **_acting("unmute", shapes.ServedAlertState))
 async def unmute_stay(
-    request: Request,
-    identifier: Identifier,
-    body: shapes.Noted | None = None,
-    authority: Authority = "",
+    request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
     """The next completed hour can raise an alert again."""
-    return await _mute(request, authority, identifier, _wish(request, "unmute", body))
+    return await _mute(request, authority, identifier, "unmute")
 
 
 @router.get("/v1/monitoring/alerts", response_model=shapes.Burden, **rules("monitor", 422))
@@ -124,18 +127,19 @@ async def now_of(request: Request) -> int:
     return await context_of(request).store.clock.now() or 0
 
 
-def _wish(request: Request, kind: ActionKind, body: shapes.Noted | None) -> Wish:
-    return Wish(kind, caller_of(request).name, **(body.model_dump() if body else {}))
+async def _wish(request: Request, kind: ActionKind) -> Wish:
+    shape, headers = _BODIES.get(kind, shapes.Noted), request.headers
+    sent = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+    body = await read_model(request, shape) if sent else shapes.Noted()
+    return Wish(kind, caller_of(request).name, **body.model_dump())
 
 
-async def _act(
-    request: Request, alert_id: str, kind: ActionKind, body: shapes.Noted | None
-) -> Response:
-    wish, alerts = _wish(request, kind, body), context_of(request).alerts
+async def _act(request: Request, alert_id: str, kind: ActionKind) -> Response:
+    wish, alerts = await _wish(request, kind), context_of(request).alerts
     return JsonResponse(as_json(await alerts.act(alert_id, wish, await now_of(request))))
 
 
-async def _mute(request: Request, authority: str, identifier: str, wish: Wish) -> Response:
-    place = (await find_patient(request, "alerts", authority, identifier)).place
-    state = await context_of(request).alerts.mute(place, wish, await now_of(request))
-    return JsonResponse(as_json(state))
+async def _mute(request: Request, authority: str, identifier: str, kind: ActionKind) -> Response:
+    wish, alerts = await _wish(request, kind), context_of(request).alerts
+    place = (await find_patient(request, "read_alerts", authority, identifier)).place
+    return JsonResponse(as_json(await alerts.mute(place, wish, await now_of(request))))

@@ -12,8 +12,9 @@ from bsiwatch.errors import EventError
 from bsiwatch.formats.messages.directory import Directory
 from bsiwatch_service.access.callers import Caller
 from bsiwatch_service.alerts.cards import SERVICE, Cards, wish_of
-from bsiwatch_service.api.alert_shapes import Feedback, HookCall
+from bsiwatch_service.api.alert_shapes import Feedback, HookCall, OverrideReason
 from bsiwatch_service.api.alerts import now_of
+from bsiwatch_service.api.bodies import read_model
 from bsiwatch_service.api.context import context_of
 from bsiwatch_service.api.finding import find_patient
 from bsiwatch_service.api.guard import GuardedRoute, Handler, JsonResponse, caller_of, guard, rules
@@ -63,8 +64,8 @@ async def _caller(request: Request, authorization: str, path: str) -> Caller:
     return caller
 
 
-def _signed() -> dict[str, Any]:
-    options = rules("public", 400, 401, 403, 413, 422)
+def _signed(body: str) -> dict[str, Any]:
+    options = rules("public", 401, 403, 413, 422, body=body)
     options["openapi_extra"]["security"] = [{"key": []}]
     return options
 
@@ -85,10 +86,10 @@ async def discover_cds_services() -> Response:
     return JsonResponse({"services": [service]})
 
 
-@router.post(_CALL, **_signed())
-async def call_patient_view(request: Request, call: HookCall) -> Response:
+@router.post(_CALL, **_signed("HookCall"))
+async def call_patient_view(request: Request) -> Response:
     """At most one card, and none in shadow mode. Send the EHR's JWT, or a clinician's key."""
-    context, cards = context_of(request), []
+    context, call, cards = context_of(request), await read_model(request, HookCall), []
     scorer = context.models.champion()  # 503 until the mode is known
     try:
         patient = Directory(context.site).fhir_patient(call.context.patientId, "", None)
@@ -96,26 +97,25 @@ async def call_patient_view(request: Request, call: HookCall) -> Response:
         raise Unprocessable(f"context.patientId: {error}") from None
     if context.models.lineup.mode == "live":
         with suppress(NotFound):
-            found = await find_patient(request, "card", *patient)
+            found = await find_patient(request, "read_card", *patient)
             if open_stay(found.stays, found.at):
                 (state,) = await context.alerts.states([found.place], found.at)
                 score = context.scorer.json(found.place.patient, context.scorer.score([found])[0])
-                maker = Cards(
-                    scorer.bundle.manifest, context.catalogue, context.settings.public_url
-                )
+                maker = Cards(scorer, context.site.timezone, context.settings.public_url)
                 cards = maker.of(found.place.patient, state, score)
     return JsonResponse({"cards": cards})
 
 
-@router.post(_FEEDBACK, **_signed())
-async def take_card_feedback(request: Request, body: Feedback) -> Response:
+@router.post(_FEEDBACK, **_signed("Feedback"))
+async def take_card_feedback(request: Request) -> Response:
     """Accepting a card acknowledges its alert, and overriding it dismisses the alert or mutes."""
+    body = await read_model(request, Feedback)
     alerts, now = context_of(request).alerts, await now_of(request)
     places = await alerts.locate([each.card for each in body.feedback])
     for each in body.feedback:
         if place := places.get(each.card):
-            why = each.overrideReason
-            code, comment = why and why.reason and why.reason.code, why and why.userComment
+            why = each.overrideReason or OverrideReason()
+            code, comment = why.reason.code if why.reason else None, why.userComment
             wish = wish_of(caller_of(request).name, each.outcome == "accepted", code, comment)
             with suppress(Conflict, NotFound):  # an EHR may report on one card many times
                 await alerts.act(each.card, wish, now, place)

@@ -40,14 +40,14 @@ class Stored(NamedTuple):
 
 
 class Change(NamedTuple):
-    """None takes the patient out of an index. `send_at="keep"` leaves a time that they have."""
+    """None takes the patient out of an index."""
 
     before: Stored
     dossier: bytes
     hour: int | None
     alerted_at: int | None
     look_at: int | None
-    send_at: int | Literal["keep"] | None
+    unsent: bool
     records: Sequence[tuple[int, Mapping[str, object]]]
     counts: Counts
 
@@ -142,7 +142,6 @@ def _commit(change: Change) -> Command:
     counts = [
         (days[day], f"{name} {unit}", str(n)) for (day, unit, name), n in change.counts.items()
     ]
-    send_at = b"keep" if change.send_at == "keep" else change.send_at
     return (
         *(b"EVALSHA", _COMMIT, 8 + len(days)),
         *(place.stem + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
@@ -152,8 +151,8 @@ def _commit(change: Change) -> Command:
         *(place.member, before.revision),
         b"" if change.dossier == before.dossier else change.dossier,
         _NO_HOUR if change.hour is None else change.hour,
-        *(b"" if each is None else each for each in (change.alerted_at, change.look_at, send_at)),
-        *(orjson.dumps(counts), _BURDEN_MILLISECONDS),
+        *(b"" if each is None else each for each in (change.alerted_at, change.look_at)),
+        *(int(change.unsent), orjson.dumps(counts), _BURDEN_MILLISECONDS),
         *(
             part
             for at, body in change.records
