@@ -7,7 +7,14 @@ import numpy as np
 
 from bsiwatch.clinical.times import HOUR, format_time
 from bsiwatch.evaluation.drift.baseline import Norms, scores_of
-from bsiwatch.evaluation.drift.checks import CHECKS, FEWEST_FOR_AN_ALARM, Check, padded, tabulate
+from bsiwatch.evaluation.drift.checks import (
+    CHECKS,
+    FEED_SCORES,
+    FEWEST_FOR_AN_ALARM,
+    Check,
+    padded,
+    tabulate,
+)
 from bsiwatch.evaluation.drift.evidence import Numbers, trend_z
 from bsiwatch.evaluation.drift.histograms import SMALLEST_SHIFT
 from bsiwatch.evaluation.drift.report import Alarm, Kind
@@ -37,7 +44,7 @@ class Looks(NamedTuple):
     z: Numbers
 
     def raising(self) -> Flags:
-        return (self.z >= self.check.z) & (self.excess >= 1)
+        return (self.z >= self.check.needed_z(self.names)) & (self.excess >= 1)
 
 
 def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
@@ -66,8 +73,8 @@ def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
         excess = np.abs(change) / np.maximum(needed, 0.01 if check.of_feed else SMALLEST_SHIFT)
         tested = (excess >= _KEEPING_EXCESS) & (patients >= FEWEST_FOR_AN_ALARM)
         reference = expected * np.array([each.patients for each in own])[:, None]
-        z = np.zeros(tested.shape)
-        z[tested] = trend_z(counts[tested], reference[tested], scores[tested])
+        z, trend = np.zeros(tested.shape), 0 * scores + FEED_SCORES if check.of_feed else scores
+        z[tested] = trend_z(counts[tested], reference[tested], trend[tested])
         yield Looks(check, looks, names, counts, expected, change > 0, excess, z)
 
 

@@ -26,6 +26,7 @@ from bsiwatch.scoring.manifest import DriftReference
 
 LOOKBACK_HOURS = 15 * 24
 _FEWEST_EARLIER_HOURS = 48
+NO_NORMS = Norms(ranges={}, checks={})
 
 
 def assess_drift(
@@ -41,7 +42,7 @@ def assess_drift(
         frozen = baseline.units.get(name) if baseline else None
         if baseline and frozen and baseline.model != rows.model:
             frozen = _for_another_model(frozen)
-        norms = frozen.norms if frozen else Norms(ranges={}, checks={})
+        norms = frozen.norms if frozen else NO_NORMS
         references = {
             "the baseline": norms,
             "the unit's earlier days": earlier_norms(unit, last_hour, norms),
@@ -80,10 +81,10 @@ def earlier_norms(unit: UnitHours, last_hour: int, frozen: Norms) -> Norms:
     They change only at midnight. A unit that is under five days old uses its first two.
     """
     midnight = last_hour - last_hour % 24
-    first = max(midnight + 24 - LOOKBACK_HOURS, int(unit.rows.hours.min()))
+    first = max(midnight + 48 - LOOKBACK_HOURS, int(unit.rows.hours.min()))
     earlier = unit.between(first, max(midnight - WINDOW_HOURS, first + _FEWEST_EARLIER_HOURS) - 1)
     if earlier.count_patients() < FEWEST_PATIENTS:
-        return Norms(ranges={}, checks={})
+        return NO_NORMS
     feed = [check for check in CHECKS if check.of_feed]
     covered = {(c.kind, name) for c in feed for name in frozen.checks.get(c.name, ())}
     return learn_norms(earlier, feed, covered)

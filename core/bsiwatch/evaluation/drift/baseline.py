@@ -15,6 +15,7 @@ from bsiwatch.evaluation.drift.checks import (
     FEED_EDGES,
     FEED_SCORES,
     FEWEST_FOR_AN_ALARM,
+    PRESENT,
     Check,
     Ranges,
     tabulate,
@@ -121,7 +122,8 @@ def learn_norms(
     unit: UnitHours, checks: Sequence[Check], unwanted: Collection[tuple[Kind, str]] = ()
 ) -> Norms:
     """A check or variable with too few patients, or too few hours for its window, gets no norm."""
-    ranges, norms = _usual_ranges(unit), {}
+    watched = {name for name in unit.rows.variables if ("vanished", name) not in unwanted}
+    ranges, norms = _usual_ranges(unit, watched), {}
     for check in checks:
         wanted = {name for name in check.names(unit.rows) if (check.kind, name) not in unwanted}
         if check.kind == "vanished":
@@ -131,17 +133,17 @@ def learn_norms(
 
 
 def scores_of(check: Check, shares: Numbers) -> Numbers:
-    """Each bin's score, in the shape of `shares`."""
-    return np.broadcast_to(FEED_SCORES, shares.shape) if check.of_feed else normal_scores(shares)
+    """Each bin's score. For a feed check, the mean score is the share of patients with no lack."""
+    return 0 * shares + np.equal(FEED_SCORES, PRESENT) if check.of_feed else normal_scores(shares)
 
 
-def _usual_ranges(unit: UnitHours) -> dict[str, tuple[float, float]]:
+def _usual_ranges(unit: UnitHours, wanted: set[str]) -> dict[str, tuple[float, float]]:
     """The middle 98% of each variable's results, widened by a quarter."""
     ranges = {}
     for name, values, fresh in zip(
         unit.rows.variables, unit.rows.values.T, unit.fresh.T, strict=True
     ):
-        if len(np.unique(unit.rows.patients[fresh])) >= FEWEST_PATIENTS:
+        if name in wanted and len(np.unique(unit.rows.patients[fresh])) >= FEWEST_PATIENTS:
             low, middle, high = np.quantile(values[fresh].astype(np.float64), [0.01, 0.5, 0.99])
             ends = middle + 1.25 * (np.array([low, high]) - middle)
             low, high = rounded(ends + tolerance(ends) * [-1, 1])

@@ -17,6 +17,9 @@ from bsiwatch.windows.builder import Integers
 OUTLYING, ABSENT, PRESENT = FEED_SCORES = (-1.0, 0.0, 1.0)
 FEED_EDGES = [-0.25, 0.5]
 Ranges = Mapping[str, tuple[float, float]]
+# Fever is the first sign of infection, and half a degree, which a thermometer can be wrong by,
+# matters. So temperature's values get about half of all the false pages to themselves.
+_TEMPERATURE_ALLOWANCE = 0.8
 
 
 class Check(NamedTuple):
@@ -46,6 +49,10 @@ class Check(NamedTuple):
     def slots(self) -> int:
         """A window shorter than a day is compared with the same time of day."""
         return 24 if self.window_hours < 24 else 1
+
+    def needed_z(self, names: list[str]) -> Numbers:
+        favoured = (np.array(names) == "temperature") & (self.kind == "values")
+        return np.asarray(self.z - _TEMPERATURE_ALLOWANCE * favoured)
 
     def looks(self, first_hour: int, last_hour: int) -> Integers:
         """The hours to look at. They are fixed on the clock, so every caller sees the same."""
@@ -85,23 +92,23 @@ class Check(NamedTuple):
 
 
 # The values of z share out one false page in a year or so among all variables and all looks.
-# Shifts are judged over whole days, which cancels the rhythm of day and night. No feed check has a
-# window of just one day, since two morning rounds of labs can be over 24 hours apart.
+# Shifts are judged over whole days, which cancels the rhythm of day and night. No count of results
+# has a window of just one day, since two morning rounds of labs can be over 24 hours apart.
 CHECKS = (
     Check("vanished", 4, 1, 3, 5.2, 0.5),
-    Check("vanished", 12, 1, 6, 4.5, 0.5),
-    Check("vanished", 21, 1, 10, 4.5, 0.5),
+    Check("vanished", 12, 1, 6, 5.1, 0.5),
+    Check("vanished", 22, 1, 10, 4.4, 0.5),
     Check("vanished", 72, 6, 18, 4.5, 0.5),
     Check("vanished", 168, 12, 18, 4.5, 0.5),
     Check("insufficient_data", 2, 1, 2, 4.8, 0.75),
     Check("insufficient_data", 48, 6, 6, 4.8, 0.75),
-    Check("values", 24, 2, 1, 4.9, 1.5),
-    Check("values", 72, 3, 1, 4.5, 1.5),
-    Check("measurement_rate", 24, 2, 8, 5.2, 2.0),
-    Check("measurement_rate", 72, 6, 12, 5.2, 2.0),
+    Check("values", 24, 2, 1, 4.8, 1.5),
+    Check("values", 48, 2, 1, 4.7, 1.5),
+    Check("values", 72, 2, 1, 4.6, 1.5),
+    Check("measurement_rate", 72, 6, 12, 4.8, 2.0),
     Check("scores", 24, 2, 1, 4.8, 2.0),
     Check("scores", 72, 6, 1, 4.8, 2.0),
-    Check("attributions", 72, 6, 1, 5.4, 2.0),
+    Check("attributions", 72, 6, 1, 5.2, 2.0),
 )
 # These depend on the bundle, so they are compared only with a baseline of the same one.
 MODEL_KINDS: tuple[Kind, ...] = ("scores", "attributions", "insufficient_data")

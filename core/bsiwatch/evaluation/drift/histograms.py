@@ -17,8 +17,8 @@ WINDOW_HOURS = 72
 Aspect = Literal["scores", "values", "measurement_rate", "attributions"]
 _FEWEST_HOURS_FOR_A_RATE = 12
 _DECILES = np.linspace(0.1, 0.9, 9)
-# About 1% for one assessment, shared among a hundred findings.
-_DIFFERENT_Z = 3.9
+# About 1% for one assessment, shared among two tests each of a hundred findings.
+_DIFFERENT_Z = 4.0
 SMALLEST_SHIFT = 0.25
 
 
@@ -69,7 +69,7 @@ def reference_of(unit: UnitHours) -> DriftReference:
     for aspect, name, sample in samples(unit, windows):
         histograms = found.setdefault(aspect, {})
         if sample.count_patients() >= 2 * FEWEST_PATIENTS:
-            histograms[name] = _histogram(sample)
+            histograms[name] = histogram_of(sample)
     return DriftReference(scores=found.pop("scores").get(""), **found)
 
 
@@ -78,7 +78,7 @@ def training_reference(rows: HourlyRows) -> DriftReference:
     return reference_of(UnitHours.of(rows))
 
 
-def _histogram(sample: Sample) -> Histogram:
+def histogram_of(sample: Sample) -> Histogram:
     numbers, weights, patients = sample
     edges = edges_at(np.quantile(numbers, _DECILES, weights=weights, method="inverted_cdf"))
     places, shares = sample.bins(edges)
@@ -100,13 +100,12 @@ def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Findin
     if patients < FEWEST_PATIENTS:
         return Finding(state="too_few_patients", patients=patients)
     expected, shares = np.array(reference.shares), sample.bins(reference.edges)[1]
+    # By the scores for a shift, and by their sizes for a change in spread.
     scores = normal_scores(expected)
-    different = (
-        tested
-        and abs((shares - expected) @ scores) >= SMALLEST_SHIFT
-        and trend_z(patients * shares[None], reference.patients * expected[None], scores[None])[0]
-        >= _DIFFERENT_Z
-    )
+    ways = np.array([scores, 2 * np.abs(scores)])
+    ways = ways[tested & (np.abs(ways @ (shares - expected)) >= SMALLEST_SHIFT)]
+    counts = (patients * shares + 0 * ways, reference.patients * expected + 0 * ways)
+    different = len(ways) and trend_z(*counts, ways).max() >= _DIFFERENT_Z
     # An empty bin would make the index infinite, so each holds at least half a patient.
     now, then = np.maximum([shares, expected], 0.5 / patients)
     psi, distance, mean, usual = rounded(
