@@ -27,7 +27,7 @@ from tests.support.events import NORMAL, VITALS, observation
 from tests.support.messages import LOINC, bundle, concept, obx, oru, result
 from tests.support.processes import Service, eventually, free_port
 
-PATIENTS, CONNECTIONS, SECONDS, ROUNDS = 100, 32, 4, 3
+PATIENTS, CONNECTIONS, SECONDS, ROUNDS = 100, 32, 3, 7
 # Stand-ins of the same length as what replaces them, so that Content-Length holds.
 WHO, ISO, V2 = "p#WHO", "#ISO".ljust(27, "#"), "#V2".ljust(26, "#")
 

@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["bsiwatch.formats", "bsiwatch.clinical"
     from bsiwatch.clinical.site_map import SiteMap
     from bsiwatch.clinical.wire import event_to_json
     from bsiwatch.formats.fhir.document import Document
+    from bsiwatch.formats.fhir.ties import drop_false_ties
     from bsiwatch.formats.fhir.translator import FhirTranslator
     from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
     from bsiwatch.formats.hl7v2.message import split_messages
@@ -50,7 +51,9 @@ def hl7v2(data):
 def fhir(data):
     document = Document()
     document.add_lines(data)
-    check(FHIR.translate(document))
+    translation = FHIR.translate(document)
+    drop_false_ties(document, translation, {})
+    check(translation)
 
 
 def slots(value):

@@ -79,7 +79,7 @@ def test_the_resources_that_these_tests_write_are_valid_fhir():
         (result(subject={"reference": "Group/1"}), "not a Patient"),
         (result(subject={"reference": "urn:uuid:1"}), "names no Patient"),
         (result(modifierExtension=[{"url": "urn:not"}]), "modifierExtension"),
-        (b"[" * 10_000, "nested over 200 deep"),
+        (b"[" * 10_000, "nested over 1,024 deep"),
     ],
 )
 def test_what_cannot_be_used_gives_a_reason_and_no_event(resource, note):
@@ -237,3 +237,11 @@ def test_blood_cultures(feed, expected):
 def test_a_culture_is_dated_by_its_specimen():
     (event,) = events_of(bundle("batch", culture("3092008"), specimen("119297000")))
     assert (format_time(event.time), event.organisms) == (at(6), ("Staphylococcus aureus",))
+
+
+def test_bundles_in_one_folder_may_use_the_same_ids(tmp_path):
+    for number in "12":
+        whole = bundle("collection", person(number=number), result(value=70 + int(number)))
+        (tmp_path / f"{number}.json").write_text(json.dumps(whole))
+    charts = messages.open_sample(tmp_path).charts()
+    assert [(each.patient.identifier, len(each.changes)) for each in charts] == [("1", 1), ("2", 1)]

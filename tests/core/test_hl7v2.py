@@ -291,3 +291,14 @@ def test_a_batch_is_split_and_limits_are_kept():
     assert "over 10000 segments" in notes_of(oru(*["NTE|1"] * 10_000))
     assert "over 4194304 bytes" in notes_of(oru("NTE|" + "x" * 2**22))
     assert "does not start with an MSH" in notes_of("hello")
+
+
+def test_the_results_of_a_standing_order_do_not_replace_each_other():
+    def daily(*results):
+        times = ("202603020800", "202603030800")
+        sent = zip(results, times, strict=True)
+        return events_of(*(oru(r, order="", time=t, request={"f2": "P1"}) for r, t in sent))
+
+    glucose = daily(obx("2345-7", 90, "mg/dL"), obx("2345-7", 140, "mg/dL"))
+    assert in_force_at_last(glucose) == [("glucose", 90), ("glucose", 140)]
+    assert labels(daily(grew("3092008^^SCT"), grew("^No growth"))) == ["pathogen", "negative"]

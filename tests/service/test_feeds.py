@@ -174,7 +174,7 @@ def kinds(slots, minutes_since=0):
 def test_silence_is_judged_by_the_senders_own_pauses():
     monitor, lab = history(14, 1), history(14, 72)
     assert (kinds(monitor, 30), kinds(monitor, 31)) == ([], ["silent"])
-    assert (kinds(lab, 12 * 60), kinds(lab, 12 * 60 + 1)) == ([], ["silent"])
+    assert (kinds(lab, 18 * 60), kinds(lab, 18 * 60 + 1)) == ([], ["silent"])
     assert kinds(history(0.5, 1), 10_000) == []
     monitor[-900:-800] = 0
     assert kinds(monitor, 31) == ["silent"]

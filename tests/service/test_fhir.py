@@ -118,7 +118,7 @@ def test_every_error_is_an_operation_outcome(service, pulse):
     for response, status, cause in [
         (http.post("/fhir", json=pulse(), headers={"Authorization": "Bearer no"}), 401, "key"),
         (http.post("/fhir", content=b"{"), 400, "not valid JSON"),
-        (http.post("/fhir", content=b"[" * 5000), 400, "nested over 200"),
+        (http.post("/fhir", content=b"[" * 5000), 400, "nested over 1,024"),
         (http.post("/fhir", content=b"[" + b"0," * 900_000 + b"0]"), 413, "JSON values"),
         (http.post("/fhir", json=many), 413, "10000 resources"),
         (http.post("/fhir", content=b"<a/>", headers={"Content-Type": "text/xml"}), 415, "JSON"),
@@ -156,3 +156,16 @@ def test_all_that_the_capability_statement_claims_is_done(service, patient, puls
             assert all(response.is_success for response in responses), (each.type, code)
     for kind in rest.interaction:
         assert post(service, bundle(kind.code, pulse())).json()["type"] == f"{kind.code}-response"
+
+
+def test_an_id_that_comes_with_another_number_never_joins_two_patients(service, patient, pulse):
+    first, second, authority = f"{patient}-1", f"{patient}-2", f"urn:oid:{OID}"
+    post(service, bundle("transaction", person(patient, first), pulse(70)))
+    assert "already names someone" in issues(post(service, person(patient, second)))
+    assert post(service, bundle("transaction", person(patient, second), pulse(90))).is_success
+    assert stored(service, first, authority) == [("heart_rate", 70)]
+    assert stored(service, second, authority) == [("heart_rate", 90)]
+    renumbered = person(patient, second)
+    renumbered["identifier"].append({"use": "old", "system": authority, "value": first})
+    assert post(service, renumbered).is_success
+    assert stored(service, second, authority) == [("heart_rate", 70), ("heart_rate", 90)]

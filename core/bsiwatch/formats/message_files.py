@@ -5,9 +5,11 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bsiwatch.clinical.events import Patient
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.event_file import HeldEvents
-from bsiwatch.formats.fhir.document import Document, parse_json
+from bsiwatch.formats.fhir.document import Document, is_bundle, parse_json
+from bsiwatch.formats.fhir.ties import drop_false_ties
 from bsiwatch.formats.fhir.translator import FhirTranslator
 from bsiwatch.formats.hl7v2.message import is_message, split_messages
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
@@ -49,25 +51,37 @@ class _MessageFiles(HeldEvents):
 
 
 class FhirFiles(_MessageFiles):
-    """The files are one document, so references reach across them. A row is a resource."""
+    """A Bundle stands alone, but references reach across all other files. A row is a resource."""
 
     kind = "fhir"
 
     def __init__(self, files: Sequence[Path], reading: Reading) -> None:
         super().__init__(reading)
-        document, origins = Document(), list[tuple[str, int, str]]()
+        self._translator = FhirTranslator(reading.site, reading.catalogue)
+        self._tied: dict[Patient, Patient] = {}
+        loose, origins = Document(), list[tuple[str, int, str]]()
         for file in files:
-            if file.name.lower().endswith(_LINES):
-                document.add_lines(_content(file))
-            else:
-                try:
-                    document.add(parse_json(_content(file)))
-                except Refusal as refusal:
-                    raise SourceError(f"{file}: {refusal.reason} {refusal.detail}") from None
-            count = len(document.entries) - len(origins)
-            origins += ((file.name, row, "") for row in range(1, count + 1))
-        translator = FhirTranslator(reading.site, reading.catalogue)
-        self._take(translator.translate(document), origins.__getitem__)
+            try:
+                if file.name.lower().endswith(_LINES):
+                    loose.add_lines(_content(file))
+                elif is_bundle(given := parse_json(_content(file))):
+                    (bundle := Document()).add(given)
+                    self._read(bundle, _rows(file, len(bundle.entries)))
+                else:
+                    loose.add(given)
+            except Refusal as refusal:
+                raise SourceError(f"{file}: {refusal.reason}. {refusal.detail}") from None
+            origins += _rows(file, len(loose.entries) - len(origins))
+        self._read(loose, origins)
+
+    def _read(self, document: Document, origins: list[tuple[str, int, str]]) -> None:
+        translation = self._translator.translate(document)
+        self._tied |= drop_false_ties(document, translation, self._tied)
+        self._take(translation, origins.__getitem__)
+
+
+def _rows(file: Path, count: int) -> list[tuple[str, int, str]]:
+    return [(file.name, row, "") for row in range(1, count + 1)]
 
 
 class Hl7Files(_MessageFiles):

@@ -205,7 +205,7 @@ def _answer_one(request: Request, entry: Entry, notes: list[Note]) -> Response:
             echo["meta"] = entry.given.get("meta", {}) | {"tag": tags}
         try:
             response = _respond(echo, status)
-        except TypeError:  # a number too large to write again, in a part that is not read
+        except TypeError:  # nested too deeply to write again, in a part that is not read
             response = _respond(answers.outcome(notes), status)
     location = f"/fhir/{entry.kind}/{quote(entry.id, safe='')}"
     response.raw_headers.append((b"location", location.encode()))

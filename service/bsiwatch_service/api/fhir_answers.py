@@ -57,7 +57,7 @@ def answer_entries(document: Document, notes: Sequence[Note]) -> Resource:
     for place, entry in enumerate(document.entries):
         status = status_of(entry, noted := own.get(place, ()))
         response: Resource = {"status": _STATUS_LINES[status]}
-        if status < 400 and entry.resource is not None:
+        if status < 400 and entry.id:
             response["location"] = f"{entry.kind}/{entry.id}"
         if noted:
             response["outcome"] = outcome(noted)

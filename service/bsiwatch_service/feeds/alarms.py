@@ -18,6 +18,7 @@ ALARM_KINDS: tuple[AlarmKind, ...] = ("silent", "rejects")
 
 SHORTEST_SILENCE_MINUTES = 30
 _FEWEST_ACTIVE_SLOTS = 20
+_STEADY_SLOTS = 500
 _FEWEST_REJECTS = 10
 _RISE = 0.2
 _WINDOW_SLOTS = (12, 72)  # an hour, and six hours for a sender that sends little
@@ -37,8 +38,9 @@ def usual_silence_limit(slots: Slots) -> int | None:
     longest = np.zeros(len(slots) // SLOTS_A_DAY + 1, np.int64)
     np.maximum.at(longest, active[1:] // SLOTS_A_DAY, np.diff(active))
     longest = np.sort(longest[longest > 0])
-    # With a week to go by, the worst day is left out, so that one outage does not hide the next.
-    pause = 2 * longest[-2] if len(longest) >= 7 else 3 * longest[-1]
+    # With much to go by, the worst day is left out, so that one outage does not hide the next.
+    steady = len(longest) >= 7 and len(active) >= _STEADY_SLOTS
+    pause = 2 * longest[-2] if steady else 3 * longest[-1]
     return max(SHORTEST_SILENCE_MINUTES, int(pause) * SLOT // MINUTE)
 
 

@@ -11,6 +11,7 @@ from bsiwatch.clinical.events import known_at
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch.formats.fhir.document import Document, Entry, parse_json
+from bsiwatch.formats.fhir.ties import drop_false_ties, tied_patients
 from bsiwatch.formats.fhir.translator import FhirTranslator
 from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
 from bsiwatch.formats.hl7v2.message import MOST_BYTES, Message
@@ -21,7 +22,7 @@ from bsiwatch_service.feeds.kept import FLUSH_SECONDS, Kept, Parcel
 from bsiwatch_service.feeds.tallies import FUTURE, Tallies, note_of
 from bsiwatch_service.feeds.watching import Watch
 from bsiwatch_service.ingest.intake import FUTURE_MINUTES, Intake
-from bsiwatch_service.store.feeds import FeedCounts
+from bsiwatch_service.store.feeds import FeedCounts, survivors_of
 from bsiwatch_service.store.kept import Label
 from bsiwatch_service.store.store import Store
 
@@ -40,7 +41,7 @@ class Answer(NamedTuple):
 
 class Feeds:
     def __init__(self, site: SiteMap, catalogue: Catalogue, store: Store, intake: Intake) -> None:
-        self._site, self._intake = site, intake
+        self._site, self._link, self._intake = site, store.link, intake
         self._hl7, self._fhir = Hl7Translator(site, catalogue), FhirTranslator(site, catalogue)
         counts = FeedCounts(store.link)
         self.tallies = Tallies(counts, site, store.clock.follows_events)
@@ -125,9 +126,14 @@ class Feeds:
 
     async def _read_fhir(self, parcel: Parcel) -> tuple[Document, Translation]:
         if len(parcel.body) < _LARGE_BYTES:
-            return self._translate_fhir(parcel)
-        async with self._large_work:
-            return await asyncio.to_thread(self._translate_fhir, parcel)
+            document, translation = self._translate_fhir(parcel)
+        else:
+            async with self._large_work:
+                document, translation = await asyncio.to_thread(self._translate_fhir, parcel)
+        if document.ties:
+            survivors = await survivors_of(self._link, tied_patients(document))
+            drop_false_ties(document, translation, survivors)
+        return document, translation
 
     def _translate_fhir(self, parcel: Parcel) -> tuple[Document, Translation]:
         document, body = Document(MOST_RESOURCES), parcel.body

@@ -1,15 +1,17 @@
 """Each sender's counts. They are all that is kept of a feed, and name no patient."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY, MINUTE
 from bsiwatch_service.store import keys
+from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.link import Command, Link
 
 SLOT = 5 * MINUTE
@@ -107,3 +109,14 @@ class FeedCounts:
 def _key(sender: str, what: bytes, day: int = 0) -> bytes:
     digest = blake2b(sender.encode(), digest_size=12).hexdigest().encode()
     return b"%bsender:%b:%b:%d" % (keys.COMMON.prefix, digest, what, day)
+
+
+async def survivors_of(link: Link, patients: Iterable[Patient]) -> dict[Patient, Patient]:
+    """For those of these that are retired."""
+    found: dict[Patient, Patient] = {}
+    asked = {each: Place(each).member for each in patients}
+    while asked:
+        replies = await link.run([(b"HGET", keys.MERGED, member) for member in asked.values()])
+        asked = {each: into for each, into in zip(asked, replies, strict=True) if into}
+        found |= {each: Place.of_member(into).patient for each, into in asked.items()}
+    return found

@@ -4,14 +4,14 @@ import math
 import re
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from uuid import uuid4
 
 import orjson
-from pydantic_core import from_json
 
 from bsiwatch.clinical.codes import Meaning
+from bsiwatch.clinical.events import Patient
 from bsiwatch.formats.fhir import resources
 from bsiwatch.formats.fhir.resources import Reference
 from bsiwatch.formats.messages.translation import Refusal, identifier, label
@@ -28,16 +28,24 @@ class Entry:
     """
 
     given: Any
+    put: bool = False
+    sender: str | None = None
     kind: str = ""
     resource: Any = None
     id: str = ""
     assigned: bool = False
-    put: bool = False
-    sender: str | None = None
     fault: Refusal | None = None
     meaning: Meaning | None = None
     container: "Entry | None" = None
     inner: "dict[str, Entry] | None" = None
+
+
+class Tie(NamedTuple):
+    """The place of a merge among a translation's events, and all that the Patient goes by."""
+
+    event: int
+    logical: Patient
+    numbers: list[Patient]
 
 
 class Document:
@@ -46,13 +54,14 @@ class Document:
     def __init__(self, most_entries: float = math.inf) -> None:
         """Adding more than `most_entries` raises `OverflowError`."""
         self.entries: list[Entry] = []
+        self.ties: list[Tie] = []
         self.bundle_type: str | None = None
         self._most_entries = most_entries
         self._named: dict[str, Entry] = {}
 
-    def add(self, given: object, url: str | None = None) -> None:
+    def add(self, given: Any, url: str | None = None) -> None:
         """Add a resource, or the entries of a Bundle. `url` is where it was PUT."""
-        if not isinstance(given, dict) or given.get("resourceType") != "Bundle":
+        if not is_bundle(given):
             self._add(given, None, url)
             return
         kind, entries = given.get("type"), given.get("entry", [])
@@ -111,11 +120,16 @@ class Document:
             self._named[f"{entry.kind}/{entry.id}"] = entry
 
 
+def is_bundle(given: object) -> bool:
+    return isinstance(given, dict) and given.get("resourceType") == "Bundle"
+
+
 def parse_json(data: bytes) -> Any:
     try:
-        return from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        return orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
-        raise Refusal("it is not valid JSON, or is nested over 200 deep", str(error)) from None
+        fault = "nested over 1,024 deep" if "depth limit" in str(error) else "not valid JSON"
+        raise Refusal(f"it is {fault}", str(error)) from None
 
 
 def literal(reference: str) -> tuple[str, str, str] | None:
@@ -134,7 +148,7 @@ def searched(reference: str) -> resources.Identifier | None:
 
 
 def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Entry:
-    entry = Entry(given, put=url is not None, sender=sender)
+    entry = Entry(given, url is not None, sender)
     try:
         kind = given.get("resourceType") if isinstance(given, dict) else None
         if kind not in resources.TYPES:
@@ -181,5 +195,5 @@ def _new_id(resource: Any, full_url: object, url: object) -> str:
         mark = [resource, full_url]
     try:
         return blake2b(orjson.dumps(mark), digest_size=12).hexdigest()
-    except TypeError:  # a number too large to write again
+    except TypeError:  # nested too deeply to write again
         raise Refusal("a resource with no id holds a value that is not valid FHIR") from None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from bsiwatch.clinical.events import UNDATED, Demographics, Merge, Movement
 from bsiwatch.clinical.schema import MovementKind, Sex
 from bsiwatch.formats.fhir import resources
-from bsiwatch.formats.fhir.document import Entry, literal, searched
-from bsiwatch.formats.fhir.reading import Reading
+from bsiwatch.formats.fhir.document import Entry, Tie, literal, searched
+from bsiwatch.formats.fhir.reading import Reading, identifiers_of
 from bsiwatch.formats.messages.directory import add_demographics
 from bsiwatch.formats.messages.translation import Refusal, label
 
@@ -32,15 +32,22 @@ def read_patient(reading: Reading, entry: Entry) -> None:
     resource: resources.Patient = entry.resource
     into, sender = reading.into, entry.sender
     patient, logical = reading.known_as(entry), reading.logical(entry)
+    links = [
+        (link["type"], reading.patient(link.get("other"), entry))
+        for link in resource.get("link", ())
+        if link.get("type") in ("replaces", "replaced-by")
+    ]
     # Other resources will name the patient by the logical id, and other feeds by the number.
     if logical != patient and entry.container is None:
+        listed = identifiers_of(resource.get("identifier", []), old=True)
+        others = [*reading.directory.patients(listed, sender), *(other for _, other in links)]
+        reading.document.ties.append(Tie(len(into.events), logical, [patient, *others]))
         into.add(Merge(logical, UNDATED, patient, sender))
-    for link in resource.get("link", ()):
-        if link.get("type") == "replaces":
-            into.add(Merge(reading.patient(link.get("other"), entry), UNDATED, patient, sender))
-        elif link.get("type") == "replaced-by":
-            into.add(Merge(patient, UNDATED, reading.patient(link.get("other"), entry), sender))
-            return
+    for kind, other in links:
+        retired, kept = (other, patient) if kind == "replaces" else (patient, other)
+        into.add(Merge(retired, UNDATED, kept, sender))
+    if any(kind == "replaced-by" for kind, _ in links):
+        return
     if (gender := resource.get("gender")) and gender not in _SEXES:
         into.reject(Refusal("Patient.gender is not male, female, other or unknown"))
     time = reading.recorded(resource.get("meta", {}).get("lastUpdated"), entry) or UNDATED

@@ -82,12 +82,12 @@ class Reading:
         return self.directory.fhir_patient(entry.id, "", entry.sender)
 
 
-def identifiers_of(given: list[resources.Identifier]) -> list[Identifier]:
+def identifiers_of(given: list[resources.Identifier], old: bool = False) -> list[Identifier]:
     found = []
     for each in given:
         system, kinds = each.get("system", ""), resources.pairs(each.get("type", {}))
         kind = "SS" if system.endswith("/us-ssn") else kinds[0][1] if kinds else ""
-        if each.get("value") and each.get("use") != "old":
+        if each.get("value") and (old or each.get("use") != "old"):
             spellings = (system, system.removeprefix("urn:oid:")) if system else ()
             found.append(Identifier(each["value"], spellings, kind))
     return found

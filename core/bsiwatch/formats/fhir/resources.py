@@ -169,7 +169,9 @@ def check(kind: str, given: object) -> Any:
 
 def pairs(concept: Concept) -> tuple[Pair, ...]:
     """Its codings, or else its text as a code."""
-    found = [(c.get("system", ""), c["code"]) for c in concept.get("coding", ()) if "code" in c]
+    if len(codings := concept.get("coding", [])) == 1 and "code" in (only := codings[0]):
+        return ((only.get("system", ""), only["code"]),)
+    found = [(c.get("system", ""), c["code"]) for c in codings if "code" in c]
     return tuple(found) if found or "text" not in concept else (("", concept["text"][:200]),)
 
 

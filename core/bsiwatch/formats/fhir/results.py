@@ -295,9 +295,8 @@ def _inherited(line: list[Entry], name: str) -> Any:
 def _status(line: list[Entry]) -> Status:
     if (status := _STATUSES.get(line[0].resource.get("status"))) is None:
         raise Refusal(f"{line[0].kind}.status is missing or not known")
-    for parent in line[1:]:
-        if parent.resource.get("status") == "entered-in-error":
-            return "retracted"
+    if len(line) > 1 and any(each.resource.get("status") == "entered-in-error" for each in line):
+        return "retracted"
     return status
 
 

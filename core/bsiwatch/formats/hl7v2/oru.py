@@ -104,7 +104,8 @@ class Oru:
 
     def _read_order(self, patient: Patient, order: _Order) -> None:
         into, request, text = self._into, order.request, self._message.text
-        order.number, order.status = text(request[3]) or text(request[2]), text(request[25])
+        # Not the placer's number, which a standing order keeps for all its specimens.
+        order.number, order.status = text(request[3]), text(request[25])
         order.recorded = self._times.recorded(("OBR-22", request[22])) if request[22] else None
         order.kind = self._specimen(order)
         tests = [self._tests(result[3][:1000], self._syntax) for _, result in order.results]
@@ -211,17 +212,17 @@ class Oru:
                     said = codings(message, each) if coded else ((), message.unescape(each))
                     findings.append(Finding(kind, *said))
         own = message.components(order.specimen[2], 2) if order.specimen else ("", "")
-        if not (name := text(own[1]) or text(own[0]) or order.number):
-            raise Refusal("a blood culture has no number in SPM-2, OBR-3 or OBR-2")
+        drawn = self._drawn(order, tests).instant
+        number = order.number or f"{text(order.request[2])}@{drawn}"
         culture = Culture(
             patient,
-            self._drawn(order, tests).instant,
-            identifier(name, "the specimen's number"),
+            drawn,
+            identifier(text(own[1]) or text(own[0]) or number, "the specimen's number"),
             _culture_status(order.status, letters),
             (),
             order.recorded,
             message.sender,
-            identifier(f"{order.number}/{text(order.request[4])}", "the order's number"),
+            identifier(f"{number}/{text(order.request[4])}", "the order's number"),
         )
         self._growth.add(culture, findings, into)
 
