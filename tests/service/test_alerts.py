@@ -1,5 +1,6 @@
 """Alerts through the service, under the events clock: two workers on a Redis Cluster."""
 
+import asyncio
 import json
 import tempfile
 from collections import Counter
@@ -10,10 +11,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bsiwatch.clinical.cultures import CultureRule, Labeller
+from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows
+from bsiwatch_service.alerts.desk import Desk
+from bsiwatch_service.alerts.review import Policy
 from bsiwatch_service.api import alert_shapes as shapes
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.alerts import AlertStore
+from bsiwatch_service.store.link import Link
 from tests.support.alerting import alerts_of, septic
 from tests.support.events import admission, at, discharge, observation, vitals
 from tests.support.processes import Service, eventually, start_cluster, stop_group
@@ -130,6 +138,32 @@ def test_a_merge_keeps_an_open_alert_and_a_mute_and_erasure_leaves_nothing(ward)
     ward.http.delete("/v1/patients/kept-1").raise_for_status()
     assert b"kept-1" not in indexed()
     assert alert["id"] not in ward.http.get("/v1/alerts").text
+
+
+def test_workers_that_have_all_read_the_same_hours_raise_one_alert_between_them(ward, scorer):
+    ward.post([admission("raced", at(ward.hour)), *vitals("raced", at(ward.hour))])
+    ward.wait(2)
+    place, labeller = keys.Place(Patient("", "raced")), Labeller(CultureRule())
+    any_risk = Policy(AlertRule(0), labeller, 10, scorer.legend, "shadow", False, True, HOUR)
+
+    async def race():
+        link, all_have_read = Link(ward.nodes[0].url), asyncio.Barrier(3)
+
+        class Lockstep(AlertStore):
+            async def read(self, places):
+                found = await super().read(places)
+                await all_have_read.wait()
+                return found
+
+        await link.run([(b"DEL", place.stem + keys.ALERTS)], 30)  # so that its hours are new again
+        desks = [Desk(Lockstep(link), lambda: any_risk) for _ in range(3)]
+        now = parse_time(at(ward.hour))
+        await asyncio.gather(*(each.bring_up_to_date([place], now) for each in desks))
+        await link.close()
+
+    asyncio.run(race())
+    (alert,) = alerts_of(ward, "raced")
+    assert [b["alert"]["id"] for p, b in ward.records("alert") if p == "raced"] == [alert["id"]]
 
 
 def test_two_workers_and_a_restart_raise_exactly_the_alerts_of_a_replay(ward):

@@ -110,8 +110,12 @@ class AlertStore:
 
     async def claim(self, now: int, until: int) -> list[Place]:
         """Up to one patient a partition who has messages due. Nobody else gets them `until`."""
+        # Looking first keeps an idle service from writing, and so from waiting for replicas.
+        due = {
+            Place.of_member(each).partition for each in await self.members(("outbox", None, now))
+        }
         members = await self._link.run(
-            [(b"EVALSHA", _CLAIM, 1, _key(each, "outbox"), now, until) for each in ALL_PARTITIONS]
+            [(b"EVALSHA", _CLAIM, 1, _key(each, "outbox"), now, until) for each in due]
         )
         return [Place.of_member(member) for member in members if member]
 
