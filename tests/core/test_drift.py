@@ -117,6 +117,13 @@ def test_a_late_round_of_labs_raises_nothing(baseline):
     assert [raised(rows, after, baseline) for after in (8, 9, 10)] == [set()] * 3
 
 
+@pytest.mark.parametrize("missing", [range(7, 8), range(-30, 30), range(-96, 72, 5)])
+def test_hours_that_were_never_scored_raise_nothing(baseline, missing):
+    rows = scored()
+    rows = rows[~np.isin(rows.hours - ONSET, missing)]
+    assert [raised(rows, after, baseline) for after in (12, 33, 72)] == [set()] * 3
+
+
 @pytest.mark.parametrize(
     ("fault", "within", "kind", "words"),
     [

@@ -71,6 +71,10 @@ class Check(NamedTuple):
     ) -> tuple[Presences, Numbers]:
         """(presence, column) numbers, NaN where a patient has nothing to say."""
         rows, found = unit.rows, unit.presences(looks, self.window_hours, self.fewest_hours)
+        if self.kind in ("vanished", "measurement_rate"):
+            # Results cannot be counted in a window with more than an hour a day missing.
+            whole = unit.missing_hours(looks, self.window_hours) <= self.window_hours // 24
+            found = Presences(*(each[whole[found.looks]] for each in found))
         scored = (rows.verdicts == SCORED)[:, None]
         match self.kind:
             case "values":

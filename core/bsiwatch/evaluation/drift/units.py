@@ -26,7 +26,8 @@ class Presences(NamedTuple):
     def total(self, columns: NDArray[Any]) -> Numbers:
         """(row, column) to (presence, column)."""
         running = np.zeros((len(columns) + 1, columns.shape[1]))
-        np.cumsum(columns, axis=0, out=running[1:], dtype=np.float64)
+        running[1:] = columns
+        running.cumsum(axis=0, out=running)
         return np.asarray(running[self.stops] - running[self.starts])
 
     def mean(self, columns: NDArray[Any], counted: Flags) -> Numbers:
@@ -48,10 +49,9 @@ class UnitHours:
 
         A lab takes an hour or more, so its age is seldom 0. With no row before, only that will do.
         """
-        age = rows.data_ages.astype(np.int16)
-        follows = (np.diff(rows.patients, prepend=-1) == 0) & (np.diff(rows.hours, prepend=0) == 1)
-        before = np.where(follows[:, None], np.roll(age, 1, axis=0), 0)
-        return cls(rows, (age <= before) & (age != NO_VALUE))
+        ages, follows = rows.data_ages, np.diff(rows.patients, prepend=-1) == 0
+        aged = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
+        return cls(rows, (ages < np.where(follows[:, None], aged, 1)) & (ages != NO_VALUE))
 
     def __getitem__(self, kept: Flags | Integers) -> "UnitHours":
         return UnitHours(self.rows[kept], self.fresh[kept])
@@ -61,6 +61,13 @@ class UnitHours:
 
     def count_patients(self) -> int:
         return len(np.unique(self.rows.patients))
+
+    def missing_hours(self, looks: Integers, window_hours: int) -> Integers:
+        """For each window, the hours in which nobody was scored, as when the service was down."""
+        before, by = np.searchsorted(
+            np.unique(self.rows.hours), [looks - window_hours, looks], "right"
+        )
+        return np.asarray(window_hours - (by - before))
 
     def presences(self, looks: Integers, window_hours: int, fewest_hours: int) -> Presences:
         """`looks` are the last hours of the windows, in order."""
