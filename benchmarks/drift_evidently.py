@@ -1,0 +1,89 @@
+"""Evidently on the same units and faults as benchmarks.drift.
+
+Usage: drift_evidently.py PHYSIONET_FOLDER EVIDENTLY_PYTHON
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.drift import BASELINE, FAULTS, fault_runs, quiet_runs, switched
+from benchmarks.drift_unit import Hospital, hospitals
+from bsiwatch.formats.archive.hours import HourlyRows
+
+QUIET_RUNS, FAULT_RUNS = 30, 40
+EVERY_DAYS = 6
+Tabulate = Callable[[HourlyRows], np.ndarray]
+
+
+def each_patient(rows: HourlyRows) -> np.ndarray:
+    starts = np.unique(rows.patients, return_index=True)[1]
+    known = np.add.reduceat(~np.isnan(rows.values), starts, dtype=np.float64)
+    return np.add.reduceat(np.nan_to_num(rows.values), starts) / np.where(known, known, np.nan)
+
+
+def verdicts(jobs: list[Mapping[str, HourlyRows]], table: Tabulate, python: str) -> list[dict]:
+    """Each job has a "reference", and other rows to compare with it."""
+    script = Path(__file__).parent / "evidently_peer" / "flags.py"
+    with tempfile.TemporaryDirectory() as folder:
+        for number, job in enumerate(jobs):
+            tables = {name: table(rows) for name, rows in job.items()}
+            np.savez(f"{folder}/{number:03}", variables=job["reference"].variables, **tables)
+        done = subprocess.run([python, script, folder], stdout=subprocess.PIPE, check=True)
+    return list(json.loads(done.stdout).values())
+
+
+def with_no_drift(both: list[Hospital], beds: int, table: Tabulate, python: str) -> None:
+    jobs = []
+    for hospital, layout, hours in quiet_runs(both, beds, QUIET_RUNS):
+        days = {str(h): hospital.rows(layout, range(h, h + 24)) for h in hours[:: 24 * EVERY_DAYS]}
+        jobs.append({"reference": hospital.rows(layout, BASELINE), **days})
+    found = verdicts(jobs, table, python)
+    shares = np.array(
+        [len(names) / run["variables"] for run in found for names in run["flagged"].values()]
+    )
+    print(
+        f"  {beds} beds, {len(shares):,} days: some variable flagged on {(shares > 0).sum():,}, "
+        f"half of them on {(shares >= 0.5).sum():,}, and {shares.mean():.0%} of them on average"
+    )
+
+
+def with_faults(both: list[Hospital], table: Tabulate, python: str) -> None:
+    jobs = []
+    for number, (hospital, layout, onset) in enumerate(fault_runs(both, FAULT_RUNS)):
+        job = {"reference": hospital.rows(layout, BASELINE)}
+        for title, (fault, within) in FAULTS.items():
+            hours = range(onset, onset + within)
+            job[title] = hospital.rows(layout, hours, fault, onset)
+            job[f"no {title}"] = hospital.rows(layout, hours)
+        if hospital is both[0]:
+            rows = switched(both, layout, onset, 24, number, at_once=True)
+            job["switch"] = rows[rows.hours >= onset]
+        jobs.append(job)
+    found = [run["flagged"] for run in verdicts(jobs, table, python)]
+    for title, (fault, _) in FAULTS.items():
+        hit, false = (
+            np.mean([fault.variables[0] in run[key] for run in found])
+            for key in (title, f"no {title}")
+        )
+        print(f"  {title}: named in {hit:.0%} of runs, and in {false:.0%} without the fault")
+    print(f"  switch from A to B: {np.mean([bool(run['switch']) for run in found[::2]]):.0%}")
+
+
+def main(folder: Path, python: str) -> None:
+    both = hospitals(folder)
+    tables: dict[str, Tabulate] = {"hour": lambda rows: rows.values, "patient": each_patient}
+    for name, table in tables.items():
+        print(f"Evidently's defaults, with a row for each {name}")
+        for beds in (20, 100):
+            with_no_drift(both, beds, table, python)
+        with_faults(both, table, python)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])

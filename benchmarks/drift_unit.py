@@ -1,0 +1,166 @@
+"""Real PhysioNet 2019 stays in the beds of a simulated unit, scored as the service would."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import bsiwatch
+from bsiwatch.clinical.catalogue import MILLION, variable_code
+from bsiwatch.clinical.charts import Chart
+from bsiwatch.clinical.times import HOUR, MINUTE
+from bsiwatch.formats.archive.hours import HourlyRows
+from bsiwatch.formats.physionet import PhysioNet
+from bsiwatch.scoring.results import Results
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch.windows.builder import Integers
+from bsiwatch.windows.timeline import Span, Timeline, spread
+
+LAB_DELAY = 66 * MINUTE
+UNIT = "ICU"
+_CACHE = Path(".scratch/drift")
+_SCORED = ("icu_hours", "verdicts", "risk", "values", "data_ages", "attributions")
+_WARM_UP_HOURS = 15 * 24
+
+
+class Fault(NamedTuple):
+    """What arrives in place of each value of these variables. NaN is nothing."""
+
+    variables: Sequence[str]
+    change: Callable[[np.ndarray], np.ndarray]
+    lasts_hours: int = 1000
+
+
+class Beds(NamedTuple):
+    """Which stays a unit took, and the clock hour of each one's first row."""
+
+    stays: Integers
+    starts: Integers
+
+
+class Hospital:
+    """One hospital's stays with even file numbers (for tuning) or with odd ones."""
+
+    def __init__(self, folder: Path, name: str, odd: bool, scorer: Scorer) -> None:
+        self.name, self.scorer = name, scorer
+        files = [f for f in folder.glob(f"training_set{name}/*.psv") if int(f.stem[1:]) % 2 == odd]
+        labs = [variable_code(each.name) for each in scorer.catalogue if each.kind == "lab"]
+        self.spans = []
+        for chart, hours, _ in PhysioNet(files, scorer.catalogue).stays():
+            chart.changes["known"] += LAB_DELAY * np.isin(chart.changes["code"], labs)
+            self.spans.append(Span(chart, chart.stays[0], hours))
+        self.lengths = np.array([len(span.hours) for span in self.spans])
+        self._firsts = np.cumsum(self.lengths) - self.lengths
+        graph = scorer.bundle.manifest.files["model.onnx"][:12]
+        cache = _CACHE / f"{graph}-{name}-{len(files)}-{'odd' if odd else 'even'}.npz"
+        if not cache.exists():
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(cache, **self._score(self.spans))
+        with np.load(cache) as arrays:
+            self._clean = dict(arrays)
+
+    def admit(
+        self,
+        beds: int,
+        hours: int,
+        random: np.random.Generator,
+        rhythm: bool = False,
+        long_stays: bool = False,
+    ) -> Beds:
+        """Occupancy wanders between 60% and 100%. Stays are drawn at random, with replacement.
+
+        With `rhythm`, each stay waits until its last creatinine falls in that day's morning round,
+        which is at 04:00, 05:00 or 06:00. With `long_stays`, only stays over 3 days are taken.
+        """
+        clock = np.arange(-_WARM_UP_HOURS, hours)
+        turns = np.arange(clock[0], hours + 72, 72)
+        wanted = np.interp(clock, turns, random.uniform(0.6, 1.0, len(turns))) * beds
+        pool = np.flatnonzero(self.lengths > 72 * long_stays)
+        rounds = random.integers(4, 7, len(clock) // 24 + 20)
+        free_at, taken = np.full(beds, clock[0]), []
+        for hour, target in zip(clock.tolist(), wanted, strict=True):
+            # Half of the wanted admissions come each hour, so that beds stand empty for a while.
+            for _ in range(random.binomial(max(round(target) - (free_at > hour).sum(), 0), 0.5)):
+                stay, start = pool[random.integers(len(pool))], hour
+                if rhythm and (drawn := self._last_creatinine(stay)) is not None:
+                    start += (5 - hour - drawn) % 24
+                    start += rounds[(start + drawn) // 24] - 5
+                free_at[free_at.argmin()] = start + self.lengths[stay]
+                taken.append((stay, start))
+        return Beds(*np.array(taken).T)
+
+    def rows(
+        self, beds: Beds, hours: range, fault: Fault | None = None, onset: int = 0
+    ) -> HourlyRows:
+        """A fault changes whatever arrives from the start of the hour `onset`."""
+        begin = np.maximum(beds.starts, hours.start)
+        lengths = np.minimum(beds.starts + self.lengths[beds.stays], hours.stop) - begin
+        clock, patients = spread(begin, np.maximum(lengths, 0))
+        places = self._firsts[beds.stays][patients] + clock - beds.starts[patients]
+        columns = {name: self._clean[name][places] for name in _SCORED}
+        if fault:
+            spans = [
+                self._faulted(beds.stays[each], fault, onset - beds.starts[each], count)
+                for each, count in enumerate(np.bincount(patients[clock >= onset]))
+                if count
+            ]
+            for name, scored in self._score(spans).items():
+                columns[name][clock >= onset] = scored
+        legend = self.scorer.legend
+        return HourlyRows(
+            model=legend.model,
+            variables=legend.variables,
+            identities=[self.spans[stay].chart.patient for stay in beds.stays],
+            patients=patients,
+            hours=clock,
+            stays=np.full(len(clock), "", object),
+            locations=np.full(len(clock), UNIT, object),
+            champion=np.ones(len(clock), bool),
+            **columns,
+        )
+
+    def share_with(self, variable: str) -> float:
+        code = variable_code(variable)
+        return float(np.mean([code in span.chart.changes["code"] for span in self.spans]))
+
+    def _last_creatinine(self, stay: int) -> int | None:
+        chart, _, hours = self.spans[stay]
+        drawn = chart.changes["hour"][chart.changes["code"] == variable_code("creatinine")]
+        return int(drawn[-1]) - hours.start if len(drawn) else None
+
+    def _faulted(self, stay: int, fault: Fault, after_hours: int, count: int) -> Span:
+        chart, admitted, hours = self.spans[stay]
+        changes = chart.changes.copy()
+        since = changes["known"] // HOUR - hours.start - after_hours
+        late = (since >= 0) & (since < fault.lasts_hours)
+        for name in fault.variables:
+            hit = late & (changes["code"] == variable_code(name))
+            variable, sent = (
+                self.scorer.catalogue[name],
+                fault.change(changes["sum"][hit] / MILLION),
+            )
+            changes["sum"][hit] = variable.column_millionths(sent, variable.unit)
+        accepted = Chart(chart.patient, chart.stays, changes[~np.isnan(changes["sum"])])
+        return Span(accepted, admitted, hours[max(after_hours, 0) :][:count])
+
+    def _score(self, spans: Sequence[Span]) -> dict[str, np.ndarray]:
+        timeline = Timeline(self.scorer.builder, spans)
+        batches = (results for _, results in self.scorer.score_timeline(timeline))
+        columns = Results(*map(np.concatenate, zip(*batches, strict=True)))._asdict()
+        return {"values": columns.pop("latest_values"), "icu_hours": timeline.icu_hours, **columns}
+
+
+def hospitals(folder: Path, odd: bool = True) -> list[Hospital]:
+    return [Hospital(folder, name, odd, bsiwatch.load()) for name in "AB"]
+
+
+def joined(first: HourlyRows, second: HourlyRows) -> HourlyRows:
+    """Two sets of patients in one unit."""
+    second = replace(second, patients=second.patients + len(first.identities))
+    arrays = {
+        each.name: np.concatenate([getattr(first, each.name), getattr(second, each.name)])
+        for each in fields(first)[3:]
+    }
+    return replace(first, identities=first.identities + second.identities, **arrays)
