@@ -1,0 +1,1 @@
+"""Backing up a running service, and restoring it."""

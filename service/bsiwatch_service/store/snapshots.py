@@ -1,0 +1,154 @@
+"""Taking each primary's data as of one instant, over the network, as an RDB file.
+
+Redis forks and sends it as it would to a replica, so requests go on being answered.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+
+from redis.exceptions import AuthenticationError, ResponseError
+
+from bsiwatch.errors import BsiwatchError
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.link import Link
+from bsiwatch_service.store.nodes import Node
+from bsiwatch_service.store.topology import FAILURES, Topology
+
+ANSWER_SECONDS = 120
+_CHUNK_BYTES = 2**20
+
+
+@contextmanager
+def redis_failures() -> Iterator[None]:
+    """Gives each as one line."""
+    try:
+        yield
+    except AuthenticationError:
+        raise BsiwatchError("Redis refused the user name or password in its URL") from None
+    except ResponseError as error:
+        cause = str(error).partition(", with args")[0]  # which would quote them
+        raise BsiwatchError(f"Redis refused: {cause}") from None
+    except TimeoutError:
+        raise BsiwatchError("Redis stopped answering") from None
+    except asyncio.IncompleteReadError:
+        raise BsiwatchError("Redis closed the connection before its snapshot ended") from None
+    except FAILURES as error:
+        if type(error).__module__ == "builtins" and not isinstance(error, ConnectionError):
+            raise  # a file's trouble
+        raise BsiwatchError(f"Redis is unavailable: {error}") from None
+
+
+async def learn(topology: Topology) -> bytes | None:
+    """Find the primaries, and the format of their state if they hold any. Writes nothing."""
+    async with asyncio.timeout(10):
+        await topology.learn()
+        holder = topology.owner(keys.FORMAT) if topology.is_cluster else topology.seed
+        found: bytes | None = await holder.one(b"GET", keys.FORMAT)
+        return found
+
+
+async def describe(topology: Topology) -> tuple[str, int]:
+    """The release of Redis, and the number of the database in use."""
+    about = await topology.seed.info(b"server")
+    release = f"Redis {about['redis_version']}"
+    if "valkey_version" in about:
+        release = f"Valkey {about['valkey_version']}"
+    return release, int(topology.seed.pool.connection_kwargs.get("db", 0))
+
+
+async def until_free_to_fork(topology: Topology) -> None:
+    """Or a snapshot would wait for the fork under way, or be given that older one."""
+    busy = ("rdb_bgsave_in_progress", "aof_rewrite_in_progress")
+    for node in topology.primaries:
+        while True:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                about = await node.info(b"persistence")
+            if all(about[name] == "0" for name in busy):
+                break
+            await asyncio.sleep(0.2)
+
+
+async def spanning_state(link: Link) -> object | None:
+    """Shards fork moments apart, so their snapshots fit together only if this stayed the same.
+
+    It is None while a merge or a slot is on its way from one shard to another.
+    """
+    if not link.topology.is_cluster:
+        return ()
+    merging, *state = await link.run(
+        [
+            (b"ZCARD", keys.MERGING),
+            (b"HLEN", keys.MERGED),
+            (b"HGET", keys.CONTROL, keys.LINEUP.encode()),
+        ]
+    )
+    for node in link.topology.primaries:
+        lines = (await node.one(b"CLUSTER", b"NODES")).splitlines()
+        own = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
+        name, slots = own[0], own[8:]
+        if not slots or any(each.startswith(b"[") for each in slots):
+            return None
+        state.append((name, slots))
+    return None if merging else state
+
+
+class Snapshot:
+    """One that Redis has begun."""
+
+    def __init__(self, reader: asyncio.StreamReader) -> None:
+        self._reader = reader
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        """Redis gives either the length first, or a mark with which the file will end."""
+        head = await _line(self._reader)
+        if head.startswith(b"$EOF:"):
+            mark, held = head.removeprefix(b"$EOF:"), b""
+            while held != mark:
+                both = held + await self._read(_CHUNK_BYTES)
+                held = both[-len(mark) :]
+                yield both[: -len(mark)]
+        else:
+            left = int(head.removeprefix(b"$"))
+            while left:
+                yield (chunk := await self._read(min(left, _CHUNK_BYTES)))
+                left -= len(chunk)
+
+    async def _read(self, most: int) -> bytes:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            if not (chunk := await self._reader.read(most)):
+                raise asyncio.IncompleteReadError(b"", most)
+        return chunk
+
+
+@asynccontextmanager
+async def snapshots_of(topology: Topology) -> AsyncIterator[list[Snapshot]]:
+    """Entered once every primary has forked. Nothing that is written later is in them."""
+    async with AsyncExitStack() as stack:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            readers = [await _ask(node, stack) for node in topology.primaries]
+            for reader in readers:
+                await _line(reader)  # FULLRESYNC, which comes as it forks
+        yield list(map(Snapshot, readers))
+
+
+async def _ask(node: Node, stack: AsyncExitStack) -> asyncio.StreamReader:
+    connection = node.pool.make_connection()  # type: ignore[no-untyped-call]
+    stack.push_async_callback(connection.disconnect, nowait=True)
+    # With rdb-only it is sent no later writes, and no write waits for it.
+    await connection.send_command("REPLCONF", "capa", "eof", "rdb-only", 1)
+    await connection.read_response()
+    await connection.send_command("PSYNC", "?", -1)
+    reader: asyncio.StreamReader = connection._reader  # what follows is not RESP
+    return reader
+
+
+async def _line(reader: asyncio.StreamReader) -> bytes:
+    """Redis sends an empty line each second while it prepares."""
+    while True:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            line = (await reader.readuntil(b"\n")).strip()
+        if line.startswith(b"-"):
+            raise ResponseError(line[1:].decode())
+        if line:
+            return line
