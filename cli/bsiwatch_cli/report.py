@@ -8,6 +8,7 @@ import typer
 from bsiwatch.errors import BsiwatchError
 from bsiwatch_cli import options
 from bsiwatch_cli.output import progress, show
+from bsiwatch_cli.service_options import DEFAULT_DATA_DIR, DataDir
 
 if TYPE_CHECKING:
     from bsiwatch.formats.archive.files import Archive
@@ -15,11 +16,15 @@ if TYPE_CHECKING:
 
 def report(
     out: Annotated[Path | None, typer.Option(help="A new folder for the report")] = None,
-    data_dir: Annotated[
-        Path, typer.Option(envvar="BSIWATCH_DATA_DIR", help="The service's data folder")
-    ] = Path("bsiwatch-data"),
+    data_dir: DataDir = DEFAULT_DATA_DIR,
     archive: Annotated[
-        Path | None, typer.Option(envvar="BSIWATCH_ARCHIVE", help="Default: DATA_DIR/archive")
+        Path | None,
+        typer.Option(
+            "--archive",
+            "--archive-dir",
+            envvar="BSIWATCH_ARCHIVE_DIR",
+            help="Default: DATA_DIR/archive",
+        ),
     ] = None,
     model: Annotated[
         str | None,
@@ -75,7 +80,7 @@ def report(
         as_json,
         # What is printed may well be logged, so the patients stay in the files.
         found.model_dump(mode="json", exclude={"review"}),
-        f"{model}: {decision.episodes} episodes in {decision.months} months"
+        f"{model}: {decision.episodes} episodes in {decision.months:.1f} months"
         + " of simulated data" * found.simulated,
         decision.sentence,
         *(each.sentence for each in found.performance.comparisons),

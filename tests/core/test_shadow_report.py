@@ -37,12 +37,20 @@ def test_a_good_bundle_needs_more_months_and_then_passes(tmp_path):
     early = period_of(tmp_path / "early", 60, 10, 3.0, criteria)
     assert (early.decision.verdict, early.decision.episodes) == ("insufficient_evidence", 6)
     # Six episodes took 31.5 days, so fourteen more take 2.4 months.
-    assert early.decision.sentence == "Insufficient evidence, about 3 more months."
+    assert early.decision.sentence.startswith("Insufficient evidence, about 3 more months")
     sensitivity = next(each for each in early.decision.findings if each.name == "sensitivity")
     exact = stats.binomtest(early.alerts["episodes_found"], 6).proportion_ci(0.99)
-    assert sensitivity.range == pytest.approx(exact, abs=1e-4)
+    assert sensitivity.range == pytest.approx(list(exact), abs=1e-4)
     later = period_of(tmp_path / "later", 300, 10, 3.0, criteria)
     assert (later.decision.verdict, later.terms.origin) == ("met", "fixed")
+
+
+def test_the_months_to_go_are_those_that_the_exact_range_needs(tmp_path):
+    loose = {"max_alerts_per_100_patient_days": 50, "max_risk_factor": 10}
+    decision = period_of(tmp_path, 120, 5, 3.0, Criteria(min_sensitivity=0.9, **loose)).decision
+    assert [each.value for each in decision.findings if each.result != "met"] == [1]
+    # 51 of 51 is the first to have a 99% range above 0.9, and 24 episodes took 2.02 months.
+    assert decision.sentence == "Insufficient evidence, about 3 more months."
 
 
 def test_a_blind_bundle_fails_and_its_misses_are_listed(tmp_path):

@@ -1,5 +1,8 @@
 """What the alert rule found and cost, with intervals that hold for a handful of episodes."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import stats
 
@@ -22,12 +25,24 @@ def exact_range(right: float, total: float, level: float = 0.95) -> tuple[float,
     return float(low), float(high)
 
 
+def median_range(
+    ordered: Sequence[float], level: float = 0.95, n: float = 1
+) -> tuple[float, float]:
+    """From ranks, were there `n` times as many values like these. NaN if they are too few."""
+    rank = math.ceil(stats.binom.ppf((1 - level) / 2, round(len(ordered) * n), 0.5) / n)
+    return (ordered[rank - 1], ordered[-rank]) if rank else (math.nan, math.nan)
+
+
+def lead_hours(rows: Rows) -> list[float]:
+    """Of the episodes that were found, shortest first."""
+    return sorted(leads_of(rows.truth, np.flatnonzero(rows.alerted)).values())
+
+
 def alerting_figures(rows: Rows) -> Figures:
     """The training report's alert figures, with their counts and intervals. Nothing is hidden."""
     if not len(rows):
         return dict.fromkeys(ALERT_FIGURES)
-    episodes = len(rows.episodes())
-    leads = sorted(leads_of(rows.truth, np.flatnonzero(rows.alerted)).values())
+    episodes, leads = len(rows.episodes()), lead_hours(rows)
     alerts, right = rows.alerted, rows.alerted & rows.truth.labels
     _, patient_of = np.unique(rows.truth.patients, return_inverse=True)
     hours, raised, correct = (np.bincount(patient_of, each) for each in (None, alerts, right))
@@ -42,6 +57,4 @@ def alerting_figures(rows: Rows) -> Figures:
         # One patient's alerts are not independent, so the wider of the two ranges stands.
         ends = [*exact_range(right.sum(), alerts.sum()), *(found["ppv_interval"] or ())]
         found["ppv_interval"] = interval(min(ends), max(ends))
-    if rank := int(stats.binom.ppf(0.025, len(leads), 0.5)):
-        found["median_lead_hours_interval"] = interval(leads[rank - 1], leads[-rank])
-    return found
+    return found | {"median_lead_hours_interval": interval(*median_range(leads))}

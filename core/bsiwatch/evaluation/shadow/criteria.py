@@ -25,6 +25,7 @@ class Criteria(BaseModel):
     min_auroc: Share = 0.7
     min_sensitivity: Share = 0.5
     min_ppv: Share = 0.05
+    min_median_lead_hours: Annotated[float, Field(ge=0, lt=24)] = 2
     max_alerts_per_100_patient_days: Rate = 15
     max_withheld: Annotated[float, Field(gt=0, le=1)] = 0.1
     max_risk_factor: Annotated[float, Field(gt=1, le=1000)] = 2

@@ -8,8 +8,16 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import stats
 
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures, number, share, with_intervals
-from bsiwatch.evaluation.shadow.alerting import RATE, exact_range
+from bsiwatch.evaluation.metrics import logit, sigmoid
+from bsiwatch.evaluation.performance import (
+    FEWEST_PATIENTS,
+    Figures,
+    interval,
+    number,
+    share,
+    with_intervals,
+)
+from bsiwatch.evaluation.shadow.alerting import RATE, exact_range, lead_hours, median_range
 from bsiwatch.evaluation.shadow.criteria import Criteria
 from bsiwatch.evaluation.shadow.judged import Rows
 
@@ -32,7 +40,7 @@ class Finding(BaseModel):
     least: float | None
     most: float | None
     value: float | None
-    range: tuple[float | None, float | None] | None
+    range: list[float | None] | None
     result: Result
     leaning: Result
     more_months: int | None
@@ -63,6 +71,7 @@ def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | No
         "auroc": (criteria.min_auroc, None),
         "sensitivity": (criteria.min_sensitivity, None),
         "ppv": (criteria.min_ppv, None),
+        "median_lead_hours": (criteria.min_median_lead_hours, None),
         RATE: (None, criteria.max_alerts_per_100_patient_days),
         "observed_over_expected": (1 / criteria.max_risk_factor, criteria.max_risk_factor),
         "withheld": (None, criteria.max_withheld),
@@ -85,7 +94,7 @@ def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | No
     else:
         verdict, (more, sentence) = "insufficient_evidence", _outlook(findings, months, episodes)
     fields = {"verdict": verdict, "sentence": sentence, "more_months": more, "findings": findings}
-    return Decision.model_validate(fields | {"months": round(months, 1), "episodes": episodes})
+    return Decision.model_validate(fields | {"months": round(months, 3), "episodes": episodes})
 
 
 def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, _Measure]:
@@ -94,7 +103,7 @@ def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, 
     if patients < FEWEST_PATIENTS:
         return {}
     if hourly["auroc"] is not None:
-        found["auroc"] = _resampled(hourly, "auroc", positives, 1)
+        found["auroc"] = _auroc(hourly, positives)
     withheld = with_intervals({"withheld": share(~scored, np.ones(len(rows)))}, truth.patients)
     found["withheld"] = _resampled(withheld, "withheld", patients, 1)
     if expected := rows.risk[scored].sum():
@@ -109,6 +118,11 @@ def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, 
     found[RATE] = _resampled(alerts, RATE, patients, math.inf)
     if alerts["episodes"]:
         found["sensitivity"] = _exact(alerts["episodes_found"], alerts["episodes"])
+    if alerts["median_lead_hours"] is not None:
+        leads = lead_hours(rows)
+        found["median_lead_hours"] = _Measure(
+            alerts["median_lead_hours"], lambda n: median_range(leads, LEVEL, n)
+        )
     if alerts["alerts"]:
         found["ppv"] = _exact(alerts["right_alerts"], alerts["alerts"])
     return found
@@ -124,12 +138,28 @@ def _count_range(count: float, scale: float) -> Range:
     return low * scale, stats.gamma.ppf((1 + LEVEL) / 2, count + 1) * scale
 
 
+def _stretch(patients: int, n: float) -> float:
+    """From a 95% interval to the level, by Student's t, which allows for few patients."""
+    return float(stats.t.ppf((1 + LEVEL) / 2, patients * n - 1)) / 1.96 / math.sqrt(n)
+
+
+def _auroc(figures: Figures, positives: int) -> _Measure:
+    """On the logit scale, since a sample that is too good by luck also has too narrow a range."""
+    middle, low, high = logit(np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999))
+
+    def range_at(n: float) -> Range:
+        reach = (high - low) / 2 * _stretch(positives, n)
+        least, most = sigmoid(np.array([middle - reach, middle + reach]))
+        return least, most
+
+    return _Measure(figures["auroc"], range_at)
+
+
 def _resampled(figures: Figures, name: str, patients: int, ceiling: float) -> _Measure:
-    """The 95% interval, stretched to the level by Student's t, which allows for few patients."""
     value, (low, high) = figures[name], figures[f"{name}_interval"]
 
     def range_at(n: float) -> Range:
-        stretch = stats.t.ppf((1 + LEVEL) / 2, patients * n - 1) / 1.96 / math.sqrt(n)
+        stretch = _stretch(patients, n)
         below, above = max(value - low, 0) * stretch, max(high - value, 0) * stretch
         return max(value - below, 0), min(value + above, ceiling)
 
@@ -174,7 +204,7 @@ def _test(
     if measure is None:
         return finding
     low, high = measure.range_at(1)
-    finding.value, finding.range = number(measure.value), (number(low), number(high))
+    finding.value, finding.range = number(measure.value), interval(low, high)
     finding.result, finding.leaning = result_of(low, high), result_of(measure.value, measure.value)
     if finding.result == "undecided":
         enough = (n for n in _TIMES_THE_EVIDENCE if result_of(*measure.range_at(n)) != "undecided")
@@ -187,26 +217,26 @@ def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int
     """One failure decides it. Otherwise every criterion must be met."""
     if not months:
         return None, "Insufficient evidence: no hour can be judged yet."
-    waiting = [each for each in findings if each.result == "undecided" and each.value is not None]
-    if not episodes:
-        least = findings[0].more_months
-        return least, f"Insufficient evidence, at least {_months(least)}: there is no episode yet."
-    failing = [each for each in waiting if each.leaning == "not_met"]
-    waits = [math.inf if e.more_months is None else e.more_months for e in failing or waiting]
-    # A few episodes say little of which way it will go, so their planned number is waited for.
-    wait = max((min if failing else max)(waits, default=1), findings[0].more_months or 0)
-    if wait > LONGEST_WAIT_MONTHS:
-        cause = "a figure is very near its criterion"
-        if (findings[0].more_months or 0) > LONGEST_WAIT_MONTHS:
-            cause = "episodes are too rare"
-        months_left = None if wait == math.inf else int(wait)
-        return (
-            months_left,
-            f"Insufficient evidence, over {LONGEST_WAIT_MONTHS} more months: {cause}.",
+    planned, *rest = findings
+    if wait := planned.more_months:
+        # So few episodes say little of which way it will go, or of how long that will take.
+        sentence = (
+            f"Insufficient evidence, {'about' if episodes else 'at least'} {_months(wait)} to "
+            f"reach the {planned.least:.0f} episodes that are asked for. A verdict may take longer."
         )
+        return wait, sentence
+    waiting = [each for each in rest if each.result == "undecided" and each.value is not None]
+    if not waiting:
+        return None, "Insufficient evidence: some figures have too few cases to be given at all."
+    failing = [each for each in waiting if each.leaning == "not_met"]
+    waits = [each.more_months or math.inf for each in failing or waiting]
+    longest = (min if failing else max)(waits)
+    if longest > LONGEST_WAIT_MONTHS:
+        sentence = f"over {_months(LONGEST_WAIT_MONTHS)}: a figure is very near its criterion."
+        return None if longest == math.inf else int(longest), f"Insufficient evidence, {sentence}"
     outlook = " On the figures so far, it would then fail." * bool(failing)
-    return int(wait), f"Insufficient evidence, about {_months(int(wait))}.{outlook}"
+    return int(longest), f"Insufficient evidence, about {_months(int(longest))}.{outlook}"
 
 
-def _months(count: int | None) -> str:
+def _months(count: int) -> str:
     return f"{count} more month{'s' * (count != 1)}"

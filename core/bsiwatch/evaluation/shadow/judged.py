@@ -115,7 +115,7 @@ class Record:
             rows = Rows(truth, *[np.empty(0, kind) for kind in "d?????ddOO"])
             return Judged(model, None, None, rows, {}, rows)
         manifest = Manifest.model_validate_json(written)
-        hours = read_hours(self.archive, model, last_hour=self.now // HOUR - 1)
+        hours = read_hours(self.archive, model, last_hour=self.now // HOUR - 1, vectors=False)
         ats = end_of_hour(hours.hours)
         stays, admitted, people = self._stays(hours)
         until, flags = self._outcomes(hours, manifest.lead_hours or 0)

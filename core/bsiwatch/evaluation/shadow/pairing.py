@@ -53,8 +53,8 @@ def compare(challenger: Judged, champion: Judged) -> Comparison:
         since = champion.rows.truth.hours >= new.truth.hours.min()
         if (unshared := 1 - len(old) / since.sum()) >= 0.05:
             sentence += (
-                f" The challenger is not judged on {unshared:.0%} of the champion's hours in that "
-                "time, such as those before it starts to score a stay."
+                f" The first is not judged on {unshared:.0%} of the second's hours in that time, "
+                "such as those before it starts to score a stay."
             )
     return Comparison(
         challenger=challenger.model,
