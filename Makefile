@@ -5,7 +5,8 @@ export BSIWATCH_TEST_DATA
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PHYSIONET := .scratch/physionet2019
-MLSERVER := .scratch/mlserver/bin/mlserver
+MLSERVER := .scratch/mlserver/installed
+EVIDENTLY := .scratch/evidently/installed
 VIENNA := $(BSIWATCH_TEST_DATA)/vienna-bacteremia/Bacteremia_public_S2.csv
 
 define ship
@@ -15,7 +16,7 @@ define ship
 	mv .scratch/$1 core/bsiwatch/bundles/$1
 endef
 
-.PHONY: install demo test lint bench bench-models bundle bundle-labs
+.PHONY: install demo test lint bench bench-models bench-drift bench-faults check-deploy bundle bundle-labs
 
 install: .venv/.dev
 
@@ -24,8 +25,8 @@ demo: .venv/.serving
 	$(BIN)/bsiwatch demo
 
 test: .venv/.dev
-	@scripts/need redis-server chromium
-	$(BIN)/pytest -q
+	@scripts/need redis-server chromium prometheus
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,7 +36,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
 	@scripts/need redis-server wrk
-	$(BIN)/python -m benchmarks.serving $(MLSERVER)
+	$(BIN)/python -m benchmarks.serving .scratch/mlserver/bin/mlserver
 	$(BIN)/python -m benchmarks.routes
 	$(BIN)/python -m benchmarks.offline $(PHYSIONET)
 	$(BIN)/python -m benchmarks.attributions
@@ -44,6 +45,20 @@ bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
 bench-models: .venv/.dev $(PHYSIONET)
 	$(BIN)/python -m benchmarks.leakage $(PHYSIONET)
 	$(BIN)/python -m benchmarks.recipes $(PHYSIONET)
+
+bench-drift: .venv/.dev $(PHYSIONET) $(EVIDENTLY)
+	$(BIN)/python -m benchmarks.drift $(PHYSIONET)
+	$(BIN)/python -m benchmarks.drift_evidently $(PHYSIONET) .scratch/evidently/bin/python
+
+bench-faults: .venv/.dev
+	@scripts/need redis-server wrk
+	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.overload
+	$(BIN)/python -m benchmarks.year
+
+check-deploy: .venv/.dev
+	scripts/check-deploy
 
 bundle: .venv/.dev $(PHYSIONET)
 	$(call ship,sepsis-stand-in,$(PHYSIONET))
@@ -60,10 +75,10 @@ bundle-labs: .venv/.dev
 	$(PIP) --editable '.[dev]'
 	touch $@
 
-$(MLSERVER): benchmarks/mlserver_peer/requirements.txt
-	$(PYTHON) -m venv .scratch/mlserver
-	.scratch/mlserver/bin/pip install --quiet --upgrade pip
-	.scratch/mlserver/bin/pip install --quiet --requirement $<
+.scratch/%/installed: benchmarks/%_peer/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --upgrade pip
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
 $(PHYSIONET):

@@ -94,5 +94,7 @@ def describe(run: Run) -> str:
     return f"{run['rate']:,.0f} requests/s, p50 {run['p50_ms']:.2f} ms, p99 {run['p99_ms']:.2f} ms"
 
 
-def peak_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+def megabytes(pid: int, kind: str = "VmRSS") -> float:
+    """A process's memory now or, for VmHWM, at its peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{kind}:\s+(\d+)", status)[0]) / 1024

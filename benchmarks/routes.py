@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 
 import bsiwatch
-from benchmarks.load import describe, fill, medians, peak_megabytes, post_vitals, stay_events
+from benchmarks.load import describe, fill, medians, megabytes, post_vitals, stay_events
 from tests.support.processes import Service, run
 
 PATIENTS = 64
@@ -74,7 +74,7 @@ def each_route(service: Service) -> None:
         stays = len(service.http.get("/v1/census").json()["patients"])
         show(f"GET /v1/census, {stays:,} stays", get("/v1/census"))
     show("GET /metrics", get("/metrics"))
-    print(f"Worker's peak memory: {peak_megabytes(service.process.pid):.0f} MB")
+    print(f"Worker's peak memory: {megabytes(service.process.pid, 'VmHWM'):.0f} MB")
 
 
 def outage(service: Service) -> None:

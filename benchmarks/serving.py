@@ -17,7 +17,7 @@ import numpy as np
 import orjson
 
 import bsiwatch
-from benchmarks.load import describe, fill, medians, peak_megabytes, post_vitals, stay_events, wrk
+from benchmarks.load import describe, fill, medians, megabytes, post_vitals, stay_events, wrk
 from bsiwatch.clinical.charts import build_charts
 from bsiwatch.clinical.events import parse_event
 from bsiwatch.scoring.scorer import Scorer
@@ -112,7 +112,7 @@ def main(folder: Path) -> None:
         print(f"MLServer {best}, median: {describe(medians(theirs))}")
         print(f"Ratio: {medians(ours)['rate'] / medians(theirs)['rate']:.2f}")
         print(f"bsiwatch, one connection: {describe(post_vitals(service, 'p', PATIENTS, 1, 3))}")
-        print(f"Worker's peak memory: {peak_megabytes(service.process.pid):.0f} MB")
+        print(f"Worker's peak memory: {megabytes(service.process.pid, 'VmHWM'):.0f} MB")
     with mlserver(folder, graph, 0, 0, 0) as url:
         print(f"MLServer, one connection, no batching: {describe(wrk(url, 1, 3, tensor))}")
     print(f"fsync, median: {fsync_ms(folder):.2f} ms")

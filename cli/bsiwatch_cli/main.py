@@ -6,6 +6,7 @@ import typer
 
 from bsiwatch.errors import BsiwatchError
 from bsiwatch_cli import (
+    backup,
     cohort,
     compare,
     demo,
@@ -16,6 +17,7 @@ from bsiwatch_cli import (
     models,
     recalibrate,
     records,
+    rejects,
     replay,
     report,
     score,
@@ -36,9 +38,10 @@ for command in (
     *(train.train, evaluate.evaluate, recalibrate.recalibrate, export.export, simulate.simulate),
     *(report.report, compare.compare, models.mode),
     *(records.baseline, records.drain, records.audit, records.erase),
+    *(backup.backup, backup.restore),
 ):
     app.command()(command)
-for name, group in (("keys", keys), ("models", models)):
+for name, group in (("keys", keys), ("models", models), ("rejects", rejects)):
     app.add_typer(group.app, name=name, no_args_is_help=True)
 
 _TRAINING_LIBRARIES = {

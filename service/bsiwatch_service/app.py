@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch_service.access.audit import Audit
@@ -30,6 +30,7 @@ from bsiwatch_service.api import (
     patients,
     records,
 )
+from bsiwatch_service.api.bodies import Bodies
 from bsiwatch_service.api.context import Context
 from bsiwatch_service.api.guard import GuardedRoute, guard
 from bsiwatch_service.api.openapi import DESCRIPTION, complete_openapi
@@ -69,12 +70,16 @@ class Plan(NamedTuple):
 
 
 def create_app(plan: Plan) -> ASGIApp:
+    return _with_direct_feeds(create_api(partial(_lifespan, plan)))
+
+
+def create_api(lifespan: Lifespan[FastAPI] | None) -> FastAPI:
     app = FastAPIOffline(
         title="bsiwatch",
         version=version("bsiwatch"),
         description=DESCRIPTION,
         redoc_url=None,
-        lifespan=partial(_lifespan, plan),
+        lifespan=lifespan,
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
         # Spans would carry paths, and paths carry patients' identifiers.
@@ -83,7 +88,7 @@ def create_app(plan: Plan) -> ASGIApp:
     for router in ROUTERS:
         app.include_router(router)
     complete_openapi(app)
-    return _with_direct_feeds(app)
+    return app
 
 
 @asynccontextmanager
@@ -148,6 +153,7 @@ def _assemble(plan: Plan) -> tuple[Context, HourlyScoring]:
         alerts=alerting,
         errands=errands,
         findings=findings,
+        bodies=Bodies(intake.coalescer.overloaded),
     )
     return context, hourly
 

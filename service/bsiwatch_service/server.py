@@ -49,7 +49,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
         admin_key, redis_url = _admin_key(settings, listener), _redis(settings, stack)
-        asyncio.run(_apply_flags(settings, site, bundles, redis_url))
+        redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
         config = uvicorn.Config(
             partial(_worker_app, Plan(settings, site, bundles, redis_url, admin_key)),
@@ -149,8 +149,11 @@ def _redis(settings: Settings, stack: ExitStack) -> str:
     return settings.redis_url.get_secret_value()
 
 
-async def _apply_flags(settings: Settings, site: SiteMap, bundles: Start, redis_url: str) -> None:
-    """Here a refusal is one line. If Redis is away, the workers apply them once it is back."""
+async def _apply_flags(settings: Settings, site: SiteMap, bundles: Start, redis_url: str) -> str:
+    """Here a refusal is one line. If Redis is away, the workers apply them once it is back.
+
+    Returns the URLs of every Redis node that it has learnt of.
+    """
     link = Link(redis_url, settings.trial)
     models = Models(Store(link, settings), settings, site.catalogue(), bundles)
     try:
@@ -167,3 +170,4 @@ async def _apply_flags(settings: Settings, site: SiteMap, bundles: Start, redis_
         *(lineup.champion, lineup.mode, settings.address),
         models.shelf[lineup.champion].bundle.manifest.outcome,
     )
+    return link.topology.urls()

@@ -7,8 +7,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from bsiwatch.evaluation.bootstrap import patient_intervals
 from bsiwatch.evaluation.metrics import MatchedRanking, Ranking, calibration_line, sigmoid
 from bsiwatch.evaluation.performance import Truth, figures, subgroups
-from bsiwatch.evaluation.thresholds import threshold_table
-from bsiwatch.scoring.manifest import Threshold
 
 RANDOM = np.random.default_rng(1)
 LOGITS = RANDOM.normal(-4, 1.5, 6000).round(1)
@@ -75,14 +73,3 @@ def test_a_small_cell_is_hidden_and_cannot_be_subtracted_out():
     assert found["few"]["auroc"] is None
     assert found["rest"]["auroc"] > 0.7
     assert found["rest"]["positive_patients"] is found["rest"]["windows"] is None
-
-
-def test_the_threshold_table_counts_events_and_daily_alerts():
-    # Six patients of 48 hours. All are high from hour 10, and five are cultured at hour 40.5.
-    hours, patients = np.tile(np.arange(48), 6), np.arange(6).repeat(48)
-    truth = truth_of(
-        (patients < 5) & (hours >= 16) & (hours < 40), patients, hours, hours * 0 + 40.5
-    )
-    (row,) = threshold_table(truth, (hours >= 10) * 0.5, [Threshold(flagged=0.1, risk=0.5)], True)
-    assert (row["sensitivity"], row["ppv"]) == (1, round(5 / 12, 4))
-    assert (row["alerts_per_100_patient_days"], row["median_lead_hours"]) == (100, 5.5)

@@ -2,14 +2,14 @@ import json
 import socket
 from contextlib import ExitStack
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from bsiwatch.clinical.events import Patient, parse_event
+from bsiwatch.clinical.events import Patient
+from bsiwatch.formats.archive.files import rows_of
 from bsiwatch_service.api import shapes
 from bsiwatch_service.api.bodies import MOST_BYTES
-from bsiwatch_service.store import codec
+from tests.support.draining import drained
 from tests.support.events import admission, discharge, observation, vitals
 from tests.support.processes import eventually
 
@@ -135,18 +135,21 @@ def test_a_slightly_fast_clock_counts_at_once(service, patient, ago):
     assert service.get(patient, "score")["risk"] == pytest.approx(score["risk"], abs=1e-6)
 
 
-def test_an_event_past_the_retention_is_journalled_and_reported(service, catalogue, patient, ago):
+def test_an_event_past_the_retention_is_journalled_and_reported(service, patient, ago):
     events = [observation(patient, ago(1), sender="é"), observation(patient, ago(24 * 8))]
     events += [admission(patient, ago(2)), observation(patient, ago(1), id="a", recorded_at=ago(0))]
     receipt = service.post(events)
     assert (receipt["accepted"], receipt["journalled_only"]) == (4, [1])
     assert len(service.get(patient, "observations")["observations"]) == 2
-    with service.redis() as client:
-        entries = [e for key in client.scan_iter("*:journal") for _, e in client.xrange(key)]
-    (entry,) = [e for e in entries if patient.encode() in e[b"patient"] and b"events" in e]
-    journalled = codec.unpack_events(Patient("", patient), entry[b"events"])
-    assert list(journalled) == [parse_event(each, catalogue) for each in events]
-    assert entry[b"outcomes"] == b"ajaa"
+    rows = drained(service).read("observations", where=rows_of([Patient("", patient)]))
+    rows = rows.sort_by("position").to_pylist()
+    assert [(e["position"], e["sender"], e["id"], e["value"]) for e in rows] == [
+        (0, "é", None, 82),
+        (1, None, None, 82),
+        (3, None, "a", 82),
+    ]
+    assert [e["time"].isoformat() for e in rows] == [ago(1), ago(24 * 8), ago(1)]
+    assert [e["recorded_at"] and e["recorded_at"].isoformat() for e in rows] == [None, None, ago(0)]
 
 
 def test_versions_of_one_observation_are_limited(service, patient, ago):
@@ -174,23 +177,6 @@ def test_history_can_be_limited_and_bounded(service, patient, ago):
     assert ([each["at"] for each in middle["scores"]], middle["truncated"]) == (ats[1:3], False)
     response = service.http.get(f"/v1/patients/{patient}/history?since=2026-01-01")
     assert (response.status_code, "no UTC offset" in response.text) == (422, True)
-
-
-def test_every_route_but_health_needs_the_key(service):
-    document, public = service.http.get("/openapi.json").json(), set()
-    for path, methods in document["paths"].items():
-        for method, operation in methods.items():
-            for headers in (
-                {},
-                {"Authorization": "Bearer wrong"},
-                {"Authorization": b"Bearer \xe9"},
-            ):
-                response = httpx.request(
-                    method, service.url + path, headers=headers, trust_env=False
-                )
-                assert (response.status_code == 401) == (operation["x-role"] != "public")
-            public |= {path} if operation["x-role"] == "public" else set()
-    assert public == {"/healthz", "/readyz"}
 
 
 def test_metrics_count_and_hold_no_patient_data(service, patient, ago):

@@ -14,7 +14,7 @@ from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.link import Link
 from bsiwatch_service.store.patients import Message, Patients
 from tests.support.events import admission, observation, vitals
-from tests.support.processes import RedisServer, Service, eventually
+from tests.support.processes import RedisServer, Service, eventually, is_free
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -47,6 +47,7 @@ def test_no_acknowledged_event_is_lost_to_kill_9_under_load(folder, ago, workers
                     os.kill(pids[victim], signal.SIGKILL)
                 if "service" in victims:
                     service.process.wait()
+                    eventually(lambda: is_free(service.port))  # a worker that was still starting
                     service.start()
                 assert eventually(service.redis_pid) != pids["redis"] or victims == ["redis"]
             more_are_acknowledged()
@@ -99,15 +100,15 @@ def test_a_dead_paused_or_full_redis_is_503_and_recovers(folder, ago):
         assert service.post(vitals("p3", ago(1)))["accepted"] == 7
 
 
-def test_a_commit_whose_worker_died_is_scored(service, catalogue, patient, ago):
+def test_a_commit_whose_worker_died_is_scored(service, scorer, catalogue, patient, ago):
     events = [
         parse_event(e, catalogue) for e in (admission(patient, ago(2)), *vitals(patient, ago(1)))
     ]
 
     async def commit_and_die():
         link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
-        message = Message(events, *[wall_time()] * 3)
-        await Patients(link, 72, 7 * DAY).commit([message])
+        message = Message(events[0].patient, events, *[wall_time()] * 3)
+        await Patients(link, lambda: scorer, 7 * DAY).commit([message])
         await link.close()
 
     asyncio.run(commit_and_die())

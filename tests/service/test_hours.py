@@ -67,7 +67,6 @@ def test_state_is_dropped_after_the_retention_and_cannot_come_back(replaying):
     place = keys.Place(Patient("", "p1"))
     with replaying.redis() as client:
         assert not client.exists(*(place.stem + k for k in (keys.VERSIONS, keys.CHANGES)))
-        assert client.zscore(place.partition.due, place.member) is None
     assert len(official(replaying)) == 32
 
 

@@ -56,12 +56,16 @@ def test_metrics_cover_every_worker(folder, ago):
 
 def test_what_cannot_work_is_refused_in_one_line(folder):
     data = ("--data-dir", folder / "data")
-    assert "live mode needs" in refusal(*data, "--mode", "live")
+    assert "not trained for the hourly BSI question" in refusal(*data, "--mode", "live")
     assert "workers" in refusal(*data, BSIWATCH_WORKERS="none")
     assert "install one" in refusal(*data, PATH=str(folder))
     assert "Redis URL must look like" in refusal(*data, "--redis-url", "localhost")
     with RedisServer(folder / "redis") as redis:
+        redis.client.config_set("appendfsync", "everysec", "maxmemory-policy", "allkeys-lru")
+        forgetful = refusal(*data, "--redis-url", redis.url)
+        assert "set appendfsync always, maxmemory-policy noeviction" in forgetful
         redis.client.set("bsiwatch:format", 99)
+        data += ("--trial",)
         assert "unknown format version 99" in refusal(*data, "--redis-url", redis.url)
         redis.client.config_set("requirepass", "secret")
         assert "refused the user name or password" in refusal(*data, "--redis-url", redis.url)

@@ -37,6 +37,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_free(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
 def eventually(check, seconds=60):
     """The first true value of `check`. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
@@ -55,17 +60,23 @@ def stop_group(process):
 
 
 class Service:
-    def __init__(self, folder, *options, key=KEY, program=(*BSIWATCH, "serve"), environment=None):
+    def __init__(
+        self, folder, *options, key=KEY, program=(*BSIWATCH, "serve"), environment=None, verify=None
+    ):
         self.folder, self.port, self.key = Path(folder), free_port(), key
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log, self.url = self.folder / "service.log", f"http://127.0.0.1:{self.port}"
+        self.verify = verify or False  # which also spares each client loading the authorities
+        self.url = self.url.replace("http", "https") if verify else self.url
         self.command = [*program, "--port", str(self.port), *map(str, options)]
         self.http = self.client()
         self.started, self.environment = [], environment or {}
 
     def client(self):
         headers = {"Authorization": f"Bearer {self.key}"}
-        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        return httpx.Client(
+            base_url=self.url, headers=headers, timeout=120, trust_env=False, verify=self.verify
+        )
 
     def __enter__(self):
         try:
@@ -97,7 +108,9 @@ class Service:
 
         def answers():
             assert self.process.poll() is None, self.log.read_text()
-            return httpx.get(self.url + ready, trust_env=False).status_code == 200
+            return (
+                httpx.get(self.url + ready, trust_env=False, verify=self.verify).status_code == 200
+            )
 
         eventually(answers)
 
@@ -149,18 +162,34 @@ class RedisServer:
         eventually(self.client.ping)
 
 
-def start_cluster(folder, stack):
-    """Three primaries that share the slots."""
-    bus_ports = [free_port() for _ in range(3)]
+def start_cluster(folder, stack, replicas=False):
+    """Three primaries that share the slots, and then a replica of each if asked."""
+    bus_ports = [free_port() for _ in range(6 if replicas else 3)]
+    options = ["--cluster-enabled", "yes", "--cluster-node-timeout", "1500"]
+    options += ["--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1"]
     nodes = [
-        stack.enter_context(
-            RedisServer(folder / str(bus), "--cluster-enabled", "yes", "--cluster-port", str(bus))
-        )
+        stack.enter_context(RedisServer(folder / str(bus), *options, "--cluster-port", str(bus)))
         for bus in bus_ports
     ]
-    for node, slots in zip(nodes, [(0, 5460), (5461, 10922), (10923, 16383)], strict=True):
+    for node, slots in zip(nodes, [(0, 5460), (5461, 10922), (10923, 16383)], strict=False):
         node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+    for node in nodes:
         node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, bus_ports[0])
     for node in nodes:
         eventually(lambda node=node: node.client.cluster("info")["cluster_state"] == "ok")
+    for primary, replica in zip(nodes, nodes[3:], strict=False):
+        replica.client.execute_command("CLUSTER", "REPLICATE", primary.client.cluster("myid"))
+    if replicas:
+        eventually(lambda: is_whole(nodes))
     return nodes
+
+
+def is_whole(nodes):
+    """Whether every node sees three shards, each with a replica that is in step."""
+    for node in nodes:
+        about, shards = node.client.info("replication"), node.client.cluster("slots")
+        in_step = about.get("master_link_status") == "up" or about["connected_slaves"] == 1
+        healthy = node.client.cluster("info")["cluster_state"] == "ok"
+        if not (in_step and healthy and all(len(each) == 4 for each in shards)):
+            return False
+    return True

@@ -22,12 +22,13 @@ Shape = TypeVar("Shape", bound=BaseModel)
 class Bodies:
     """Reads bodies, and bounds the bytes that one worker holds for the requests under way."""
 
-    def __init__(self) -> None:
-        self._held = 0
+    def __init__(self, overloaded: Callable[[], bool]) -> None:
+        self._held, self._overloaded = 0, overloaded
 
     async def handle(
-        self, request: Request, work: Callable[[bytes], Awaitable[Outcome]]
+        self, request: Request, work: Callable[[bytes], Awaitable[Outcome]], urgent: bool = False
     ) -> Outcome:
+        """Unless it is `urgent`, a body that could only queue is refused before it is parsed."""
         chunks, declared, received = [], int(request.headers.get("content-length", 0)), 0
         try:
             while max(declared, received) <= MOST_BYTES:
@@ -39,6 +40,8 @@ class Bodies:
                 self._held += len(chunks[-1])
                 if self._held > MOST_BYTES_HELD and received > LARGE_BYTES:
                     raise Unavailable("too many large requests at once; send the request again")
+                if not urgent and self._overloaded():
+                    raise Unavailable("the service is overloaded; send the request again")
                 if not message["more_body"] and received <= MOST_BYTES:
                     chunks = [b"".join(chunks)]
                     return await work(chunks[0])
@@ -57,7 +60,7 @@ async def read_model(request: Request, shape: type[Shape]) -> Shape:
             raise Unprocessable(describe(error)) from None
 
     bodies: Bodies = request.scope["state"]["context"].bodies
-    return await bodies.handle(request, parse)
+    return await bodies.handle(request, parse, urgent=True)
 
 
 def parse_body(body: bytes, most_events: int, *optional: str) -> dict[str, Any]:

@@ -41,8 +41,8 @@ class Context:
     alerts: Alerts
     errands: Errands
     findings: Findings
+    bodies: Bodies
     estimator: Estimator = field(default_factory=Estimator)
-    bodies: Bodies = field(default_factory=Bodies)
     # Held while a large request is worked on, so that memory is that of one, however many wait.
     large_work: asyncio.Lock = field(default_factory=asyncio.Lock)
 

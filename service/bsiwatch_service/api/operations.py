@@ -74,8 +74,8 @@ async def _shared_gauges(context: Context) -> bytes:
     store = context.store
     hour = (await store.clock.now() or 0) // HOUR
     overdue, waiting = await store.hours.count_due(hour - 1), sum(await store.journal.lengths())
-    *written, archived, assessed = await store.monitoring.get(
-        "drift_gauges", "performance_gauges", "archived_until", "assessed_at"
+    *written, archived, assessed, backed_up = await store.monitoring.get(
+        "drift_gauges", "performance_gauges", "archived_until", "assessed_at", "backed_up_at"
     )
     used, most = await store.link.memory()
     outbox = await context.alerts.backlog()
@@ -97,6 +97,11 @@ async def _shared_gauges(context: Context) -> bytes:
             "assessed_timestamp_seconds",
             "When drift and performance were last worked out",
             int(assessed or 0) / SECOND,
+        ),
+        gauge(
+            "backed_up_timestamp_seconds",
+            "When the last backup was taken, or 0",
+            int(backed_up or 0) / SECOND,
         ),
         gauge("redis_memory_bytes", "Memory in use on the fullest primary", used),
         gauge("redis_memory_limit_bytes", "Its limit, or 0 for none", most),

@@ -85,19 +85,21 @@ async def get_history(
     """
     context = context_of(request)
     store, asked = context.store, Patient(authority, identifier)
-    found = await store.patients.read([Place(asked)], await store.clock.now() or 0)
+    now, kinds = await store.clock.now() or 0, [False, True] if official is None else [official]
+    found = await store.patients.read([Place(asked)], now)
     place = found[0].place if found else Place(store.patients.known_survivor(asked))
-    kinds = [False, True] if official is None else [official]
     entries = await store.scores.history(place, since, until, kinds, limit + 1)
-    whole = await store.scores.whole_since(place)
+    whole = await store.hours.whole_since(place, kinds, now)
     wanted = entries[0].logged.result.at if len(entries) > limit else since
-    if not found or (whole is not None and (wanted is None or wanted < whole)):
+    older = None
+    if whole is not None and (not found or wanted is None or wanted < whole):
         older = await context.errands.ask(
             "history", patient=tuple(asked), bounds=(since, until), kinds=kinds, limit=limit + 1
         )
-        if older is None and not found:
-            raise NotFound(UNKNOWN)
-        entries = in_order(Entry(unpack_score(b64decode(each)), kind) for each, kind in older or [])
+    if older is not None:
+        entries = in_order(Entry(unpack_score(b64decode(each)), kind) for each, kind in older)
+    elif not found:
+        raise NotFound(UNKNOWN)
     await context.audit.read(caller_of(request).name, "read_history", [place])
     scores = [
         score_json(await store.scores.legend(each.logged.model), place.patient, *each)

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.errors import SourceError
-from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.archive.files import Archive, BeingRead
 from bsiwatch_service.access.audit import Audit
 from bsiwatch_service.archive.draining import Drain
 from bsiwatch_service.errors import Unavailable
@@ -21,6 +21,7 @@ from bsiwatch_service.store.store import Store
 
 # Keeps how far an erasure has come, in place of the errand that asked for it.
 Remember = Callable[[dict[str, Any]], Awaitable[None]]
+_TRIES = 300
 
 
 class Erasure:
@@ -57,12 +58,16 @@ class Erasure:
         messages = await self._erase_messages(identifiers)
         await self._drain.run()
         await store.journal.repack({keys.COMMON, *(place.partition for place in places)})
-        async with self._drain.lock:
-            try:
-                rows = await asyncio.to_thread(self._archive.erase, identifiers)
-            except SourceError as error:
-                raise Unavailable(f"{error}; the erasure goes on once it is free") from None
+        rows = await self._from_archive(identifiers)
         return {"identifiers": len(identifiers), "archive_rows": rows, "kept_messages": messages}
+
+    async def _from_archive(self, identifiers: list[Patient]) -> int:
+        for _ in range(_TRIES):
+            async with self._drain.lock:
+                with suppress(BeingRead):
+                    return await asyncio.to_thread(self._archive.erase, identifiers)
+            await asyncio.sleep(0.1)
+        raise Unavailable("the archive is being read; the erasure goes on once it is free")
 
     async def _leave_out_of_transactions(self, identifiers: list[Patient]) -> None:
         def theirs(named: dict[str, Any]) -> bool:

@@ -55,6 +55,10 @@ class Coalescer:
             self._task = loop.create_task(self._drain(), context=Context())  # not one request's
         return future
 
+    def overloaded(self) -> bool:
+        """Early enough that the requests already let in can finish."""
+        return len(self._waiting) >= MOST_WAITING // 2
+
     async def finish(self) -> None:
         if self._task is not None:
             await self._task

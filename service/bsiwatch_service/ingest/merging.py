@@ -57,4 +57,5 @@ class Merger:
             # Before the scores, or the alert rule would see those hours twice.
             await self._move_alerts(retired, kept, now)
             await merges.copy_scores(retired, kept)
+        await merges.copy_thinning(retired, kept)
         await merges.finish(retired, had_data=sealed is not None)

@@ -51,6 +51,21 @@ class Hours:
         self._link, self._retention = link, retention
         self._history = max(HISTORY_DAYS * DAY, retention)
 
+    async def whole_since(self, place: Place, kinds: Sequence[bool], now: int) -> int | None:
+        """The patient's scores from before this may have left Redis. None if none has.
+
+        `kinds` lists the values of `official` wanted.
+        """
+        bits = await self._link.run(
+            [(b"GETBIT", place.partition.thinned, place.thinned_bit(each)) for each in kinds]
+        )
+        ages = [
+            self._history if k else self._retention
+            for k, bit in zip(kinds, bits, strict=True)
+            if bit
+        ]
+        return now - min(ages) if ages else None
+
     async def due(self, by_hour: int, each_partition: int = -1) -> list[Due]:
         """Every patient in a stay is due by the running hour, as are those heard of in it."""
         replies = await self._link.run(
@@ -114,12 +129,13 @@ class Hours:
 
     def _close(self, closing: Closing, last_hour: int) -> Command:
         place = closing.place
-        used = (*place.keys(), place.partition.journal, *place.partition.indexes)
+        partition = place.partition
+        used = (*place.keys(), partition.thinned, partition.journal, *partition.indexes)
         return (
             *(b"EVALSHA", scripts.CLOSE_HOURS, len(used)),
             *used,
             *(place.member, closing.revision, int(closing.in_icu), last_hour),
-            *(self._retention, self._history),
+            *(self._retention, self._history, place.thinned_bit(official=False)),
             *(part for score in closing.scores for part in _pack(score)),
         )
 

@@ -30,9 +30,11 @@ class Partition:
         self.closed = (
             self.prefix + b"closed"
         )  # sorted set: hours that the alert rule has yet to see
+        self.moved = self.prefix + b"moved"  # sorted set: patients by when their stays last changed
+        self.thinned = self.prefix + b"thinned"  # bitmap: see `Place.thinned_bit`
         # Every sorted set whose members are patients. The last three are the alerts'.
         alerts = (self.prefix + name for name in (b"alerted", b"standing", b"outbox"))
-        self.indexes = (self.due, self.unscored, self.closed, *alerts)
+        self.indexes = (self.due, self.unscored, self.closed, self.moved, *alerts)
 
 
 ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
@@ -48,7 +50,7 @@ MERGING = COMMON.prefix + b"merging"  # sorted set: retired patients whose data 
 UNFINISHED = COMMON.prefix + b"unfinished"  # hash: transactions that are not yet wholly applied
 
 # Each patient has these keys.
-# hash: revision, at, floor, hour, due, stays, cultures, trimmed, and each block of hours -> its
+# hash: revision, at, floor, hour, due, stays, cultures, and each block of hours -> its
 # packed cells. A retired patient has only `into`.
 STATE = b":state"
 VERSIONS = b":versions"  # hash: observation identity -> packed versions, in order of arrival
@@ -74,6 +76,10 @@ class Place:
 
     def keys(self) -> list[bytes]:
         return [self.stem + suffix for suffix in OWN]
+
+    def thinned_bit(self, official: bool) -> int:
+        """Set once scores of this kind have left Redis. Patients share a fixed number of bits."""
+        return int(self.stem[-4:], 16) // 4 * 2 + official
 
     @classmethod
     def of_member(cls, member: bytes) -> "Place":

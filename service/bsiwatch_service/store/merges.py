@@ -11,6 +11,7 @@ from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.link import Link
 
 _SCORES_AT_ONCE = 1000
+_KINDS = (False, True)
 
 
 class Decision(NamedTuple):
@@ -73,6 +74,19 @@ class Merges:
                     start += _SCORES_AT_ONCE
                 else:
                     kept = Place.of_member(into)
+
+    async def copy_thinning(self, retired: Place, kept: Place) -> None:
+        """What has left Redis of the one is now missing from the other."""
+        bits = await self._link.run(
+            [(b"GETBIT", retired.partition.thinned, retired.thinned_bit(each)) for each in _KINDS]
+        )
+        await self._link.run(
+            [
+                (b"SETBIT", kept.partition.thinned, kept.thinned_bit(official), 1)
+                for official, bit in zip(_KINDS, bits, strict=True)
+                if bit
+            ]
+        )
 
     async def finish(self, retired: Place, had_data: bool) -> None:
         """Leave nothing of the retired patient but where to find their survivor."""

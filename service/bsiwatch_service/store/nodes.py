@@ -1,5 +1,6 @@
 """One Redis server: its connections, whether it keeps its data, and which replicas to wait for."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +33,7 @@ _SILENT_SECONDS = 3  # a replica reports every second
 
 class Node:
     def __init__(self, pool: ConnectionPool) -> None:
-        self._pool = pool
+        self.pool = pool
         self.replicas = 0  # how many must have a write before it is acknowledged
         self.had_replicas = False
         self._short_since: float | None = None
@@ -46,18 +47,18 @@ class Node:
 
     @property
     def host(self) -> str:
-        return str(self._pool.connection_kwargs.get("host", ""))
+        return str(self.pool.connection_kwargs.get("host", ""))
 
     def sibling(self, host: str, port: int) -> "Node":
         """Another server, reached with the same password and TLS settings."""
-        options: dict[str, Any] = self._pool.connection_kwargs | _OPTIONS
+        options: dict[str, Any] = self.pool.connection_kwargs | _OPTIONS
         options |= {"host": host, "port": port}
-        return Node(ConnectionPool(self._pool.connection_class, **options))
+        return Node(ConnectionPool(self.pool.connection_class, **options))
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
         """One round trip on one connection. A refused command's reply is its error."""
         # redis-py's own pipeline costs several times more for each command.
-        connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
+        connection = await self.pool.get_connection()  # type: ignore[no-untyped-call]
         replies: list[Any] = []
         try:
             packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
@@ -70,7 +71,7 @@ class Node:
         finally:
             if len(replies) < len(commands):  # or the next caller would read these replies
                 await connection.disconnect(nowait=True)
-            await self._pool.release(connection)
+            await self.pool.release(connection)
         return replies
 
     async def one(self, *command: bytes | int) -> Any:
@@ -118,8 +119,9 @@ class Node:
     async def list_replicas(self) -> list[dict[str, str]]:
         about = await self.info(b"replication")
         return [
-            dict(part.split("=") for part in about[f"slave{number}"].split(","))
-            for number in range(int(about["connected_slaves"]))
+            dict(part.split("=") for part in line.split(","))
+            for name, line in about.items()
+            if re.fullmatch(r"slave\d+", name)
         ]
 
     def expect(self, replicas: int) -> None:
@@ -127,4 +129,4 @@ class Node:
         self.had_replicas |= replicas > 0
 
     async def close(self) -> None:
-        await self._pool.disconnect()
+        await self.pool.disconnect()

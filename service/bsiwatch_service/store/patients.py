@@ -177,7 +177,7 @@ class Patients:
         return (
             b"EVALSHA",
             scripts.COMMIT,
-            b"7",
+            b"8",
             stem + keys.STATE,
             stem + keys.VERSIONS,
             stem + keys.CHANGES,
@@ -185,6 +185,7 @@ class Patients:
             partition.journal,
             partition.due,
             partition.unscored,
+            partition.moved,
             place.member,
             numbers,
             b"".join(map(codec.pack_event, message.events)),

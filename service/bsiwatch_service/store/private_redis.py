@@ -30,6 +30,7 @@ _OPTIONS = {
     "auto-aof-rewrite-min-size": "2gb",  # a rewrite takes a core for a while, and frees little
     "rdbcompression": "no",  # so that a rewrite is brief
     "save": "",
+    "repl-diskless-sync-delay": "0",  # or each backup would wait five seconds
     # Past this it refuses events, which senders keep. Without a limit the kernel would kill it.
     "maxmemory": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 6 // 10),
     "maxmemory-policy": "noeviction",

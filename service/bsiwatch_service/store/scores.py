@@ -43,11 +43,6 @@ class ScoreLog:
     def commands(self, scores: Sequence[tuple[Place, Logged]]) -> list[Command]:
         return [_add(place, logged) for place, logged in scores]
 
-    async def whole_since(self, place: Place) -> int | None:
-        """Scores from before this instant may have left Redis. None if none has."""
-        trimmed = await self._link.one(b"HGET", place.stem + keys.STATE, b"trimmed")
-        return None if trimmed is None else int(trimmed)
-
     async def history(
         self, place: Place, since: int | None, until: int | None, kinds: Sequence[bool], limit: int
     ) -> list[Entry]:

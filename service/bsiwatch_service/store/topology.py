@@ -4,9 +4,11 @@ redis-py's cluster client cannot put WAIT on the connection that made a write, s
 """
 
 import asyncio
-from contextlib import suppress
+import re
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import ClusterDownError, RedisError
@@ -42,7 +44,10 @@ _slot = lru_cache(maxsize=1024)(key_slot)
 
 class Topology:
     def __init__(self, url: str, trial: bool) -> None:
-        self.seed, self._trial = Node.at(url), trial
+        """`url` may list several nodes of one cluster, parted by commas. Any one will do."""
+        self._urls, self._trial = re.split(r",\s*(?=rediss?://)", url), trial
+        self._seeds = list(map(Node.at, self._urls))
+        self.seed = self._seeds[0]
         self.is_cluster = False
         self.primaries = [self.seed]
         self._members: dict[_Address, Node] = {}
@@ -51,7 +56,7 @@ class Topology:
 
     async def learn(self) -> None:
         """Raises `StartError` for a Redis that the service must not use."""
-        about = await self.seed.info(b"server", b"cluster", b"replication")
+        about = await self._find_seed()
         if int(about["redis_version"].partition(".")[0]) < 7:
             raise StartError(f"Redis 7.0 or later is needed, and this is {about['redis_version']}")
         self.is_cluster = about.get("cluster_enabled") == "1"
@@ -61,11 +66,43 @@ class Topology:
             self._patience_seconds = 2 + timeout / 1000
             for shard in await self._shards(self.seed):
                 self._adopt(shard)
+        elif len(self._seeds) > 1:
+            raise StartError("several Redis URLs are for the nodes of one Redis Cluster")
         elif about["role"] != "master":
             raise StartError("the Redis URL names a replica: give the primary's")
-        if not self._trial:
-            await asyncio.gather(*(node.require_durable() for node in self.members()))
-        await asyncio.gather(*(n.count_replicas(self._patience_seconds) for n in self.primaries))
+        # A node that is away is left to `watch`: the other shards can serve without it.
+        await asyncio.gather(*map(self._meet, self.members()))
+
+    def urls(self) -> str:
+        """Those given and then every member's, for a process that starts once those are down."""
+        given = urlsplit(self._urls[0])
+        login = "".join(given.netloc.rpartition("@")[:2])
+        hosts = (
+            f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in self._members
+        )
+        found = (given._replace(netloc=login + host).geturl() for host in hosts)
+        return ",".join(dict.fromkeys([*self._urls, *found]))
+
+    async def _find_seed(self) -> dict[str, str]:
+        sections = (b"server", b"cluster", b"replication")
+        if len(self._seeds) > 1:
+            asked = (
+                asyncio.wait_for(each.info(*sections), _ASKING_SECONDS / 2) for each in self._seeds
+            )
+            answers = await asyncio.gather(*asked, return_exceptions=True)
+            for seed, about in zip(self._seeds, answers, strict=True):
+                if isinstance(about, dict):
+                    self.seed = seed
+                    return about
+        return await self.seed.info(*sections)
+
+    async def _meet(self, node: Node) -> None:
+        with suppress(*FAILURES) if self.is_cluster else nullcontext():
+            async with asyncio.timeout(_ASKING_SECONDS / 2 if self.is_cluster else None):
+                if not self._trial:
+                    await node.require_durable()
+                if node in self.primaries:
+                    await node.count_replicas(self._patience_seconds)
 
     def members(self) -> list[Node]:
         """One Redis, or the cluster's primaries and replicas that have not failed."""
@@ -88,7 +125,9 @@ class Topology:
             views = await asyncio.gather(*map(self._look_at, self.members()))
             if not self.is_cluster:
                 continue
-            shards = [shard for view in views for shard in view] or await self._look_at(self.seed)
+            if not any(views):  # their addresses may all have changed
+                views = await asyncio.gather(*map(self._look_at, self._seeds))
+            shards = [shard for view in views for shard in view]
             listed = {node for shard in shards for node in shard.nodes} | set(self.primaries)
             for address, node in list(self._members.items()):
                 if shards and node not in listed:
@@ -131,4 +170,4 @@ class Topology:
         self.primaries = [each for each in dict.fromkeys(self._owners) if each is not None]
 
     async def close(self) -> None:
-        await asyncio.gather(*(node.close() for node in {self.seed, *self._members.values()}))
+        await asyncio.gather(*(node.close() for node in {*self._seeds, *self._members.values()}))

@@ -26,7 +26,7 @@ from bsiwatch.clinical.times import to_datetime
 from bsiwatch.errors import BsiwatchError, SourceError
 from bsiwatch.formats.archive.tables import FORMAT_VERSION, SCHEMAS, Table
 
-MARKER, _POSITION = "archive.json", "position.json"
+MARKER, POSITION = "archive.json", "position.json"
 _NAME = re.compile(r"(\d+)-(\d+)_(\d+)-(\d+)\.parquet")
 _JOINED_BYTES, _GROUP_ROWS = 128 * 2**20, 250_000
 
@@ -53,6 +53,10 @@ class Fenced(BsiwatchError):
     """Another writer has taken over."""
 
 
+class BeingRead(BsiwatchError):
+    """No file can be removed just now."""
+
+
 class Archive:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -74,7 +78,7 @@ class Archive:
         with _writing(folder):
             if not (folder / MARKER).exists():
                 about = {"format_version": FORMAT_VERSION, "identity": secrets.token_hex(8)}
-                _replace(folder / _POSITION, json.dumps(Position(0, 0, {})._asdict()).encode())
+                _replace(folder / POSITION, json.dumps(Position(0, 0, {})._asdict()).encode())
                 _replace(folder / MARKER, json.dumps(about).encode())
         return cls(folder)
 
@@ -84,8 +88,12 @@ class Archive:
         with _locked(self.folder / MARKER, "r", fcntl.LOCK_SH):
             yield
 
+    def paused(self) -> AbstractContextManager[None]:
+        """While this is held, no batch is committed."""
+        return _writing(self.folder)
+
     def position(self) -> Position:
-        return Position(**json.loads((self.folder / _POSITION).read_bytes()))
+        return Position(**json.loads((self.folder / POSITION).read_bytes()))
 
     def files(self, table: Table) -> list[Path]:
         """The files that count, oldest first."""
@@ -133,11 +141,11 @@ class Archive:
                     raise Fenced("another process is writing the archive")
                 for uncommitted in self.folder.glob(f"*/date=*/{extent.first_batch:010d}-*"):
                     uncommitted.unlink()
-                    _sync(uncommitted.parent)
+                    sync(uncommitted.parent)
                 for table, draft in drafts.items():
                     _publish(draft, self.folder / table / day / extent.name())
                 after = Position(extent.last_batch, token, before.cursors | dict(cursors or {}))
-                _replace(self.folder / _POSITION, json.dumps(after._asdict()).encode())
+                _replace(self.folder / POSITION, json.dumps(after._asdict()).encode())
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
@@ -168,7 +176,7 @@ class Archive:
                         _publish(_draft(self.folder, table, others), path)
                         erased += count
         except BlockingIOError:
-            raise SourceError("the archive is being read") from None
+            raise BeingRead("the archive is being read") from None
         return erased
 
     @contextmanager
@@ -254,13 +262,13 @@ def _publish(draft: Path, path: Path) -> None:
     """Afterwards it is on disk whole under its name, even if the power fails."""
     made = [folder for folder in path.parents[:2] if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    _sync(draft)
+    sync(draft)
     draft.replace(path)
     for folder in (path.parent, *(each.parent for each in made)):
-        _sync(folder)
+        sync(folder)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,10 +1,11 @@
 #!lua flags=allow-oom
 -- Logs one patient's official scores, each hour at most once, drops what is past its retention,
 -- and says when to come back. Returns the last hour that had been closed before.
--- KEYS are the patient's own (keys.OWN), the journal, and the partition's indexes.
-local meta, versions, changes, _, scores, hourly, _, journal, due, _, unseen = unpack(KEYS)
+-- KEYS are the patient's own (keys.OWN), and the partition's bitmap, journal and indexes.
+local meta, versions, changes, _, scores, hourly, _, thinned, journal, due, _, unseen = unpack(KEYS)
 local OWN, member, revision, in_icu = 7, ARGV[1], ARGV[2], ARGV[3] == '1'
 local last, retention, history = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local bit = tonumber(ARGV[7])
 local state = redis.call('HMGET', meta, 'revision', 'hour', 'floor', 'at', 'into')
 if not state[1] or state[5] then -- erased or retired since the caller's read
   redis.call('ZREM', due, member)
@@ -12,7 +13,7 @@ if not state[1] or state[5] then -- erased or retired since the caller's read
 end
 local closed = tonumber(state[2]) or -2 ^ 31
 
-for place = 7, #ARGV, 4 do
+for place = 8, #ARGV, 4 do
   local at, kind, score, context = unpack(ARGV, place, place + 3)
   local hour = floor(at / HOUR)
   if hour > closed then
@@ -50,9 +51,12 @@ for _, field in ipairs(redis.call('HKEYS', meta)) do
   end
 end
 redis.call('HSET', meta, 'hour', whole(last), 'floor', whole(oldest))
-local trimmed = redis.call('ZREMRANGEBYSCORE', scores, '-inf', '(' .. whole(oldest))
-  + redis.call('ZREMRANGEBYSCORE', hourly, '-inf', '(' .. whole((last + 1) * HOUR - history))
-if trimmed > 0 then redis.call('HSET', meta, 'trimmed', whole(oldest)) end
+for official, log in pairs({ [0] = scores, hourly }) do
+  local before = official == 1 and (last + 1) * HOUR - history or oldest
+  if redis.call('ZREMRANGEBYSCORE', log, '-inf', '(' .. whole(before)) > 0 then
+    redis.call('SETBIT', thinned, bit + official, 1)
+  end
+end
 
 -- A commit since the caller's read may have been an admission.
 local next_hour = last + 1
@@ -63,8 +67,9 @@ if not in_icu and state[1] == revision then
   end
   local forgotten = floor((ended + history) / HOUR)
   if forgotten <= last and not redis.call('ZSCORE', unseen, member) then
+    for official = 0, 1 do redis.call('SETBIT', thinned, bit + official, 1) end
     redis.call('UNLINK', unpack(KEYS, 1, OWN))
-    for index = OWN + 2, #KEYS do redis.call('ZREM', KEYS[index], member) end
+    for index = OWN + 3, #KEYS do redis.call('ZREM', KEYS[index], member) end
     return closed
   end
   local newest_score = redis.call('ZRANGE', scores, -1, -1, 'WITHSCORES')[2]

@@ -2,7 +2,7 @@
 -- Applies one patient's events, and returns the revision and a letter for each event:
 -- a accepted, d duplicate, j journalled only, v or s over a limit. For a retired patient it does
 -- nothing, and returns who took their place.
-local meta, versions, changes, facts, journal, due, unscored = unpack(KEYS)
+local meta, versions, changes, facts, journal, due, unscored, moved = unpack(KEYS)
 local member, packed = ARGV[1], ARGV[3]
 local at, oldest, since, received, most_versions, most_stay_bytes, manner =
   struct.unpack('<ddddddc1', ARGV[2])
@@ -173,7 +173,12 @@ if outcomes:find('a', 1, true) then
     local head = pack(CHANGES_HEAD, revision + 1, #made)
     call('ZADD', changes, whole(newest), head .. concat(made) .. cmsgpack.pack(identities))
   end
-  if stays then call('HSET', meta, 'stays', stays) end
+  if stays then
+    call('HSET', meta, 'stays', stays)
+    -- It must always rise, since boards read on from the last that they saw.
+    local time, top = call('TIME'), call('ZRANGE', moved, -1, -1, 'WITHSCORES')[2]
+    call('ZADD', moved, whole(math.max(time[1] * 1e6 + time[2], (tonumber(top) or 0) + 1)), member)
+  end
   if cultures then call('HSET', meta, 'cultures', cultures) end
   if due_hour < (tonumber(state[4]) or NEVER) then
     call('ZADD', due, whole(due_hour), member)
