@@ -1,4 +1,4 @@
-"""The three ways in, side by side, and the v2 parser beside python-hl7.
+"""The three ways in, side by side; the v2 parser beside python-hl7; and false alarms.
 
 One client drives all three routes. Each message has seven new vital signs of one patient, and a
 run counts only if all were accepted and every message was scored.
@@ -13,21 +13,28 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import hl7
+import numpy as np
 import orjson
 import uvloop
 
 from benchmarks.load import fill
+from bsiwatch.clinical.events import known_at
 from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.clinical.times import DAY, MINUTE
 from bsiwatch.formats.hl7v2.message import Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
+from bsiwatch.simulation.ward import simulate_ward
+from bsiwatch_service.feeds.alarms import SHORTEST_SILENCE_MINUTES, usual_silence_limit
+from bsiwatch_service.store.feeds import HISTORY_DAYS, SLOT, SLOTS_A_DAY
 from tests.support.events import NORMAL, VITALS, observation
 from tests.support.messages import LOINC, bundle, concept, obx, oru, result
 from tests.support.processes import Service, eventually, free_port
 
-PATIENTS, CONNECTIONS, SECONDS, ROUNDS = 100, 32, 3, 7
+PATIENTS, CONNECTIONS, SECONDS, ROUNDS = 100, 32, 3, 5
 # Stand-ins of the same length as what replaces them, so that Content-Length holds.
 WHO, ISO, V2 = "p#WHO", "#ISO".ljust(27, "#"), "#V2".ljust(26, "#")
 
@@ -178,6 +185,23 @@ def parsers():
         print(f"{what}: {mine:.0f} us, python-hl7 {other:.0f} us, {other / mine:.1f} times")
 
 
+def false_silences(beds, seed, days=180):
+    """How often the simulated ward's three senders, which never fail, would be called silent."""
+    ward, count = simulate_ward(SiteMap().catalogue(), beds, 20 * DAY, (20 + days) * DAY, seed), 0
+    for sender in {each.sender for each in ward}:
+        times = np.unique([known_at(each) for each in ward if each.sender == sender])
+        slots = np.zeros(((20 + days) * SLOTS_A_DAY, 2), np.int64)
+        np.add.at(slots[:, 0], times // SLOT, 1)
+        for last, following in pairwise(times.tolist()):
+            if (pause := (following - last) // MINUTE) > SHORTEST_SILENCE_MINUTES:
+                first = (last // DAY + 1 - HISTORY_DAYS) * SLOTS_A_DAY
+                count += pause > (usual_silence_limit(slots[first : last // SLOT + 1]) or pause)
+    return count
+
+
 if __name__ == "__main__":
+    for beds in (4, 20):
+        count = sum(false_silences(beds, seed) for seed in (3, 4))
+        print(f"False alarms of silence in 360 simulated days of {beds} beds: {count}")
     parsers()
     routes(float(sys.argv[1]) if len(sys.argv) > 1 else SECONDS)
