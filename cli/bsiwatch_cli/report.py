@@ -36,6 +36,9 @@ def report(
     fix: Annotated[
         bool, typer.Option("--fix", help="Fix --criteria, for the hours from now on")
     ] = False,
+    start_again: Annotated[
+        bool, typer.Option("--start-again", help="With --fix: set the evidence so far aside")
+    ] = False,
     site_map: options.SiteMapPath = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -59,7 +62,7 @@ def report(
     opened = Archive(archive or data_dir / "archive")
     if out is None:
         assert given is not None
-        fixed = period.fix(opened, given)
+        fixed = period.fix(opened, given, start_again)
         values = (f"  {name} = {value}" for name, value in fixed.criteria)
         since = "Every hour counts."
         if fixed.archive_until:

@@ -73,10 +73,13 @@ def test_criteria_count_only_from_when_they_were_fixed(tmp_path):
     tried = review_period(archive, "m", CultureRule(), easy)
     assert tried.decision.sentence.startswith("Exploratory, and no basis for going live")
     assert tried.decision.verdict == "exploratory"
-    assert fix(archive, easy) == fix(archive, easy)
+    assert fix(archive, Criteria()).archive_until is None  # they held already
+    with pytest.raises(BsiwatchError, match="would set aside the 71 days"):
+        fix(archive, easy)
+    assert fix(archive, easy, start_again=True) == fix(archive, easy)
     fixed = review_period(archive, "m", CultureRule(), easy)
     write_report(fixed, tmp_path / "fixed")
-    assert (fixed.terms.origin, len(fixed.terms.history)) == ("fixed", 1)
+    assert (fixed.terms.origin, len(fixed.terms.history)) == ("fixed", 2)
     assert fixed.decision.sentence == "Insufficient evidence: no hour can be judged yet."
 
 
@@ -86,6 +89,7 @@ def test_criteria_count_only_from_when_they_were_fixed(tmp_path):
         ("min_sensitivity = 80", "min_sensitivity: Input should be less than 1"),
         ("min_sensitivty = 0.8", "min_sensitivty: unknown field"),
         ("min_episodes = 3", "greater than or equal to 10"),
+        ("", "sets no criterion"),
         ("min_ppv = 0,1", "is not TOML"),
     ],
 )

@@ -32,7 +32,10 @@ class Criteria(BaseModel):
 
 
 class Fixed(BaseModel):
-    """`archive_until` is the archive's newest instant then. Only later hours are evidence."""
+    """`archive_until` is the archive's newest instant then. Only later hours are evidence.
+
+    It is None if the archive was empty, or if these were the defaults that held from its start.
+    """
 
     format_version: Literal[1] = 1
     fixed_at: AwareDatetime
@@ -42,7 +45,9 @@ class Fixed(BaseModel):
 
 def read_criteria(path: Path) -> Criteria:
     try:
-        return Criteria.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        if not (fields := tomllib.loads(path.read_text("utf-8-sig"))):
+            raise BsiwatchError(f"{path} sets no criterion")
+        return Criteria.model_validate(fields)
     except ValidationError as error:
         known = ", ".join(Criteria.model_fields)
         raise BsiwatchError(f"{path}: {describe(error)}. The criteria are {known}") from None

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from bsiwatch.clinical.cultures import CultureRule
-from bsiwatch.clinical.times import HOUR, format_time, parse_time, to_datetime
+from bsiwatch.clinical.times import DAY, HOUR, format_time, parse_time, to_datetime
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.evaluation.performance import Figures, number
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
@@ -22,8 +22,10 @@ from bsiwatch.evaluation.shadow.review import Case, cases
 from bsiwatch.evaluation.shadow.shapes import PerformanceReport
 from bsiwatch.formats.archive.facts import newest_instant
 from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.archive.microbiology import REPORTING
 from bsiwatch.formats.source import SIMULATED
 from bsiwatch.scoring.alerts import DEFAULT_BUDGET
+from bsiwatch.windows.outcomes import HORIZON
 
 FORMAT_VERSION = 1
 
@@ -75,13 +77,20 @@ def logged_models(archive: Archive) -> list[str]:
     return list(dict.fromkeys([*champion, *(each["model"] for each in order)]))
 
 
-def fix(archive: Archive, criteria: Criteria) -> Fixed:
-    """From now on. Fixing the criteria that are in force again changes nothing."""
+def fix(archive: Archive, criteria: Criteria, start_again: bool = False) -> Fixed:
+    """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
     history, raised = fixed_criteria(archive), _raised(archive)
     criteria = _with_budget(criteria, raised[-1:])
     if history and history[-1].criteria == criteria:
         return history[-1]
-    until = newest_instant(archive)
+    unchanged = criteria == _terms(history, None, raised).criteria
+    until = None if unchanged else newest_instant(archive)
+    first = pc.min(archive.read("hours", ["at"])["at"]).value
+    if until and first and until - first > HORIZON + REPORTING and not start_again:
+        raise BsiwatchError(
+            f"new criteria would set aside the {(until - first) // DAY} days in the archive: "
+            "add --start-again if that is meant, or try them out with --out and no --fix"
+        )
     fixed = Fixed(
         fixed_at=datetime.now(UTC).replace(microsecond=0),
         archive_until=None if until is None else to_datetime(until),

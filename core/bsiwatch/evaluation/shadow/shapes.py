@@ -1,4 +1,4 @@
-"""What `/v1/monitoring/performance` gives. It names no patient, and small counts are null."""
+"""What `/v1/monitoring/performance` gives. It names no patient, and hides small groups."""
 
 from typing import Literal, NamedTuple
 
