@@ -62,7 +62,14 @@ class Sender(threading.Thread):
 
     def goes_on(self, batches: int = 10) -> None:
         count = self.acknowledged
-        eventually(lambda: self.acknowledged >= count + batches, seconds=120)
+        try:
+            eventually(lambda: self.acknowledged >= count + batches, seconds=60)
+        except AssertionError:
+            logs = (
+                line for each in self.services for line in each.log.read_text().splitlines()[-8:]
+            )
+            print(f"Stuck at batch {self.acknowledged} of {len(self.batches)}", *logs, sep="\n")
+            raise
 
 
 class Faults:
@@ -172,7 +179,9 @@ def final_state(service: Service, folder: Path, patients: set[str]) -> dict[str,
         }
         | {each["patient"]: each["risk"] or 0 for each in census},
         "alerts": Counter(
-            each["alert"]["id"] for each in map(orjson.loads, alerts) if each["event"] == "raised"
+            (each["alert"]["patient"], each["alert"]["at"])
+            for each in map(orjson.loads, alerts)
+            if each["event"] == "raised"
         ),
         "observations in Redis": Counter(
             orjson.dumps(each) for own in held for each in own.get("observations", [])

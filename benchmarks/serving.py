@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,8 @@ from bsiwatch.clinical.charts import build_charts
 from bsiwatch.clinical.events import parse_event
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.timeline import Span, Timeline
+from tests.support.bundles import site_bundle
+from tests.support.draining import archiver_pid, drained
 from tests.support.processes import Service, eventually, free_port, stop_group
 
 PATIENTS, CONNECTIONS, SECONDS, RUNS = 1000, 32, 8, 5
@@ -86,6 +89,16 @@ def fsync_ms(folder: Path) -> float:
     return statistics.median(times) * 1000
 
 
+def settle(service: Service) -> float:
+    """Leave no work that would slow the peer's next run. Returns the seconds spent archiving."""
+    started = time.perf_counter()
+    drained(service)
+    seconds = time.perf_counter() - started
+    with service.redis() as redis:
+        eventually(lambda: not redis.info()["aof_rewrite_in_progress"])
+    return seconds
+
+
 def main(folder: Path) -> None:
     scorer, tensor = bsiwatch.load(), folder / "tensor.json"
     graph = scorer.bundle.folder / "model.onnx"
@@ -99,18 +112,32 @@ def main(folder: Path) -> None:
         print(f"MLServer with (processes, batch, wait) = {settings}: {describe(run)}")
     best = max(rates, key=rates.__getitem__)
 
-    with mlserver(folder, graph, *best) as url, Service(folder / "ours") as service:
+    rival = site_bundle(folder / "rival").folder
+    with mlserver(folder, graph, *best) as url, Service(folder, "--challenger", rival) as service:
         fill(service, "p", PATIENTS, hours=72, minutes_apart=60)
-        ours, theirs = [], []
+        service.http.get("/v1/monitoring/drift").raise_for_status()
+        ours, bare, theirs = [], [], []
         for _ in range(RUNS):
+            settle(service)
             theirs.append(wrk(url, CONNECTIONS, SECONDS, tensor))
             ours.append(post_vitals(service, "p", PATIENTS, CONNECTIONS, SECONDS))
-            print(f"  bsiwatch {describe(ours[-1])} | MLServer {describe(theirs[-1])}")
-            with service.redis() as redis:  # or our rewrite would slow the peer's next run
-                eventually(lambda redis=redis: not redis.info()["aof_rewrite_in_progress"])
-        print(f"bsiwatch, median: {describe(medians(ours))}")
-        print(f"MLServer {best}, median: {describe(medians(theirs))}")
-        print(f"Ratio: {medians(ours)['rate'] / medians(theirs)['rate']:.2f}")
+            ours[-1]["archived_rate"] = ours[-1]["requests"] / (SECONDS + settle(service))
+            os.kill(archiver_pid(service), signal.SIGSTOP)
+            bare.append(post_vitals(service, "p", PATIENTS, CONNECTIONS, SECONDS // 2))
+            os.kill(archiver_pid(service), signal.SIGCONT)
+            print(
+                f"  bsiwatch {describe(ours[-1])} | archiver stopped {bare[-1]['rate']:,.0f} "
+                f"| MLServer {describe(theirs[-1])}"
+            )
+        own, peer = medians(ours), medians(theirs)
+        print(f"bsiwatch, median: {describe(own)}")
+        print(f"MLServer {best}, median: {describe(peer)}")
+        print(f"Ratio: {own['rate'] / peer['rate']:.2f}")
+        print(
+            f"Ratio, counting the time until all is archived: {own['archived_rate'] / peer['rate']:.2f}"
+        )
+        print(f"Cost of the archiver: {1 - own['rate'] / medians(bare)['rate']:.1%}")
+        settle(service)
         print(f"bsiwatch, one connection: {describe(post_vitals(service, 'p', PATIENTS, 1, 3))}")
         print(f"Worker's peak memory: {megabytes(service.process.pid, 'VmHWM'):.0f} MB")
     with mlserver(folder, graph, 0, 0, 0) as url:

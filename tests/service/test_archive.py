@@ -132,6 +132,18 @@ def test_a_patient_leaves_redis_and_keeps_their_history(replaying):
     assert stays == ["s1", "s1", "s1", "s2"]
 
 
+def test_a_fhir_patient_is_still_known_at_a_stay_months_later(replaying):
+    person = {"resourceType": "Patient", "id": "77", "gender": "male", "birthDate": "1950-01-01"}
+    person["identifier"] = [{"system": "urn:mrn", "value": "m1"}]
+    assert replaying.http.put("/fhir/Patient/77", json=person).is_success
+    for day in (0, 40, 41):
+        replaying.post(vitals("other", at(24 * day)))
+    assert replaying.http.get("/v1/patients/77/score").status_code == 404
+    moved = {"type": "movement", "patient": "77", "visit": "v", "kind": "admit", "icu": True}
+    (score,) = replaying.post([moved | {"time": at(24 * 41)}, *vitals("77", at(24 * 41))])["scores"]
+    assert (score["patient"], score["status"]) == ("m1", "scored")
+
+
 def test_erasure_leaves_no_trace_in_redis_its_files_or_the_archive(replaying):
     gone, alias, secret = "Erased-7731", "Alias-9920", "bed-Xy55q"
     for name in (gone, alias, "kept"):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support.events import admission, vitals
 from tests.support.processes import Service
@@ -11,6 +12,7 @@ CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance"
 )
+HOOKS = Path(__file__).parents[1] / "support" / "schema_hooks.py"
 EXAMPLES = os.environ.get("BSIWATCH_TEST_EXAMPLES", "4")
 PHASES = "examples,fuzzing" if int(EXAMPLES) < 20 else "examples,coverage,fuzzing"
 
@@ -31,7 +33,7 @@ def test_no_answer_is_a_500_or_departs_from_the_schema(folder, ago):
                 *("--max-redirects", "0", "--request-timeout", "120"),
             ],
             cwd=folder,
-            env=os.environ | {"NO_PROXY": "127.0.0.1"},
+            env=os.environ | {"NO_PROXY": "127.0.0.1", "SCHEMATHESIS_HOOKS": str(HOOKS)},
             capture_output=True,
             text=True,
         )

@@ -78,8 +78,10 @@ def rules(role: Role, *errors: int, body: str | type[BaseModel] | None = None) -
             "required": True,
             "content": {"application/json": {"schema": schema}},
         }
+    # Not as a `model`, which FastAPI would give the media type of the route's own answer.
+    problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     responses = {
-        status: {"model": Problem, "description": _MEANINGS[status]} for status in (*errors, 503)
+        status: {"content": problem, "description": _MEANINGS[status]} for status in (*errors, 503)
     }
     return {"openapi_extra": extra, "responses": responses}
 

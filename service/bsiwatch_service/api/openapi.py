@@ -4,6 +4,7 @@ from fastapi import FastAPI
 from pydantic import TypeAdapter
 
 from bsiwatch_service.api.alert_shapes import Feedback, HookCall
+from bsiwatch_service.api.guard import Problem
 from bsiwatch_service.api.shapes import Events, EventsToScore
 
 DESCRIPTION = """Early warning of bloodstream infection in ICU patients.
@@ -47,9 +48,9 @@ def complete_openapi(app: FastAPI) -> None:
         document = generate()
         components = document["components"]
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for body in (Events, EventsToScore, HookCall, Feedback):
+        for body in (Events, EventsToScore, HookCall, Feedback, Problem):
             schema = TypeAdapter(body).json_schema(ref_template="#/components/schemas/{model}")
-            components["schemas"].update(schema.pop("$defs"))
+            components["schemas"].update(schema.pop("$defs", {}))
             examples = {"examples": [_EXAMPLE]} if body in (Events, EventsToScore) else {}
             components["schemas"][body.__name__] = schema | examples
         return document

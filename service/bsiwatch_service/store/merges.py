@@ -55,12 +55,12 @@ class Merges:
         _, (at, stays) = await self._link.run(
             [(b"HSET", state, b"into", kept.member), (b"HMGET", state, b"at", b"stays")]
         )
-        if at is None:
+        if at is None and stays is None:
             return None
         facts = await self._link.whole_hash(retired.stem + keys.FACTS)
         lines = (stays or b"").splitlines()
         lines += sorted(facts.keys() - set(lines), key=lambda row: (int(facts[row]), row))
-        return Sealed(int(at), [codec.unpack_fact(retired.patient, line) for line in lines])
+        return Sealed(int(at or 0), [codec.unpack_fact(retired.patient, line) for line in lines])
 
     async def copy_scores(self, retired: Place, kept: Place) -> None:
         for log, kind in ((keys.SCORES, b"message"), (keys.HOURLY, b"official")):

@@ -96,7 +96,9 @@ class Patients:
             (place, stay)
             for place, (at, lines) in zip(places, replies, strict=True)
             if lines
-            and (stay := open_stay(codec.unpack_stays(place.patient, lines), max(now, int(at))))
+            and (
+                stay := open_stay(codec.unpack_stays(place.patient, lines), max(now, int(at or 0)))
+            )
         ]
 
     async def cultures(self, place: Place) -> list[Culture]:

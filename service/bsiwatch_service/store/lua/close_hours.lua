@@ -68,7 +68,14 @@ if not in_icu and state[1] == revision then
   local forgotten = floor((ended + history) / HOUR)
   if forgotten <= last and not redis.call('ZSCORE', unseen, member) then
     for official = 0, 1 do redis.call('SETBIT', thinned, bit + official, 1) end
+    -- A FHIR Patient, which has no time, is sent when it changes and not again for each stay.
+    local lines = redis.call('HGET', meta, 'stays') or ''
+    local person, seen = {}, {}
+    for line in lines:gmatch('%["demographics",0,[^\n]*\n') do
+      if not seen[line] then person[#person + 1], seen[line] = line, true end
+    end
     redis.call('UNLINK', unpack(KEYS, 1, OWN))
+    if #person > 0 then redis.call('HSET', meta, 'stays', table.concat(person)) end
     for index = OWN + 3, #KEYS do redis.call('ZREM', KEYS[index], member) end
     return closed
   end
