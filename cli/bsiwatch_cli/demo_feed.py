@@ -1,15 +1,12 @@
-"""Feeding the demo's simulated ward to its service, and showing the result."""
+"""Feeding the demo's simulated ward to its service, and saying how to look at it."""
 
 import time
 from bisect import bisect_left
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
+from collections.abc import Iterable
 
 from bsiwatch.clinical.catalogue import load_catalogue
-from bsiwatch.clinical.events import known_at
-from bsiwatch.clinical.times import DAY, MINUTE
+from bsiwatch.clinical.events import Event, known_at
+from bsiwatch.clinical.times import DAY, HOUR, MINUTE
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.simulation.ward import simulate_ward
 from bsiwatch_cli.client import Client
@@ -18,49 +15,66 @@ from bsiwatch_service.store.clock import wall_time
 
 _DAYS_AHEAD = 10
 _SECONDS_PER_STEP, _STEP = 5, 5 * MINUTE
+_OPENING = 8 * HOUR + 15 * MINUTE  # after the morning labs
+_MOST_HOURS_TO_AN_ALERT = 72
+
+
+class _Ward:
+    def __init__(self, client: Client, events: list[Event], now: int) -> None:
+        self._client, self._events, self._now, self._sent = client, events, now, 0
+
+    def due(self) -> int:
+        return bisect_left(self._events, self._now, key=known_at) - self._sent
+
+    def send(self) -> Iterable[int]:
+        start, self._sent = self._sent, self._sent + self.due()
+        return self._client.post(self._events[start : self._sent])
+
+    def advance(self, by: int) -> bool:
+        """Whether any event is left."""
+        self._now += by
+        sum(self.send())
+        return self._sent < len(self._events)
 
 
 def feed_ward(url: str, key: str, beds: int, days: int, seed: int) -> None:
-    console, catalogue = Console(highlight=False, markup=False), load_catalogue()
-    now = wall_time() // MINUTE * MINUTE
+    # The same time of day each time, since lab rounds follow the clock: a seed gives one ward.
+    catalogue, now = load_catalogue(), wall_time() // DAY * DAY + _OPENING
     events = simulate_ward(catalogue, beds, now - days * DAY, now + _DAYS_AHEAD * DAY, seed)
-    sent = bisect_left(events, now, key=known_at)
     try:
         with Client(url, key, catalogue) as client:
-            with progress("Simulated history", sent) as advance:
-                for count in client.post(events[:sent]):
+            ward = _Ward(client, events, now)
+            with progress("Simulated history", ward.due()) as advance:
+                for count in ward.send():
                     advance(count)
-            _welcome(console, client.call("GET", "/v1/census")["patients"], url, key)
-            while sent < len(events):
+            for _ in range(_MOST_HOURS_TO_AN_ALERT):
+                found = client.call("GET", "/v1/alerts?active=true")
+                if found["threshold"] is None or found["alerts"]:
+                    break
+                ward.advance(HOUR)
+            _welcome(client, url, key)
+            _freeze_baseline(client)
+            while ward.advance(_STEP):
                 time.sleep(_SECONDS_PER_STEP)
-                now += _STEP
-                sent += sum(client.post(events[sent : bisect_left(events, now, key=known_at)]))
-        console.print("The simulated ward has run to its end. The service stays up.")
+        print("The simulated ward has run to its end. The service stays up.", flush=True)
     except BsiwatchError as error:
-        console.print(f"The simulated ward has stopped: {error}")
+        print(f"The simulated ward has stopped: {error}", flush=True)
 
 
-def _welcome(console: Console, patients: list[dict[str, Any]], url: str, key: str) -> None:
-    table = Table("Bed", "Patient", "ICU hour", "Risk", "Raised most by", title="Simulated ward")
-    for each in patients:
-        drivers = sorted((each["attributions"] or {}).items(), key=lambda item: -item[1])[:3]
-        table.add_row(
-            each["bed"],
-            each["patient"],
-            str(each["icu_hour"]),
-            each["status"] if each["risk"] is None else f"{each['risk']:.1%}",
-            ", ".join(
-                f"no {name}" if name in each["missing"] else name
-                for name, value in drivers
-                if value > 0
-            ),
-        )
-    console.print(table)
-    if patients:
-        console.print(f"Risk is of: {patients[0]['outcome']}")
-    console.print(
-        f"\nOpen {url}/docs, press Authorize and give the key {key}\n"
-        f"or run: curl -H 'Authorization: Bearer {key}' {url}/v1/census\n"
+def _freeze_baseline(client: Client) -> None:
+    try:
+        client.call("POST", "/v1/monitoring/baseline")
+    except BsiwatchError:
+        print("The history is too short for a drift baseline: give more --days.", flush=True)
+
+
+def _welcome(client: Client, url: str, key: str) -> None:
+    link = client.call("POST", "/sign-in/links")["url"]
+    print(
+        "\nThe simulated ward is ready. This link signs you in, once:\n\n"
+        f"    {link}\n\n"
+        f"To sign in again, or for the API at {url}/docs, give the key {key}\n"
+        f"    curl -H 'Authorization: Bearer {key}' {url}/v1/census\n"
         "The ward runs at an hour a minute. Ctrl-C stops it.",
-        soft_wrap=True,
+        flush=True,
     )

@@ -1,0 +1,33 @@
+"""All that the monitoring page shows. None of it is about any one patient."""
+
+from typing import Any
+
+from bsiwatch_service.alerts.records import DISMISS_REASONS
+from bsiwatch_service.api.context import Context
+from bsiwatch_service.models import gate
+
+_BURDEN_DAYS = 14
+
+
+async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
+    since, senders, feed_alarms = await context.feeds.watch.report()
+    lineup, settings = context.models.lineup, context.settings
+    bundles = [(await context.models.shelf.load(model)).bundle for model in lineup.scoring()]
+    drift = await context.findings.stored("drift")
+    return {
+        "now": now,
+        "since": since,
+        "senders": senders,
+        "feed_alarms": feed_alarms,
+        "kept": await context.feeds.kept.shelves.sizes(),
+        "drift": drift,
+        "drift_alarms": drift["alarms"] if drift else [],
+        "performance": await context.findings.stored("performance"),
+        "burden": await context.alerts.burden(now, _BURDEN_DAYS),
+        "bundles": [
+            (each, gate.obstacles(each, lineup.approvals.get(each.model), settings))
+            for each in bundles
+        ],
+        "approvals": lineup.approvals,
+        "dismiss_reasons": DISMISS_REASONS,
+    }

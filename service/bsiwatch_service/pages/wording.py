@@ -1,0 +1,80 @@
+"""Risks, values and times as a clinician reads them."""
+
+import math
+from datetime import datetime, tzinfo
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.times import parse_time, to_datetime
+
+_UNITS = {"mm[Hg]": "mmHg", "Cel": "°C", "10*3/uL": "\u00d710³/µL", "[pH]": "", "1": ""}
+_WHOLE_UNITS = ("/min", "mm[Hg]", "%")
+_PEOPLE = {"age": "Age", "sex": "Sex"}
+
+
+def percent(risk: float) -> str:
+    """A risk is never rounded to none, or to certainty."""
+    return "<0.1%" if risk < 0.001 else ">99%" if risk > 0.99 else f"{risk:.1%}"
+
+
+def times(ratio: float, decimals: int = 1) -> str:
+    if ratio < (least := 10**-decimals):
+        return f"<{least}\u00d7"
+    return f"{ratio:.{0 if ratio >= 10 else decimals}f}\u00d7"
+
+
+def hours_ago(hours: int) -> str:
+    """In clock hours, which is all that the model knows."""
+    return "this hour" if hours == 0 else "last hour" if hours == 1 else f"{hours} h ago"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+class Words:
+    def __init__(self, catalogue: Catalogue, zone: tzinfo) -> None:
+        self._catalogue, self.zone = catalogue, zone
+        self._labels = {each.name: each.label for each in catalogue} | _PEOPLE
+
+    def label(self, variable: str) -> str:
+        return self._labels.get(variable, variable)
+
+    def unit(self, variable: str) -> str:
+        unit = self._catalogue[variable].unit if variable in self._catalogue else ""
+        return _UNITS.get(unit, unit)
+
+    def number(self, variable: str, value: float) -> str:
+        unit, size = self._catalogue[variable].unit, abs(value)
+        if size >= 100 or (size >= 10 and unit in _WHOLE_UNITS):
+            return f"{value:.0f}"
+        text = f"{round(value, 2 if size < 10 else 1) + 0:g}"
+        return f"{value:.1f}" if unit == "Cel" or (size < 10 and "." not in text) else text
+
+    def value(self, variable: str, value: float) -> str:
+        """With its unit. NaN is a value that the model did not have."""
+        if math.isnan(value):
+            return "not known" if variable in _PEOPLE else "no recent value"
+        if variable in _PEOPLE:
+            return f"{value:.0f} years" if variable == "age" else "male" if value else "female"
+        unit = self.unit(variable)
+        return f"{self.number(variable, value)}{'' if unit in ('', '%') else ' '}{unit}"
+
+    def reason(self, reason: str) -> str:
+        """Why a score was withheld, with variables under their clinical names."""
+        parts = [word.partition(",") for word in reason.split(" ")]
+        return sentence(" ".join(self._inline(name) + comma for name, comma, _ in parts))
+
+    def local(self, instant: int | str) -> datetime:
+        """An hour's last instant reads as the full hour."""
+        instant = parse_time(instant) if isinstance(instant, str) else instant
+        return to_datetime(instant + 1).astimezone(self.zone)
+
+    def when(self, instant: int | str, seconds: bool = False) -> str:
+        moment = self.local(instant)
+        return f"{moment.day} {moment:%b, %H:%M{':%S' if seconds else ''} %Z}"
+
+    def _inline(self, word: str) -> str:
+        if word not in self._catalogue:
+            return word
+        label = self.label(word)
+        return label[0].lower() + label[1:] if label[1:2].islower() else label
