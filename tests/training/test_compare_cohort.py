@@ -113,6 +113,7 @@ def test_a_table_as_people_save_it(tmp_path):
     [
         ({"y": [0, 1, 2] * 20}, {}, "must have two values"),
         ({"y": [0] * 55 + [1] * 5}, {}, "too few positives: the cohort has 5"),
+        ({"y": [""] * 60}, {}, "is empty"),
         ({"y": [1] * 60}, {}, "too few negatives"),
         ({"outcome": [0, 1] * 30}, {}, "no header row with columns such as y"),
         ({"y": [0, 1] * 30, "patient": ["a", ""] * 30}, {}, "30 rows have no value in patient"),

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -47,10 +48,15 @@ class Ledger:
             initializer=_follow,
             initargs=(os.getpid(),),
         )
-        for found in parallel(joblib.delayed(_on_one_thread)(piece) for piece in pieces):
-            _append(self._file, found)
-            self.results |= found
-            advance(len(found))
+        try:
+            for found in parallel(joblib.delayed(_on_one_thread)(piece) for piece in pieces):
+                _append(self._file, found)
+                self.results |= found
+                advance(len(found))
+        except BrokenExecutor:
+            raise TrainingError(
+                "a worker was killed, perhaps for lack of memory: run again with fewer --jobs"
+            ) from None
 
 
 @contextmanager

@@ -71,6 +71,8 @@ class PlainTable(Material):
         words = np.array([plain(cell) if cell[:1] != "-" else cell for cell in cells], np.str_)
         known = words != ""
         counts = Counter(words[known].tolist())
+        if not known.any():
+            raise SourceError(f"the column {label} of {file} is empty")
         if not known.all():
             self.notes.append(f"{(~known).sum():,} rows with no {label} are left out.")
         if counts.keys() <= _OUTCOMES.keys():
@@ -150,7 +152,7 @@ def _read(
             f"{file} has {len(table.columns):,} columns; the most is {MOST_COLUMNS:,}"
         )
     # A column with no header holds a program's row numbers, or nothing.
-    headers = [each for each in table.columns if each and each not in map(plain, dropped)]
+    headers = sorted(table.columns.keys() - {"", *map(plain, dropped)})
     wanted = {f"f{place}": header for place, header in enumerate(headers)}
     identifiers = {plain(patient or ""), *PATIENT_COLUMNS}
     places = [place for place, header in enumerate(headers, 1) if header in identifiers]
