@@ -1,5 +1,6 @@
 """`bsiwatch backup` and `restore`: they go straight to Redis and the archive, and need no key."""
 
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +36,7 @@ def backup(
     archive = Archive(archive_dir or data_dir / "archive")
     if out.resolve().is_relative_to(archive.folder.resolve()):
         raise BsiwatchError(f"{out} is inside the archive: choose another --out")
+    _tidy_up_when_stopped()
     with (
         nullcontext(redis_url) if redis_url else reach_private_redis(data_dir / "redis") as url,
         progress("Kilobytes copied", None) as advance,
@@ -77,6 +79,7 @@ def restore(
     fields = {"taken_at": manifest.taken_at, "bytes": manifest.size(), "restored": not check}
     if check:
         return show(as_json, fields, f"{folder}, taken at {manifest.taken_at}, is whole.")
+    _tidy_up_when_stopped()
     with (
         nullcontext(redis_url) if redis_url else private_redis(data_dir / "redis") as url,
         progress("Keys restored", None) as advance,
@@ -89,6 +92,11 @@ def restore(
         f"Restored to {manifest.taken_at}. Repeat any erasure, revoked key or change of model or "
         "mode since then, and have each sender resend from that time.",
     )
+
+
+def _tidy_up_when_stopped() -> None:
+    """Or SIGTERM would leave half a copy, and any Redis that this command has started."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _user() -> str:

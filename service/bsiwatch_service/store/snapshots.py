@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 from redis.exceptions import AuthenticationError, ResponseError
 
 from bsiwatch.errors import BsiwatchError
@@ -72,7 +73,7 @@ async def until_free_to_fork(topology: Topology) -> None:
 async def spanning_state(link: Link) -> object | None:
     """Shards fork moments apart, so their snapshots fit together only if this stayed the same.
 
-    It is None while a merge or a slot is on its way from one shard to another.
+    It is None while a merge or a slot is on its way between shards, or a primary is unknown.
     """
     if not link.topology.is_cluster:
         return ()
@@ -83,14 +84,16 @@ async def spanning_state(link: Link) -> object | None:
             (b"HGET", keys.CONTROL, keys.LINEUP.encode()),
         ]
     )
+    covered = 0
     for node in link.topology.primaries:
         lines = (await node.one(b"CLUSTER", b"NODES")).splitlines()
         own = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
         name, slots = own[0], own[8:]
         if not slots or any(each.startswith(b"[") for each in slots):
             return None
+        covered += sum(int(ends[-1]) - int(ends[0]) + 1 for ends in (e.split(b"-") for e in slots))
         state.append((name, slots))
-    return None if merging else state
+    return None if merging or covered != REDIS_CLUSTER_HASH_SLOTS else state
 
 
 class Snapshot:
