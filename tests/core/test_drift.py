@@ -150,6 +150,18 @@ def test_a_fault_is_named(baseline, fault, within, kind, words):
     assert compared.variables["age"].values.state == "ok"
 
 
+def test_a_result_that_only_new_patients_lack_is_noticed_within_a_day(baseline):
+    patients, hours, values = ward()
+    unsexed = values * [1, 1, 1, 1, 1, np.nan]
+    values = np.where(np.isin(patients, patients[hours < ONSET])[:, None], values, unsexed)
+    (alarm,) = assess_drift(scored((patients, hours, values)), ONSET + 23, baseline, None).alarms
+    assert (alarm.kind, alarm.variable, "new patients" in alarm.message) == (
+        "vanished",
+        "sex",
+        True,
+    )
+
+
 def test_an_alarm_stays_up_through_the_nights_and_clears_after_repair(baseline):
     rows = scored(fault=("glucose", lost), until=ONSET + 16 * 24)
     alarm = ("vanished", "glucose")

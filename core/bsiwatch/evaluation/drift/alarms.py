@@ -10,7 +10,6 @@ from bsiwatch.evaluation.drift.baseline import Norms, scores_of
 from bsiwatch.evaluation.drift.checks import (
     CHECKS,
     FEED_SCORES,
-    FEWEST_FOR_AN_ALARM,
     Check,
     padded,
     tabulate,
@@ -58,7 +57,7 @@ def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
         names, looks = [about[column] for column in columns], check.looks(first, last)
         own, slot = [known[name] for name in names], looks % check.slots
         recent = unit.between(first - check.window_hours + 1, last)
-        found, numbers = check.summarise(recent, looks, norms.ranges)
+        found, numbers = check.summarise(recent, looks, norms)
         counts = tabulate(found, numbers[:, columns], [each.edges for each in own], len(looks))
         expected = np.stack([padded(e.shares, counts.shape[2], 0) for e in own], axis=1)[slot]
         low, high = np.array([(each.low, each.high) for each in own]).transpose(1, 2, 0)[:, slot]
@@ -71,7 +70,7 @@ def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
         else:
             needed = check.margin * np.where(change > 0, high - usual, usual - low)
         excess = np.abs(change) / np.maximum(needed, 0.01 if check.of_feed else SMALLEST_SHIFT)
-        tested = (excess >= _KEEPING_EXCESS) & (patients >= FEWEST_FOR_AN_ALARM)
+        tested = (excess >= _KEEPING_EXCESS) & (patients >= check.fewest_patients)
         reference = expected * np.array([each.patients for each in own])[:, None]
         z, trend = np.zeros(tested.shape), 0 * scores + FEED_SCORES if check.of_feed else scores
         z[tested] = trend_z(counts[tested], reference[tested], trend[tested])
@@ -135,6 +134,11 @@ def _sentence(looks: Looks, cell: tuple[int, int], subject: str, reference: str)
     way = "higher" if looks.rose[cell] else "lower"
     shift = f"{way} than in {reference}, across {patients} patients"
     match looks.check.kind:
+        case "vanished" if looks.check.newcomers:
+            said = (
+                f"{counts[-1]} of {patients} new patients had a result for {subject} beside the "
+                f"results that it usually comes with, against {shares[-1]:.0%} in {reference}"
+            )
         case "vanished":
             said = (
                 f"{counts[-1]} of {patients} patients had a result for {subject}"

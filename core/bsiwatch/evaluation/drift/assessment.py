@@ -26,7 +26,7 @@ from bsiwatch.scoring.manifest import DriftReference
 
 LOOKBACK_HOURS = 15 * 24
 _FEWEST_EARLIER_HOURS = 48
-NO_NORMS = Norms(ranges={}, checks={})
+NO_NORMS = Norms(ranges={}, companions={}, checks={})
 
 
 def assess_drift(
@@ -98,7 +98,7 @@ def _for_another_model(frozen: UnitBaseline) -> UnitBaseline:
     return UnitBaseline(
         patients=frozen.patients,
         histograms=frozen.histograms.model_copy(update={"scores": None, "attributions": {}}),
-        norms=Norms(ranges=frozen.norms.ranges, checks=checks),
+        norms=frozen.norms.model_copy(update={"checks": checks}),
     )
 
 

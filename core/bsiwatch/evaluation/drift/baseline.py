@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 from scipy.special import ndtr
 
 from bsiwatch.clinical.events import describe
@@ -14,10 +14,10 @@ from bsiwatch.evaluation.drift.checks import (
     CHECKS,
     FEED_EDGES,
     FEED_SCORES,
-    FEWEST_FOR_AN_ALARM,
     PRESENT,
     Check,
-    Ranges,
+    Habits,
+    Stored,
     tabulate,
 )
 from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, tolerance
@@ -40,11 +40,7 @@ class DriftError(BsiwatchError):
     """A baseline cannot be frozen or read."""
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Norm(_Stored):
+class Norm(Stored):
     """What one check usually finds for one variable. All but `edges` have an entry for each slot.
 
     `patients` is the effective number behind `shares`, since a long stay is in many windows.
@@ -58,20 +54,19 @@ class Norm(_Stored):
     high: list[float]
 
 
-class Norms(_Stored):
-    """`ranges` has each variable's usual results. `checks` is by check, then by variable."""
+class Norms(Habits):
+    """`checks` is by check, then by variable."""
 
-    ranges: dict[str, tuple[float, float]]
     checks: dict[str, dict[str, Norm]]
 
 
-class UnitBaseline(_Stored):
+class UnitBaseline(Stored):
     patients: int
     histograms: DriftReference
     norms: Norms
 
 
-class Baseline(_Stored):
+class Baseline(Stored):
     """Both hours are clock hours since 1970, and both count."""
 
     format_version: Literal[1] = 1
@@ -124,12 +119,13 @@ def learn_norms(
     """A check or variable with too few patients, or too few hours for its window, gets no norm."""
     watched = {name for name in unit.rows.variables if ("vanished", name) not in unwanted}
     ranges, norms = _usual_ranges(unit, watched), {}
+    habits = Habits(ranges=ranges, companions=_companions(unit) if ranges else {})
     for check in checks:
         wanted = {name for name in check.names(unit.rows) if (check.kind, name) not in unwanted}
         if check.kind == "vanished":
             wanted &= ranges.keys()
-        norms[check.name] = _learn(check, unit, ranges, wanted)
-    return Norms(ranges=ranges, checks=norms)
+        norms[check.name] = _learn(check, unit, habits, wanted)
+    return Norms(**dict(habits), checks=norms)
 
 
 def scores_of(check: Check, shares: Numbers) -> Numbers:
@@ -151,12 +147,21 @@ def _usual_ranges(unit: UnitHours, wanted: set[str]) -> dict[str, tuple[float, f
     return ranges
 
 
-def _learn(check: Check, unit: UnitHours, ranges: Ranges, wanted: set[str]) -> dict[str, Norm]:
+def _companions(unit: UnitHours) -> dict[str, list[str]]:
+    """Such as the rest of a lab panel: in 9 of their 10 hours, the variable has a result too."""
+    fresh, names = unit.fresh.astype(np.float32), np.array(unit.rows.variables)
+    together = fresh.T @ fresh
+    implied = (together >= 0.9 * together.diagonal()) & (together >= _FEWEST_PATIENTS)
+    np.fill_diagonal(implied, False)
+    return dict(zip(unit.rows.variables, (names[each].tolist() for each in implied), strict=True))
+
+
+def _learn(check: Check, unit: UnitHours, habits: Habits, wanted: set[str]) -> dict[str, Norm]:
     hours = unit.rows.hours
     looks = check.looks(hours.min() + check.window_hours - 1, hours.max())
     if not (wanted and len(looks)):
         return {}
-    found, numbers = check.summarise(unit, looks, ranges)
+    found, numbers = check.summarise(unit, looks, habits)
     owners = np.unique(unit.rows.patients[found.starts], return_inverse=True)[1]
     norms = {}
     for name, column in zip(check.names(unit.rows), numbers.T, strict=True):
@@ -180,7 +185,7 @@ def _norm(
 ) -> Norm | None:
     """`table` is (look, bin). A slot with no look of enough patients expects nothing."""
     sizes = table.sum(axis=1)
-    enough = sizes >= FEWEST_FOR_AN_ALARM
+    enough = sizes >= check.fewest_patients
     if not enough.any():
         return None
     overall = table.sum(axis=0) / sizes.sum()

@@ -1,9 +1,9 @@
 """The checks that can raise an alarm. Each reduces a patient's hours in a window to one number."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from bsiwatch.evaluation.drift.evidence import Numbers
 from bsiwatch.evaluation.drift.report import FEED_KINDS, Kind
@@ -16,10 +16,20 @@ from bsiwatch.windows.builder import Integers
 # should. The first is rare enough in a sound feed to count for more than the second.
 OUTLYING, ABSENT, PRESENT = FEED_SCORES = (-1.0, 0.0, 1.0)
 FEED_EDGES = [-0.25, 0.5]
-Ranges = Mapping[str, tuple[float, float]]
 # Fever is the first sign of infection, and half a degree, which a thermometer can be wrong by,
 # matters. So temperature's values get about half of all the false pages to themselves.
 _TEMPERATURE_ALLOWANCE = 0.8
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Habits(Stored):
+    """Each variable's usual range, and the others that hardly ever come without it."""
+
+    ranges: dict[str, tuple[float, float]]
+    companions: dict[str, list[str]]
 
 
 class Check(NamedTuple):
@@ -27,7 +37,8 @@ class Check(NamedTuple):
 
     An alarm needs evidence of `z`, and a change beyond the baseline's own ups and downs: for a
     feed check, at most `margin` times a poor day's share of patients; for the others, `margin`
-    times as far from the middle as an unusual day.
+    times as far from the middle as an unusual day. A check of `newcomers` takes only patients who
+    came during the window, and had a result of one of the variable's companions.
     """
 
     kind: Kind
@@ -36,10 +47,15 @@ class Check(NamedTuple):
     fewest_hours: int
     z: float
     margin: float
+    newcomers: bool = False
 
     @property
     def name(self) -> str:
-        return f"{self.kind}/{self.window_hours}"
+        return f"{self.kind}/{self.window_hours}" + "/newcomers" * self.newcomers
+
+    @property
+    def fewest_patients(self) -> int:
+        return 3 if self.newcomers else 5
 
     @property
     def of_feed(self) -> bool:
@@ -67,7 +83,7 @@ class Check(NamedTuple):
         return rows.variables if self.kind != "attributions" or rows.attributions.shape[1] else ()
 
     def summarise(
-        self, unit: UnitHours, looks: Integers, ranges: Ranges
+        self, unit: UnitHours, looks: Integers, habits: Habits
     ) -> tuple[Presences, Numbers]:
         """(presence, column) numbers, NaN where a patient has nothing to say."""
         rows, found = unit.rows, unit.presences(looks, self.window_hours, self.fewest_hours)
@@ -88,8 +104,15 @@ class Check(NamedTuple):
             case "insufficient_data":
                 eligible = scored | (rows.verdicts == TOO_LITTLE_DATA)[:, None]
                 return found, found.mean(scored, eligible)
+            case "vanished" if self.newcomers:
+                came = rows.hours[found.starts] > looks[found.looks] - self.window_hours + 1
+                found = Presences(*(each[came] for each in found))
+                own = [habits.companions.get(name, ()) for name in rows.variables]
+                implies = np.array([[name in each for each in own] for name in rows.variables])
+                had = found.total(unit.fresh) > 0
+                return found, np.where(had @ implies, np.where(had, PRESENT, ABSENT), np.nan)
             case "vanished":
-                low, high = np.array([ranges.get(name, (0, 0)) for name in rows.variables]).T
+                low, high = np.array([habits.ranges.get(name, (0, 0)) for name in rows.variables]).T
                 usual = found.total(unit.fresh & (rows.values >= low) & (rows.values <= high))
                 others = np.where(found.total(unit.fresh) > 0, OUTLYING, ABSENT)
                 return found, np.where(usual > 0, PRESENT, others)
@@ -102,6 +125,7 @@ CHECKS = (
     Check("vanished", 4, 1, 3, 5.2, 0.5),
     Check("vanished", 12, 1, 6, 5.1, 0.5),
     Check("vanished", 22, 1, 10, 4.4, 0.5),
+    Check("vanished", 23, 1, 1, 4.2, 0.5, newcomers=True),
     Check("vanished", 72, 6, 18, 4.5, 0.5),
     Check("vanished", 168, 12, 18, 4.5, 0.5),
     Check("insufficient_data", 2, 1, 2, 4.8, 0.75),
@@ -116,7 +140,6 @@ CHECKS = (
 )
 # These depend on the bundle, so they are compared only with a baseline of the same one.
 MODEL_KINDS: tuple[Kind, ...] = ("scores", "attributions", "insufficient_data")
-FEWEST_FOR_AN_ALARM = 5
 
 
 def padded(lists: list[list[float]], width: int, filler: float) -> Numbers:
