@@ -107,7 +107,9 @@ def test_kept_messages_are_replayed_once_the_site_map_is_mended(service, patient
     service.start()
     assert json.loads(run("rejects", "replay", "--json", *options).stdout)["replayed"] >= 4
     assert dict(stored(service, patient)) == {"temperature": 37, "potassium": 4, "heart_rate": 70}
-    assert [each for each in kept_now(service) if each["sender"] == patient] == [own[2]]
+    (left,) = (each for each in kept_now(service) if each["sender"] == patient)
+    assert (left["id"], left["received_at"]) == (own[2]["id"], own[2]["received_at"])
+    assert "in the future" in left["reasons"][0]
     assert service.http.delete(f"/v1/rejects/{own[2]['id']}").status_code == 204
     assert service.http.get(f"/v1/rejects/{own[2]['id']}").status_code == 404
 
