@@ -133,9 +133,7 @@ def main(folder: Path) -> None:
         print(f"bsiwatch, median: {describe(own)}")
         print(f"MLServer {best}, median: {describe(peer)}")
         print(f"Ratio: {own['rate'] / peer['rate']:.2f}")
-        print(
-            f"Ratio, counting the time until all is archived: {own['archived_rate'] / peer['rate']:.2f}"
-        )
+        print(f"Ratio, until all is archived: {own['archived_rate'] / peer['rate']:.2f}")
         print(f"Cost of the archiver: {1 - own['rate'] / medians(bare)['rate']:.1%}")
         settle(service)
         print(f"bsiwatch, one connection: {describe(post_vitals(service, 'p', PATIENTS, 1, 3))}")

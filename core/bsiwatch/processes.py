@@ -2,8 +2,36 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
+import tempfile
 import threading
+from multiprocessing.reduction import DupFd
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Handover(Generic[Value]):
+    """A large value for spawned processes, which get it from a file with no name.
+
+    Python writes a child's arguments to a pipe, and waits for ever if they fill it and the child
+    has died.
+    """
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def __getstate__(self) -> Any:
+        if not hasattr(self, "_file"):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            pickle.dump(self.value, self._file)
+            self._file.flush()
+        return DupFd(self._file.fileno())
+
+    def __setstate__(self, descriptor: Any) -> None:
+        with open(descriptor.detach(), "rb") as file:  # its position is shared, so it is not used
+            self.value = pickle.loads(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0))
 
 
 def die_with_parent() -> None:

@@ -43,9 +43,11 @@ from bsiwatch_service.jobs.looping import attempt, repeat
 from bsiwatch_service.jobs.runner import Follower, shared_work
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.mllp.server import serve_mllp
-from bsiwatch_service.models.models import Models, Start
+from bsiwatch_service.models.models import Models
+from bsiwatch_service.models.shelf import Files
 from bsiwatch_service.monitoring.findings import Findings
 from bsiwatch_service.pages import routes as pages
+from bsiwatch_service.pages.worker import Pages
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.documents import FOLLOW_SECONDS
 from bsiwatch_service.store.link import Link
@@ -64,13 +66,13 @@ class Plan(NamedTuple):
 
     settings: Settings
     site: SiteMap
-    bundles: Start
+    bundles: list[Files]
     redis_url: str
     admin_key: str
 
 
 def create_app(plan: Plan) -> ASGIApp:
-    return _with_direct_feeds(create_api(partial(_lifespan, plan)))
+    return _with_direct_routes(create_api(partial(_lifespan, plan)))
 
 
 def create_api(lifespan: Lifespan[FastAPI] | None) -> FastAPI:
@@ -92,16 +94,18 @@ def create_api(lifespan: Lifespan[FastAPI] | None) -> FastAPI:
 
 
 @asynccontextmanager
-async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, Context]]:
+async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, object]]:
     context, hourly = _assemble(plan)
     store, intake, failed = context.store, context.intake, context.metrics.job_failures.inc
     follower = Follower(store, context.door, context.models, context.findings)
     await attempt("Reading the lineup", follower.follow, failed)
+    shown = Pages(context)
     loops: list[tuple[str, Callable[[], Any], float]] = [
         ("Reading the lineup", follower.follow, FOLLOW_SECONDS),
         ("Background scoring", partial(shared_work, store, context.scorer, hourly, intake), 1),
         ("Delivering alerts", context.alerts.deliver, 1),
         ("Counting feeds", context.feeds.run, 1),
+        ("Following admissions", shown.keep_ready, 2),
     ]
     tasks = [asyncio.create_task(repeat(*each, failed)) for each in loops]
     # Or each full collection walks every imported module, and each batch sets off a small one.
@@ -112,7 +116,7 @@ async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, Context]]
     bytearray(8 * 2**20)
     try:
         async with serve_mllp(plan.settings, context.feeds):
-            yield {"context": context}
+            yield {"context": context, "pages": shown}
     finally:
         for task in tasks:
             task.cancel()
@@ -121,7 +125,6 @@ async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, Context]]
         await attempt("Counting feeds", context.feeds.flush)
         await store.link.close()
         context.estimator.close()
-        context.models.shelf.close()
 
 
 def _assemble(plan: Plan) -> tuple[Context, HourlyScoring]:
@@ -158,18 +161,26 @@ def _assemble(plan: Plan) -> tuple[Context, HourlyScoring]:
     return context, hourly
 
 
-def _direct_routes() -> Iterator[GuardedRoute]:
-    for route in (route for module in _FEEDS for route in module.router.routes):
-        if isinstance(route, GuardedRoute) and route.methods == {"POST"} and "{" not in route.path:
-            yield route
+def _direct_routes() -> Iterator[tuple[str, GuardedRoute]]:
+    """The feeds' POSTs and the board's poll. Each endpoint takes only the request."""
+    for route in (route for router in ROUTERS for route in router.routes):
+        assert isinstance(route, GuardedRoute)
+        if route.path == "/board":
+            yield "GET", route
+        elif any(route in each.router.routes for each in _FEEDS) and route.methods == {"POST"}:
+            yield "POST", route
 
 
-def _with_direct_feeds(app: FastAPI) -> ASGIApp:
-    """Take the feeds' POSTs past FastAPI's layers, but through the same guard."""
-    handlers = {route.path: guard(route, route.endpoint) for route in _direct_routes()}
+def _with_direct_routes(app: FastAPI) -> ASGIApp:
+    """Take the busiest routes past FastAPI's layers, but through the same guard."""
+    handlers = {
+        (method, route.path): guard(route, route.endpoint)
+        for method, route in _direct_routes()
+        if "{" not in route.path
+    }
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "POST" and (handler := handlers.get(scope["path"])):
+        if scope["type"] == "http" and (handler := handlers.get((scope["method"], scope["path"]))):
             response = await handler(Request(scope, receive))
             await response(scope, receive, send)
         else:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.errors import BsiwatchError
-from bsiwatch.processes import start_helper
+from bsiwatch.processes import Handover, start_helper
 from bsiwatch_service.errors import log, log_failure
 from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.settings import Settings
@@ -17,13 +17,13 @@ from bsiwatch_service.settings import Settings
 @contextmanager
 def archiver_process(settings: Settings, site: SiteMap, redis_url: str) -> Iterator[None]:
     """It is killed at the end, which is safe at any instant."""
-    stopping = threading.Event()
+    stopping, handed = threading.Event(), Handover(site)
 
     def keep_alive() -> None:
         pause = 0.0
         while not stopping.wait(pause):
             process = multiprocessing.get_context("spawn").Process(
-                target=_run, args=(settings, site, redis_url), name="archiver"
+                target=_run, args=(settings, handed, redis_url), name="archiver"
             )
             process.start()
             log.info("The archiver has started", extra={"details": {"archiver": process.pid}})
@@ -42,13 +42,13 @@ def archiver_process(settings: Settings, site: SiteMap, redis_url: str) -> Itera
         keeper.join()
 
 
-def _run(settings: Settings, site: SiteMap, redis_url: str) -> None:
+def _run(settings: Settings, site: Handover[SiteMap], redis_url: str) -> None:
     start_helper()
     set_up_logging(settings)
     try:
         from bsiwatch_service.jobs.archiver import run_archiver  # only it needs Arrow and SciPy
 
-        run_archiver(settings, site, redis_url)
+        run_archiver(settings, site.value, redis_url)
     except (OSError, BsiwatchError) as error:
         log.error("The archive cannot be used: %s", error)
     except Exception as error:

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from bsiwatch.clinical.site_map import SiteMap, read_site_map
-from bsiwatch.processes import die_with_parent
+from bsiwatch.processes import Handover, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.access.keys import ADMIN_KEY_FILE, stored_admin_key
 from bsiwatch_service.alerts import setup as alerts
@@ -28,7 +28,8 @@ from bsiwatch_service.errors import StartError, Unavailable, log
 from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.metrics import SHARED_FOLDER_VARIABLE
 from bsiwatch_service.mllp import server as mllp
-from bsiwatch_service.models.models import Models, Start
+from bsiwatch_service.models.models import Models
+from bsiwatch_service.models.shelf import Files, files_of
 from bsiwatch_service.pages import setup as pages
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.link import Link
@@ -42,7 +43,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     """Run until SIGINT or SIGTERM. `on_bound` is called once the port and Redis are held."""
     set_up_logging(settings)
     site = read_site_map(settings.site_map)
-    bundles = Start(open_bundle(settings.model), list(map(open_bundle, settings.challenger)))
+    bundles = [files_of(open_bundle(each)) for each in (settings.model, *settings.challenger)]
     for check in (_check_tls, mllp.check_settings, alerts.check, pages.check):
         check(settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Redis is stopped too
@@ -52,7 +53,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
         config = uvicorn.Config(
-            partial(_worker_app, Plan(settings, site, bundles, redis_url, admin_key)),
+            partial(_worker_app, Handover(Plan(settings, site, bundles, redis_url, admin_key))),
             factory=True,
             workers=settings.workers,
             lifespan="on",
@@ -80,7 +81,8 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             Multiprocess(config, [listener]).run()
 
 
-def _worker_app(plan: Plan) -> ASGIApp:
+def _worker_app(handed: Handover[Plan]) -> ASGIApp:
+    plan = handed.value
     if multiprocessing.parent_process() is not None:
         set_up_logging(plan.settings)
         die_with_parent()  # an orphan would hold the port against the next start
@@ -149,7 +151,9 @@ def _redis(settings: Settings, stack: ExitStack) -> str:
     return settings.redis_url.get_secret_value()
 
 
-async def _apply_flags(settings: Settings, site: SiteMap, bundles: Start, redis_url: str) -> str:
+async def _apply_flags(
+    settings: Settings, site: SiteMap, bundles: list[Files], redis_url: str
+) -> str:
     """Here a refusal is one line. If Redis is away, the workers apply them once it is back.
 
     Returns the URLs of every Redis node that it has learnt of.
@@ -163,7 +167,6 @@ async def _apply_flags(settings: Settings, site: SiteMap, bundles: Start, redis_
         pass
     finally:
         await link.close()
-        models.shelf.close()
     lineup = models.lineup
     log.info(
         "Serving %s in %s mode on %s (outcome: %s)",

@@ -54,6 +54,19 @@ def test_a_merge_moves_the_data_and_late_events_follow_it(service, patient, ago)
     assert len(drained(service).read("observations", where=both)) == 9  # moving doubles nothing
 
 
+def test_the_survivors_birth_date_stands(service, patient, ago):
+    old, moved = f"old-{patient}", {"type": "movement", "visit": "v", "kind": "admit", "icu": True}
+    for name, born in ((patient, "1950-01-01"), (old, ago(24 * 3650)[:10])):
+        service.post(
+            [{"type": "demographics", "patient": name, "time": ago(9), "birth_date": born}]
+        )
+    (child,) = service.post([moved | {"patient": old, "time": ago(2)}, *vitals(old, ago(1))])[
+        "scores"
+    ]
+    (adult,) = service.post([merge(old, patient, ago(1))])["scores"]
+    assert (child["status"], adult["status"]) == ("not_eligible", "scored")
+
+
 @settings(phases=[Phase.generate], max_examples=15)
 @given(order=st.integers().map(random.Random))
 def test_chains_repeats_and_cycles_end_as_core_says(service, catalogue, order):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -79,8 +80,9 @@ async def get_models(request: Request) -> Response:
 async def post_model(request: Request) -> Response:
     """Add a bundle as a challenger. It scores each hour from now on, and nobody is shown it."""
     context = context_of(request)
+    sent = await read_model(request, BundleFiles)
     try:
-        scorer = await context.models.shelf.open((await read_model(request, BundleFiles)).files)
+        scorer = await run_in_threadpool(context.models.shelf.open, sent.files)
     except BundleError as error:
         raise Unprocessable(f"the bundle cannot be used: {error}") from None
     model = scorer.legend.model

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from bsiwatch.clinical.events import Merge
+from bsiwatch.clinical.events import Demographics, Merge
 from bsiwatch.clinical.times import SECOND
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch_service.ingest.coalescer import Coalescer
@@ -48,6 +48,8 @@ class Merger:
         merges = self._store.merges
         if (sealed := await merges.seal(retired, kept)) is not None:
             events: list[OwnEvent] = sealed.facts
+            if await merges.knows_age(kept):  # then the survivor's record of who they are stands
+                events = [each for each in events if not isinstance(each, Demographics)]
             for versions in await self._store.patients.versions(retired):
                 events += versions
             for start in range(0, len(events), _EVENTS_AT_ONCE):

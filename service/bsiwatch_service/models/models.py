@@ -2,38 +2,31 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.access.audit import entry
 from bsiwatch_service.errors import Conflict, Unavailable, log
 from bsiwatch_service.models.gate import obstacles
 from bsiwatch_service.models.lineup import Flags, Lineup
-from bsiwatch_service.models.shelf import Shelf
+from bsiwatch_service.models.shelf import Files, Shelf
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.keys import LINEUP
 from bsiwatch_service.store.store import Store
 
 
-class Start(NamedTuple):
-    """The bundles that `serve` was given. `model` is the default one if it was given none."""
-
-    model: Bundle
-    challengers: Sequence[Bundle]
-
-
 class Models:
     def __init__(
-        self, store: Store, settings: Settings, catalogue: Catalogue, start: Start
+        self, store: Store, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
     ) -> None:
-        self._store, self._settings, self.shelf = store, settings, Shelf(store, catalogue)
-        self._given = [Scorer(each, catalogue) for each in (start.model, *start.challengers)]
+        """`given` has the bundle of --model, or the default one, and then each --challenger's."""
+        self._store, self._settings = store, settings
+        self.shelf = Shelf(store, catalogue, settings.data_dir / "bundles")
+        self._given = list(map(self.shelf.open, given))
         for scorer in self._given:
             self.shelf.hold(scorer)
         # Until Redis has answered, this is only what the flags would make of an empty one.
-        self.lineup, self.settled = Lineup(champion=start.model.model), False
+        self.lineup, self.settled = Lineup(champion=self._given[0].legend.model), False
         self.challengers: list[Scorer] = []
         self._champion, self._following = self._given[0], asyncio.Lock()
         store.champion = self.champion

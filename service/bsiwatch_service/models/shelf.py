@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +19,19 @@ from bsiwatch_service.store.store import Store
 FILES = (names.MANIFEST, names.GRAPH, names.WEIGHTS, names.CARD, names.REPORT, names.REPORT_PAGE)
 
 
+Files = Mapping[str, bytes]
+
+
 def files_of(bundle: Bundle) -> dict[str, bytes]:
     paths = (bundle.folder / name for name in FILES)
     return {path.name: path.read_bytes() for path in paths if path.exists()}
 
 
 class Shelf:
-    """One worker's loaded bundles. Their files are in a private folder, until it is closed."""
+    """One worker's loaded bundles. Each is copied to `folder`, since its own may be moved."""
 
-    def __init__(self, store: Store, catalogue: Catalogue) -> None:
-        self._store, self._catalogue = store, catalogue
-        self._folder = tempfile.TemporaryDirectory(prefix="bsiwatch-bundles-")
+    def __init__(self, store: Store, catalogue: Catalogue, folder: Path) -> None:
+        self._store, self._catalogue, self._folder = store, catalogue, folder
         self._loaded: dict[str, Scorer] = {}
 
     def __getitem__(self, model: str) -> Scorer:
@@ -39,12 +42,8 @@ class Shelf:
 
     async def load(self, model: str) -> Scorer:
         if model not in self._loaded:
-            self.hold(await self.open(await self._store.bundle(model).all()))
+            self.hold(await asyncio.to_thread(self.open, await self._store.bundle(model).all()))
         return self._loaded[model]
-
-    async def open(self, files: Mapping[str, bytes]) -> Scorer:
-        """Raises `BundleError` unless they are a whole bundle that runs."""
-        return await asyncio.to_thread(self._open, files)
 
     async def put(self, scorer: Scorer) -> None:
         await self._store.bundle(scorer.legend.model).put(files_of(scorer.bundle))
@@ -57,21 +56,30 @@ class Shelf:
     def keep_only(self, models: Collection[str]) -> None:
         self._loaded = {name: each for name, each in self._loaded.items() if name in models}
 
-    def close(self) -> None:
-        self._folder.cleanup()
+    def open(self, files: Files) -> Scorer:
+        """Raises `BundleError` unless they are a whole bundle that runs."""
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._folder, prefix=".") as scratch:
+            (draft := Path(scratch) / "bundle").mkdir()
+            for name in files.keys() & FILES:
+                (draft / name).write_bytes(files[name])
+            try:
+                bundle = open_bundle(draft)
+            except BundleError as error:
+                raise BundleError(str(error).replace(f"{scratch}/", "")) from None
+            scorer = self._working(replace(bundle, folder=self._folder / bundle.model))
+            scorer.bundle.folder.mkdir(exist_ok=True)
+            for path in draft.iterdir():  # one by one, since other workers may be reading them
+                path.replace(scorer.bundle.folder / path.name)
+        return scorer
 
-    def _open(self, files: Mapping[str, bytes]) -> Scorer:
-        folder = Path(tempfile.mkdtemp(dir=self._folder.name))
-        for name in files.keys() & FILES:
-            (folder / name).write_bytes(files[name])
+    def _working(self, bundle: Bundle) -> Scorer:
         try:
-            scorer = Scorer(open_bundle(folder), self._catalogue)
+            scorer = Scorer(bundle, self._catalogue)
             empty = np.full((1, len(scorer.legend.variables), WINDOW_HOURS), np.nan, np.float32)
             scorer.graph.run(Windows(empty, empty))
-        except BundleError as error:
-            raise BundleError(
-                str(error).replace(f"{folder}/", "").replace(str(folder), "it")
-            ) from None
+        except BundleError:
+            raise
         except Exception as error:  # ONNX Runtime's errors share no base
             raise BundleError(f"its graph does not run ({type(error).__name__})") from None
         return scorer

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import orjson
 
-from bsiwatch.clinical.events import Merge, Patient
+from bsiwatch.clinical.events import Demographics, Merge, Patient
 from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.codec import OwnEvent
 from bsiwatch_service.store.keys import Place
@@ -61,6 +61,11 @@ class Merges:
         lines = (stays or b"").splitlines()
         lines += sorted(facts.keys() - set(lines), key=lambda row: (int(facts[row]), row))
         return Sealed(int(at or 0), [codec.unpack_fact(retired.patient, line) for line in lines])
+
+    async def knows_age(self, place: Place) -> bool:
+        lines = await self._link.one(b"HGET", place.stem + keys.STATE, b"stays") or b""
+        facts = (codec.unpack_fact(place.patient, line) for line in lines.splitlines())
+        return any(isinstance(each, Demographics) and each.birth_date for each in facts)
 
     async def copy_scores(self, retired: Place, kept: Place) -> None:
         for log, kind in ((keys.SCORES, b"message"), (keys.HOURLY, b"official")):
