@@ -30,7 +30,7 @@ class Handover(Generic[Value]):
         return DupFd(self._file.fileno())
 
     def __setstate__(self, descriptor: Any) -> None:
-        with open(descriptor.detach(), "rb") as file:  # its position is shared, so it is not used
+        with os.fdopen(descriptor.detach(), "rb") as file:  # its position is shared, so unused
             self.value = pickle.loads(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0))
 
 

@@ -47,6 +47,8 @@ def obstacles(bundle: Bundle, approval: Approval | None, settings: Settings) -> 
     reasons = unfit(bundle, settings)
     if approval is None:
         reasons.append("nobody has approved it (bsiwatch models approve)")
+    elif not reasons and approval.report_sha256 != report_digest(bundle):
+        reasons.append("its report has changed since it was approved")
     if settings.clock != "wall":
         reasons.append("the service is not on the wall clock")
     return reasons
