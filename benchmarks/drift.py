@@ -81,7 +81,9 @@ def quiet_runs(
         yield hospital, hospital.admit(beds, hours.stop, random, **style), hours
 
 
-def false_pages(both: list[Hospital], beds: int, runs: int, frozen: bool = True, **style: bool):
+def false_pages(
+    both: list[Hospital], beds: int, runs: int, frozen: bool = True, **style: bool
+) -> None:
     kinds: Counter[str] = Counter()
     for hospital, layout, hours in quiet_runs(both, beds, runs, **style):
         baseline = freeze_baseline(hospital.rows(layout, BASELINE)) if frozen else None

@@ -20,13 +20,11 @@ from bsiwatch.windows.timeline import Span, Timeline, spread
 
 LAB_DELAY = 66 * MINUTE
 UNIT = "ICU"
-_CACHE = Path(".scratch/drift")
-_SCORED = ("icu_hours", "verdicts", "risk", "values", "data_ages", "attributions")
 _WARM_UP_HOURS = 15 * 24
 
 
 class Fault(NamedTuple):
-    """What arrives in place of each value of these variables. NaN is nothing."""
+    """What arrives in place of each value of these variables, and for how long. NaN is nothing."""
 
     variables: Sequence[str]
     change: Callable[[np.ndarray], np.ndarray]
@@ -53,13 +51,7 @@ class Hospital:
             self.spans.append(Span(chart, chart.stays[0], hours))
         self.lengths = np.array([len(span.hours) for span in self.spans])
         self._firsts = np.cumsum(self.lengths) - self.lengths
-        graph = scorer.bundle.manifest.files["model.onnx"][:12]
-        cache = _CACHE / f"{graph}-{name}-{len(files)}-{'odd' if odd else 'even'}.npz"
-        if not cache.exists():
-            cache.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(cache, **self._score(self.spans))
-        with np.load(cache) as arrays:
-            self._clean = dict(arrays)
+        self._clean = self._score(self.spans)
 
     def admit(
         self,
@@ -99,7 +91,7 @@ class Hospital:
         lengths = np.minimum(beds.starts + self.lengths[beds.stays], hours.stop) - begin
         clock, patients = spread(begin, np.maximum(lengths, 0))
         places = self._firsts[beds.stays][patients] + clock - beds.starts[patients]
-        columns = {name: self._clean[name][places] for name in _SCORED}
+        columns = {name: each[places] for name, each in self._clean.items()}
         if fault:
             spans = [
                 self._faulted(beds.stays[each], fault, onset - beds.starts[each], count)
