@@ -38,6 +38,10 @@ bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
 	@scripts/need redis-server wrk
 	$(BIN)/python -m benchmarks.serving .scratch/mlserver/bin/mlserver
 	$(BIN)/python -m benchmarks.routes
+	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.feeds
+	$(BIN)/python -m benchmarks.pages
+	$(BIN)/python -m benchmarks.backup
 	$(BIN)/python -m benchmarks.offline $(PHYSIONET)
 	$(BIN)/python -m benchmarks.attributions
 	$(BIN)/python -m benchmarks.scale

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from bsiwatch.errors import BsiwatchError
+from bsiwatch_cli.machine import redis_of, require_service, shell_user
 from bsiwatch_cli.options import AsJson
 from bsiwatch_cli.output import progress, show
 from bsiwatch_cli.service_options import DEFAULT_DATA_DIR, DataDir, RedisUrl
@@ -29,20 +30,20 @@ def backup(
 
     from bsiwatch.formats.archive.files import Archive
     from bsiwatch_service.backup.taking import take_backup
-    from bsiwatch_service.store.private_redis import reach_private_redis
 
-    if redis_url is None and not (data_dir / "redis").is_dir():
-        raise BsiwatchError(f"{data_dir} is not a service's: give its --data-dir or --redis-url")
+    require_service(data_dir, redis_url)
     archive = Archive(archive_dir or data_dir / "archive")
     if out.resolve().is_relative_to(archive.folder.resolve()):
         raise BsiwatchError(f"{out} is inside the archive: choose another --out")
     _tidy_up_when_stopped()
     with (
-        nullcontext(redis_url) if redis_url else reach_private_redis(data_dir / "redis") as url,
+        redis_of(data_dir, redis_url) as url,
         progress("Kilobytes copied", None) as advance,
     ):
         source = (url, archive, data_dir)
-        manifest = asyncio.run(take_backup(out, *source, _user(), lambda n: advance(n // 1000)))
+        manifest = asyncio.run(
+            take_backup(out, *source, shell_user(), lambda n: advance(n // 1000))
+        )
     show(
         as_json,
         {"out": str(out), "taken_at": manifest.taken_at, "bytes": manifest.size()},
@@ -85,7 +86,7 @@ def restore(
         progress("Keys restored", None) as advance,
     ):
         target = (Topology(url, trial), archive, data_dir)
-        count = asyncio.run(restore_backup(folder, manifest, *target, _user(), advance))
+        count = asyncio.run(restore_backup(folder, manifest, *target, shell_user(), advance))
     show(
         as_json,
         fields | {"keys": count},
@@ -97,9 +98,3 @@ def restore(
 def _tidy_up_when_stopped() -> None:
     """Or SIGTERM would leave half a copy, and any Redis that this command has started."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-
-
-def _user() -> str:
-    import getpass
-
-    return f"shell:{getpass.getuser()}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from bsiwatch_cli.machine import redis_of, require_service, shell_user
 from bsiwatch_cli.options import AsJson
 from bsiwatch_cli.output import show
 from bsiwatch_cli.service_options import DEFAULT_DATA_DIR, DataDir, RedisUrl
@@ -48,7 +49,7 @@ def list_keys(
     """Each key's name, roles and origin."""
     from bsiwatch_service.access.keys import keys_among
 
-    _require_service(data_dir, redis_url)
+    require_service(data_dir, redis_url)
     keys = keys_among(_change(data_dir, redis_url, lambda control, _: control.all(), wait=False))
     lines = [
         f"{e.name:<24} {','.join(e.roles):<20} {e.created_at[:10]}  {e.created_by}" for e in keys
@@ -67,16 +68,9 @@ def revoke(
     """End a key, and every session that was opened with it."""
     from bsiwatch_service.access.keys import revoke_key
 
-    _require_service(data_dir, redis_url)
+    require_service(data_dir, redis_url)
     _change(data_dir, redis_url, lambda control, by: revoke_key(control, name, by))
     show(as_json, {"revoked": name}, f"Revoked {name}.")
-
-
-def _require_service(data_dir: Path, redis_url: str | None) -> None:
-    from bsiwatch.errors import BsiwatchError
-
-    if redis_url is None and not (data_dir / "redis").is_dir():
-        raise BsiwatchError(f"{data_dir} is not a service's: give its --data-dir or --redis-url")
 
 
 def _change(
@@ -86,23 +80,20 @@ def _change(
     wait: bool = True,
 ) -> Outcome:
     import asyncio
-    import getpass
-    from contextlib import nullcontext
 
     from bsiwatch_service.store.documents import Documents, until_followed
     from bsiwatch_service.store.keys import CONTROL
     from bsiwatch_service.store.link import Link
-    from bsiwatch_service.store.private_redis import reach_private_redis
 
     async def run(url: str) -> Outcome:
         link = Link(url, trial=True)  # the service judges its Redis
         try:
-            outcome = await work(Documents(link, CONTROL), f"shell:{getpass.getuser()}")
+            outcome = await work(Documents(link, CONTROL), shell_user())
         finally:
             await link.close()
         if wait:
             await until_followed()
         return outcome
 
-    with nullcontext(redis_url) if redis_url else reach_private_redis(data_dir / "redis") as url:
+    with redis_of(data_dir, redis_url) as url:
         return asyncio.run(run(url))

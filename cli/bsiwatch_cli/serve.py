@@ -33,6 +33,9 @@ def serve(
     archive_dir: Annotated[
         Path | None, Option(help="The same for every replica. Default: archive in --data-dir")
     ] = None,
+    archive_seconds: Annotated[
+        float | None, Option(help="How often the journal is drained. Default: 60")
+    ] = None,
     new_archive: Annotated[
         bool | None, Option("--new-archive", help="Drain this Redis here, as its archive is lost")
     ] = None,
