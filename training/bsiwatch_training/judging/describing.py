@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures
+from bsiwatch.evaluation.performance import Figures, divisions
 from bsiwatch.evaluation.summaries import attribution_summary, cohort_table
 from bsiwatch.scoring.eligibility import Care
 from bsiwatch.scoring.estimates import estimate_attributions
@@ -13,27 +13,11 @@ from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.recipes.features import mean_features
 
-_MOST_UNITS = 12
-
 
 def groups_of(cohort: Cohort, rows: Integers) -> dict[str, dict[str, NDArray[np.bool_]]]:
     age, sex = cohort.timeline.people[rows].T
     units = np.array([span.stay.admission.location or "" for span in cohort.timeline.spans])
-    unit, patients = units[cohort.timeline.span_of[rows]], cohort.truth.patients[rows]
-    sizes = {
-        str(name): len(np.unique(patients[unit == name])) for name in np.unique(unit)[:500] if name
-    }
-    named = sorted((n for n in sizes if sizes[n] >= FEWEST_PATIENTS), key=lambda n: -sizes[n])[
-        :_MOST_UNITS
-    ]
-    groups = {
-        "age": {"Under 50": age < 50, "50 to 64": (age >= 50) & (age < 65)},
-        "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
-    }
-    groups["age"] |= {"65 to 79": (age >= 65) & (age < 80), "80 and over": age >= 80}
-    if named:
-        groups["unit"] = {name: unit == name for name in named} | {"Other": ~np.isin(unit, named)}
-    return groups
+    return divisions(age, sex, units[cohort.timeline.span_of[rows]], cohort.truth.patients[rows])
 
 
 def patients_table(cohort: Cohort, catalogue: Catalogue) -> list[Figures]:
