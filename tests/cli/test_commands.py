@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[2]
 WITHOUT_TRAINING = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
-sys.modules.update(dict.fromkeys(["torch", "onnx", "catboost", "sklearn", "shap", "pandas"]))
+from importlib.machinery import PathFinder
+find, absent = PathFinder.find_spec, ("torch", "onnx", "catboost", "sklearn", "shap", "pandas")
+PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
 import bsiwatch, bsiwatch_cli.main
 assert bsiwatch.__file__.startswith(sys.path[0])
 bsiwatch_cli.main.main()
@@ -36,6 +38,8 @@ def test_the_wheels_demo_runs_without_torch(from_wheel, folder):
     with Service(folder, "--days", 3, program=[*from_wheel, "demo"]) as demo:
         eventually(lambda: "Ctrl-C" in demo.log.read_text())
         assert f"{demo.url}/docs" in demo.log.read_text()
+        assert "Needs a look" in demo.http.get("/", follow_redirects=True).text
+        assert demo.http.get("/static/pages.css").status_code == 200
         patients = demo.http.get("/v1/census").json()["patients"]
         assert sum(each["status"] == "scored" for each in patients) >= 12
         assert all(each["location"] == "Simulated ICU" for each in patients)

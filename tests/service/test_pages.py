@@ -79,7 +79,6 @@ def tab_to(page, target):
 
 def test_the_board_says_in_words_who_needs_a_look_and_why(ward, page):
     visit(page, ward, "/")
-    assert_accessible(page)
     page.get_by_role("link", name="MICU").click()
     groups = {
         each.locator(".group").inner_text().partition(" ·")[0]: set(
@@ -94,13 +93,14 @@ def test_the_board_says_in_words_who_needs_a_look_and_why(ward, page):
         ("Under the threshold", {"well", "lagging"}),
     ]
     score = ward.get("new", "score")
-    for words in (f"{score['risk']:.1%}", "New alert", "raised 3 Mar, 15:00 CET", "This hour"):
+    for words in (f"{score['risk']:.1%}", "New alert", "3 Mar, 15:00 CET", "This hour"):
         expect(row(page, "new")).to_contain_text(words)
     top = max(score["attributions"], key=score["attributions"].get)
     shown = {"temperature": "Temperature 39.7 °C", "fio2": "Inspired oxygen 70%"}[top]
     expect(row(page, "new").locator(".drivers span").first).to_have_text(shown)
     expect(row(page, "old")).to_contain_text("Escalated")
     expect(row(page, "cultured")).to_contain_text("Culture drawn, until 4 Mar, 11:00 CET")
+    expect(row(page, "well")).to_contain_text("21 of 28 inputs missing")
     expect(row(page, "lagging")).to_contain_text("Stale: 4 h old")
     expect(row(page, "unmeasured")).to_contain_text("Fewer than 3 of heart rate, systolic")
     expect(row(page, "infected")).to_contain_text("grew a pathogen")
@@ -143,6 +143,7 @@ def test_the_patient_page_agrees_with_the_api(ward, page):
         drawn = traces.filter(has_text=name)
         assert drawn.locator(".dot").get_attribute("d").count("M") == measured
         assert bool(drawn.locator(".carried").get_attribute("d")) == (name == "Creatinine")
+    expect(page.locator("#risk")).to_contain_text("17 of 28 inputs are missing")
     expect(page.locator("#missing")).to_contain_text("Platelets")
     expect(page.locator("#missing")).to_contain_text("28 h old, dropped within 21 h: Creatinine")
     expect(page.locator(".course .alert")).to_have_count(1)
@@ -170,7 +171,7 @@ def test_a_patient_with_no_score_never_looks_safe(ward, page):
 def test_an_alert_is_answered_with_the_keyboard_alone(ward, page):
     key = new_key(ward, "night-doctor", "clinician")
     page.goto(f"{ward.url}/board?unit=SICU")
-    assert_accessible(page)
+    expect(page.get_by_label("Your key")).to_be_focused()
     page.keyboard.type(f"{key}\n")
     tab_to(page, page.get_by_role("link", name="acted-on"))
     page.keyboard.press("Enter")
@@ -277,6 +278,7 @@ def test_an_open_board_follows_scores_moves_merges_and_erasure(ward, page):
     expect(page.locator("main")).to_contain_text("No patient has an open stay in this unit")
     page.get_by_role("link", name="See the units").click()
     expect(page.locator(".units b")).to_have_text([MARKUP, "MICU", "SICU", "Step-down"])
+    assert_accessible(page)
     page.goto(f"{ward.url}/patients/arrival")
     expect(page.locator(".heading")).to_contain_text("kept Left the ICU on 3 Mar, 15:12 CET")
 

@@ -1,7 +1,10 @@
 """Pages under other models and modes, on the wall clock, and a bundle's files served inert."""
 
 # ruff: noqa: F811
+import json
+import os
 import re
+import signal
 import tempfile
 from base64 import b64encode
 from pathlib import Path
@@ -14,6 +17,7 @@ from bsiwatch.scoring.bundle import CARD, GRAPH, REPORT_PAGE, WEIGHTS, open_bund
 from bsiwatch.scoring.manifest import ModelFacts
 from bsiwatch.scoring.writing import write_bundle
 from bsiwatch_service.models.shelf import files_of
+from bsiwatch_service.store import keys
 from tests.support.alerting import SiteService
 from tests.support.browser import browser, page, visit  # noqa: F401
 from tests.support.bundles import go_live
@@ -102,3 +106,19 @@ def test_a_model_with_no_threshold_says_that_it_raises_no_alerts(site, page):
     expect(page.locator("#models li")).to_have_text(
         [re.compile("bacteremia-labs.*In service"), *[re.compile("Challenger")] * 2]
     )
+
+
+def test_old_findings_are_not_shown_as_current_and_a_faulty_unit_is_marked(site, page):
+    """Last, since it stops the archiver."""
+    report = site.http.get("/v1/monitoring/drift").json()
+    os.kill(int(re.findall(r'"archiver":(\d+)', site.log.read_text())[-1]), signal.SIGSTOP)
+    alarm = {"unit": "", "variable": "wbc", "kind": "vanished", "message": "No <white> cells."}
+    with site.redis() as redis:
+        redis.hset(keys.MONITORING, "drift", json.dumps(report | {"alarms": [alarm]}))
+        redis.hset(keys.CONTROL, keys.FAULTS, '[""]')
+    visit(page, site, "/")
+    expect(page.locator("#feeds")).to_contain_text("This unit's data has a feed or drift alarm")
+    site.move_clock(3)
+    page.goto(f"{site.url}/monitoring")
+    expect(page.locator("#drift")).to_contain_text("No unit given: No <white> cells.")
+    expect(page.locator(".tiles")).to_contain_text("Out of date")

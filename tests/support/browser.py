@@ -1,15 +1,21 @@
 """Real Chromium, which reaches nothing but loopback. Import both fixtures into a test file."""
 
+import asyncio
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.processes import eventually, run
+from bsiwatch_service.access.keys import create_key
+from bsiwatch_service.store.documents import Documents
+from bsiwatch_service.store.keys import CONTROL
+from bsiwatch_service.store.link import Link
+from tests.support.processes import eventually
 
 DESKTOP, TABLET = {"width": 1440, "height": 900}, {"width": 768, "height": 1024}
 _OUTSIDE = re.compile(r"^(?!https?://127\.0\.0\.1:\d+/)")
@@ -44,13 +50,17 @@ def page(browser):
     assert faults == []
 
 
-def new_key(service, name, *roles):
-    options = [part for role in roles for part in ("--role", role)]
-    made = run("keys", "create", name, *options, "--data-dir", service.folder / "bsiwatch-data")
-    assert made.returncode == 0, made.stderr
-    key = re.search(r"bsw_\S+", made.stdout)[0]
+def new_key(service, name, role):
+    async def create():
+        link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
+        made = await create_key(Documents(link, CONTROL), name, [role], "test")
+        await link.close()
+        return made
+
+    with ThreadPoolExecutor(1) as thread:  # Playwright's event loop is running in this one
+        key = thread.submit(asyncio.run, create()).result()
     headers = {"Authorization": f"Bearer {key}"}
-    eventually(lambda: service.http.get("/v1/census", headers=headers).status_code != 401)
+    eventually(lambda: service.http.get("/v1/models", headers=headers).status_code != 401)
     return key
 
 

@@ -33,6 +33,12 @@ class Backdrop(NamedTuple):
         needed = self.manifest.sufficiency.variables
         return min((data_age_hours[n] for n in needed if n in data_age_hours), default=None)
 
+    def mostly_missing(self, data_age_hours: dict[str, int]) -> str | None:
+        """How many of the model's inputs have no value, if that is most of them."""
+        inputs = len(self.manifest.variables)
+        missing = inputs - len(data_age_hours)
+        return f"{missing} of {inputs}" if 2 * missing > inputs else None
+
     def mark(self) -> tuple[object, ...]:
         return self.model, self.mode, self.silent, sorted(self.faulty_units)
 

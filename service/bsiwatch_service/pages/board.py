@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from markupsafe import Markup
 
 from bsiwatch.clinical.stays import Stay, open_stay
-from bsiwatch.clinical.times import DAY, HOUR, MINUTE
+from bsiwatch.clinical.times import DAY, HOUR, MINUTE, end_of_hour
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.alerts.records import AlertState
 from bsiwatch_service.api.context import Context
@@ -37,12 +37,22 @@ class Row(NamedTuple):
     html: Markup
 
 
+class _Trend(NamedTuple):
+    """The official scores of the hours before `hour`, drawn. Only a closed hour changes them."""
+
+    hour: int
+    line: str
+    earliest: Point | None
+    unbroken: bool
+
+
 class _Kept(NamedTuple):
     """`row` is None for a patient who is not in the unit at this minute."""
 
     occasion: tuple[object, ...]
     mark: Mark
-    trend: list[Point]
+    place: Place
+    trend: _Trend
     row: Row | None
 
 
@@ -63,11 +73,12 @@ class Board:
 
     async def _work_out(self) -> tuple[View, list[Place]]:
         """With the patients that it shows."""
-        listed = list((await self._roster.units()).get(self._unit, {}).values())
+        members = (await self._roster.units()).get(self._unit, ())
+        kept = self._kept = {each: self._kept[each] for each in members if each in self._kept}
+        listed = [kept[each].place if each in kept else Place.of_member(each) for each in members]
         backdrop, now = await self._backdrop(), await self._context.store.clock.now() or 0
         self.shared.seconds = _SHARED_SECONDS * max(1, len(listed) / (2 * MOST_ROWS))
         occasion, changed = (backdrop.model, backdrop.mode, now // MINUTE), []
-        kept = self._kept = {e.member: own for e in listed if (own := self._kept.get(e.member))}
         for start in range(0, len(listed), _MARKS_AT_ONCE):
             some = listed[start : start + _MARKS_AT_ONCE]
             for place, mark in zip(some, await self._wards.marks(some), strict=True):
@@ -102,7 +113,7 @@ class Board:
         backdrop: Backdrop,
         now: int,
     ) -> None:
-        context, trends = self._context, await self._trends(changed, backdrop.model, now)
+        context, trends = self._context, await self._trends(changed, backdrop, now // HOUR)
         places = [place for place, mark in changed if mark.merged_into is None]
         present = [
             (each, stay)
@@ -121,23 +132,28 @@ class Board:
                 rows[place.member] = self._row(place, stay, logged, state, values, trend, backdrop)
         for place, mark in changed:
             member = place.member
-            self._kept[member] = _Kept(occasion, mark, trends[member], rows.get(member))
+            self._kept[member] = _Kept(occasion, mark, place, trends[member], rows.get(member))
 
     async def _trends(
-        self, changed: Sequence[tuple[Place, Mark]], model: str, now: int
-    ) -> dict[bytes, list[Point]]:
-        """Official scores change only when an hour is closed, so most are already here."""
-        trends, wanted = {}, []
+        self, changed: Sequence[tuple[Place, Mark]], backdrop: Backdrop, hour: int
+    ) -> dict[bytes, _Trend]:
+        trends, wanted, model, frame = {}, [], backdrop.model, _frame(backdrop, hour)
         for place, mark in changed:
             kept = self._kept.get(place.member)
-            if kept and (kept.occasion[0], kept.mark.closed_hour) == (model, mark.closed_hour):
+            was = kept and (kept.occasion[0], kept.trend.hour, kept.mark.closed_hour)
+            if kept and was == (model, hour, mark.closed_hour):
                 trends[place.member] = kept.trend
             else:
                 wanted.append(place)
-        for place, scores in zip(wanted, await self._wards.hourly(wanted, now - DAY), strict=True):
-            trends[place.member] = [
-                (e.result.at, e.result.risk) for e in scores if e.model == model
-            ]
+        for place, scores in zip(
+            wanted, await self._wards.hourly(wanted, frame.start), strict=True
+        ):
+            results = (each.result for each in scores if each.model == model)
+            points = [(e.at, e.risk) for e in results if e.risk is not None and e.at < frame.end]
+            unbroken = bool(points) and points[-1][0] // HOUR >= hour - 1
+            trends[place.member] = _Trend(
+                hour, frame.line(points), next(iter(points), None), unbroken
+            )
         return trends
 
     def _row(
@@ -147,20 +163,17 @@ class Board:
         logged: Logged,
         state: AlertState,
         values: list[float],
-        trend: list[Point],
+        trend: _Trend,
         backdrop: Backdrop,
     ) -> Row:
         score, at = self._context.scorer.json(place.patient, logged), logged.result.at
-        risk, usual = logged.result.risk, backdrop.manifest.base_rate
+        risk = logged.result.risk
         group: Group = "high" if backdrop.is_high(risk) else "unscored" if risk is None else "lower"
         group = "waiting" if state.status in ("open", "escalated") else group
         attributions = (score["attributions"] or {}).items()
         pushes = sorted(zip(attributions, values, strict=False), key=lambda each: -each[0][1])
         age = backdrop.freshest(score["data_age_hours"])
         stale = age is None or age >= backdrop.stale_hours
-        # The same scale in every row, so that lines can be compared down the board.
-        frame = Frame(at - DAY, at, usual / 6, 4 * max(backdrop.threshold or 0, 4 * usual))
-        points = [each for each in trend if frame.start <= each[0] < at // HOUR * HOUR]
         html = self._templates.part(
             "row",
             patient=place.patient,
@@ -173,10 +186,15 @@ class Board:
             drivers=[(name, v) for (name, push), v in pushes[:_DRIVERS] if push >= _LEAST_DRIVER],
             age=age,
             stale=stale,
-            frame=frame,
-            line=frame.line([*points, (at, risk)]),
-            earliest=next((each for each in points if each[1] is not None), None),
+            frame=_frame(backdrop, trend.hour),
+            trend=trend,
             backdrop=backdrop,
         )
         order = (get_args(Group).index(group), -(1 if risk is None else risk), place.member)
         return Row(place, group, order, stale, html)
+
+
+def _frame(backdrop: Backdrop, hour: int) -> Frame:
+    """The same in every row, so that lines can be compared. The running hour is at its end."""
+    usual, end = backdrop.manifest.base_rate, end_of_hour(hour)
+    return Frame(end - DAY, end, usual / 6, 4 * max(backdrop.threshold or 0, 4 * usual))

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch_service.alerts.records import DISMISS_REASONS
 from bsiwatch_service.api.context import Context
 from bsiwatch_service.models import gate
 
 _BURDEN_DAYS = 14
+_LATE = 2 * HOUR
 
 
 async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
@@ -21,6 +23,10 @@ async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
         "feed_alarms": feed_alarms,
         "kept": await context.feeds.kept.shelves.sizes(),
         "drift": drift,
+        # A replay's clock outruns the assessments, and that is no fault.
+        "overdue": bool(
+            drift and settings.clock == "wall" and now - parse_time(drift["at"]) > _LATE
+        ),
         "drift_alarms": drift["alarms"] if drift else [],
         "performance": await context.findings.stored("performance"),
         "burden": await context.alerts.burden(now, _BURDEN_DAYS),

@@ -1,9 +1,11 @@
 """Templates, static files, and the headers that every page carries."""
 
+import asyncio
+from collections.abc import MutableMapping
 from functools import cache
 from hashlib import blake2b
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -63,10 +65,16 @@ def root_of(request: Request) -> str:
     return "../" * (path.count(b"/") - 1) or "./"
 
 
+class _Environment(Environment):
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        """Jinja's own is a ChainMap, which takes a fifth of the time of each row of a board."""
+        return {**self.globals, **(d or {})}
+
+
 class Templates:
     def __init__(self, words: wording.Words, simulated: bool, replaying: bool) -> None:
         self._words = words
-        self._environment = environment = Environment(
+        self._environment = environment = _Environment(
             loader=PackageLoader(__package__),
             autoescape=True,
             undefined=StrictUndefined,
@@ -74,6 +82,7 @@ class Templates:
             lstrip_blocks=True,
             auto_reload=False,
         )
+        self._uncompiled = environment.list_templates()
         environment.filters |= {
             "percent": wording.percent,
             "times": wording.times,
@@ -98,6 +107,12 @@ class Templates:
     def as_of(self, now: int) -> str:
         """Before a replay's first event, its clock is at 0."""
         return self._words.when(now, seconds=True) if now else "the start"
+
+    async def compile(self) -> None:
+        """So that no viewer waits for it."""
+        while self._uncompiled:
+            self._environment.get_template(self._uncompiled.pop())
+            await asyncio.sleep(0.01)
 
     def part(self, template: str, **values: object) -> Markup:
         return Markup(self._environment.get_template(f"{template}.html.jinja").render(values))

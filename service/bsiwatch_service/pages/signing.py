@@ -1,5 +1,6 @@
 """Signing in and out: with a named key, at the hospital's provider, or by a one-time link."""
 
+import asyncio
 import hmac
 import re
 from typing import Annotated
@@ -18,7 +19,7 @@ from bsiwatch_service.pages.rendering import HEADERS, root_of
 from bsiwatch_service.pages.worker import pages_of, sign_in_page
 
 ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "bsiwatch_sign_in", 600
-_LONGEST_FORM = 16_384
+_LONGEST_FORM, _FORM_SECONDS = 16_384, 5
 # Only the pages themselves, so that no spelling of another site's address can pass.
 _PAGE = re.compile(r"/(board|monitoring|model|patients|estimates)([/?][!-\[\]-~]{0,2000})?")
 Following = Annotated[str, Query(alias="next")]
@@ -56,7 +57,11 @@ async def post_sign_in(request: Request) -> Response:
     _require_own_origin(request)
     if int(request.headers.get("content-length", _LONGEST_FORM + 1)) > _LONGEST_FORM:
         raise TooLarge("that is too long to be a key")
-    form = dict(parse_qsl((await request.body()).decode("latin-1")))
+    try:
+        async with asyncio.timeout(_FORM_SECONDS):  # or strangers could hold every public slot
+            form = dict(parse_qsl((await request.body()).decode("latin-1")))
+    except TimeoutError:
+        raise RequestError("the form took too long to arrive: send it again") from None
     request.scope["following"] = following = form.get("next", "/")
     return await _enter(request, context_of(request).door.holder_of(form.get("key", "")), following)
 

@@ -37,7 +37,7 @@ class Pages:
         simulated = (settings.archive / SIMULATED).exists()
         self.templates = Templates(self.words, simulated, settings.clock == "events")
         self.wards = Wards(context.store.link)
-        self.roster = Roster(context.store, self.wards)
+        self.roster = Roster(context.store.clock, self.wards)
         self.monitoring = Shared(self._monitoring, _MONITORING_SECONDS)
         self._silent = Shared(partial(silent_feeds, context), _FEEDS_SECONDS)
         self._boards: dict[str, Board] = {}
@@ -47,6 +47,11 @@ class Pages:
         from bsiwatch_service.access.oidc import Provider  # slow to import, and often unused
 
         return Provider(self._context.settings)
+
+    async def keep_ready(self) -> None:
+        """For the worker to call every few seconds."""
+        await self.templates.compile()
+        await self.roster.keep_up()
 
     async def backdrop(self) -> Backdrop:
         return await backdrop_of(self._context, await self._silent.get())
@@ -69,9 +74,7 @@ class Pages:
 
 
 def pages_of(request: Request) -> Pages:
-    if not hasattr(state := request.app.state, "pages"):
-        state.pages = Pages(context_of(request))
-    pages: Pages = state.pages
+    pages: Pages = request.scope["state"]["pages"]
     return pages
 
 

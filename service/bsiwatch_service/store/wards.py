@@ -1,6 +1,6 @@
 """The small reads that let a page tell what has changed, without reading whole patients."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from bsiwatch.clinical.stays import Stay
@@ -44,6 +44,12 @@ class Wards:
             int(float(flat[-1])) if flat else seen
             for flat, seen in zip(replies, cursor, strict=True)
         ]
+
+    async def due(self, by_hour: int) -> AsyncIterator[list[Place]]:
+        """As `Hours.due`, but a partition at a time, so that no size of site holds up a worker."""
+        for partition in ALL_PARTITIONS:
+            members = await self._link.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
+            yield list(map(Place.of_member, members))
 
     async def stays(self, places: Sequence[Place]) -> list[list[Stay]]:
         replies = await self._link.run([(b"HGET", e.stem + keys.STATE, b"stays") for e in places])
