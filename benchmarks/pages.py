@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,9 +142,8 @@ def demo(folder: Path) -> None:
 
 def pages(service: Service) -> None:
     fill_unit(service)
-    everyone = lambda: change_everyone(service)  # noqa: E731
-    service.http.get("/sign-in")
-    serve("A worker's first board", service, BOARD, lambda: None, 1)
+    everyone = partial(change_everyone, service)
+    serve("Board, the moment that a worker is ready", service, BOARD, lambda: None, 1)
     serve("Board, every row changed", service, BOARD, everyone, 7)
     serve("Board, no row changed", service, BOARD, lambda: time.sleep(0.7), 5)
     serve("Patient page, 30-day stay", service, "/patients/p0", lambda: None, 15)
