@@ -37,7 +37,8 @@ def main() -> None:
             own["same"] += int((method.left_out == theirs).sum())
             own["choices"] += method.best() == best
             if name == "forest":
-                again = plain_search(METHODS[name](subjects, True, TREES, 1))[0]
+                again, other = plain_search(METHODS[name](subjects, True, TREES, 1))
+                own["rechosen"] += other == best
                 own["reseeded"] += int(np.sum(again == theirs))
         total.update(own)
         print(
@@ -45,7 +46,10 @@ def main() -> None:
             f"{own['choices']} of {len(SETTINGS)} choices are the same",
             flush=True,
         )
-    print(f"scikit-learn's forest with another seed shares {own['reseeded']} of its own answers")
+    print(
+        f"scikit-learn's forest with another seed shares {own['reseeded']} of its own answers, "
+        f"and {own['rechosen']} of its choices"
+    )
     print(f"The whole study: {ratios(total)}")
 
 

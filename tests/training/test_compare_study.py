@@ -195,4 +195,4 @@ def test_a_faulty_study_names_its_fault(tmp_path, text, cause):
 def test_the_documented_studies_read():
     found = {path.stem: read_design(path) for path in STUDIES.glob("*.toml")}
     assert len(found["example"].parts[0].settings()) == 9
-    assert found["findings"].parts[1].subjects == [50]
+    assert [part.subjects for part in found["findings"].parts[1:3]] == [[250], [50]]

@@ -1,5 +1,6 @@
 """What the folds' results say: who is ahead, by how much, and how many positives it takes."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
+from bsiwatch.evaluation.performance import FEWEST_PATIENTS
 from bsiwatch_training.comparison.cohort.validation import Validation
 from bsiwatch_training.comparison.intervals import NO_WINNER, Contest, mean_of
 from bsiwatch_training.comparison.ledger import Result
@@ -87,8 +89,11 @@ def positives_needed(auroc: float, controls_each: float, margin: float) -> int:
 
     By Hanley and McNeil's variance (doi:10.1148/radiology.143.1.7063747), one score a patient.
     """
-    cases = np.arange(10, 100_000)
-    controls, a = np.maximum(cases * controls_each, 1), auroc
-    variance = a * (1 - a) + (cases - 1) * (a / (2 - a) - a * a)
-    variance += (controls - 1) * (2 * a * a / (1 + a) - a * a)
-    return int(cases[np.argmax(variance / (cases * controls) <= (margin / 1.96) ** 2)])
+
+    def enough(cases: int) -> bool:
+        controls, a = max(cases * controls_each, 1), auroc
+        variance = a * (1 - a) + (cases - 1) * (a / (2 - a) - a * a)
+        variance += (controls - 1) * (2 * a * a / (1 + a) - a * a)
+        return variance / (cases * controls) <= (margin / 1.96) ** 2
+
+    return bisect_left(range(10**9), True, lo=FEWEST_PATIENTS, key=enough)
