@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from bsiwatch_service.access.callers import NOBODY, Caller, Role
+from bsiwatch_service.access.limits import Share
 from bsiwatch_service.api.context import context_of
 from bsiwatch_service.errors import (
     Forbidden,
@@ -106,6 +107,8 @@ class GuardedRoute(APIRoute):
 def guard(route: GuardedRoute, handler: Handler) -> Handler:
     role: Role = (route.openapi_extra or {})["x-role"]
     template, logged = route.path_format, _Allowance()
+    # Anyone can fill the public share with slow bodies, and that must not fail a health check.
+    share: Share = "health" if template in ("/healthz", "/readyz") else role
 
     async def guarded(request: Request) -> Response:
         context, started, caller = context_of(request), time.perf_counter(), NOBODY
@@ -119,11 +122,11 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
                 request.scope["caller"] = caller
                 if not caller.may(role):
                     raise Forbidden(f"this needs the {role} role")
-            context.limits.enter(role, caller.name, started)
+            context.limits.enter(share, caller.name, started)
             try:
                 response = await handler(request)
             finally:
-                context.limits.leave(role)
+                context.limits.leave(share)
         except Exception as error:
             known = _known(template, error)
             response = route.failure(request, known)

@@ -95,7 +95,7 @@ async def _shared_gauges(context: Context) -> bytes:
         ),
         gauge(
             "assessed_timestamp_seconds",
-            "When drift and performance were last worked out",
+            "When drift was last worked out",
             int(assessed or 0) / SECOND,
         ),
         gauge(

@@ -1,12 +1,16 @@
-"""uvicorn's HTTP protocol, with all that one turn of the loop writes sent in one system call.
+"""uvicorn's HTTP protocol, with limits on a request's head and on how long it takes to arrive.
 
-Otherwise each response's head and body are two calls, and each wakes the caller.
+All that one turn of the loop writes is sent in one system call. Otherwise each response's head and
+body are two calls, and each wakes the caller.
 """
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MOST_HEAD_BYTES = 128 * 1024
+ARRIVAL_SECONDS = 30
 
 
 class _Corked:
@@ -33,3 +37,26 @@ class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
+        self._head: object = None
+        self._head_bytes = 0
+        self._watch(before=False)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.cycle is None or self.cycle.scope is not self.scope:
+            # A head's first piece is not counted, since it may end the request before.
+            self._head_bytes = self._head_bytes + len(data) if self._head is self.scope else 0
+            self._head = self.scope
+            if self._head_bytes > MOST_HEAD_BYTES:
+                self.send_400_response("The request's head is too large.")
+
+    def _watch(self, before: object) -> None:
+        """Close the connection if one request is still arriving at two looks in a row."""
+        whole = self.cycle and self.cycle.scope is self.scope and not self.cycle.more_body
+        if not whole and before is self.scope:
+            self.transport.abort()
+        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._watch, not whole and self.scope)

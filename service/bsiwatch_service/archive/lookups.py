@@ -31,7 +31,7 @@ def read_history(
     theirs, found = rows_of(identifiers), []
     for official in kinds:
         where = theirs & _within(*bounds) & (pc.field("champion") if official else pc.scalar(True))
-        rows = archive.read("hours" if official else "scores", where=where)
+        rows = archive.pick("hours" if official else "scores", where)
         newest = _whole_times(rows).sort_by([("at", "descending"), ("revision", "descending")])
         own = newest.slice(0, limit * len(identifiers)).to_pylist()
         own.sort(key=lambda row: Patient(row["authority"], row["patient"]) == identifiers[0])

@@ -126,7 +126,7 @@ class _Archiver:
     async def _assess(self) -> None:
         began = time.monotonic()
         try:
-            await self._assessor.assess()
+            await self._assessor.assess_all()
         finally:  # a replay closes hours without pause, and must not be slowed by this
             await asyncio.sleep(min(20 * (time.monotonic() - began), 600))
 
@@ -174,7 +174,7 @@ class _Archiver:
 
         match kind:
             case "assess":
-                return await self._assessor.assess(whatever_is_new=True)
+                return await self._assessor.assess(arguments["report"], whatever_is_new=True)
             case "freeze":
                 return await self._assessor.freeze(**arguments)
             case "erase":

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 
@@ -18,6 +18,7 @@ from bsiwatch_service.access.audit import entry
 from bsiwatch_service.errors import Conflict, Unavailable
 from bsiwatch_service.models.lineup import Lineup
 from bsiwatch_service.monitoring import gauges
+from bsiwatch_service.monitoring.findings import Report
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import FAULTS, LINEUP
@@ -38,26 +39,31 @@ class Assessor:
     ) -> None:
         self._store, self._archive, self._settings = store, archive, settings
         self._organisms, self._drain = organisms, drain
-        self._running = asyncio.Lock()
-        self._assessed: tuple[object, ...] = (None,)
-        self._batch = -1
+        self._running = {name: asyncio.Lock() for name in get_args(Report)}
+        # For each report: its hour, lineup and baseline, and then the archive's last batch.
+        self._assessed: dict[Report, tuple[object, int]] = {}
 
-    async def assess(self, whatever_is_new: bool = False) -> None:
+    async def assess_all(self) -> None:
+        await self.assess("drift")
+        await self.assess("performance")
+
+    async def assess(self, report: Report, whatever_is_new: bool = False) -> None:
         """Once for each hour, lineup and baseline, and if asked for any new record too."""
-        async with self._running:
+        async with self._running[report]:
             now, last = await self._last_closed_hour()
             lineup, (baseline,) = await self._lineup(), await self._store.monitoring.get("baseline")
-            occasion = (last, lineup.scoring(), baseline)
-            if occasion == self._assessed and not whatever_is_new:
+            occasion = (last, lineup.scoring(), baseline if report == "drift" else None)
+            if occasion == self._assessed.get(report, [None])[0] and not whatever_is_new:
                 return
             await self._drain()
-            if (occasion, batch := self._archive.last_batch()) == (self._assessed, self._batch):
+            if (state := (occasion, self._archive.last_batch())) == self._assessed.get(report):
                 return
             manifest = await self._manifest(lineup.champion)
-            await self._assess_drift(lineup.champion, manifest, last, baseline)
-            await self._assess_performance(lineup, manifest, now)
-            await self._store.monitoring.put({"assessed_at": b"%d" % wall_time()})
-            self._assessed, self._batch = occasion, batch
+            if report == "drift":
+                await self._assess_drift(lineup.champion, manifest, last, baseline)
+            else:
+                await self._assess_performance(lineup, manifest, now)
+            self._assessed[report] = state
 
     async def freeze(self, by: str, days: int) -> dict[str, Any]:
         (_, last), champion = await self._last_closed_hour(), (await self._lineup()).champion
@@ -75,7 +81,7 @@ class Assessor:
         packed, why = baseline.model_dump_json().encode(), entry(by, "freeze_baseline", summary)
         if not await self._store.monitoring.swap("baseline", before, packed, why):
             raise Conflict("another baseline was frozen meanwhile")
-        await self.assess()
+        await self.assess("drift")
         return summary
 
     async def _assess_drift(
@@ -88,7 +94,11 @@ class Assessor:
 
         report = await asyncio.to_thread(work)
         await self._store.monitoring.put(
-            {"drift": report.model_dump_json().encode(), "drift_gauges": gauges.of_drift(report)}
+            {
+                "drift": report.model_dump_json().encode(),
+                "drift_gauges": gauges.of_drift(report),
+                "assessed_at": b"%d" % wall_time(),
+            }
         )
         faulty = sorted({each.unit for each in report.alarms if each.kind in _INPUT_FAULTS})
         await self._store.control.put({FAULTS: orjson.dumps(faulty)})

@@ -28,6 +28,6 @@ class Findings:
     async def latest(self, name: Report) -> dict[str, Any]:
         """A replay outruns the hourly assessment, so under the events clock this waits for one."""
         if self._store.clock.follows_events or (found := await self.stored(name)) is None:
-            await self._errands.ask("assess")
+            await self._errands.ask("assess", report=name)
             found = await self.stored(name)
         return found or {}

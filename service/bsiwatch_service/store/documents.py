@@ -8,12 +8,12 @@ from bsiwatch_service.store.link import Command, Link
 from bsiwatch_service.store.scripts import even_when_full
 
 # How often each worker reads the control documents.
-FOLLOW_SECONDS = 0.25
+FOLLOW_SECONDS = 0.1
 
 
 async def until_followed() -> None:
     """After a change to those, so that the caller's next request finds it on any worker."""
-    await asyncio.sleep(2.4 * FOLLOW_SECONDS)
+    await asyncio.sleep(3 * FOLLOW_SECONDS)
 
 
 class Documents:

@@ -28,7 +28,7 @@ from bsiwatch.formats.archive.tables import FORMAT_VERSION, SCHEMAS, Table
 
 MARKER, POSITION = "archive.json", "position.json"
 _NAME = re.compile(r"(\d+)-(\d+)_(\d+)-(\d+)\.parquet")
-_JOINED_BYTES, _GROUP_ROWS = 128 * 2**20, 250_000
+_JOINED_BYTES, _GROUP_ROWS = 128 * 2**20, 65_536
 
 
 class Extent(NamedTuple):
@@ -102,10 +102,23 @@ class Archive:
     def read(
         self, table: Table, columns: Sequence[str] | None = None, where: pc.Expression | None = None
     ) -> pa.Table:
+        with self._dataset(table) as files:
+            return files.to_table(columns and list(columns), where)
+
+    def pick(self, table: Table, where: pc.Expression) -> pa.Table:
+        """`read` for a few rows: other columns are read only where the filter finds some."""
+        with self._dataset(table) as files:
+            groups = [
+                group for file in files.get_fragments() for group in file.split_by_row_group(where)
+            ]
+            found = [each for each in groups if each.count_rows(where)]
+            return ds.FileSystemDataset(found, files.schema, files.format).to_table(filter=where)
+
+    @contextmanager
+    def _dataset(self, table: Table) -> Iterator[ds.Dataset]:
         with self.reading():
-            files = ds.dataset(list(map(str, self.files(table))), SCHEMAS[table], "parquet")
             try:
-                return files.to_table(columns and list(columns), where)
+                yield ds.dataset(list(map(str, self.files(table))), SCHEMAS[table], "parquet")
             except (pa.ArrowInvalid, OSError) as error:
                 cause = str(error).splitlines()[0]
                 raise SourceError(f"a file in {self.folder / table} is damaged: {cause}") from None
@@ -241,10 +254,10 @@ def _draft(folder: Path, table: Table, parts: Iterable[pa.Table | pa.RecordBatch
             for part in parts:
                 held.append(pa.table(part))
                 if sum(map(len, held)) >= _GROUP_ROWS:
-                    writer.write_table(pa.concat_tables(held))
+                    writer.write_table(pa.concat_tables(held), 2 * _GROUP_ROWS)
                     held = []
             if held:
-                writer.write_table(pa.concat_tables(held))
+                writer.write_table(pa.concat_tables(held), 2 * _GROUP_ROWS)
     except BaseException:
         draft.unlink(missing_ok=True)  # it may be what has filled the disk
         raise
