@@ -74,7 +74,8 @@ def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
         reference = expected * np.array([each.patients for each in own])[:, None]
         z, trend = np.zeros(tested.shape), 0 * scores + FEED_SCORES if check.of_feed else scores
         z[tested] = trend_z(counts[tested], reference[tested], trend[tested])
-        yield Looks(check, looks, names, counts, expected, change > 0, excess, z)
+        demanding = check._replace(z=check.z + norms.extra_z)
+        yield Looks(demanding, looks, names, counts, expected, change > 0, excess, z)
 
 
 def alarm_hours(taken: list[Looks], hours: range) -> dict[tuple[Kind, str], Flags]:

@@ -26,6 +26,8 @@ from bsiwatch.scoring.manifest import DriftReference
 
 LOOKBACK_HOURS = 15 * 24
 _FEWEST_EARLIER_HOURS = 48
+# A short reference that changes daily is a poorer guide to what is usual than a baseline is.
+_EARLIER_EXTRA_Z = 0.5
 NO_NORMS = Norms(ranges={}, companions={}, checks={})
 
 
@@ -87,7 +89,7 @@ def earlier_norms(unit: UnitHours, last_hour: int, frozen: Norms) -> Norms:
         return NO_NORMS
     feed = [check for check in CHECKS if check.of_feed]
     covered = {(c.kind, name) for c in feed for name in frozen.checks.get(c.name, ())}
-    return learn_norms(earlier, feed, covered)
+    return learn_norms(earlier, feed, covered).model_copy(update={"extra_z": _EARLIER_EXTRA_Z})
 
 
 def _for_another_model(frozen: UnitBaseline) -> UnitBaseline:

@@ -55,9 +55,10 @@ class Norm(Stored):
 
 
 class Norms(Habits):
-    """`checks` is by check, then by variable."""
+    """`checks` is by check, then by variable. An alarm needs `extra_z` more evidence."""
 
     checks: dict[str, dict[str, Norm]]
+    extra_z: float = 0.0
 
 
 class UnitBaseline(Stored):
