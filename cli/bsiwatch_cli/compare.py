@@ -136,7 +136,7 @@ def _study_lines(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _cohort_lines(report: dict[str, Any]) -> Iterator[str]:
-    yield from report["notes"]
+    yield from (report["credit"], *report["notes"])
     yield "{positive_patients:,} of {patients:,} patients are positive for: {outcome}".format(
         **report
     )
