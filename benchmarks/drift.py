@@ -12,15 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.drift_unit import UNIT, Beds, Fault, Hospital, hospitals, joined
-from bsiwatch.evaluation.drift import (
-    BASELINE_DAYS,
-    LOOKBACK_HOURS,
-    Baseline,
-    assess_drift,
-    freeze_baseline,
-)
 from bsiwatch.evaluation.drift.alarms import alarm_hours, take_looks
-from bsiwatch.evaluation.drift.assessment import NO_NORMS, earlier_norms
+from bsiwatch.evaluation.drift.assessment import (
+    LOOKBACK_HOURS,
+    NO_NORMS,
+    assess_drift,
+    earlier_norms,
+)
+from bsiwatch.evaluation.drift.baseline import BASELINE_DAYS, Baseline, freeze_baseline
 from bsiwatch.evaluation.drift.units import UnitHours
 from bsiwatch.formats.archive.hours import HourlyRows
 

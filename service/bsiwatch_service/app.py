@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
@@ -66,7 +66,7 @@ class Plan(NamedTuple):
 
     settings: Settings
     site: SiteMap
-    bundles: list[Files]
+    bundles: Sequence[Files]
     redis_url: str
     admin_key: str
 

@@ -8,7 +8,7 @@ import signal
 import socket
 import ssl
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -152,7 +152,7 @@ def _redis(settings: Settings, stack: ExitStack) -> str:
 
 
 async def _apply_flags(
-    settings: Settings, site: SiteMap, bundles: list[Files], redis_url: str
+    settings: Settings, site: SiteMap, bundles: Sequence[Files], redis_url: str
 ) -> str:
     """Here a refusal is one line. If Redis is away, the workers apply them once it is back.
 

@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.evaluation.drift import (
-    DriftError,
-    assess_drift,
-    freeze_baseline,
-    read_baseline,
-    training_reference,
-)
+from bsiwatch.evaluation.drift.assessment import assess_drift
+from bsiwatch.evaluation.drift.baseline import DriftError, freeze_baseline, read_baseline
+from bsiwatch.evaluation.drift.histograms import training_reference
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.eligibility import TOO_LITTLE_DATA
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.times import format_time
-from bsiwatch.evaluation.drift import FEED_KINDS
+from bsiwatch.evaluation.drift.report import FEED_KINDS
 from bsiwatch_service.api.context import Context, context_of
 from bsiwatch_service.api.guard import GuardedRoute, JsonResponse, caller_of, rules
 from bsiwatch_service.errors import NotFound

@@ -147,12 +147,18 @@ def _scores(entries: Sequence[Entry]) -> _Columns:
 
 
 def _contexts(entries: Sequence[Entry]) -> _Columns:
-    parts = [fields[5].partition(b"\0") for _, fields in entries]
+    parts = [(f[5] if f[5:] else _no_context(f[3])).partition(b"\0") for _, f in entries]
     return {
         "champion": [fields[2] == b"hourly" for _, fields in entries],
         "location": [location.decode() or None for location, _, _ in parts],
         "latest_values": _lists([values for _, _, values in parts], "<f4"),
     }
+
+
+def _no_context(score: bytes) -> bytes:
+    """An hourly entry may lack its location and values, which are then unknown."""
+    variables = len(codec.unpack_score(score).result.data_ages)
+    return b"\0" + np.full(variables, np.nan, "<f4").tobytes()
 
 
 def _records(entries: Sequence[Entry]) -> _Columns:

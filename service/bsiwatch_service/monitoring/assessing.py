@@ -8,7 +8,9 @@ import orjson
 
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.clinical.times import HOUR
-from bsiwatch.evaluation import drift
+from bsiwatch.evaluation.drift.assessment import LOOKBACK_HOURS, assess_drift
+from bsiwatch.evaluation.drift.baseline import DriftError, freeze_baseline, read_baseline
+from bsiwatch.evaluation.drift.report import DriftReport
 from bsiwatch.evaluation.shadow.assessment import assess_performance
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.hours import read_hours
@@ -73,8 +75,8 @@ class Assessor:
             read_hours, self._archive, champion, last - 24 * days + 1, last
         )
         try:
-            baseline = await asyncio.to_thread(drift.freeze_baseline, rows)
-        except drift.DriftError as error:
+            baseline = await asyncio.to_thread(freeze_baseline, rows)
+        except DriftError as error:
             raise Conflict(str(error)) from None
         summary = baseline.summary().model_dump(mode="json")
         (before,) = await self._store.monitoring.get("baseline")
@@ -87,10 +89,10 @@ class Assessor:
     async def _assess_drift(
         self, model: str, manifest: Manifest, last: int, baseline: bytes | None
     ) -> None:
-        def work() -> drift.DriftReport:
-            rows = read_hours(self._archive, model, last - drift.LOOKBACK_HOURS + 1, last)
-            frozen = drift.read_baseline(baseline) if baseline else None
-            return drift.assess_drift(rows, last, frozen, manifest.drift_reference)
+        def work() -> DriftReport:
+            rows = read_hours(self._archive, model, last - LOOKBACK_HOURS + 1, last)
+            frozen = read_baseline(baseline) if baseline else None
+            return assess_drift(rows, last, frozen, manifest.drift_reference)
 
         report = await asyncio.to_thread(work)
         await self._store.monitoring.put(

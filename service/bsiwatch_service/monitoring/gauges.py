@@ -1,6 +1,6 @@
 """Drift and performance as Prometheus gauges, written once by the archiver for every worker."""
 
-from bsiwatch.evaluation.drift import DriftReport
+from bsiwatch.evaluation.drift.report import DriftReport
 from bsiwatch.evaluation.shadow.shapes import PerformanceReport
 from bsiwatch_service.metrics import exposition, gauge
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bsiwatch.evaluation.drift import training_reference
+from bsiwatch.evaluation.drift.histograms import training_reference
 from bsiwatch.evaluation.metrics import sigmoid
 from bsiwatch.evaluation.thresholds import choose_thresholds
 from bsiwatch.formats.archive.hours import HourlyRows

@@ -47,7 +47,7 @@ def _conditions(message: Message | None) -> tuple[str, str]:
 
 def _answer(message: Message | None, code: str, faults: Sequence[tuple[int, str]]) -> bytes:
     header, marks = (message.header, message.delimiters) if message else (_NO_HEADER, "|^~\\&")
-    bar, caret, _, escape, ampersand = marks
+    bar, caret, _, escape, ampersand = tuple(marks)
     trigger = message.components(header[9], 2)[1] if message else ""
     version = header[12] or "2.5"
     old = version.startswith(("2.1", "2.2", "2.3", "2.4"))

@@ -82,7 +82,7 @@ class Message:
         """The first subcomponent of the first component of the first repetition."""
         if not field or field.isalnum():
             return field
-        _, component, repetition, _, subcomponent = self.delimiters
+        _, component, repetition, _, subcomponent = tuple(self.delimiters)
         first = field.partition(repetition)[0].partition(component)[0]
         return self.unescape(first.partition(subcomponent)[0])
 

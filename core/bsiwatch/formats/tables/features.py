@@ -17,9 +17,9 @@ from bsiwatch.formats.tables.words import Words
 # The table has no times. Each row becomes a stay of one hour, and one patient's are 30 days apart.
 _START, _APART = parse_time("2020-01-01T00:00:00Z"), 30 * 24 * HOUR
 _MOST_ROWS_EACH = 2000
-_OUTCOMES = dict.fromkeys(["1", "1.0", "yes", "y", "true", "positive"], True)
-_OUTCOMES |= dict.fromkeys(["0", "0.0", "no", "n", "false", "negative"], False)
-_EMPTY = "('na', 'n/a', 'nan', 'null')"
+OUTCOMES = dict.fromkeys(["1", "1.0", "yes", "y", "true", "positive"], True)
+OUTCOMES |= dict.fromkeys(["0", "0.0", "no", "n", "false", "negative"], False)
+EMPTY = "('na', 'n/a', 'nan', 'null')"
 
 
 class FeatureTable(TableSource):
@@ -53,7 +53,7 @@ class FeatureTable(TableSource):
             f"""CREATE TABLE wide AS {rows};
             CREATE TABLE cells AS
             FROM (UNPIVOT wide ON age, {", ".join(map(name, fields))} INTO NAME field VALUE text)
-            WHERE lower(text) NOT IN {_EMPTY}""",
+            WHERE lower(text) NOT IN {EMPTY}""",
             reading=file,
         )
         casting.read_numbers(self.database, "cells", "text", site, file)
@@ -77,7 +77,7 @@ class FeatureTable(TableSource):
             FROM wide LEFT JOIN numbers ON age = text ORDER BY row
         """):
             patient, stay = Patient("", who or f"row-{row}"), f"row-{row}"
-            if (result := _OUTCOMES.get(plain(outcome or ""))) is None:
+            if (result := OUTCOMES.get(plain(outcome or ""))) is None:
                 self.reject(self._file.name, row, "the label is not 1 or 0, or yes or no")
             elif age is None or not 0 <= age <= OLDEST_AGE:
                 self.reject(self._file.name, row, f"age is not a number from 0 to {OLDEST_AGE}")

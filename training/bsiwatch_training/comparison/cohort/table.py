@@ -15,7 +15,7 @@ from bsiwatch.errors import SourceError
 from bsiwatch.evaluation.metrics import Labels, Scores
 from bsiwatch.formats.tables import casting
 from bsiwatch.formats.tables.database import Database
-from bsiwatch.formats.tables.features import _EMPTY, _OUTCOMES
+from bsiwatch.formats.tables.features import EMPTY, OUTCOMES
 from bsiwatch.formats.tables.files import open_table, plain, stem
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.comparison.cohort.material import Examples, Fold, Material
@@ -75,8 +75,8 @@ class PlainTable(Material):
             raise SourceError(f"the column {label} of {file} is empty")
         if not known.all():
             self.notes.append(f"{(~known).sum():,} rows with no {label} are left out.")
-        if counts.keys() <= _OUTCOMES.keys():
-            self.outcome, positive = label, [word for word in counts if _OUTCOMES[word]]
+        if counts.keys() <= OUTCOMES.keys():
+            self.outcome, positive = label, [word for word in counts if OUTCOMES[word]]
         elif len(counts) == 2:
             positive = [min(sorted(counts, reverse=True), key=counts.__getitem__)]
             self.outcome = f"{label} being {positive[0][:40]!r}, the rarer of its two values"
@@ -158,7 +158,7 @@ def _read(
     places = [place for place, header in enumerate(headers, 1) if header in identifiers]
     database.run(
         f"""CREATE TABLE cells AS
-        SELECT row, place, CASE WHEN lower(text) NOT IN {_EMPTY} THEN text END AS text
+        SELECT row, place, CASE WHEN lower(text) NOT IN {EMPTY} THEN text END AS text
         FROM (SELECT row, unnest(range(1, {len(headers) + 1})) AS place,
             unnest([{", ".join(wanted)}]) AS text FROM ({table.as_saved(wanted, ())}));
         CREATE VIEW measured AS FROM cells WHERE NOT list_contains({places}::INT[], place)""",
