@@ -4,6 +4,8 @@ export BSIWATCH_TEST_DATA
 
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# Where Python may not write bytecode, each process would compile the whole project again.
+COMPILE := $(BIN)/python -m compileall -q core model_export training service cli
 PHYSIONET := .scratch/physionet2019
 MLSERVER := .scratch/mlserver/installed
 EVIDENTLY := .scratch/evidently/installed
@@ -22,11 +24,13 @@ install: .venv/.dev
 
 demo: .venv/.serving
 	@scripts/need redis-server
+	@$(COMPILE)
 	$(BIN)/bsiwatch demo
 
 test: .venv/.dev
 	@scripts/need redis-server chromium prometheus
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	@$(COMPILE)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,7 +39,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
-	@scripts/need redis-server wrk
+	@scripts/need redis-server wrk chromium
+	@$(COMPILE)
 	$(BIN)/python -m benchmarks.serving .scratch/mlserver/bin/mlserver
 	$(BIN)/python -m benchmarks.routes
 	$(BIN)/python -m benchmarks.interfaces

@@ -54,3 +54,9 @@ def real_stays(shared_data, tmp_path_factory):
             for member in islice((each for each in tar if each.isfile()), 40):
                 tar.extract(member, out, filter="data")
     return out
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that no worker is left running one alone at the end."""
+    slow = ("test_train.py", "test_loop.py", "test_no_skew.py")
+    items.sort(key=lambda item: item.path.name not in slow)

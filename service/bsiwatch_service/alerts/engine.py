@@ -23,7 +23,7 @@ from bsiwatch_service.alerts.webhook import Webhook
 from bsiwatch_service.errors import NotFound, Unauthorized, Unavailable
 from bsiwatch_service.models.models import Models
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.alerts import AlertStore
+from bsiwatch_service.store.alerts import BURDEN_DAYS, AlertStore
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import ALL_PARTITIONS, PARTITIONS, Place
 from bsiwatch_service.store.store import Store
@@ -42,13 +42,17 @@ class Alerts:
     ) -> None:
         """`faulty_units` gives those with a feed or drift alarm. No location is the empty one."""
         self._store, self._settings, self._models = AlertStore(store.link), settings, models
-        self._audit, self._faulty_units = audit, faulty_units
+        self._audit, self._faulty_units, self._counted_from = audit, faulty_units, 0
         self._desk, self._ehrs = Desk(self._store, self._policy), TrustedEhrs(settings.cds_keys)
 
     async def evaluate(self, now: int) -> None:
         """Put newly closed hours through the rule, and escalate or end what is due by `now`."""
         members = await self._store.members(("closed", None, None), ("standing", None, now))
         await self._desk.bring_up_to_date(list(map(Place.of_member, members)), now)
+        if self._settings.clock == "events":  # a replay's days pass faster than keys expire
+            kept = now // DAY - BURDEN_DAYS
+            await self._store.forget_counts(range(max(self._counted_from, kept - 31), kept))
+            self._counted_from = kept
 
     async def deliver(self) -> None:
         """Runs until it is cancelled, if there is a webhook."""

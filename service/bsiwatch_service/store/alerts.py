@@ -133,6 +133,9 @@ class AlertStore:
                     found[day, location, name] += int(count)
         return found
 
+    async def forget_counts(self, days: Iterable[int]) -> None:
+        await self._link.run([(b"UNLINK", _burden(e, day)) for day in days for e in ALL_PARTITIONS])
+
     async def first_use(self, nonce: str, seconds: int) -> bool:
         key = b"bsiwatch:nonce:" + blake2b(nonce.encode(), digest_size=16).hexdigest().encode()
         command = scripts.even_when_full(b"SET", key, b"", b"NX", b"EX", seconds)
