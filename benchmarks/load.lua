@@ -9,6 +9,21 @@ local VITALS = {
 }
 local EVENT = '{"type":"observation","patient":"%s%d","variable":"%s","value":%.1f,"unit":"%s","time":"%s"}'
 
+-- The generator shares the cores, so each patient's requests are made beforehand but for the time.
+local TIME, KINDS = "0000-00-00T00:00:00.000000Z", 4
+local pieces, second, stamp = {}, nil, nil
+
+local function prepare(patient)
+  local events, parts = {}, {}
+  for place, each in ipairs(VITALS) do
+    local value = each[2] + math.random() * each[3]
+    events[place] = EVENT:format(prefix, patient, each[1], value, each[4], TIME)
+  end
+  local whole = wrk.format(nil, nil, nil, '{"events":[' .. table.concat(events, ",") .. "]}")
+  for part in (whole .. TIME):gmatch("(.-)" .. TIME:gsub("%p", "%%%0")) do parts[#parts + 1] = part end
+  return parts
+end
+
 function init(args)
   wrk.method, wrk.headers["Content-Type"] = "POST", "application/json"
   if #args == 1 then
@@ -16,19 +31,18 @@ function init(args)
   else
     prefix, patients, run = args[1], tonumber(args[2]), tonumber(args[3])
     math.randomseed(run)
+    for number = 0, KINDS * patients - 1 do pieces[number] = prepare(number % patients) end
   end
 end
 
 function request()
   if fixed then return fixed end
   sent = sent + 1
-  local time = os.date("!%Y-%m-%dT%H:%M:%S", os.time() - 1) .. string.format(".%06dZ", sent % 1e6)
-  local events = {}
-  for place, each in ipairs(VITALS) do
-    local value = each[2] + math.random() * each[3]
-    events[place] = EVENT:format(prefix, sent % patients, each[1], value, each[4], time)
+  if second ~= os.time() then
+    second = os.time()
+    stamp = os.date("!%Y-%m-%dT%H:%M:%S", second - 1)
   end
-  return wrk.format(nil, nil, nil, '{"events":[' .. table.concat(events, ",") .. "]}")
+  return table.concat(pieces[sent % (KINDS * patients)], ("%s.%06dZ"):format(stamp, sent % 1e6))
 end
 
 function done(summary, latency)

@@ -55,7 +55,7 @@ class Variable:
 
     def millionths(self, value: float, unit: str) -> int:
         """The value in millionths of the catalogue unit. Raises if it cannot be right."""
-        converted = self.conversion(unit).apply(value)
+        converted = value if unit == self.unit else self.conversion(unit).apply(value)
         if not self.low <= converted <= self.high:
             raise EventError(
                 f"{self.name} of {value:g} {unit} is outside the plausible range "

@@ -1,6 +1,7 @@
 """Events once they are checked: instants in microseconds, values in catalogue millionths."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
@@ -117,6 +118,7 @@ StayEvent: TypeAlias = Admission | Discharge | Movement | Demographics
 Event: TypeAlias = StayEvent | Observation | Culture | Merge
 
 _check: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
+_patient = lru_cache(maxsize=64)(Patient)  # the events of one message mostly share theirs
 
 
 def known_at(event: Event) -> int:
@@ -131,7 +133,7 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
         sent = _check(given)
     except ValidationError as error:
         raise EventError(describe(error, skip=1)) from None
-    patient = Patient(sent.get("authority") or "", sent["patient"])
+    patient = _patient(sent.get("authority") or "", sent["patient"])
     if sent["type"] == "observation":
         return _observation(patient, sent, catalogue)
     if sent["type"] == "admission":
@@ -217,16 +219,10 @@ def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue)
         raise EventError(f"unit: required; {variable.name} takes {', '.join(variable.units)}")
     else:
         millionths = variable.millionths(value, unit)
-    return Observation(
-        patient,
-        sent["time"],
-        variable.name,
-        millionths,
-        status,
-        sent.get("recorded_at"),
-        identifier,
-        sent.get("sender"),
-    )
+    time, recorded_at = sent["time"], sent.get("recorded_at")
+    fields = (patient, time, variable.name, millionths, status, recorded_at, identifier)
+    # A named tuple's own constructor takes twice as long, and this is the busiest line there is.
+    return tuple.__new__(Observation, (*fields, sent.get("sender")))
 
 
 def _admission(patient: Patient, sent: AdmissionEvent) -> Admission:

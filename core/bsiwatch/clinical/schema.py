@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from functools import lru_cache
 from typing import Annotated, Literal, NotRequired
 
 from pydantic import (
@@ -25,6 +26,7 @@ def _date_as_text(given: object) -> object:
     return given.isoformat() if isinstance(given, date) else given
 
 
+@lru_cache(maxsize=16_384)
 def birth_day(text: str) -> date:
     """The first day that a birth date can mean: it may give only a year, or a year and month."""
     try:

@@ -72,10 +72,8 @@ class Legend:
 
 
 def _freshness(variables: tuple[str, ...], ages: bytes) -> tuple[list[str], dict[str, int]]:
-    missing, measured = [], {}
-    for name, age in zip(variables, ages, strict=True):
-        if age == NO_VALUE:
-            missing.append(name)
-        elif name not in DEMOGRAPHICS:
-            measured[name] = age
+    measured = dict(zip(variables, ages, strict=True))
+    missing = [name for name in variables if measured[name] == NO_VALUE] if NO_VALUE in ages else []
+    for name in (*missing, *DEMOGRAPHICS):
+        measured.pop(name, None)
     return missing, measured

@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
+from functools import lru_cache
 
 from starlette.requests import Request
 
@@ -16,9 +17,12 @@ class Door:
     def __init__(self, store: Store, admin_key: str) -> None:
         self.sessions, self._admin_key = Sessions(store.sessions), admin_key
         self._callers, self._loaded = callers_of({}, admin_key), False
+        # Refusals are not kept, so wrong keys cannot push out right ones.
+        self.bearer = lru_cache(maxsize=1024)(self._bearer)
 
     def follow(self, control: Mapping[str, bytes]) -> None:
         self._callers, self._loaded = callers_of(control, self._admin_key), True
+        self.bearer.cache_clear()
 
     def holder_of(self, key: str) -> Caller:
         if (caller := self._callers.get(digest_of(key.strip()))) is not None:
@@ -27,7 +31,7 @@ class Door:
             raise Unavailable("Redis is unavailable, so keys cannot be checked; send it again")
         raise Unauthorized("the key is not valid")
 
-    def bearer(self, authorization: str) -> Caller:
+    def _bearer(self, authorization: str) -> Caller:
         scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send a key in the header Authorization: Bearer KEY")

@@ -29,7 +29,8 @@ class Bodies:
         self, request: Request, work: Callable[[bytes], Awaitable[Outcome]], urgent: bool = False
     ) -> Outcome:
         """Unless it is `urgent`, a body that could only queue is refused before it is parsed."""
-        chunks, declared, received = [], int(request.headers.get("content-length", 0)), 0
+        declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
+        chunks, received = [], 0
         try:
             while max(declared, received) <= MOST_BYTES:
                 message = await request.receive()

@@ -44,9 +44,9 @@ async def post_events(request: Request) -> Response:
     context = context_of(request)
 
     async def store(body: bytes) -> Response:
-        catalogue = context.scorer.scorer.catalogue
+        catalogue = context.catalogue
         sent = parse_body(body, MOST_EVENTS_STORED)
-        events = [_event_or_reason(each, catalogue) for each in sent.pop("events")]
+        events = _events_or_reasons(sent.pop("events"), catalogue)
         receipt = await context.intake.take(events)
         _count(context, request, events, receipt)
         return JsonResponse(receipt)
@@ -72,13 +72,18 @@ async def post_score(request: Request) -> Response:
     return await context.bodies.handle(request, score)
 
 
-def _event_or_reason(sent: object, catalogue: Catalogue) -> Event | EventError:
-    try:
-        return parse_event(sent, catalogue)
-    except EventError as error:
-        sender = sent.get("sender") if isinstance(sent, dict) else None
-        # A new error, which does not keep its traceback alive.
-        return _Unreadable(str(error), label(sender) if isinstance(sender, str) else None)
+def _events_or_reasons(given: list[object], catalogue: Catalogue) -> list[Event | EventError]:
+    events: list[Event | EventError] = []
+    for sent in given:
+        try:
+            events.append(parse_event(sent, catalogue))
+        except EventError as error:
+            sender = sent.get("sender") if isinstance(sent, dict) else None
+            # A new error, which does not keep its traceback alive.
+            events.append(
+                _Unreadable(str(error), label(sender) if isinstance(sender, str) else None)
+            )
+    return events
 
 
 def _count(context: Context, request: Request, events: list[Any], receipt: Receipt) -> None:

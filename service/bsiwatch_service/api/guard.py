@@ -115,8 +115,9 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
         request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
         try:
             if role != "public":
-                if authorization := request.headers.get("authorization"):
-                    caller = context.door.bearer(authorization)
+                # Several times quicker than `request.headers`.
+                if authorization := dict(request.scope["headers"]).get(b"authorization"):
+                    caller = context.door.bearer(authorization.decode("latin-1"))
                 else:
                     caller = await context.door.signed_in(request)
                 request.scope["caller"] = caller

@@ -8,7 +8,7 @@ If that never happens, the commit has marked the patients, and the background lo
 import asyncio
 from collections import deque
 from contextvars import Context
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.errors import Unavailable
@@ -22,7 +22,8 @@ _EVENTS_PER_BATCH = 2000
 _SMALLEST_SHARE = 8
 
 
-class Applied(NamedTuple):
+@dataclass(slots=True)
+class Applied:
     """`place` is the patient's, or their survivor's."""
 
     place: Place
@@ -30,10 +31,8 @@ class Applied(NamedTuple):
     score: Logged | None
 
 
-class _Waiting(NamedTuple):
-    message: Message
-    future: asyncio.Future[Applied]
-    scored: bool
+# A message, its caller's future, and whether that waits for the score.
+_Waiting = tuple[Message, asyncio.Future[Applied], bool]
 
 
 class Coalescer:
@@ -50,7 +49,7 @@ class Coalescer:
         if len(self._waiting) >= MOST_WAITING:
             future.set_exception(Unavailable("the service is overloaded; send the request again"))
             return future
-        self._waiting.append(_Waiting(message, future, scored))
+        self._waiting.append((message, future, scored))
         if self._task is None or self._task.done():
             self._task = loop.create_task(self._drain(), context=Context())  # not one request's
         return future
@@ -75,7 +74,7 @@ class Coalescer:
                 self._answer(batch, committed)
                 batch = []
             scores, self._unlogged = self._unlogged, []
-            messages = [each.message for each in following]
+            messages = [message for message, _, _ in following]
             trip = asyncio.create_task(self._scorer.exchange(messages, scores))
             if batch:
                 await asyncio.sleep(0)  # the trip leaves first
@@ -91,7 +90,7 @@ class Coalescer:
         events, most = 0, min(max(share, _SMALLEST_SHARE), BATCH_WINDOWS)
         while self._waiting and len(batch) < most and events < _EVENTS_PER_BATCH:
             batch.append(self._waiting.popleft())
-            events += len(batch[-1].message.events)
+            events += len(batch[-1][0].events)
         return batch
 
     def _answer(self, batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> None:
@@ -102,11 +101,13 @@ class Coalescer:
         except Exception as error:
             self._fail(batch, error)
             return
-        for each, (snapshot, outcomes), score in zip(batch, committed, scores, strict=True):
+        for (_, future, _), (snapshot, outcomes), score in zip(
+            batch, committed, scores, strict=True
+        ):
             if ACCEPTED in outcomes:
                 self._unlogged.append((snapshot.place, score))
-            if not each.future.done():
-                each.future.set_result(Applied(snapshot.place, outcomes, score))
+            if not future.done():
+                future.set_result(Applied(snapshot.place, outcomes, score))
 
     def _fail(self, batch: list[_Waiting], error: Exception) -> None:
         if isinstance(error, Unavailable):  # those waiting would only fail later
@@ -119,8 +120,9 @@ class Coalescer:
 
 def _acknowledge(batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> bool:
     """Answer those who do not wait for a score. Returns whether there were any."""
-    hasty = [place for place, each in enumerate(batch) if not (each.scored or each.future.done())]
-    for place in hasty:
-        snapshot, outcomes = committed[place]
-        batch[place].future.set_result(Applied(snapshot.place, outcomes, None))
-    return bool(hasty)
+    answered = False
+    for (_, future, scored), (snapshot, outcomes) in zip(batch, committed, strict=False):
+        if not (scored or future.done()):
+            future.set_result(Applied(snapshot.place, outcomes, None))
+            answered = True
+    return answered

@@ -34,7 +34,7 @@ _JOIN_SECONDS = 600
 
 
 def run_archiver(settings: Settings, site: SiteMap, redis_url: str) -> None:
-    os.nice(10)  # requests come first
+    os.nice(15)  # requests come first
     gc.freeze()
     gc.set_threshold(1_000_000)
     asyncio.run(_Archiver(settings, site, redis_url).run())

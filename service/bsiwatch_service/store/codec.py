@@ -59,7 +59,7 @@ def unpack_fact(patient: Patient, packed: bytes) -> Any:
     return event._replace(organisms=tuple(event.organisms)) if kind == "culture" else event
 
 
-@lru_cache(maxsize=2048)  # an ADT feed gives a patient tens of lines, which seldom change
+@lru_cache(maxsize=16_384)  # an ADT feed gives a patient tens of lines, which seldom change
 def unpack_stays(patient: Patient, lines: bytes) -> list[Stay]:
     return resolve_stays([unpack_fact(patient, line) for line in lines.splitlines()])
 

@@ -1,5 +1,6 @@
 """Where things are in Redis. Changing any of this, or the codec, changes FORMAT_VERSION."""
 
+from functools import lru_cache
 from hashlib import blake2b
 
 import orjson
@@ -84,3 +85,6 @@ class Place:
     @classmethod
     def of_member(cls, member: bytes) -> "Place":
         return cls(Patient(*orjson.loads(member)))
+
+
+place_of = lru_cache(maxsize=16_384)(Place)

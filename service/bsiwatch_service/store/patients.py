@@ -124,7 +124,7 @@ class Patients:
     async def _commit(
         self, messages: Sequence[Message], alongside: Sequence[Command], scorer: Scorer
     ) -> list[tuple[Snapshot, bytes]]:
-        commands, places = list(alongside), [Place(each.patient) for each in messages]
+        commands, places = list(alongside), [keys.place_of(each.patient) for each in messages]
         for place, message in zip(places, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may
             # come between the two, which only makes the snapshot newer.
