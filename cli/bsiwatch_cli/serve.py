@@ -84,7 +84,7 @@ def serve(
     """Run the service.
 
     Each option is also a BSIWATCH_* variable. BSIWATCH_ADMIN_KEY sets the admin key; without it,
-    one is made and kept in the data folder. --model, --challenger and --mode count when they
+    one is made and kept in the data folder. --model, --challenger and --mode live count when they
     differ from the last start's, so a restart undoes no promotion and no return to shadow.
     """
     settings = read_settings(**locals())

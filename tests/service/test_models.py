@@ -145,5 +145,7 @@ def test_only_changed_flags_count_at_a_start():
     assert promoted.started_with(Flags()).champion == "b"
     assert first.started_with(Flags(model="c")).scoring() == ("c",)
     assert first.started_with(Flags(model="b", challengers=("a",))).scoring() == ("b", "a")
+    shadow = Flags(mode="shadow")
+    assert first.started_with(shadow).in_mode("live").started_with(shadow).mode == "shadow"
     with pytest.raises(Conflict, match="already 3 challengers"):
         first.started_with(Flags(challengers=tuple("bcde")))

@@ -49,6 +49,8 @@ def obstacles(bundle: Bundle, approval: Approval | None, settings: Settings) -> 
         reasons.append("nobody has approved it (bsiwatch models approve)")
     elif not reasons and approval.report_sha256 != report_digest(bundle):
         reasons.append("its report has changed since it was approved")
+    if settings.mode == "shadow":  # or the next restart would stop the alerts unasked
+        reasons.append("the service was started with --mode shadow")
     if settings.clock != "wall":
         reasons.append("the service is not on the wall clock")
     return reasons

@@ -86,7 +86,10 @@ class Lineup(_Part):
         return self._with(mode=mode)
 
     def started_with(self, flags: Flags) -> Self:
-        """Only a flag that differs from the last start's counts, so a restart undoes nothing."""
+        """Only a flag that differs from the last start's counts, so a restart undoes nothing.
+
+        Shadow mode is the exception: whoever asks for it always gets it.
+        """
         before, lineup = self.flags, self._with(flags=flags)
         for model in set(before.challengers) - set(flags.challengers) - {self.champion}:
             lineup = lineup.without_challenger(model)
@@ -97,7 +100,9 @@ class Lineup(_Part):
         for model in flags.challengers:
             if model not in before.challengers:
                 lineup = lineup.with_challenger(model)
-        return lineup.in_mode(flags.mode) if flags.mode and flags.mode != before.mode else lineup
+        if flags.mode == "shadow" or (flags.mode == "live" and before.mode != "live"):
+            return lineup.in_mode(flags.mode)
+        return lineup
 
     def _crowned(self, model: str, former: tuple[str, ...]) -> Self:
         """The old champion goes on scoring as a challenger, so the two can be compared."""
