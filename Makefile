@@ -18,7 +18,7 @@ define ship
 	mv .scratch/$1 core/bsiwatch/bundles/$1
 endef
 
-.PHONY: install demo test lint bench bench-models bench-drift bench-faults check-deploy bundle bundle-labs
+.PHONY: install demo programs test lint bench bench-models bench-drift bench-faults check-deploy bundle bundle-labs
 
 install: .venv/.dev
 
@@ -27,8 +27,10 @@ demo: .venv/.serving
 	@$(COMPILE)
 	$(BIN)/bsiwatch demo
 
-test: .venv/.dev
+programs:
 	@scripts/need redis-server chromium prometheus
+
+test: .venv/.dev programs
 	@$(COMPILE)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 

@@ -12,7 +12,8 @@ from bsiwatch.clinical.times import DAY
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch_cli.connection import Connection
 
-EVENTS_PER_REQUEST = 4000
+# As many as the service takes, since each request costs a score for every patient in it.
+EVENTS_PER_REQUEST, BYTES_PER_REQUEST = 10_000, 7_000_000
 # The service gives official scores only to the last 31 days of any jump of its clock.
 _LONGEST_BATCH = 7 * DAY
 
@@ -34,8 +35,8 @@ class Client(Connection):
 
     def post(self, events: Iterable[Event]) -> Iterable[int]:
         """Yields the size of each batch once the service has acknowledged it."""
-        for batch in _batches(events):
-            body = orjson.dumps({"events": [event_to_json(e, self._catalogue) for e in batch]})
+        for batch in _batches(events, self._catalogue):
+            body = b'{"events":[%b]}' % b",".join(batch)
             receipt = self.call("POST", "/v1/events", body)
             self.tally.accepted += receipt["accepted"]
             self.tally.duplicates += receipt["duplicates"]
@@ -44,15 +45,17 @@ class Client(Connection):
             yield len(batch)
 
 
-def _batches(events: Iterable[Event]) -> Iterator[list[Event]]:
-    batch: list[Event] = []
-    until = 0
+def _batches(events: Iterable[Event], catalogue: Catalogue) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    until = size = 0
     for event in events:
-        if batch and (len(batch) == EVENTS_PER_REQUEST or known_at(event) > until):
+        full = len(batch) == EVENTS_PER_REQUEST or size > BYTES_PER_REQUEST
+        if batch and (full or known_at(event) > until):
             yield batch
             batch = []
         if not batch:
-            until = known_at(event) + _LONGEST_BATCH
-        batch.append(event)
+            until, size = known_at(event) + _LONGEST_BATCH, 0
+        batch.append(orjson.dumps(event_to_json(event, catalogue)))
+        size += len(batch[-1])
     if batch:
         yield batch

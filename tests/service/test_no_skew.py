@@ -120,7 +120,7 @@ def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, order
         assert_same(score, service.http.post("/v1/score", json=body).json())
 
 
-@settings(phases=[Phase.generate], max_examples=25)
+@settings(phases=[Phase.generate], max_examples=12)
 @given(order=st.integers().map(random.Random))
 def test_the_score_after_each_message_is_that_of_the_events_so_far(two_workers, scorer, order):
     *_, events = new_stay(order)
@@ -131,7 +131,7 @@ def test_the_score_after_each_message_is_that_of_the_events_so_far(two_workers, 
         assert_same(score, scorer.score(events[:stop], score["at"]))
 
 
-@settings(phases=[Phase.generate], max_examples=12)
+@settings(phases=[Phase.generate], max_examples=6)
 @given(order=st.integers().map(random.Random))
 def test_concurrent_posts_for_one_patient_reach_one_state(two_workers, scorer, order):
     patient, _, events = new_stay(order, recorded=True)

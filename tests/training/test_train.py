@@ -84,7 +84,11 @@ def test_added_variables_begin_silent(scorer, catalogue):
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_fitting_is_seeded_and_never_sees_the_test_patients(tmp_path, catalogue, recipe):
+def test_fitting_is_seeded_and_never_sees_the_test_patients(
+    tmp_path, catalogue, recipe, monkeypatch
+):
+    monkeypatch.setattr("bsiwatch_training.fitting.paper.TRIALS", 3)
+
     def fit(stays):
         training = Training(study_of(stays, catalogue), Criteria(), Plan(recipe, seed=3))
         return training.split, *training.fit(training.rows)
