@@ -165,8 +165,21 @@ def final_state(service: Service, folder: Path, patients: set[str]) -> dict[str,
         )
 
     alerts = archive.read("records", ["body"], pc.field("kind") == "alert")["body"].to_pylist()
-    census = service.http.get("/v1/census").json()["patients"]
-    held = [service.http.get(f"/v1/patients/{each}/observations").json() for each in patients]
+
+    def read(path: str) -> Any:
+        """A 503 must not pass for a patient with no data."""
+        answer = eventually(lambda: [e for e in [service.http.get(path)] if e.status_code != 503])
+        assert answer[0].status_code in (200, 404)
+        return answer[0].json()
+
+    census = read("/v1/census")
+    # What is past the retention leaves Redis when its patient is next looked at, which may vary.
+    oldest, census = parse_time(census["at"]) - 7 * DAY, census["patients"]
+    held = [
+        e for p in patients for e in read(f"/v1/patients/{p}/observations").get("observations", [])
+    ]
+    kept = [each for each in held if parse_time(each["time"]) >= oldest]
+    print(f"{len(held) - len(kept):,} observations past the retention are still in Redis")
     return {
         "observations": rows(
             "observations", "patient", "time", "variable", "value", "status", "id"
@@ -183,9 +196,7 @@ def final_state(service: Service, folder: Path, patients: set[str]) -> dict[str,
             for each in map(orjson.loads, alerts)
             if each["event"] == "raised"
         ),
-        "observations in Redis": Counter(
-            orjson.dumps(each) for own in held for each in own.get("observations", [])
-        ),
+        "observations in Redis": Counter(map(orjson.dumps, kept)),
     }
 
 
