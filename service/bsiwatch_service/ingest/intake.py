@@ -104,11 +104,10 @@ class Intake:
             now, replaying = max([since, *known]), bool(known)
         if merges:
             for merge in merges:
-                new = await self._merger.merge(merge, since)
-                receipt.accepted, receipt.duplicates = (
-                    receipt.accepted + new,
-                    receipt.duplicates + 1 - new,
-                )
+                if await self._merger.merge(merge, since):
+                    receipt.accepted += 1
+                else:
+                    receipt.duplicates += 1
             groups, _ = self._sort(events, [], received_at, with_survivors=scored)
 
         for start in range(0, len(groups), _PATIENTS_AT_ONCE):
@@ -132,12 +131,6 @@ class Intake:
                 await self._close_hours(now)
         self._finish(receipt)
         return receipt
-
-    def refusals(self, events: Sequence[Event | EventError]) -> list[Rejection]:
-        """What `take` would refuse before storing anything."""
-        refused: list[Rejection] = []
-        self._sort(events, refused, wall_time())
-        return refused
 
     async def take_whole(
         self, events: Sequence[Event | EventError], scored: bool = True

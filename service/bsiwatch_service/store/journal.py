@@ -1,7 +1,6 @@
 """The journal: each partition's stream of all that is still to be archived."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from bsiwatch_service.store import keys, scripts
 from bsiwatch_service.store.keys import Partition
@@ -11,11 +10,6 @@ from bsiwatch_service.store.scripts import even_when_full
 # An entry's id, and its fields and values in turn.
 Entry = tuple[bytes, list[bytes]]
 _PATIENT_SECONDS = 10
-
-
-class Backlog(NamedTuple):
-    entries: int
-    oldest_ms: int | None
 
 
 class Journal:

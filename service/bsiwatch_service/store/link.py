@@ -12,7 +12,7 @@ from bsiwatch_service.store.nodes import Command, Node
 from bsiwatch_service.store.scripts import READ_ONLY, SOURCES, even_when_full
 from bsiwatch_service.store.topology import FAILURES, Topology, key_of
 
-__all__ = ["DEADLINE_SECONDS", "Command", "Link"]
+__all__ = ["Command", "Link"]
 
 # Leaves time to answer 503 within a second when Redis hangs.
 DEADLINE_SECONDS = 0.8
