@@ -1,4 +1,7 @@
-"""Both recipes on real PhysioNet 2019 stays. Usage: recipes.py PHYSIONET_FOLDER [leads|sites]"""
+"""Both recipes on real PhysioNet 2019 stays.
+
+Usage: recipes.py PHYSIONET_FOLDER [leads] [sites] [small-sites]
+"""
 
 import json
 import random
@@ -64,31 +67,45 @@ def sites(source: Path, folder: Path) -> None:
         matched = {lead: own["This bundle"]["auroc"] for lead, own in away["leads"].items()}
         print(f"{recipe} from A, at B, matched AUROC at each lead: {matched}", flush=True)
 
-    files = sorted(second.rglob("*.psv"))
-    septic = {file for file in files if file.read_text().rstrip().endswith("|1")}
-    gains = []
-    for draw in range(DRAWS):
-        site, chooser = folder / f"site{draw}", random.Random(draw)
-        site.mkdir()
-        chosen = chooser.sample(sorted(septic), POSITIVE)
-        for file in chosen + chooser.sample(
-            [f for f in files if f not in septic], STAYS - POSITIVE
-        ):
-            (site / file.name).symlink_to(file.absolute())
-        tuned = report(
-            "train", site, "--from", folder / "default", "--out", folder / f"tuned{draw}"
-        )
-        paper = report("train", site, "--recipe", "paper", "--out", folder / f"paper-site{draw}")
-        gains.append(tuned["test"]["auroc"] - paper["test"]["auroc"])
-        print(
-            f"Draw {draw}: fine-tuned {tuned['test']['auroc']} in {tuned['seconds']:.0f} s, "
-            f"paper {paper['test']['auroc']} in {paper['seconds']:.0f} s",
-            flush=True,
-        )
-    print(f"Mean gain from fine-tuning: {statistics.mean(gains):.3f}")
 
+def small_sites(source: Path, folder: Path) -> None:
+    """Each draw is tested on its own 30%, and on stays of the same hospital that no draw has."""
+    start = folder / "default"
+    if not start.exists():
+        report("train", source / "training_setA", "--out", start)
+    files = sorted((source / "training_setB").rglob("*.psv"))
+    others = linked(folder / "others", files[::3])
+    pool = sorted(set(files) - set(files[::3]))
+    septic = [file for file in pool if file.read_text().rstrip().endswith("|1")]
+    controls = sorted(set(pool) - set(septic))
+    results: dict[str, list[tuple[float, ...]]] = {name: [] for name in ("scratch", "from")}
+    for draw in range(DRAWS):
+        chooser = random.Random(draw)
+        chosen = chooser.sample(septic, POSITIVE) + chooser.sample(controls, STAYS - POSITIVE)
+        site = linked(folder / f"site{draw}", chosen)
+        for name, options in (("scratch", ()), ("from", ("--from", start))):
+            bundle = folder / f"{name}{draw}"
+            own = report("train", site, *options, "--out", bundle)
+            wider = report("evaluate", others, "--model", bundle, "--out", f"{bundle}-others")
+            found = (own["test"]["auroc"], wider["test"]["auroc"], own["seconds"])
+            results[name].append(found)
+            passed = own.get("behaviour", {}).get("passed")
+            print(f"Draw {draw}, {name}: {found}, behaviour passed: {passed}", flush=True)
+    for name, rows in results.items():
+        own_mean, wider_mean, seconds = map(statistics.mean, zip(*rows, strict=True))
+        print(f"{name}: own test {own_mean:.3f}, other stays {wider_mean:.3f}, {seconds:.0f} s")
+
+
+def linked(folder: Path, files: list[Path]) -> Path:
+    folder.mkdir()
+    for file in files:
+        (folder / file.name).symlink_to(file.absolute())
+    return folder
+
+
+PARTS = {"leads": leads, "sites": sites, "small-sites": small_sites}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[2:] or ["leads", "sites"]:
-            {"leads": leads, "sites": sites}[part](Path(sys.argv[1]), Path(scratch))
+        for part in sys.argv[2:] or PARTS:
+            PARTS[part](Path(sys.argv[1]), Path(scratch))

@@ -118,4 +118,9 @@ def _call(url: str, key: str | None, data_dir: Path, as_json: bool, *request: An
         if approval := each["approval"]:
             lines.append(f"    approved by {approval['approver']} on {approval['at'][:10]}")
         lines += [f"    not for live mode: {reason}" for reason in each["obstacles"]]
+        lines += [f"    WARNING: it stays live, but {warning}" for warning in each["warnings"]]
+        if each["unavailable"]:
+            lines.append(f"    averages out: {', '.join(each['unavailable'])}")
+        if each["never_arrived"]:
+            lines.append(f"    never received here: {', '.join(each['never_arrived'])}")
     show(as_json, listing, *lines)

@@ -24,6 +24,11 @@ def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
         *report["notes"],
         f"{report['model']} on {test['patients']:,} test patients, for: {report['outcome']}",
         *(f"  {name} {test[name]}, 95% interval {test.get(f'{name}_interval')}" for name in names),
+        *(
+            f"It fails the behaviour check, so it cannot go live. {each['name']}: {each['summary']}"
+            for each in report["behaviour"]["findings"]
+            if not each["passed"]
+        ),
         f"Read {folder / REPORT_PAGE} before using it.",
     )
 

@@ -6,12 +6,15 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.charts import build_charts
 from bsiwatch.clinical.times import DAY, HOUR
 from bsiwatch.simulation.ward import simulate_ward
-from bsiwatch.windows.builder import WindowBuilder, Windows
+from bsiwatch.windows.builder import UNKNOWN_AGE, WindowBuilder, Windows
 from bsiwatch.windows.timeline import Span, Timeline
 
 
 def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -> Windows:
-    """Five days of a small simulated ward, and last a window with nothing in it."""
+    """Five days of a small simulated ward, and last a window with nothing in it.
+
+    In every other window some variables are unknown.
+    """
     start = 20_000 * DAY
     end = start + 5 * DAY
     charts = build_charts(simulate_ward(catalogue, 8, start, end, seed))
@@ -25,5 +28,9 @@ def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -
             low, high = catalogue[name].low, catalogue[name].high
             shares = random.random((len(windows.values[::2]), 1)) ** 3
             windows.values[::2, column], windows.ages[::2, column] = low + (high - low) * shares, 0
+    unknown = random.random(windows.values.shape[:2]) < 0.2
+    unknown[::2] = unknown[:, len(builder.measured) :] = False
+    windows.values[unknown] = np.nan
+    windows.ages[unknown] = UNKNOWN_AGE
     windows.values[-1] = windows.ages[-1] = np.nan
     return windows

@@ -6,7 +6,7 @@ import torch
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.scoring.bundle import GRAPH, WEIGHTS, Bundle
-from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
 from bsiwatch.scoring.writing import Documents, require_free, write_bundle
 from bsiwatch_export.graph import trace, verify
 from bsiwatch_export.probes import probe_windows
@@ -26,4 +26,5 @@ def export_bundle(
     probes = probe_windows(facts.window_builder(), catalogue)
     graph = trace(module, probes)
     verify(graph, module, base_logit, probes)
-    return write_bundle(facts, base_logit, {GRAPH: graph, WEIGHTS: weights}, documents, out)
+    about = GraphFacts(base_logit, averages_unknown=True)
+    return write_bundle(facts, about, {GRAPH: graph, WEIGHTS: weights}, documents, out)

@@ -162,7 +162,10 @@ async def _apply_flags(
     models = Models(Store(link, settings), settings, site.catalogue(), bundles)
     try:
         if await link.check():
-            await models.start()
+            lineup = await models.start()
+            if lineup.mode == "live":
+                for warning in (await models.verdict(lineup.champion, lineup)).warnings:
+                    log.warning("%s stays live, but %s", lineup.champion, warning)
     except Unavailable:
         pass
     finally:

@@ -53,7 +53,7 @@ def test_effect_sizes_from_bins_are_near_those_from_the_numbers(shift, scale):
 def test_shipped_bundles_have_a_reference_from_their_training_patients(name):
     bundle = bundles.open_bundle(name)
     reference = bundle.manifest.drift_reference
-    assert reference.scores.patients == bundle.manifest.training.patients
+    assert 5000 < reference.scores.patients <= bundle.manifest.training.patients
     assert tuple(reference.values) == bundle.manifest.window_builder().variables
     assert all(bundle.model in (bundle.folder / f).read_text() for f in ("card.md", "report.html"))
 

@@ -8,12 +8,13 @@ import torch
 import bsiwatch
 from bsiwatch.scoring.estimates import Coalitions
 from bsiwatch.scoring.runtime import Graph
-from bsiwatch.windows.builder import Windows
+from bsiwatch.windows.builder import UNKNOWN_AGE, Windows
 from bsiwatch_export.graph import ExportError, trace, verify
 from bsiwatch_export.probes import probe_windows
 from bsiwatch_training.checkpoint import read_checkpoint
 from bsiwatch_training.errors import TrainingError
-from tests.support.events import admission, vitals
+from tests.support.bundles import RELEASED_BUNDLE
+from tests.support.events import admission, at, vitals
 from tests.support.explaining import with_background
 from tests.support.processes import run
 
@@ -34,10 +35,15 @@ def test_the_shipped_graph_matches_its_weights(scorer, checkpoint, probes):
     assert b"site-packages" not in scorer.bundle.graph
 
 
-def test_attributions_equal_the_shap_packages(checkpoint, probes):
+@pytest.mark.parametrize("unknown", [[], [7, 8, 15, 24]])
+def test_attributions_equal_the_shap_packages(checkpoint, probes, unknown):
     random = np.random.default_rng(0)
+    probes = Windows(*(each[::2].copy() for each in probes))  # those with nothing unknown
     background = random.choice(len(probes.values), 16, replace=False)
-    graph = Graph(trace(with_background(checkpoint.network, probes, background), probes))
+    network = with_background(checkpoint.network, probes, background)
+    graph = Graph(trace(network, probes))
+    probes.values[:, unknown] = np.nan
+    probes.ages[:, unknown] = UNKNOWN_AGE
     game, rows = Coalitions(graph, probes), random.choice(len(probes.values), 4)
     masker = shap.maskers.Independent(game.points(background))
     # Each permutation runs forwards and backwards, which is exact for pairwise interactions.
@@ -45,6 +51,7 @@ def test_attributions_equal_the_shap_packages(checkpoint, probes):
     ours = graph.run(Windows(probes.values[rows], probes.ages[rows]))[1]
     assert np.abs(ours).max() > 0.1
     np.testing.assert_allclose(ours, explained.values, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(explained.base_values, network.base_logit, atol=1e-4, rtol=0)
 
 
 def test_a_graph_that_differs_from_its_module_is_refused(scorer, checkpoint, probes):
@@ -71,13 +78,28 @@ def test_export_rebuilds_a_bundle_and_never_overwrites(scorer, tmp_path):
     rebuilt = bsiwatch.load(tmp_path / "bundle").score(events)
     assert rebuilt.risk == pytest.approx(scorer.score(events).risk, abs=1e-6)
     facts, shipped = bsiwatch.load(tmp_path / "bundle").bundle.manifest, scorer.bundle.manifest
-    assert facts.drift_reference.scores.patients == shipped.training.patients
+    assert facts.drift_reference is not None
     assert (facts.drift_reference, facts.thresholds) == (
         shipped.drift_reference,
         shipped.thresholds,
     )
     assert "no evaluation is recorded" in (tmp_path / "bundle" / "card.md").read_text()
     assert "already exists" in run(*command).stderr
+
+
+def test_a_released_checkpoint_exports_with_the_same_risks(catalogue, tmp_path):
+    read_checkpoint(RELEASED_BUNDLE).publish(tmp_path / "bundle", catalogue)
+    (tmp_path / "site.toml").write_text('unavailable = ["ph"]')
+    events = [admission(), *vitals(time=at(50))]
+    expected = bsiwatch.load(RELEASED_BUNDLE).score(events).risk
+    assert bsiwatch.load(tmp_path / "bundle").score(events).risk == pytest.approx(
+        expected, abs=1e-6
+    )
+    assert (
+        bsiwatch.load(tmp_path / "bundle", tmp_path / "site.toml").score(events).attributions["ph"]
+        == 0
+    )
+    assert "It fails" in (tmp_path / "bundle" / "card.md").read_text()
 
 
 def test_a_pickle_is_not_a_checkpoint(tmp_path):

@@ -178,6 +178,17 @@ def test_no_card_reassures_and_a_hold_or_a_lack_of_data_is_told(site):
     assert "held until" in cards(site, "cultured")[0]["detail"]
 
 
+def test_a_flag_gets_a_card_of_its_own_and_a_note_in_the_risk_assessment(site):
+    site.post([admission("cold", site.time()), *vitals("cold", site.time(), temperature=34)])
+    (card,) = cards(site, "cold")
+    assert (card["summary"], card["indicator"]) == ("Flagged by bsiwatch: Temperature", "info")
+    assert "Critical value: Temperature 34.0 °C" in card["detail"]
+    assert "%" not in card["detail"]
+    assert "Critical value: Lactate 5.0 mmol/L" in cards(site, "2-1")[0]["detail"]
+    found = site.http.get("/fhir/RiskAssessment", params={"patient": "cold"}).json()
+    assert "Temperature 34.0 °C" in found["entry"][0]["resource"]["note"][-1]["text"]
+
+
 def test_a_fhir_id_finds_the_patient_that_it_was_merged_into(site):
     (card,) = cards(site, "fhir-id", token(algorithm="RS384"))
     assert card["links"][0]["url"] == f"{PUBLIC}/patients/mrn"

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 from base64 import b64encode
@@ -8,19 +9,25 @@ import pytest
 
 from bsiwatch.evaluation.metrics import logit
 from bsiwatch.scoring.bundle import open_bundle
+from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.errors import Conflict
-from bsiwatch_service.models import gate
-from bsiwatch_service.models.lineup import Flags, Lineup
+from bsiwatch_service.models.gate import LiveGate, report_digest
+from bsiwatch_service.models.lineup import Approval, Flags, Lineup
 from bsiwatch_service.models.shelf import files_of
 from bsiwatch_service.settings import Settings
-from tests.support.bundles import go_live, site_bundle
+from bsiwatch_service.store.keys import CONTROL, LINEUP
+from tests.support.bundles import RELEASED_BUNDLE, go_live, site_bundle
 from tests.support.draining import drained
-from tests.support.events import admission, at, vitals
+from tests.support.events import admission, at, observation, vitals
 from tests.support.processes import Service, eventually, run
 
 
 def command(service, *words):
     return run(*words, "--url", service.url, "--key", service.key, "--json")
+
+
+def blockers(bundle):
+    return asyncio.run(LiveGate(Settings()).approval_blockers(Scorer(bundle)))
 
 
 def upload(service, bundle, **replaced):
@@ -115,6 +122,63 @@ def test_live_mode_needs_an_approved_site_bundle_and_one_command_ends_it(folder,
         assert trail[1]["details"]["approvals"][other.model]["approver"] == "ICU"
 
 
+def test_a_bundle_that_fails_the_behaviour_check_cannot_go_live_but_stays_live(folder):
+    old = open_bundle(RELEASED_BUNDLE)
+    with Service(folder, "--model", old.folder, "--trial") as service:
+        refused = service.http.post(f"/v1/models/{old.model}/approve", json={"approver": "ICU"})
+        assert refused.status_code == 409
+        assert "fails the behaviour check" in refused.text
+        listed = run("models", "list", "--url", service.url, "--key", service.key).stdout
+        assert "not for live mode: it fails the behaviour check" in listed
+        assert "of worsenings lower the logit" in listed
+
+        approval = Approval(
+            approver="ICU", note=None, by="admin", at=at(0), report_sha256=report_digest(old)
+        )
+        with service.redis() as client:
+            lineup = Lineup.model_validate_json(client.hget(CONTROL, LINEUP))
+            live = lineup.approved(old.model, approval).in_mode("live")
+            client.hset(CONTROL, LINEUP, live.model_dump_json())
+        service.process.terminate()
+        service.process.wait()
+        service.start()
+        assert upload(service, site_bundle(folder / "new")).json()["mode"] == "live"
+        champion = service.http.get("/v1/models").json()["models"][0]
+        assert champion["obstacles"] == []
+        assert "retrain" in champion["warnings"][0]
+        assert "stays live, but it fails" in service.log.read_text()
+        assert "fails the behaviour check" in service.http.get("/board").text
+
+        assert service.http.put("/v1/mode", json={"mode": "shadow"}).status_code == 200
+        assert service.http.put("/v1/mode", json={"mode": "live"}).status_code == 409
+
+
+def test_a_variable_that_never_arrives_is_noticed_unless_it_is_declared(folder):
+    (folder / "site.toml").write_text('unavailable = ["fio2"]')
+    with Service(folder, "--clock", "events", "--site-map", "site.toml") as service:
+
+        def champion():
+            return service.http.get("/v1/models").json()["models"][0]
+
+        assert champion()["never_arrived"] == []
+        lactate = observation("p1", at(0), "lactate")
+        (score,) = service.post([admission("p1"), *vitals("p1"), lactate])["scores"]
+        assert score["attributions"]["fio2"] == 0 != score["attributions"]["etco2"]
+        assert champion()["unavailable"] == ["fio2"]
+        lacking = champion()["never_arrived"]
+        assert set(lacking) == set(score["missing"]) - {"fio2"}
+        for path in ("/board?unit=", "/patients/p1"):
+            assert "Never received at this site:</b> End-tidal CO2" in service.http.get(path).text
+        assert "none has ever arrived:</b> etco2" in service.http.get("/monitoring").text
+
+        with service.redis() as client:
+            eventually(lambda: client.hexists(CONTROL, "arrived:lactate"))
+        service.process.terminate()
+        service.process.wait()
+        service.start()
+        assert champion()["never_arrived"] == lacking
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -125,15 +189,15 @@ def test_live_mode_needs_an_approved_site_bundle_and_one_command_ends_it(folder,
     ],
 )
 def test_what_keeps_a_bundle_from_approval(folder, changes, words):
-    (reason,) = gate.unfit(site_bundle(folder / "b", **changes), Settings())
+    (reason,) = blockers(site_bundle(folder / "b", **changes))
     assert words in reason
 
 
 def test_a_report_of_another_bundle_is_no_evaluation(folder):
     first, second = site_bundle(folder / "a"), site_bundle(folder / "b", shift=1)
-    assert gate.unfit(first, Settings()) == []
+    assert blockers(first) == []
     (first.folder / "report.json").write_bytes((second.folder / "report.json").read_bytes())
-    assert "not from this site" in gate.unfit(first, Settings())[0]
+    assert "not from this site" in blockers(first)[0]
 
 
 def test_only_changed_flags_count_at_a_start():

@@ -49,7 +49,9 @@ def new_stay(order, recorded=False):
         fields = {"id": order.choice([None, "a", "a", "b"]), "status": order.choice(STATUSES)}
         if delay is not None:
             fields["recorded_at"] = at(min(hour + delay, HOURS - 0.5), start)
-        value = NORMAL[variable][0] * order.choice([0.97, 1, 1.031, 1.08])
+        value = NORMAL[variable][0] * order.choice(
+            [0.97, 1, 1.031, 1.08, 4 if variable == "lactate" else 0.9]
+        )
         events.append(observation(patient, at(hour, start), variable, value, **fields))
     return patient, start, events
 
@@ -57,6 +59,7 @@ def new_stay(order, recorded=False):
 def assert_same(score, expected):
     assert (score["status"], score["missing"]) == (expected["status"], expected["missing"])
     assert score["data_age_hours"] == expected["data_age_hours"]
+    assert score["flags"] == expected["flags"]
     assert score["risk"] == pytest.approx(expected["risk"], abs=1e-6)
     assert score["attributions"] == pytest.approx(expected["attributions"], abs=1e-5)
 

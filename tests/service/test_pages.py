@@ -33,6 +33,11 @@ def stay(patient, unit, bed="1", ill_from=99, until=30, **fields):
     return [each | fields for each in events]
 
 
+def shock(patient, time):
+    signs = vitals(patient, time, temperature=40, heart_rate=150, map=50)
+    return [*signs, observation(patient, time, "lactate", 8)]
+
+
 def culture(patient, hours, **fields):
     drawn = {"type": "culture", "patient": patient, "specimen": f"bc{hours}", "time": at(hours)}
     return drawn | {"status": "pending", "organisms": []} | fields
@@ -55,6 +60,13 @@ def ward():
         *stay("acted-on", "SICU", ill_from=28),
         *stay("muted", "SICU", ill_from=28),
         *stay("mover", "CCU"),
+        admission("cold", at(0), location="HDU"),
+        *(event for hour in range(31) for event in vitals("cold", at(hour + 0.2), temperature=34)),
+        observation("cold", at(8), "wbc", 0.3),
+        *stay("shocked", "HDU", until=27),
+        *(event for hour in (28, 29, 30) for event in shock("shocked", at(hour + 0.2))),
+        *stay("stained", "HDU"),
+        culture("stained", 12, **grew | {"organisms": ["Gram negative rods"]}),
         *stay(MARKUP, MARKUP, MARKUP, ill_from=28, authority=MARKUP, sender=MARKUP),
         culture(MARKUP, 1, authority=MARKUP, status="final", organisms=[MARKUP]),
     ]
@@ -89,21 +101,24 @@ def test_the_board_says_in_words_who_needs_a_look_and_why(ward, page):
     assert list(groups.items()) == [
         ("Needs a look", {"new", "old"}),
         ("High risk", {"cultured"}),
-        ("No score", {"unmeasured", "infected"}),
+        ("Flagged", {"infected"}),
+        ("No score", {"unmeasured"}),
         ("Under the threshold", {"well", "lagging"}),
     ]
     score = ward.get("new", "score")
     for words in (f"{score['risk']:.1%}", "New alert", "3 Mar, 15:00 CET", "This hour"):
         expect(row(page, "new")).to_contain_text(words)
-    top = max(score["attributions"], key=score["attributions"].get)
-    shown = {"temperature": "Temperature 39.7 °C", "fio2": "Inspired oxygen 70%"}[top]
-    expect(row(page, "new").locator(".drivers span").first).to_have_text(shown)
+    pushes = score["attributions"] | {"temperature": 0, "lactate": 0}
+    top = {"heart_rate": "Heart rate 138 /min", "fio2": "Inspired oxygen 70%"}[max(pushes, key=pushes.get)]
+    shown = ["Flagged: Temperature 39.7 °C", "Flagged: Lactate 5.0 mmol/L", top]
+    assert row(page, "new").locator(".drivers > span").all_text_contents()[:3] == shown
     expect(row(page, "old")).to_contain_text("Escalated")
     expect(row(page, "cultured")).to_contain_text("Culture drawn, until 4 Mar, 11:00 CET")
     expect(row(page, "well")).to_contain_text("21 of 28 inputs missing")
     expect(row(page, "lagging")).to_contain_text("Stale: 4 h old")
     expect(row(page, "unmeasured")).to_contain_text("Fewer than 3 of heart rate, systolic")
     expect(row(page, "infected")).to_contain_text("grew a pathogen")
+    expect(row(page, "infected").locator("q")).to_have_text("Escherichia coli")
     assert "%" not in page.locator("tbody#unscored").inner_text()
     for words in ("not for patient care", "does not predict bloodstream", score["outcome"]):
         expect(page.locator("main")).to_contain_text(words)
@@ -111,6 +126,28 @@ def test_the_board_says_in_words_who_needs_a_look_and_why(ward, page):
     assert_accessible(page)
     row(page, "old").locator(".drivers").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Bed 3 old")
+
+
+@pytest.mark.parametrize(
+    ("patient", "findings"),
+    [
+        ("cold", ["Temperature 34.0 °C", "White cells 0.3"]),
+        ("shocked", ["Heart rate 150", "pressure 50", "Temperature 40.0", "Lactate 8.0"]),
+        ("stained", ["Gram negative rods"]),
+    ],
+)
+def test_a_flag_is_on_the_row_and_atop_the_page_whatever_the_risk(ward, page, patient, findings):
+    visit(page, ward, "/board?unit=HDU")
+    expect(row(page, patient).locator(".flag")).to_contain_text(findings)
+    expect(page.locator("tbody#lower")).to_have_count(0)
+    expect(page.locator("main")).not_to_contain_text("Nothing stands out")
+    assert_accessible(page)
+    row(page, patient).get_by_role("link").click()
+    expect(page.locator("#flags li")).to_contain_text(findings)
+    assert page.locator("#flags").bounding_box()["y"] < page.locator("#risk").bounding_box()["y"]
+    marked = {"cold": 2, "shocked": 4, "stained": 0}[patient]
+    expect(page.locator(".traces b.abnormal")).to_have_count(marked)
+    assert_accessible(page)
 
 
 def test_the_patient_page_agrees_with_the_api(ward, page):
@@ -277,7 +314,7 @@ def test_an_open_board_follows_scores_moves_merges_and_erasure(ward, page):
     eventually(lambda: ward.http.delete("/v1/patients/erased").status_code == 200)
     expect(page.locator("main")).to_contain_text("No patient has an open stay in this unit")
     page.get_by_role("link", name="See the units").click()
-    expect(page.locator(".units b")).to_have_text([MARKUP, "MICU", "SICU", "Step-down"])
+    expect(page.locator(".units b")).to_have_text([MARKUP, "HDU", "MICU", "SICU", "Step-down"])
     assert_accessible(page)
     page.goto(f"{ward.url}/patients/arrival")
     expect(page.locator(".heading")).to_contain_text("kept Left the ICU on 3 Mar, 15:12 CET")

@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bsiwatch.scoring.bundle import CARD, GRAPH, REPORT_PAGE, WEIGHTS, open_bundle
-from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
 from bsiwatch.scoring.writing import write_bundle
 from bsiwatch_service.models.shelf import files_of
 from bsiwatch_service.store import keys
@@ -45,7 +45,9 @@ def unexplained(out):
     fields |= {"name": "plain", "recipe": "paper", "attribution_method": "kernel_shap_on_request"}
     fields["preparation"]["constants"] |= {"mean": [50] * count, "deviation": [1] * count}
     files = {GRAPH: graph.SerializeToString(), WEIGHTS: (shipped.folder / WEIGHTS).read_bytes()}
-    return write_bundle(ModelFacts.model_validate(fields), None, files, lambda _: ACTIVE, out)
+    return write_bundle(
+        ModelFacts.model_validate(fields), GraphFacts(None, False), files, lambda _: ACTIVE, out
+    )
 
 
 def promote(service, bundle):
@@ -77,7 +79,7 @@ def test_a_model_without_attributions_offers_an_estimate(site, page, tmp_path):
     site.alert("p2")
     promote(site, unexplained(tmp_path / "plain"))
     visit(page, site, "/")
-    expect(page.locator(".drivers").first).to_have_text("Open the patient for an estimate")
+    expect(page.locator(".drivers i").first).to_have_text("Open the patient for an estimate")
     page.get_by_role("link", name="p2").click()
     expect(page.locator("#course")).to_contain_text("An earlier model")
     page.get_by_role("link", name="Estimate the reasons").click()

@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
+from bsiwatch.clinical.wording import Words, percent
 from bsiwatch_service.pages.charts import Frame, trace
 from bsiwatch_service.pages.sharing import Shared
-from bsiwatch_service.pages.wording import Words, percent
 
 NAN = math.nan
 
@@ -49,13 +49,14 @@ def test_a_line_never_bridges_an_hour_with_no_score():
     assert frame.gaps(points) == [(20, 10), (40, 20), (80, 20)]
 
 
-def test_a_trace_tells_measured_hours_from_carried_ones():
-    drawn = trace("wbc", [8, 8, NAN, 12, 10, 10], [3, 4, NAN, 0, 0, 1])
+def test_a_trace_tells_measured_hours_from_carried_ones(catalogue):
+    drawn = trace(catalogue["wbc"], [8, 8, NAN, 12, 10, 10], [3, 4, NAN, 0, 0, 1])
     assert (drawn.value, drawn.age, drawn.low, drawn.high) == (10, 1, 8, 12)
     assert drawn.dots == "M60.0 0h0M80.0 50h0"
     assert drawn.line == "M60.0 0L80.0 50"
     assert drawn.carried == "M0.0 100H0.0H20.0M80.0 50H100.0"
-    assert trace("wbc", [NAN, NAN], [NAN, NAN]) is None
+    assert (drawn.abnormal.count("M"), drawn.side) == (1, None)
+    assert trace(catalogue["wbc"], [NAN, NAN], [NAN, NAN]) is None
 
 
 def test_viewers_share_one_computation_but_never_a_failure():

@@ -1,10 +1,14 @@
 """Bundles that pass for a site's own, made from the shipped one in a moment."""
 
 import json
+from pathlib import Path
 
 from bsiwatch.scoring.bundle import GRAPH, REPORT, WEIGHTS, open_bundle
 from bsiwatch.scoring.manifest import Calibration, ModelFacts
 from bsiwatch.scoring.writing import write_bundle
+
+# Trained on simulated stays by the first release, whose recipe had no constraints.
+RELEASED_BUNDLE = Path(__file__).parents[1] / "released" / "v1" / "bundle"
 
 
 def site_bundle(out, name="site", shift=0.0, credit="The site's own records.", **changes):
@@ -29,7 +33,7 @@ def site_bundle(out, name="site", shift=0.0, credit="The site's own records.", *
     files = {GRAPH: shipped.graph, WEIGHTS: (shipped.folder / WEIGHTS).read_bytes()}
     return write_bundle(
         facts,
-        old.graph_base_logit,
+        old.graph,
         files,
         lambda new: {REPORT: json.dumps(report | {"model": new.model})},
         out,

@@ -34,12 +34,20 @@ def mean_of(histogram):
     return np.dot(histogram.shares, histogram.means)
 
 
+def without(ward, variable, out):
+    shutil.copytree(ward, out)
+    lines = (out / "observations.csv").read_text().splitlines(keepends=True)
+    (out / "observations.csv").write_text("".join(e for e in lines if f",{variable}," not in e))
+    return out
+
+
 @pytest.fixture(scope="module")
 def tuned(ward, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     (folder / "site.toml").write_text(f'about.population = "{MARKUP}"')
+    source = without(ward, "bilirubin", folder / "source")
     options = ("--from", "sepsis-stand-in", "--site-map", folder / "site.toml")
-    return folder / "bundle", report_of("train", ward, "--out", folder / "bundle", *options)
+    return folder / "bundle", report_of("train", source, "--out", folder / "bundle", *options)
 
 
 def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
@@ -57,6 +65,9 @@ def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
     assert set(facts.drift_reference.attributions) == set(scorer.legend.variables)
     rates = facts.drift_reference.measurement_rate
     assert mean_of(rates["heart_rate"]) > 4 * mean_of(rates["sodium"]) > 1
+    assert report["behaviour"]["passed"]
+    assert (facts.constraints.assumed_rise, facts.unavailable) == (0.7, ["bilirubin"])
+    assert list(report["echo"]["early"]) == ["This bundle", "Measurement timing alone"]
     assert not any(b"sim-0" in file.read_bytes() for file in folder.iterdir())
 
 
@@ -88,6 +99,7 @@ def test_fitting_is_seeded_and_never_sees_the_test_patients(
     tmp_path, catalogue, recipe, monkeypatch
 ):
     monkeypatch.setattr("bsiwatch_training.fitting.paper.TRIALS", 3)
+    monkeypatch.setattr("bsiwatch_training.fitting.distillation.MIN_STEPS", 200)
 
     def fit(stays):
         training = Training(study_of(stays, catalogue), Criteria(), Plan(recipe, seed=3))
@@ -135,7 +147,8 @@ def test_evaluate_and_recalibrate_the_stand_in_against_cultures(ward, scorer, tm
     assert "new bloodstream infection" in judged["outcome"]
     assert "The bundle itself predicts" in (tmp_path / "report" / "report.html").read_text()
 
-    report = report_of("recalibrate", ward, "--out", tmp_path / "bundle")
+    source = without(ward, "fio2", tmp_path / "source")
+    report = report_of("recalibrate", source, "--out", tmp_path / "bundle")
     before, after = report["comparators"]["Before recalibration"], report["test"]
     assert before["auroc"] == after["auroc"]
     assert before["calibration_slope"] != after["calibration_slope"]
@@ -145,6 +158,9 @@ def test_evaluate_and_recalibrate_the_stand_in_against_cultures(ward, scorer, tm
         judged["outcome"],
         48,
     )
+    assert new.manifest.unavailable == ["fio2"]
+    score = bsiwatch.load(new.folder).score([admission(), *vitals(time=at(50))])
+    assert score.attributions["fio2"] == 0
     assert new.manifest.thresholds != scorer.bundle.manifest.thresholds
     assert read_checkpoint(new.folder).facts.calibration == new.manifest.calibration
     assert new.manifest.drift_reference.scores.patients < 900

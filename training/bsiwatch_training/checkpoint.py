@@ -10,6 +10,7 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.reporting.documents import Report, bundle_documents
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Floats, Windows
 from bsiwatch_export.writer import export_bundle
 from bsiwatch_training.errors import TrainingError
@@ -32,16 +33,21 @@ class Checkpoint:
         return [each.cpu().numpy() for each in outputs]
 
     def publish(
-        self, out: Path, catalogue: Catalogue, judge: Callable[[Bundle], Report] | None = None
+        self, out: Path, catalogue: Catalogue, judge: Callable[[Scorer], Report] | None = None
     ) -> Bundle:
         """`judge` is given the exported bundle, so that the figures are of what is served."""
         arrays = {name: each.cpu().numpy() for name, each in self.network.state_dict().items()}
+
+        def documents(bundle: Bundle) -> dict[str, str]:
+            scorer = Scorer(bundle, catalogue)
+            return bundle_documents(scorer, judge(scorer) if judge else None)
+
         return export_bundle(
             self.network,
             self.network.base_logit,
             self.facts,
             Weights(self.facts, self.network.sizes._asdict(), arrays).to_bytes(),
-            lambda bundle: bundle_documents(bundle, judge(bundle) if judge else None),
+            documents,
             out,
             catalogue,
         )

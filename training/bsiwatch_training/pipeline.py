@@ -16,12 +16,13 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers, WindowBuilder
 from bsiwatch_training.checkpoint import Checkpoint, read_checkpoint
 from bsiwatch_training.cohorts.cohort import Cohort
-from bsiwatch_training.cohorts.inputs import choose_inputs, sufficiency_of
+from bsiwatch_training.cohorts.inputs import choose_inputs, never_measured, sufficiency_of
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.facts import overlap_notes, population_of, question_facts
 from bsiwatch_training.fitting.comparators import fit_comparators
+from bsiwatch_training.fitting.constraints import constraints_of
 from bsiwatch_training.fitting.distillation import distil
 from bsiwatch_training.fitting.network import Network, Origin, predict
 from bsiwatch_training.fitting.paper import fit_paper
@@ -54,7 +55,11 @@ class Training:
         kept = plan.start.manifest.variables if plan.start else ()
         self._inputs = choose_inputs(charts or study.charts, study.catalogue, plan.recipe, kept)
         self._sufficiency = sufficiency_of(self._inputs, study.catalogue, study.latest_only)
-        builder = WindowBuilder({each.name: each.carry_hours for each in self._inputs})
+        self._lacking = never_measured(charts, self._inputs)
+        builder = WindowBuilder(
+            {each.name: each.carry_hours for each in self._inputs},
+            {*self._lacking, *study.catalogue.unavailable},
+        )
         self._eligibility = Eligibility(
             population_of(selection), self._sufficiency, builder.variables
         )
@@ -72,8 +77,8 @@ class Training:
         )
         extra = {"cross_validated": self._cross_validate(plan.folds)} if plan.folds else {}
 
-        def judge(bundle: Bundle) -> Report:
-            return trial.report(Scorer(bundle, study.catalogue)) | extra
+        def judge(scorer: Scorer) -> Report:
+            return trial.report(scorer) | extra
 
         with self._progress("Exporting and testing", 1) as advance:
             bundle = checkpoint.publish(out, study.catalogue, judge)
@@ -86,7 +91,9 @@ class Training:
         start = read_checkpoint(self.plan.start.folder).network if self.plan.start else None
         assert start is None or isinstance(start, PairwiseTransformer)
         origin = Origin(start, self.study.latest_only)
-        return distil(self.cohort, rows, origin, self.plan.seed, self._progress)
+        return distil(
+            self.cohort, rows, origin, self.study.catalogue, self.plan.seed, self._progress
+        )
 
     def _risks(self, network: Network, line: Calibration, rows: Integers) -> Scores:
         return sigmoid(line.slope * predict(network, self.cohort, rows) + line.intercept)
@@ -127,6 +134,12 @@ class Training:
                 else "exact_interventional_shap"
             ),
             calibration=calibration,
+            constraints=(
+                constraints_of(self.cohort.builder, self.study.catalogue)
+                if plan.recipe == "default"
+                else None
+            ),
+            unavailable=self._lacking,
             training=Provenance(
                 source=source.kind,
                 credit=self.study.credit,

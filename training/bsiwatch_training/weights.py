@@ -13,7 +13,7 @@ from bsiwatch.scoring.bundle import WEIGHTS
 from bsiwatch.scoring.manifest import ModelFacts
 from bsiwatch_training.errors import TrainingError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ABOUT = "about.json"
 
 
@@ -41,11 +41,17 @@ def read_weights(path: Path) -> Weights:
         with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
             arrays = dict(archive)
         about = json.loads(arrays.pop(_ABOUT).tobytes())
-        if about["format_version"] != FORMAT_VERSION:
+        if about["format_version"] not in (1, FORMAT_VERSION):
             raise TrainingError(
                 f"{file} has the unknown format version {about['format_version']!r}; "
-                f"this release reads version {FORMAT_VERSION}"
+                f"this release reads versions up to {FORMAT_VERSION}"
             )
-        return Weights(ModelFacts.model_validate(about["facts"]), about["sizes"], arrays)
+        facts = ModelFacts.model_validate(about["facts"])
+        if about["format_version"] == 1 and facts.recipe == "default":
+            # It saw every variable's times, and kept no covariances.
+            variables = len(arrays["centre"])
+            arrays["timed"] = np.ones((variables, 1), np.float32)
+            arrays["pair_covariance"] = np.zeros((variables, variables), np.float32)
+        return Weights(facts, about["sizes"], arrays)
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile):
         raise TrainingError(f"{file} is damaged, or is not a bsiwatch checkpoint") from None

@@ -1,26 +1,30 @@
-"""The variables that can be observed, with their units and plausibility limits."""
+"""The variables that can be observed, with their units, plausibility limits and normal ranges."""
 
+import math
 import re
 import tomllib
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, model_validator
 
 from bsiwatch.errors import EventError
 
 # Values are held as whole millionths of the catalogue unit, so that sums do not depend on order.
 MILLION = 1_000_000
 CODES = 2**16
+# For how many further clock hours a value of each kind stands, unless a newer one comes.
+RECENT_HOURS = {"vital": 12, "support": 24, "lab": 48}
 # Attributions stand beside these in a table of scores.
 _RESERVED = {"age", "sex", "ignore", "patient", "stay", "at", "icu_hour", "status", "risk", "model"}
 
+Side = Literal["low", "high"]
 Values = TypeVar("Values", float, NDArray[np.float64])
 
 
@@ -36,6 +40,11 @@ class Conversion:
 
 @dataclass(frozen=True, slots=True)
 class Variable:
+    """One measured quantity. The head of catalogue.toml says what each field means.
+
+    A value is critical if it is under `critical[0]`, or is `critical[1]` or more.
+    """
+
     name: str
     label: str
     kind: Literal["vital", "support", "lab"]
@@ -44,6 +53,23 @@ class Variable:
     high: float
     units: tuple[str, ...]
     conversions: Mapping[str, Conversion]
+    normal: tuple[float, float] | None
+    bad: tuple[Side, ...]
+    survivable: tuple[float, float]
+    assumed_rise: bool
+    critical: tuple[float, float]
+
+    def side_of(self, value: float) -> Side | None:
+        """Where a value lies if it is not normal. It may have been rounded to single precision."""
+        low, high = self.normal or (-math.inf, math.inf)
+        return "low" if round(value, 4) < low else "high" if round(value, 4) > high else None
+
+    def severity(self, value: float) -> float:
+        """How far a value is from the normal range (0) to the end of the survivable one (1)."""
+        if self.normal is None or (side := self.side_of(value)) is None:
+            return 0
+        edge, end = (limits[side == "high"] for limits in (self.normal, self.survivable))
+        return min(1, (value - edge) / (end - edge))
 
     def conversion(self, unit: str) -> Conversion:
         try:
@@ -77,8 +103,11 @@ def variable_code(name: str) -> int:
 
 
 class Catalogue:
-    def __init__(self, variables: Iterable[Variable]) -> None:
+    """The variables of one site. `unavailable` names those that it never sends."""
+
+    def __init__(self, variables: Iterable[Variable], unavailable: Collection[str] = ()) -> None:
         self._variables = {variable.name: variable for variable in variables}
+        self.unavailable = frozenset(self[name].name for name in unavailable)
 
     def __iter__(self) -> Iterator[Variable]:
         return iter(self._variables.values())
@@ -104,9 +133,47 @@ class NewVariable(BaseModel):
     low: Annotated[float, Field(ge=-1e6)]
     high: Annotated[float, Field(le=1e6)]
     units: dict[str, float] = {}
+    normal: tuple[float, float] | None = None
+    bad: tuple[Side, ...] = ()
+    survivable: tuple[float, float] | None = None
+    assumed_rise: bool = False
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        if self.assumed_rise and not self.bad:
+            raise ValueError("assumed_rise needs bad, the sides on which the risk rises")
+        if self.normal is None:
+            if self.bad or self.survivable:
+                raise ValueError("bad and survivable need normal, the normal range")
+            return self
+        least, most = self.survivable or (self.low, self.high)
+        if not self.low <= least <= self.normal[0] <= self.normal[1] <= most <= self.high:
+            raise ValueError("normal must lie within survivable, and that within low and high")
+        beyond = {"low": self.normal[0] - least, "high": most - self.normal[1]}
+        for side in self.bad:
+            if not beyond[side]:
+                raise ValueError(f"bad has {side}, but no value lies on that side of normal")
+        return self
 
 
-def load_catalogue(added: Mapping[str, NewVariable] | None = None) -> Catalogue:
+class CriticalLimits(BaseModel):
+    """A site's own limits for flagging one variable, in its catalogue unit.
+
+    A limit that is left out keeps its default, and `false` turns it off.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    under: StrictFloat | Literal[False] | None = None
+    start: Annotated[StrictFloat | Literal[False] | None, Field(alias="from")] = None
+
+
+def load_catalogue(
+    added: Mapping[str, NewVariable] | None = None,
+    limits: Mapping[str, CriticalLimits] | None = None,
+    unavailable: Collection[str] = (),
+) -> Catalogue:
+    """The shipped catalogue, with a site's own variables, critical limits and gaps."""
     data = tomllib.loads(resources.files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
     entries = data["variables"]
     for name, new in (added or {}).items():
@@ -115,7 +182,13 @@ def load_catalogue(added: Mapping[str, NewVariable] | None = None) -> Catalogue:
         if variable_code(name) in map(variable_code, entries):
             raise EventError(f"the name {name!r}, or its code, is taken: use another")
         entries[name] = new.model_dump() | {"units": {**new.units, new.unit: 1}}
-    return Catalogue(_variable(name, entry, data["spellings"]) for name, entry in entries.items())
+    for name, own in (limits or {}).items():
+        if name not in entries:
+            raise EventError(f"flags has the unknown variable {name!r}")
+        changed = own.model_dump(by_alias=True, exclude_none=True)
+        entries[name]["critical"] = entries[name].get("critical", {}) | changed
+    variables = (_variable(name, entry, data["spellings"]) for name, entry in entries.items())
+    return Catalogue(variables, unavailable)
 
 
 def _variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]]) -> Variable:
@@ -124,5 +197,33 @@ def _variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]])
         for unit, factor in entry["units"].items()
         for spelling in (unit, *spellings.get(unit, ()))
     }
-    fields = {**entry, "units": tuple(entry["units"])}
-    return Variable(name=name, conversions=conversions, **fields)
+    return Variable(
+        name=name,
+        label=entry["label"],
+        kind=entry["kind"],
+        unit=entry["unit"],
+        low=entry["low"],
+        high=entry["high"],
+        units=tuple(entry["units"]),
+        conversions=conversions,
+        normal=tuple(entry["normal"]) if entry.get("normal") else None,
+        bad=tuple(entry.get("bad", ())),
+        survivable=tuple(entry.get("survivable") or (entry["low"], entry["high"])),
+        assumed_rise=entry.get("assumed_rise", False),
+        critical=_critical(name, entry),
+    )
+
+
+def _critical(name: str, entry: dict[str, Any]) -> tuple[float, float]:
+    limits = {key: limit for key, limit in entry.get("critical", {}).items() if limit is not False}
+    for key, limit in limits.items():
+        if not entry["low"] <= limit <= entry["high"]:
+            raise EventError(
+                f"flags.{name}.{key} is {limit:g}, outside the plausible range {entry['low']:g} to "
+                f"{entry['high']:g}: give it in {entry['unit']}"
+            )
+    under = limits.get("under", -math.inf)
+    start = limits.get("from", math.inf)
+    if under >= start:
+        raise EventError(f"flags.{name} would flag every value: under must be less than from")
+    return under, start

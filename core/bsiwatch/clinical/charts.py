@@ -1,7 +1,7 @@
 """A patient's record in the compact form that windows are built from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,19 +21,28 @@ CHANGE = np.dtype(
 )
 # Cells as Redis holds them. Their hours wrap, since only a few weeks are ever read at once.
 CELL = np.dtype([("hour", "<u2"), ("code", "<u2"), ("count", "<i4"), ("sum", "<f8")])
+# A reading is one value that comes into force (a sign of 1) or leaves it (-1) at `known`.
+READING = np.dtype(
+    [("known", "<i8"), ("time", "<i8"), ("code", "<u2"), ("sign", "i1"), ("millionths", "<f8")]
+)
 
 Records = NDArray[np.void]
 
 
 @dataclass(frozen=True, slots=True)
 class Chart:
-    """`undated` has the cultures that have a day but no time. Their `time` is that day's start."""
+    """One patient's stays, values and cultures.
+
+    `undated` has the cultures that have a day but no time. Their `time` is that day's start.
+    `readings` has the critical values singly, for flags, where whoever made the chart kept them.
+    """
 
     patient: Patient
     stays: list[Stay]
     changes: Records
     cultures: tuple[Culture, ...] = ()
     undated: tuple[Culture, ...] = ()
+    readings: Records = field(default_factory=lambda: np.empty(0, READING))
 
 
 def build_charts(events: Iterable[Event]) -> list[Chart]:
@@ -54,6 +63,16 @@ def changes_of(groups: Iterable[Sequence[Observation]]) -> Records:
     return np.array(rows, CHANGE)
 
 
+def readings_of(observations: Iterable[Observation]) -> Records:
+    """From one patient's observations, in order of arrival."""
+    rows = [
+        (known, version.time, variable_code(version.variable), sign, version.millionths)
+        for versions in group_versions(observations)
+        for known, sign, version in transitions(versions)
+    ]
+    return np.array(rows, READING)
+
+
 def _chart(patient: Patient, events: list[Event]) -> Chart:
     return Chart(
         patient,
@@ -70,8 +89,8 @@ def cells_at(changes: Records, instant: int, hours: int) -> Records:
     _, first, cell_of = np.unique(keys, return_index=True, return_inverse=True)
     cells = np.empty(len(first), CELL)
     cells["hour"], cells["code"] = known["hour"][first], known["code"][first]
-    for field in ("count", "sum"):
-        cells[field] = np.bincount(cell_of, known[field])
+    for name in ("count", "sum"):
+        cells[name] = np.bincount(cell_of, known[name])
     return cells
 
 
@@ -83,8 +102,8 @@ def rewind(cells: Records, latest: Records, instant: int) -> Records:
     later = latest[latest["known"] > instant]
     then = np.empty(len(cells) + len(later), CHANGE)
     then["known"] = np.iinfo(np.int64).min
-    for field, sign in (("hour", 1), ("code", 1), ("count", -1), ("sum", -1)):
-        then[field] = np.concatenate([cells[field], sign * later[field]])
+    for name, sign in (("hour", 1), ("code", 1), ("count", -1), ("sum", -1)):
+        then[name] = np.concatenate([cells[name], sign * later[name]])
     hour = instant // HOUR
     then["hour"] = (then["hour"] - hour).astype(np.int16).astype(np.int32) + hour
     return np.concatenate([then, later])

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from bsiwatch.clinical.catalogue import Catalogue, NewVariable, load_catalogue
+from bsiwatch.clinical.catalogue import Catalogue, CriticalLimits, NewVariable, load_catalogue
 from bsiwatch.clinical.events import describe
 from bsiwatch.clinical.organisms import Listed
 from bsiwatch.clinical.schema import CultureStatus, Name, Sex
@@ -68,6 +68,8 @@ class SiteMap(_Part):
     status: dict[str, CultureStatus] = {}
     organisms: dict[Listed, list[str]] = {}
     variables: dict[str, NewVariable] = {}
+    unavailable: list[str] = []
+    flags: dict[str, CriticalLimits] = {}
     about: About = About()
     tests: dict[str, Test] = {}
     specimens: dict[str, SpecimenKind] = {}
@@ -86,8 +88,8 @@ class SiteMap(_Part):
         return listed(name or "") or listed(application) or listed(facility) or _ANY_SENDER
 
     def catalogue(self) -> Catalogue:
-        """The shipped catalogue with this site's variables."""
-        return load_catalogue(self.variables)
+        """The shipped catalogue with this site's variables, critical limits and gaps."""
+        return load_catalogue(self.variables, self.flags, self.unavailable)
 
 
 _ANY_SENDER = Sender()

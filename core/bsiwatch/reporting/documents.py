@@ -6,10 +6,12 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from bsiwatch.evaluation.behaviour.check import check_behaviour
 from bsiwatch.reporting import plots
 from bsiwatch.scoring.bundle import CARD, REPORT, REPORT_PAGE, Bundle
+from bsiwatch.scoring.scorer import Scorer
 
-REPORT_VERSION = 1
+REPORT_VERSION = 2
 Report = dict[str, Any]
 
 
@@ -42,6 +44,15 @@ def report_files(bundle: Bundle, report: Report) -> dict[str, str]:
     }
 
 
-def bundle_documents(bundle: Bundle, report: Report | None) -> dict[str, str]:
-    card = render("card.md.jinja", model=bundle.model, facts=bundle.manifest, report=report)
+def bundle_documents(scorer: Scorer, report: Report | None) -> dict[str, str]:
+    """With no report, the card's behaviour check is on made-up windows."""
+    bundle = scorer.bundle
+    behaviour = report["behaviour"] if report else check_behaviour(scorer).model_dump()
+    card = render(
+        "card.md.jinja",
+        model=bundle.model,
+        facts=bundle.manifest,
+        report=report,
+        behaviour=behaviour,
+    )
     return {CARD: card} | (report_files(bundle, report) if report else {})

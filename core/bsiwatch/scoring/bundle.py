@@ -11,7 +11,13 @@ from pydantic import ValidationError
 
 from bsiwatch.clinical.events import describe
 from bsiwatch.errors import BundleError
-from bsiwatch.scoring.manifest import FORMAT_VERSION, Manifest, ModelFacts
+from bsiwatch.scoring.manifest import (
+    FORMAT_VERSION,
+    READABLE_VERSIONS,
+    GraphFacts,
+    Manifest,
+    ModelFacts,
+)
 
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
@@ -34,12 +40,13 @@ class Bundle:
         return f"{self.manifest.name}@{self.manifest.checksum[:12]}"
 
 
-def seal(facts: ModelFacts, graph_base_logit: float | None, files: Mapping[str, bytes]) -> Manifest:
+def seal(facts: ModelFacts, graph: GraphFacts, files: Mapping[str, bytes]) -> Manifest:
     """A manifest whose checksum covers its own fields and each of `files`."""
     fields = {
         **facts.model_dump(mode="json", include=set(ModelFacts.model_fields)),
         "format_version": FORMAT_VERSION,
-        "graph_base_logit": graph_base_logit,
+        "graph_base_logit": graph.base_logit,
+        "graph_averages_unknown": graph.averages_unknown,
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     return Manifest.model_validate({**fields, "checksum": _checksum(fields)})
@@ -81,10 +88,10 @@ def _read_manifest(folder: Path) -> Manifest:
     except (OSError, ValueError) as error:
         raise BundleError(f"cannot read {path}: {error}") from None
     version = fields.get("format_version") if isinstance(fields, dict) else None
-    if version != FORMAT_VERSION:
+    if version not in READABLE_VERSIONS:
         raise BundleError(
             f"{path} has the unknown format version {version!r}; "
-            f"this release reads version {FORMAT_VERSION}"
+            f"this release reads versions up to {FORMAT_VERSION}"
         )
     if fields.get("checksum") != _checksum(fields):
         raise BundleError(f"wrong checksum: {path} has changed since it was exported")

@@ -9,7 +9,7 @@ from bsiwatch.errors import BsiwatchError
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.manifest import Preparation
 from bsiwatch.scoring.runtime import Graph
-from bsiwatch.windows.builder import WINDOW_HOURS, Floats, Windows
+from bsiwatch.windows.builder import UNKNOWN_AGE, WINDOW_HOURS, Floats, Windows
 
 _BACKGROUND_ROWS = 8
 
@@ -56,6 +56,8 @@ def estimate_attributions(
         synthetic_background(bundle.manifest.preparation),
         bundle.manifest.calibration,
     )
+    # With no value in the background either, an unknown variable gets no attribution.
+    background[:, (windows.ages[:, :, -1] == UNKNOWN_AGE).all(axis=0)] = np.nan
     values = np.concatenate([background, windows.values])
     game = Coalitions(
         Graph(bundle.graph), Windows(values, np.concatenate([background * 0, windows.ages]))

@@ -1,13 +1,15 @@
 """A bundle's manifest: everything about a model but its graph and weights."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.windows.builder import LONGEST_CARRY_HOURS, WindowBuilder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 
@@ -97,8 +99,23 @@ class DriftReference(_Part):
     attributions: dict[str, Histogram]
 
 
+class Constraints(_Part):
+    """What a network was held to in training, on the logit.
+
+    Each variable in `rising` raises it by at least `assumed_rise` between its normal range and the
+    end of its survivable one. A normal result moves it by at most `ordering_limit`.
+    """
+
+    assumed_rise: float
+    rising: list[str]
+    ordering_limit: float
+
+
 class ModelFacts(_Part):
-    """What training knows of a model. A checkpoint carries this, and export completes it."""
+    """What training knows of a model. A checkpoint carries this, and export completes it.
+
+    `unavailable` lists the variables that the source of its calibration never had.
+    """
 
     name: Annotated[str, Field(pattern=NAME_PATTERN)]
     outcome: str
@@ -117,13 +134,34 @@ class ModelFacts(_Part):
     base_rate: float
     training: Provenance
     drift_reference: DriftReference | None = None
+    constraints: Constraints | None = None
+    unavailable: list[str] = []
 
-    def window_builder(self) -> WindowBuilder:
-        return WindowBuilder({each.name: each.carry_hours for each in self.variables})
+    def window_builder(self, unavailable: Collection[str] = ()) -> WindowBuilder:
+        """`unavailable` adds a site's gaps to the bundle's own."""
+        carry_hours = {variable.name: variable.carry_hours for variable in self.variables}
+        return WindowBuilder(carry_hours, {*self.unavailable, *unavailable})
+
+
+class GraphFacts(NamedTuple):
+    """What export knows of a graph. A manifest holds each field, with `graph_` before its name."""
+
+    base_logit: float | None
+    averages_unknown: bool
 
 
 class Manifest(ModelFacts):
+    """A sealed bundle's facts.
+
+    A graph of format version 1 cannot average a variable out, and reads it as not ordered.
+    """
+
     format_version: int
     graph_base_logit: float | None
+    graph_averages_unknown: bool = False
     files: dict[str, str]
     checksum: str
+
+    @property
+    def graph(self) -> GraphFacts:
+        return GraphFacts(self.graph_base_logit, self.graph_averages_unknown)

@@ -1,5 +1,6 @@
 """Scores in compact form, and how to spell one out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.flags import Flag
 from bsiwatch.clinical.times import format_time
 from bsiwatch.scoring.eligibility import SCORED, STATUSES
 from bsiwatch.windows.builder import DEMOGRAPHICS, Floats
@@ -34,6 +36,7 @@ class Result(NamedTuple):
     risk: float | None
     attributions: bytes  # little-endian float32, a variable each
     data_ages: bytes  # a byte for each variable: hours, or NO_VALUE
+    flags: Sequence[Flag] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,7 @@ class Legend:
             "attributions": dict(zip(self.variables, values, strict=True)) if explained else None,
             "missing": missing,
             "data_age_hours": data_ages,
+            "flags": list(result.flags),
         }
 
 

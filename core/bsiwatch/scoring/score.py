@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from bsiwatch.clinical.flags import Flag
+
 ScoreStatus = Literal["scored", "insufficient_data", "not_eligible", "known_bsi"]
 
 
@@ -13,7 +15,8 @@ class Score:
     Unless `status` is `scored`, those three are null and `reason` says why. That is not a low risk.
     The `paper` recipe has a risk but no attributions: `explain` estimates them.
     `missing` lists the model's variables with no value recent enough to use, and `data_age_hours`
-    gives the clock hours since each of the others was measured.
+    gives the clock hours since each of the others was measured. `flags` lists recent critical
+    values and growth in blood cultures, whatever the status and the risk.
     """
 
     patient: str
@@ -31,6 +34,7 @@ class Score:
     attributions: dict[str, float] | None
     missing: list[str]
     data_age_hours: dict[str, int]
+    flags: list[Flag]
 
     def __getitem__(self, field: str) -> Any:
         """Fields can also be read by name, as in the service's JSON."""

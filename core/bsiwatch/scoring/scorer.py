@@ -5,17 +5,20 @@ from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bsiwatch.clinical.catalogue import Catalogue, load_catalogue
-from bsiwatch.clinical.charts import Records, build_charts, cells_at
+from bsiwatch.clinical.charts import Records, build_charts, cells_at, readings_of
 from bsiwatch.clinical.cultures import Labeller
-from bsiwatch.clinical.events import Culture, Patient, known_at, parse_event
+from bsiwatch.clinical.events import Culture, Observation, Patient, known_at, parse_event
+from bsiwatch.clinical.flags import LOOKBACK_HOURS, Flag, FlagRule
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.eligibility import SCORED, Care, Eligibility
 from bsiwatch.scoring.estimates import estimate_attributions
+from bsiwatch.scoring.flagging import FlagScreen
 from bsiwatch.scoring.results import NO_VALUE, Legend, Result, Results
 from bsiwatch.scoring.runtime import Graph
 from bsiwatch.scoring.score import Score
@@ -27,13 +30,17 @@ BATCH_WINDOWS = 64
 
 
 class Moments(NamedTuple):
-    """Patients at one instant each. `cells` holds each one's share in turn, as known by then."""
+    """Patients at one instant each. `cells` holds each one's share in turn, as known by then.
+
+    `readings` has each one's critical values, or None where there are none.
+    """
 
     ats: Sequence[int]
     stays: Sequence[Stay | None]
     cultures: Sequence[Sequence[Culture]]
     cells: Records
     shares: Sequence[int]
+    readings: Sequence[Records | None]
 
 
 class Scorer:
@@ -47,13 +54,17 @@ class Scorer:
                     f"{bundle.model} needs {each.name} in {each.unit}, "
                     "which the catalogue does not hold: give the site map that adds it"
                 )
-        self.builder = manifest.window_builder()
+        self.builder = manifest.window_builder(self.catalogue.unavailable)
+        self.averaged_out = self.builder.unavailable if manifest.graph_averages_unknown else ()
+        self.lookback_hours = max(self.builder.lookback_hours, LOOKBACK_HOURS)
         self.graph = Graph(bundle.graph)
         self._eligibility = Eligibility(
             manifest.population, manifest.sufficiency, self.builder.variables
         )
         self._slope, self._intercept = manifest.calibration.slope, manifest.calibration.intercept
         self._labeller, base = Labeller(manifest.cultures), manifest.graph_base_logit
+        self.flag_rule = FlagRule(self.catalogue, self._labeller)
+        self._screen = FlagScreen(self.flag_rule, self.builder)
         self.legend = Legend(
             bundle.model,
             manifest.outcome,
@@ -99,9 +110,16 @@ class Scorer:
             raise EventError(f"the events must be of one patient, and are of {len(charts)}")
         (chart,) = charts
         instant = max(map(known_at, parsed)) if at is None else parse_time(at)
-        cells = cells_at(chart.changes, instant, self.builder.lookback_hours)
+        cells = cells_at(chart.changes, instant, self.lookback_hours)
         stay = open_stay(chart.stays, instant)
-        return chart.patient, Moments([instant], [stay], [chart.cultures], cells, [len(cells)])
+        watched = {variable.name for variable in self.flag_rule.watched.values()}
+        readings = readings_of(
+            event
+            for event in parsed
+            if isinstance(event, Observation) and event.variable in watched
+        )
+        moments = Moments([instant], [stay], [chart.cultures], cells, [len(cells)], [readings])
+        return chart.patient, moments
 
     def windows_at(self, moments: Moments) -> Windows:
         hours = np.array(moments.ats) // HOUR
@@ -116,7 +134,23 @@ class Scorer:
             for cultures, at in zip(moments.cultures, moments.ats, strict=True)
         ]
         care = Care(np.array(lasted), np.array(known))
-        return _each(self.score_windows(self.windows_at(moments), care), pairs)
+        results = self.score_windows(self.windows_at(moments), care)
+        return _each(results, pairs, self._flags(moments, results.latest_values))
+
+    def _flags(self, moments: Moments, latest_values: Floats) -> list[Sequence[Flag]]:
+        found: list[Sequence[Flag]] = []
+        stop = 0
+        for row, suspect in enumerate(self._screen.suspects(latest_values).tolist()):
+            start = stop
+            stop += moments.shares[row]
+            readings = moments.readings[row]
+            cultures = moments.cultures[row]
+            if suspect or cultures or readings is not None:
+                cells = moments.cells[start:stop]
+                found.append(self.flag_rule.flags(cells, readings, cultures, moments.ats[row]))
+            else:
+                found.append(())
+        return found
 
     def score_timeline(self, timeline: Timeline) -> Iterator[tuple[Integers, Results]]:
         """Score every row at its hour's last instant, a batch at a time."""
@@ -138,7 +172,20 @@ class Scorer:
                 (timeline.spans[span].stay, end_of_hour(hour))
                 for span, hour in zip(spans, hours, strict=True)
             ]
-            yield list(zip(spans, _each(results, pairs), results.latest_values, strict=True))
+            suspects = self._screen.suspects(results.latest_values).tolist()
+            flags = [
+                self._screen.of_hour(timeline.spans[span].chart, hour, suspect)
+                for span, hour, suspect in zip(spans, hours, suspects, strict=True)
+            ]
+            yield list(zip(spans, _each(results, pairs, flags), results.latest_values, strict=True))
+
+    def logits(self, windows: Windows) -> NDArray[np.float64]:
+        """Calibrated logits of any number of windows, whether or not they could be scored."""
+        raw = [
+            self.graph.run(Windows(*(array[start : start + BATCH_WINDOWS] for array in windows)))[0]
+            for start in range(0, len(windows.values), BATCH_WINDOWS)
+        ]
+        return self._slope * np.concatenate(raw, dtype=np.float64) + self._intercept
 
     def score_windows(self, windows: Windows, care: Care) -> Results:
         verdicts = self._eligibility.verdicts(windows, care)
@@ -151,7 +198,9 @@ class Scorer:
         return Results(verdicts, risk, attributions, data_ages, windows.values[:, :, -1].copy())
 
 
-def _each(results: Results, moments: Sequence[tuple[Stay | None, int]]) -> list[Result]:
+def _each(
+    results: Results, moments: Sequence[tuple[Stay | None, int]], flags: Sequence[Sequence[Flag]]
+) -> list[Result]:
     verdicts, risks = results.verdicts.tolist(), results.risk.tolist()
     return [
         Result(
@@ -162,6 +211,7 @@ def _each(results: Results, moments: Sequence[tuple[Stay | None, int]]) -> list[
             risks[row] if verdicts[row] == SCORED else None,
             results.attributions[row].tobytes(),
             results.data_ages[row].tobytes(),
+            flags[row],
         )
         for row, (stay, at) in enumerate(moments)
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.scoring.bundle import MANIFEST, Bundle, open_bundle, seal
-from bsiwatch.scoring.manifest import ModelFacts
+from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
 
 # Given the sealed bundle, gives its card and reports by file name.
 Documents = Callable[[Bundle], Mapping[str, str]]
@@ -35,7 +35,7 @@ def new_folder(out: Path) -> Iterator[Path]:
 
 def write_bundle(
     facts: ModelFacts,
-    base_logit: float | None,
+    graph: GraphFacts,
     files: Mapping[str, bytes],
     documents: Documents,
     out: Path,
@@ -43,7 +43,7 @@ def write_bundle(
     with new_folder(out) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
-        manifest = seal(facts, base_logit, files).model_dump_json(indent=2)
+        manifest = seal(facts, graph, files).model_dump_json(indent=2)
         (draft / MANIFEST).write_text(manifest + "\n", "utf-8")
         for name, text in documents(open_bundle(draft)).items():
             (draft / name).write_text(text, "utf-8")

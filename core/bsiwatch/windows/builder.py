@@ -1,6 +1,6 @@
 """The one window builder: hourly means, carried forward for a bounded time, with their ages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from bsiwatch.clinical.stays import Stay
 WINDOW_HOURS = 24
 LONGEST_CARRY_HOURS = 72
 DEMOGRAPHICS = ("age", "sex")
+# The age, in every hour, of a variable that has no value because the site never sends it.
+UNKNOWN_AGE = np.inf
 _SEX = {"female": 0.0, "male": 1.0, "unknown": np.nan}
 _FRESH = np.array([np.nan, 0], np.float32)
 
@@ -24,7 +26,8 @@ class Windows(NamedTuple):
     """Two arrays of (window, variable, hour), the last hour being the running one.
 
     `values` is in catalogue units, and NaN where nothing is recent enough. `ages` is the whole
-    hours since each value was measured, and NaN in the same places. Age and sex come last.
+    hours since each value was measured, and NaN in the same places, or `UNKNOWN_AGE`. Age and sex
+    come last.
     """
 
     values: Floats
@@ -43,8 +46,14 @@ def mean_of(sums: NDArray[np.number], counts: NDArray[np.number]) -> Floats:
 
 
 class WindowBuilder:
-    def __init__(self, carry_hours: Mapping[str, int]) -> None:
-        """`carry_hours` names the measured variables in order, and how long each value lasts."""
+    def __init__(self, carry_hours: Mapping[str, int], unavailable: Collection[str] = ()) -> None:
+        """`carry_hours` names the measured variables in order, and how long each value lasts.
+
+        An `unavailable` variable is unknown in each window that has no value of it.
+        """
+        self.carry_hours = dict(carry_hours)
+        self.unavailable = tuple(name for name in carry_hours if name in unavailable)
+        self._unavailable = np.flatnonzero([name in unavailable for name in carry_hours])
         self.measured = tuple(carry_hours)
         self.variables = (*self.measured, *DEMOGRAPHICS)
         self.lookback_hours = WINDOW_HOURS + max(carry_hours.values())
@@ -94,4 +103,7 @@ class WindowBuilder:
         np.add(ages, fresh, out=result.ages[:, :measured])
         result.values[:, measured:] = np.asarray(people, np.float32).reshape(count, 2, 1)
         result.ages[:, measured:] = result.values[:, measured:] * 0
+        if self.unavailable:
+            window, which = np.nonzero(np.isnan(result.ages[:, self._unavailable]).all(axis=2))
+            result.ages[window, self._unavailable[which]] = UNKNOWN_AGE
         return result

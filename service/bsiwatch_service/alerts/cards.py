@@ -1,11 +1,15 @@
 """CDS Hooks cards, and what an EHR's feedback on one means."""
 
 import re
+import textwrap
 import uuid
 from datetime import UTC, tzinfo
 from typing import Any
 
 from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.flags import Flag
+from bsiwatch.clinical.times import parse_time
+from bsiwatch.clinical.wording import Words
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
@@ -21,26 +25,36 @@ SERVICE = "bsi-risk"
 REASON_SYSTEM = "urn:bsiwatch:override-reason"
 _OVERRIDES = DISMISS_REASONS | {"comfort_care": f"{MUTE_REASONS['comfort_care']}: mute this stay"}
 _INDICATORS = {"escalated": "critical", "open": "warning", "acknowledged": "info", "held": "info"}
+_MAX_SUMMARY_LENGTH = 139  # CDS Hooks asks for fewer than 140 characters
 _CAUTION = "A low risk, or no card, never rules out infection. This is not a diagnosis."
 
 
 class Cards:
     def __init__(self, scorer: Scorer, zone: tzinfo | None, public_url: str | None) -> None:
-        self._manifest, self._catalogue = scorer.bundle.manifest, scorer.catalogue
+        self._manifest = scorer.bundle.manifest
         self._zone, self._public_url = zone or UTC, public_url
+        self._words = Words(scorer.catalogue, self._zone)
 
     def of(self, patient: Patient, state: AlertState, score: dict[str, Any]) -> list[Any]:
         """For a patient in an ICU, with their score now. No card ever says that a risk is low."""
         alert = state.alert
-        if state.status in ("muted", "snoozed", "dismissed"):
+        if state.status == "muted":
             return []
-        if alert and alert.mode == "live":
-            card = self._alert_card(alert, state, score)
+        shown = score["flags"]
+        if put_aside := alert is not None and state.status in ("snoozed", "dismissed"):
+            # Whoever answered the alert saw the values before then. Growth is always news.
+            answered = alert.actions[-1].at if alert else 0
+            shown = [f for f in shown if f["kind"] == "growth" or parse_time(f["time"]) > answered]
+        flags = [self._words.flag(flag) for flag in shown]
+        if alert and alert.mode == "live" and not put_aside:
+            card = self._alert_card(alert, state, score, flags)
         elif state.status == "held":
-            card = _card(
-                "Bloodstream infection risk is high; the alert is held", describe(state, self._zone)
-            )
-        elif score["status"] == "insufficient_data":
+            summary = "Bloodstream infection risk is high; the alert is held"
+            card = _card(summary, describe(state, self._zone), *flags)
+        elif flags:
+            unscored = [_unscored(score)] if score["risk"] is None else []
+            card = _card(self._flag_summary(shown), *flags, *unscored)
+        elif score["status"] == "insufficient_data" and not put_aside:
             card = _card("Bloodstream infection risk is unknown: too little data", _unscored(score))
         else:
             return []
@@ -48,14 +62,25 @@ class Cards:
             card["links"] = [{"label": "See why in bsiwatch", "url": url, "type": "absolute"}]
         return [card | {"indicator": _INDICATORS.get(state.status, "info")}]
 
-    def _alert_card(self, alert: Alert, state: AlertState, score: dict[str, Any]) -> dict[str, Any]:
+    def _flag_summary(self, flags: list[Flag]) -> str:
+        names = dict.fromkeys(
+            "Growth in a blood culture"
+            if flag["kind"] == "growth"
+            else self._words.label(flag["variable"])
+            for flag in flags
+        )
+        return textwrap.shorten(f"Flagged by bsiwatch: {'; '.join(names)}", _MAX_SUMMARY_LENGTH)
+
+    def _alert_card(
+        self, alert: Alert, state: AlertState, score: dict[str, Any], flags: list[str]
+    ) -> dict[str, Any]:
         usual = self._manifest.base_rate
         lines = [
             describe(state, self._zone),
             f"The {alert.risk:.1%} was the risk of: {alert.outcome}.",
         ]
-        if alert.drivers:
-            lines.append(f"Raised most by: {', '.join(self._label(n) for n, _ in alert.drivers)}.")
+        if drivers := [self._words.label(name) for name, _ in alert.drivers]:
+            lines.append(f"Raised most by: {', '.join(drivers)}.")
         if alert.input_fault:
             lines.append("The unit's data had a feed or drift alarm. Check the values.")
         if score["risk"] is None:
@@ -63,7 +88,7 @@ class Cards:
         else:
             lines.append(f"The risk now is {score['risk']:.1%}.")
         summary = f"Bloodstream infection alert: risk {alert.risk:.1%}, against a usual {usual:.1%}"
-        card = _card(summary, *lines) | {"uuid": alert.id}
+        card = _card(summary, *lines, *flags) | {"uuid": alert.id}
         card["overrideReasons"] = [
             {"system": REASON_SYSTEM, "code": code, "display": words}
             for code, words in _OVERRIDES.items()
@@ -72,9 +97,6 @@ class Cards:
             suggestion = {"label": "Acknowledge", "uuid": _suggestion_id(alert.id)}
             card |= {"suggestions": [suggestion], "selectionBehavior": "at-most-one"}
         return card
-
-    def _label(self, variable: str) -> str:
-        return self._catalogue[variable].label if variable in self._catalogue else variable
 
 
 def wish_of(by: str, accepted: bool, code: str | None, comment: str | None) -> Wish:

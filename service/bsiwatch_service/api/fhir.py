@@ -1,5 +1,6 @@
 """FHIR R4: resources in, and a score out as a RiskAssessment. Errors are OperationOutcomes."""
 
+from datetime import UTC
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.wording import Words
 from bsiwatch.formats.fhir.document import Document, Entry, literal
 from bsiwatch.formats.fhir.reading import identifiers_of
 from bsiwatch.formats.fhir.resources import TYPES
@@ -126,7 +128,8 @@ async def search_risk(
     except NotFound:
         return _respond(answers.search_result([]))
     score = context.scorer.json(snapshot.place.patient, context.scorer.score([snapshot])[0])
-    return _respond(answers.search_result([answers.risk_assessment(score, reference)]))
+    words = Words(context.catalogue, context.site.timezone or UTC)
+    return _respond(answers.search_result([answers.risk_assessment(score, reference, words)]))
 
 
 @router.api_route(

@@ -6,6 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 from bsiwatch.clinical.times import format_time
+from bsiwatch.clinical.wording import Words
 from bsiwatch.formats.fhir.document import Document, Entry
 from bsiwatch.formats.fhir.resources import TYPES
 from bsiwatch.formats.messages.translation import Note
@@ -82,8 +83,8 @@ def search_result(found: Sequence[Resource]) -> Resource:
     return _bundle("searchset", entries) | {"total": len(entries)}
 
 
-def risk_assessment(score: dict[str, Any], subject: Resource) -> Resource:
-    """A withheld score has no prediction, and its note says why."""
+def risk_assessment(score: dict[str, Any], subject: Resource, words: Words) -> Resource:
+    """A withheld score has no prediction, and a note says why. Each flag is a note too."""
     notes = []
     if score["mode"] == "shadow":
         notes.append("Shadow mode: not for clinical decisions.")
@@ -106,6 +107,7 @@ def risk_assessment(score: dict[str, Any], subject: Resource) -> Resource:
             listed = ", ".join(f"{name} {shares[name]:+.2f}" for name in largest)
             prediction["rationale"] = f"Largest contributions to the log-odds: {listed}"
         resource["prediction"] = [prediction]
+    notes += map(words.flag, score["flags"])
     return resource | ({"note": [{"text": each} for each in notes]} if notes else {})
 
 

@@ -48,7 +48,12 @@ class NewMode(_Shape):
 
 
 class ListedModel(_Shape):
-    """`obstacles` says why it could not be live, and is empty if it could."""
+    """One bundle of the service.
+
+    `obstacles` says why it could not be live, and is empty if it could. `warnings` says what is
+    wrong with a bundle that is live nonetheless. Of its inputs, `unavailable` lists those that it
+    averages out, and `never_arrived` the others that no patient here has ever had.
+    """
 
     model: str
     role: str
@@ -56,6 +61,9 @@ class ListedModel(_Shape):
     stand_in: bool
     approval: Approval | None
     obstacles: list[str]
+    warnings: list[str]
+    unavailable: list[str]
+    never_arrived: list[str]
 
 
 class ListedModels(_Shape):
@@ -117,8 +125,9 @@ async def post_promotion(request: Request, model: str) -> Response:
 async def post_approval(request: Request, model: str) -> Response:
     """Record who approves a bundle for live mode, on the evaluation in its report."""
     context, sent = context_of(request), await read_model(request, NewApproval)
-    bundle = (await context.models.shelf.load(context.models.lineup.find(model))).bundle
-    if reasons := gate.unfit(bundle, context.settings):
+    scorer = await context.models.shelf.load(context.models.lineup.find(model))
+    bundle = scorer.bundle
+    if reasons := await context.models.gate.approval_blockers(scorer):
         raise Conflict(f"{bundle.model} cannot be approved: {'; '.join(reasons)}")
     approval = Approval(
         **sent.model_dump(),
@@ -150,19 +159,20 @@ async def _change(
 async def _listing(context: Context, lineup: Lineup) -> Response:
     listed = []
     for model in lineup.kept():
-        bundle, approval = (
-            (await context.models.shelf.load(model)).bundle,
-            lineup.approvals.get(model),
-        )
+        scorer = await context.models.shelf.load(model)
+        verdict = await context.models.verdict(model, lineup)
         role = "challenger" if model in lineup.challengers else "former"
         listed.append(
             ListedModel(
                 model=model,
                 role="champion" if model == lineup.champion else role,
-                outcome=bundle.manifest.outcome,
-                stand_in=bundle.manifest.stand_in,
-                approval=approval,
-                obstacles=gate.obstacles(bundle, approval, context.settings),
+                outcome=scorer.legend.outcome,
+                stand_in=scorer.legend.stand_in,
+                approval=lineup.approvals.get(model),
+                obstacles=verdict.blockers,
+                warnings=verdict.warnings,
+                unavailable=list(scorer.averaged_out),
+                never_arrived=context.models.arrivals.never_arrived(scorer),
             )
         )
     answer = ListedModels(mode=lineup.mode, champion=lineup.champion, models=listed)

@@ -82,5 +82,6 @@ def _whole_times(rows: pa.Table) -> pa.Table:
 def _logged(row: dict[str, Any]) -> Logged:
     attributions = np.array(row["attributions"], "<f4").tobytes()
     fields = (row[name] for name in Result._fields[:5])
-    result = Result._make((*fields, attributions, bytes(row["data_age_hours"])))
+    flags = orjson.loads(row["flags"] or "[]")
+    result = Result._make((*fields, attributions, bytes(row["data_age_hours"]), flags))
     return Logged(row["revision"], row["model"], row["mode"], result)

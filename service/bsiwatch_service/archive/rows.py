@@ -143,6 +143,7 @@ def _scores(entries: Sequence[Entry]) -> _Columns:
         "revision": [each.revision for each in logged],
         "attributions": _lists([each.attributions for each in results], "<f4"),
         "data_age_hours": _lists([each.data_ages for each in results], "u1"),
+        "flags": [orjson.dumps(each.flags) if each.flags else None for each in results],
     }
 
 

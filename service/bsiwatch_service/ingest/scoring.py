@@ -12,7 +12,7 @@ from bsiwatch.scoring.results import Legend
 from bsiwatch.scoring.scorer import Moments, Scorer
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.models.models import Models
-from bsiwatch_service.store.codec import Logged, unpack_cells
+from bsiwatch_service.store.codec import Logged, unpack_cells, unpack_readings
 from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.patients import Message, Snapshot
 from bsiwatch_service.store.store import Store
@@ -31,6 +31,7 @@ def moments_of(snapshots: Sequence[Snapshot]) -> Moments:
         [each.cultures for each in snapshots],
         unpack_cells(b"".join([each.cells for each in snapshots])),
         [len(each.cells) // CELL.itemsize for each in snapshots],
+        [unpack_readings(each.readings) if each.readings else None for each in snapshots],
     )
 
 
@@ -49,6 +50,7 @@ class StateScorer:
             return []
         scorer, mode = snapshots[0].scorer, self.models.lineup.mode
         results = scorer.score_moments(moments_of(snapshots))
+        self.models.arrivals.note(scorer, results)
         return [
             Logged(each.revision, scorer.legend.model, mode, result)
             for each, result in zip(snapshots, results, strict=True)

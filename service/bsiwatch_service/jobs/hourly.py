@@ -74,6 +74,7 @@ class HourlyScoring:
         scores: list[list[Official]] = [[] for _ in found]
         model, mode = scorer.legend.model, self._scorer.models.lineup.mode if champion else "shadow"
         for batch in scorer.each_hour(Timeline(scorer.builder, spans)):
+            self._scorer.models.arrivals.note(scorer, (result for _, result, _ in batch))
             for span, result, values in batch:
                 logged = Logged(found[owners[span]].revision, model, mode, result)
                 location = spans[span].stay.admission.location

@@ -28,6 +28,7 @@ class Follower:
         self._seen: Mapping[str, bytes] = {}
 
     async def follow(self) -> None:
+        await self._models.arrivals.share()
         control = await self._store.control.all()
         if not self._models.settled or LINEUP not in control:
             try:
@@ -40,6 +41,7 @@ class Follower:
         if control != self._seen:
             self._door.follow(control)
             self._findings.follow(control)
+            self._models.arrivals.follow(control)
             if control.get(ERASURES) != self._seen.get(ERASURES):
                 self._store.patients.redirects.clear()
             await self._models.follow(control)

@@ -7,7 +7,8 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.access.audit import entry
 from bsiwatch_service.errors import Conflict, Unavailable, log
-from bsiwatch_service.models.gate import obstacles
+from bsiwatch_service.models.arrivals import Arrivals
+from bsiwatch_service.models.gate import LiveGate, Verdict
 from bsiwatch_service.models.lineup import Flags, Lineup
 from bsiwatch_service.models.shelf import Files, Shelf
 from bsiwatch_service.settings import Settings
@@ -22,6 +23,8 @@ class Models:
         """`given` has the bundle of --model, or the default one, and then each --challenger's."""
         self._store, self._settings = store, settings
         self.shelf = Shelf(store, catalogue, settings.data_dir / "bundles")
+        self.gate = LiveGate(settings)
+        self.arrivals = Arrivals(store.control)
         self._given = list(map(self.shelf.open, given))
         for scorer in self._given:
             self.shelf.hold(scorer)
@@ -35,6 +38,10 @@ class Models:
         if not self.settled:
             raise Unavailable("Redis is unavailable (not yet reached); send the request again")
         return self._champion
+
+    async def verdict(self, model: str, lineup: Lineup) -> Verdict:
+        scorer = await self.shelf.load(model)
+        return await self.gate.verdict(scorer, lineup.approvals.get(model), lineup)
 
     async def start(self) -> Lineup:
         """Apply the flags that have changed since the last start."""
@@ -59,9 +66,12 @@ class Models:
             before = Lineup.model_validate_json(stored) if stored else None
             after = how(before or Lineup(champion=self._given[0].legend.model))
             if after.mode == "live":
-                bundle = (await self.shelf.load(after.champion)).bundle
-                if reasons := obstacles(bundle, after.approvals.get(bundle.model), self._settings):
-                    raise Conflict(f"live mode is refused for {bundle.model}: {'; '.join(reasons)}")
+                champion = await self.shelf.load(after.champion)
+                approval = after.approvals.get(after.champion)
+                if reasons := (await self.gate.verdict(champion, approval, before)).blockers:
+                    raise Conflict(
+                        f"live mode is refused for {after.champion}: {'; '.join(reasons)}"
+                    )
             kept = before.kept() if before else ()
             for scorer in adding:
                 if scorer.legend.model in after.kept() and scorer.legend.model not in kept:

@@ -10,7 +10,11 @@ _FEWEST_STALE_HOURS = 2
 
 
 class Backdrop(NamedTuple):
-    """`threshold` is None if the model raises no alerts. `silent` has senders and their alarms."""
+    """What a page's scores have in common.
+
+    `threshold` is None if the model raises no alerts. `silent` has senders and their alarms.
+    `misbehaves` is set for a live model that fails the behaviour check.
+    """
 
     model: str
     manifest: Manifest
@@ -19,6 +23,9 @@ class Backdrop(NamedTuple):
     vitals: bool
     silent: tuple[tuple[str, str], ...]
     faulty_units: frozenset[str]
+    averaged_out: tuple[str, ...]
+    never_arrived: tuple[str, ...]
+    misbehaves: bool
 
     @property
     def stale_hours(self) -> int:
@@ -35,12 +42,12 @@ class Backdrop(NamedTuple):
 
     def mostly_missing(self, data_age_hours: dict[str, int]) -> str | None:
         """How many of the model's inputs have no value, if that is most of them."""
-        inputs = len(self.manifest.variables)
+        inputs = len(self.manifest.variables) - len(set(self.averaged_out) - set(data_age_hours))
         missing = inputs - len(data_age_hours)
         return f"{missing} of {inputs}" if 2 * missing > inputs else None
 
     def mark(self) -> tuple[object, ...]:
-        return self.model, self.mode, self.silent, sorted(self.faulty_units)
+        return self.model, self.mode, self.silent, sorted(self.faulty_units), self.never_arrived
 
 
 async def silent_feeds(context: Context) -> tuple[tuple[str, str], ...]:
@@ -49,14 +56,21 @@ async def silent_feeds(context: Context) -> tuple[tuple[str, str], ...]:
 
 
 async def backdrop_of(context: Context, silent: tuple[tuple[str, str], ...]) -> Backdrop:
-    rule, bundle = await context.alerts.rule(), context.models.champion().bundle
+    rule = await context.alerts.rule()
+    models = context.models
+    scorer = models.champion()
+    bundle = scorer.bundle
+    mode = models.lineup.mode
     needed = bundle.manifest.sufficiency.variables
     return Backdrop(
         bundle.model,
         bundle.manifest,
-        context.models.lineup.mode,
+        mode,
         rule.threshold if rule else None,
         all(context.catalogue[name].kind == "vital" for name in needed),
         silent,
         context.findings.faulty_units,
+        scorer.averaged_out,
+        tuple(models.arrivals.never_arrived(scorer)),
+        mode == "live" and bool(await models.gate.behaviour_faults(scorer)),
     )

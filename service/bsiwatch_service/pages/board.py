@@ -1,8 +1,8 @@
 """A unit's board. A worker works it out once for all viewers, and only the rows that changed."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 from markupsafe import Markup
 
@@ -22,7 +22,7 @@ from bsiwatch_service.store.keys import Place
 from bsiwatch_service.store.wards import Mark, Wards
 
 # In the board's order. Those with no score come above the lower risks, never at the foot.
-Group = Literal["waiting", "high", "unscored", "lower"]
+Group = Literal["waiting", "high", "flagged", "unscored", "lower"]
 MOST_ROWS = 250
 _SHARED_SECONDS = 0.6
 _DRIVERS, _LEAST_DRIVER = 3, 0.1  # in log-odds
@@ -168,8 +168,8 @@ class Board:
     ) -> Row:
         score, at = self._context.scorer.json(place.patient, logged), logged.result.at
         risk = logged.result.risk
-        group: Group = "high" if backdrop.is_high(risk) else "unscored" if risk is None else "lower"
-        group = "waiting" if state.status in ("open", "escalated") else group
+        group = _group(score, state, backdrop)
+        flagged = {flag.get("variable") for flag in score["flags"]}
         attributions = (score["attributions"] or {}).items()
         pushes = sorted(zip(attributions, values, strict=False), key=lambda each: -each[0][1])
         age = backdrop.freshest(score["data_age_hours"])
@@ -183,15 +183,31 @@ class Board:
             score=score,
             state=state,
             group=group,
-            drivers=[(name, v) for (name, push), v in pushes[:_DRIVERS] if push >= _LEAST_DRIVER],
+            drivers=[
+                (name, value)
+                for (name, push), value in pushes[:_DRIVERS]
+                if push >= _LEAST_DRIVER and name not in flagged
+            ],
             age=age,
             stale=stale,
             frame=_frame(backdrop, trend.hour),
             trend=trend,
             backdrop=backdrop,
         )
-        order = (get_args(Group).index(group), -(1 if risk is None else risk), place.member)
+        # An unknown risk comes first in its group, and an infection that is already known last.
+        urgency = 0 if score["status"] == "known_bsi" else 1 if risk is None else risk
+        order = (get_args(Group).index(group), -urgency, place.member)
         return Row(place, group, order, stale, html)
+
+
+def _group(score: Mapping[str, Any], state: AlertState, backdrop: Backdrop) -> Group:
+    if state.status in ("open", "escalated"):
+        return "waiting"
+    if backdrop.is_high(score["risk"]):
+        return "high"
+    if score["flags"]:
+        return "flagged"
+    return "unscored" if score["risk"] is None else "lower"
 
 
 def _frame(backdrop: Backdrop, hour: int) -> Frame:

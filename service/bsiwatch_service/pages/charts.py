@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from bsiwatch.clinical.catalogue import Side, Variable
 from bsiwatch.clinical.times import HOUR, parse_time
-from bsiwatch_service.pages.wording import Words
+from bsiwatch.clinical.wording import Words
 
 _RISK_TICKS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _TICK_HOURS = (3, 6, 12, 24, 48, 96, 168)
@@ -74,7 +75,10 @@ def _tick(moment: datetime) -> str:
 
 
 class Trace(NamedTuple):
-    """One variable's 24 hours. `line` joins neighbouring measured hours, which are also `dots`."""
+    """One variable's 24 hours. `line` joins neighbouring measured hours, which are also `dots`.
+
+    `abnormal` has the dots outside the normal range, and `side` says where the last value is.
+    """
 
     variable: str
     value: float
@@ -85,9 +89,11 @@ class Trace(NamedTuple):
     dots: str
     line: str
     carried: str
+    abnormal: str
+    side: Side | None
 
 
-def trace(variable: str, values: Sequence[float], ages: Sequence[float]) -> Trace | None:
+def trace(variable: Variable, values: Sequence[float], ages: Sequence[float]) -> Trace | None:
     """None if the window has no value at all."""
     known = [each for each in values if not math.isnan(each)]
     if not known:
@@ -95,15 +101,18 @@ def trace(variable: str, values: Sequence[float], ages: Sequence[float]) -> Trac
     low, high = min(known), max(known)
     # A change of under 5% must not fill the chart, as if it were a large one.
     span, middle = max(high - low, abs(high) * 0.05, 1e-6), (high + low) / 2
-    dots, line, carried = [], [], []
+    dots, line, carried, abnormal = [], [], [], []
     for hour, (value, age) in enumerate(zip(values, ages, strict=True)):
         y, x = f"{50 - 100 * (value - middle) / span:.0f}", 100 * hour / (len(values) - 1)
         if age == 0:
             dots.append(f"M{x:.1f} {y}h0")
+            if variable.side_of(value):
+                abnormal.append(dots[-1])
             line.append(f"{'L' if hour and ages[hour - 1] == 0 else 'M'}{x:.1f} {y}")
         elif age > 0:
             start = f"M{max(0, x - 100 / (len(values) - 1)):.1f} {y}"
             carried.append(f"{start if age == 1 or not hour else ''}H{x:.1f}")
     newest = None if math.isnan(ages[-1]) else int(ages[-1])
-    paths = map("".join, (dots, line, carried))
-    return Trace(variable, values[-1], newest, low, high, len(dots), *paths)
+    paths = map("".join, (dots, line, carried, abnormal))
+    side = variable.side_of(values[-1])
+    return Trace._make((variable.name, values[-1], newest, low, high, len(dots), *paths, side))

@@ -5,7 +5,6 @@ from typing import Any
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch_service.alerts.records import DISMISS_REASONS
 from bsiwatch_service.api.context import Context
-from bsiwatch_service.models import gate
 
 _BURDEN_DAYS = 14
 _LATE = 2 * HOUR
@@ -31,8 +30,7 @@ async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
         "performance": await context.findings.stored("performance"),
         "burden": await context.alerts.burden(now, _BURDEN_DAYS),
         "bundles": [
-            (each, gate.obstacles(each, lineup.approvals.get(each.model), settings))
-            for each in bundles
+            (bundle, await context.models.verdict(bundle.model, lineup)) for bundle in bundles
         ],
         "approvals": lineup.approvals,
         "dismiss_reasons": DISMISS_REASONS,

@@ -6,6 +6,7 @@ from bsiwatch.clinical.cultures import Labeller, Specimen
 from bsiwatch.clinical.events import known_at
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import DAY, HOUR, end_of_hour
+from bsiwatch.clinical.wording import Words
 from bsiwatch_service.alerts import records
 from bsiwatch_service.alerts.wording import describe
 from bsiwatch_service.api.context import Context
@@ -13,7 +14,6 @@ from bsiwatch_service.ingest.scoring import moments_of
 from bsiwatch_service.pages import reasons
 from bsiwatch_service.pages.backdrop import Backdrop
 from bsiwatch_service.pages.charts import Frame, Point, trace
-from bsiwatch_service.pages.wording import Words
 from bsiwatch_service.store.codec import Logged
 from bsiwatch_service.store.hours import HISTORY_DAYS
 from bsiwatch_service.store.patients import Snapshot
@@ -33,7 +33,7 @@ def patient_now(context: Context, snapshot: Snapshot) -> dict[str, Any]:
     scorer, at = snapshot.scorer, snapshot.at
     windows, names = scorer.windows_at(moments_of([snapshot])), scorer.legend.variables
     values, ages = windows.values[0].tolist(), windows.ages[0].tolist()
-    traces = map(trace, scorer.builder.measured, values, ages)
+    traces = map(trace, [scorer.catalogue[name] for name in scorer.builder.measured], values, ages)
     return {
         "patient": snapshot.place.patient,
         "at": at,

@@ -13,10 +13,10 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from bsiwatch.clinical import wording
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY
 from bsiwatch_service.api.guard import caller_of
-from bsiwatch_service.pages import wording
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import Response
 
+from bsiwatch.clinical.wording import Words
 from bsiwatch.formats.source import SIMULATED
 from bsiwatch_service.api.context import Context, context_of
 from bsiwatch_service.api.guard import GuardedRoute
@@ -18,7 +19,6 @@ from bsiwatch_service.pages.monitoring import monitoring_values
 from bsiwatch_service.pages.rendering import Templates, View, root_of, tag_of
 from bsiwatch_service.pages.roster import Roster
 from bsiwatch_service.pages.sharing import Shared
-from bsiwatch_service.pages.wording import Words
 from bsiwatch_service.store.wards import Wards
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from bsiwatch.clinical.catalogue import variable_code
-from bsiwatch.clinical.charts import CELL, CHANGE, Records
+from bsiwatch.clinical.charts import CELL, CHANGE, READING, Records
 from bsiwatch.clinical.events import Culture, Observation, Patient, StayEvent
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.versions import STATUSES, identity, parse_identity
@@ -92,6 +92,10 @@ def unpack_cells(packed: bytes) -> Records:
     return np.frombuffer(packed, CELL)
 
 
+def unpack_readings(packed: bytes) -> Records:
+    return np.frombuffer(packed, READING)
+
+
 def unpack_changes(entries: list[bytes]) -> Records:
     def parts() -> Iterator[bytes]:
         for entry in entries:
@@ -102,15 +106,15 @@ def unpack_changes(entries: list[bytes]) -> Records:
 
 
 def pack_score(logged: Logged) -> bytes:
-    *fields, attributions, data_ages = logged.result
-    head = orjson.dumps((logged.model, logged.mode, len(data_ages), *fields))
+    *fields, attributions, data_ages, flags = logged.result
+    head = orjson.dumps((logged.model, logged.mode, len(data_ages), *fields, *flags))
     return b"%b%b\n%b%b" % (_REVISION.pack(logged.revision), head, data_ages, attributions)
 
 
 def unpack_score(packed: bytes) -> Logged:
     head, _, tail = packed[_REVISION.size :].partition(b"\n")
-    model, mode, variables, stay, at, icu_hour, verdict, risk = orjson.loads(head)
-    result = Result(stay, at, icu_hour, verdict, risk, tail[variables:], tail[:variables])
+    model, mode, variables, stay, at, icu_hour, verdict, risk, *flags = orjson.loads(head)
+    result = Result(stay, at, icu_hour, verdict, risk, tail[variables:], tail[:variables], flags)
     return Logged(_REVISION.unpack_from(packed)[0], model, mode, result)
 
 

@@ -106,13 +106,14 @@ class Hours:
         )
         found = []
         for (place, _), reply in zip(due, replies, strict=True):
-            revision, first, stays, cultures, blocks, later = reply
+            revision, first, stays, cultures, blocks, readings, later = reply
             cells = codec.unpack_cells(b"".join(filter(None, blocks)))
             chart = Chart(
                 place.patient,
                 codec.unpack_stays(place.patient, stays),
                 rewind(cells, codec.unpack_changes(later), end_of_hour(first)),
                 codec.unpack_growth(place.patient, cultures),
+                readings=codec.unpack_readings(b"".join(filter(None, readings))),
             )
             found.append(OpenHours(place, revision, first, chart))
         return found

@@ -52,7 +52,8 @@ UNFINISHED = COMMON.prefix + b"unfinished"  # hash: transactions that are not ye
 
 # Each patient has these keys.
 # hash: revision, at, floor, hour, due, stays, cultures, and each block of hours -> its
-# packed cells. A retired patient has only `into`.
+# packed cells. A block's number and "!" -> its critical readings.
+# A retired patient has only `into`.
 STATE = b":state"
 VERSIONS = b":versions"  # hash: observation identity -> packed versions, in order of arrival
 CHANGES = b":changes"  # sorted set: each revision's changes to the cells, by when they were known

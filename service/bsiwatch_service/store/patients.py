@@ -1,11 +1,13 @@
 """Writing and reading patients' present state."""
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from bsiwatch.clinical.events import Culture, Observation, Patient
+from bsiwatch.clinical.flags import LOOKBACK_HOURS, FlagRule
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.scoring.scorer import Scorer
@@ -23,6 +25,7 @@ ACCEPTED, DUPLICATE, JOURNALLED_ONLY, TOO_MANY_VERSIONS, TOO_MANY_STAYS = b"adjv
 Manner = Literal[b"e", b"w", b"m"]
 _NUMBERS = struct.Struct("<6dc")
 _REDIRECTS_KEPT = 50_000
+_READING_BLOCKS = math.ceil((LOOKBACK_HOURS - 1) / keys.BLOCK_HOURS) + 1
 
 
 class Message(NamedTuple):
@@ -53,6 +56,7 @@ class Snapshot(NamedTuple):
     cultures: tuple[Culture, ...]
     cells: bytes
     scorer: Scorer
+    readings: bytes = b""
 
 
 class Patients:
@@ -125,10 +129,11 @@ class Patients:
         self, messages: Sequence[Message], alongside: Sequence[Command], scorer: Scorer
     ) -> list[tuple[Snapshot, bytes]]:
         commands, places = list(alongside), [keys.place_of(each.patient) for each in messages]
+        limits = _packed_limits(scorer.flag_rule)
         for place, message in zip(places, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may
             # come between the two, which only makes the snapshot newer.
-            commands += (self._script(place, message), _state(place, message.at, scorer))
+            commands += (self._script(place, message, limits), _state(place, message.at, scorer))
         replies = iter((await self._link.run(commands))[len(alongside) :])
         committed: list[Any] = []
         redirected: dict[int, Message] = {}
@@ -165,7 +170,7 @@ class Patients:
                 found += [snapshot] if snapshot else await self._read([place], int(newest), scorer)
         return found
 
-    def _script(self, place: Place, message: Message) -> Command:
+    def _script(self, place: Place, message: Message, limits: bytes) -> Command:
         stem, partition = place.stem, place.partition
         numbers = _NUMBERS.pack(
             message.at,
@@ -189,19 +194,26 @@ class Patients:
             partition.unscored,
             partition.moved,
             place.member,
-            numbers,
+            numbers + limits,
             b"".join(map(codec.pack_event, message.events)),
         )
 
 
+@lru_cache(maxsize=1)
+def _packed_limits(rule: FlagRule) -> bytes:
+    return b"".join(struct.pack("<Hdd", code, *limits) for code, limits in rule.limits.items())
+
+
 def _state(place: Place, at: int, scorer: Scorer) -> Command:
-    return (b"HMGET", place.stem + keys.STATE, *_fields(at // HOUR, scorer.builder.lookback_hours))
+    return (b"HMGET", place.stem + keys.STATE, *_fields(at // HOUR, scorer.lookback_hours))
 
 
 @lru_cache(maxsize=8)
 def _fields(hour: int, lookback_hours: int) -> tuple[bytes, ...]:
     blocks = range((hour - lookback_hours + 1) // keys.BLOCK_HOURS, hour // keys.BLOCK_HOURS + 1)
-    return (b"revision", b"at", b"into", b"stays", b"cultures", *(b"%d" % each for each in blocks))
+    readings = (b"%d!" % block for block in range(blocks.stop - _READING_BLOCKS, blocks.stop))
+    cells = (b"%d" % block for block in blocks)
+    return (b"revision", b"at", b"into", b"stays", b"cultures", *readings, *cells)
 
 
 def _snapshot(place: Place, at: int, state: list[Any], scorer: Scorer) -> Snapshot | None:
@@ -213,5 +225,6 @@ def _snapshot(place: Place, at: int, state: list[Any], scorer: Scorer) -> Snapsh
         return None
     stays = codec.unpack_stays(place.patient, stays or b"")
     cultures = codec.unpack_growth(place.patient, cultures) if cultures else ()
-    cells = b"".join(filter(None, blocks))
-    return Snapshot(place, int(revision), max(at, newest), stays, cultures, cells, scorer)
+    readings = b"".join(filter(None, blocks[:_READING_BLOCKS]))
+    cells = b"".join(filter(None, blocks[_READING_BLOCKS:]))
+    return Snapshot(place, int(revision), max(at, newest), stays, cultures, cells, scorer, readings)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bsiwatch.clinical.catalogue import Catalogue, variable_code
+from bsiwatch.clinical.catalogue import RECENT_HOURS, Catalogue, variable_code
 from bsiwatch.clinical.charts import Chart
 from bsiwatch.scoring.manifest import Input, Sufficiency
 from bsiwatch_training.errors import TrainingError
 
-CARRY_HOURS = {"vital": 12, "support": 24, "lab": 48}
 _RAREST = 0.02
 # Peng et al. keep a lab only if over 60% of patients have it, and look back 48 hours in all.
 _PAPER_LAB_SHARE, _PAPER_CARRY_HOURS = 0.6, 24
@@ -29,8 +28,8 @@ def choose_inputs(
     inputs = {each.name: each for each in kept}
     for each in catalogue:
         share = counts[variable_code(each.name)] / max(len(charts), 1)
-        carry = CARRY_HOURS[each.kind]
-        wanted = share >= _RAREST
+        carry = RECENT_HOURS[each.kind]
+        wanted = share >= _RAREST and each.name not in catalogue.unavailable
         if recipe == "paper":
             carry = _PAPER_CARRY_HOURS
             wanted &= each.name in PAPER_VARIABLES and (
@@ -43,6 +42,17 @@ def choose_inputs(
             "no variable is measured often enough to train on: see bsiwatch inspect"
         )
     return list(inputs.values())
+
+
+def never_measured(charts: Sequence[Chart], inputs: Sequence[Input]) -> list[str]:
+    """The inputs that no chart has a value of."""
+    lacking = {variable_code(variable.name): variable.name for variable in inputs}
+    for chart in charts:
+        for code in np.unique(chart.changes["code"]).tolist():
+            lacking.pop(code, None)
+        if not lacking:
+            break
+    return list(lacking.values())
 
 
 def sufficiency_of(inputs: Sequence[Input], catalogue: Catalogue, latest_only: bool) -> Sufficiency:

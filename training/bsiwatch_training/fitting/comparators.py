@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from bsiwatch.evaluation.metrics import Scores, sigmoid
 from bsiwatch.windows.builder import Floats, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
-from bsiwatch_training.judging.report import Comparator
+from bsiwatch_training.judging.report import TIMING_ALONE, Comparator
 from bsiwatch_training.progress import Progress
 from bsiwatch_training.recipes.features import mean_features, timing_features, trend_features
 
@@ -53,7 +53,7 @@ def fit_comparators(
         "CatBoost on means": (mean_features, boosted(trees, seed)),
         "CatBoost on trends": (trend_features, boosted(trees, seed)),
         "Logistic regression": (mean_features, linear()),
-        "Measurement timing alone": (timing_features, boosted(trees, seed)),
+        TIMING_ALONE: (timing_features, boosted(trees, seed)),
     }
     if "temperature" in cohort.builder.variables:
         column = cohort.builder.variables.index("temperature")

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.windows.builder import Floats, Integers
+from bsiwatch.windows.builder import Floats, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.fitting.constraints import Penalties
 from bsiwatch_training.progress import Advance
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
 from bsiwatch_training.recipes.paper import PaperTransformer
@@ -95,6 +97,7 @@ def fit(
     schedule: Schedule,
     random: np.random.Generator,
     advance: Advance,
+    penalties: Penalties | None = None,
 ) -> None:
     network.to(device()).train()
     optimiser = torch.optim.AdamW(
@@ -106,16 +109,23 @@ def fit(
     )
     spreads = network.scale.cpu().numpy()
     chances = lessons.chances / lessons.chances.sum()
-    for drawn in random.choice(len(lessons.rows), (schedule.steps, BATCH), p=chances):
+    batches = random.choice(len(lessons.rows), (schedule.steps, BATCH), p=chances)
+    for step, drawn in enumerate(batches):
         values, ages = cohort.timeline.windows(lessons.rows[drawn])
         if schedule.shift:
             shift_levels(values, schedule.shift * spreads, random)
         values[random.random(values.shape[:2]) < schedule.hidden] = np.nan
         values[random.random(BATCH) < _SEX_HIDDEN, -1] = np.nan
-        logits = network.logit(_tensor(values), _tensor(ages))
-        targets = _tensor(lessons.targets[drawn])
+        if penalties is None:
+            logits = network.logit(_tensor(values), _tensor(ages))
+            penalty = logits.new_zeros(())
+        else:
+            logits, penalty = penalties.logits_and_penalty(network, Windows(values, ages), random)
+        loss = binary_cross_entropy_with_logits(logits, _tensor(lessons.targets[drawn]))
+        # A penalty that grows from nothing costs less accuracy than a constant one.
+        loss += penalty * step / schedule.steps
         optimiser.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(logits, targets).backward()  # type: ignore[no-untyped-call]
+        loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         rates.step()

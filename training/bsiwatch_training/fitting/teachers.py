@@ -19,7 +19,7 @@ from bsiwatch_training.fitting import network
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.fitting.targets import soft_targets
 from bsiwatch_training.progress import Advance, Progress
-from bsiwatch_training.recipes.features import trend_features
+from bsiwatch_training.recipes.features import teacher_features
 
 FOLDS = 5
 _MOST_EPOCHS = 8
@@ -35,7 +35,7 @@ class Teachers:
         self._cohort, self._rows, self._origin, self._random = cohort, rows, origin, random
         self._targets, self._chances = soft_targets(cohort, rows)
         positives = cohort.truth[rows].count()[1]
-        self._trees_count = min(900, 100 + 2 * positives)
+        self._trees_count = min(1800, 150 + 4 * positives)
         self._steps = min(
             3000, 60 + 2 * positives, int(_MOST_EPOCHS * self._chances.sum() / network.BATCH) + 30
         )
@@ -43,15 +43,17 @@ class Teachers:
     def risks(self, progress: Progress) -> Scores:
         """Each row's calibrated chance of being positive."""
         cohort, rows = self._cohort, self._rows
+        # A network that begins as another site's is worth more than one that begins as nothing.
+        trees = 0.3 if self._origin.start else 0.375
         with progress("Fitting teachers", 1 + 4 * FOLDS) as advance:
             features = self._features(rows)
             advance(1)
             labels = cohort.truth.labels[rows].astype(np.float64)
-            logits = 0.3 * self._out_of_fold(self._trees(features, self._targets, 0.35), advance)
-            logits += 0.3 * self._out_of_fold(self._trees(features, labels, 0.0), advance)
+            logits = trees * self._out_of_fold(self._trees(features, self._targets, 0.35), advance)
+            logits += trees * self._out_of_fold(self._trees(features, labels, 0.0), advance)
             del features
             for _ in range(2):
-                logits += 0.2 * self._out_of_fold(self._network, advance)
+                logits += (0.5 - trees) * self._out_of_fold(self._network, advance)
         if self._origin.start is not None:
             # What was learned elsewhere, untouched, steadies teachers that had few positives.
             start = network.new_network(cohort, rows, self._origin, self._random)
@@ -76,9 +78,9 @@ class Teachers:
         def teacher(learn: Mask, predict: Mask) -> Scores:
             model = CatBoostClassifier(
                 iterations=self._trees_count,
-                learning_rate=0.045,
+                learning_rate=0.03,
                 depth=6,
-                rsm=0.1,
+                rsm=0.05,
                 border_count=32,
                 l2_leaf_reg=200,
                 loss_function="CrossEntropy",
@@ -107,5 +109,5 @@ class Teachers:
         for _, windows in self._cohort.batches(rows, 256):
             if shift:
                 network.shift_levels(windows.values, sizes, self._random)
-            parts.append(trend_features(windows))
+            parts.append(teacher_features(windows, self._cohort.builder.variables))
         return np.concatenate(parts)

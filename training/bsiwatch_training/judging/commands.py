@@ -1,5 +1,6 @@
 """`evaluate` and `recalibrate`: a finished bundle meets another source."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from bsiwatch.scoring.manifest import Calibration, ModelFacts
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.scoring.writing import new_folder, write_bundle
 from bsiwatch_training.cohorts.cohort import Cohort
+from bsiwatch_training.cohorts.inputs import never_measured
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
 from bsiwatch_training.cohorts.study import Study
@@ -56,7 +58,10 @@ def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report
 
 def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: int = 0) -> Bundle:
     """The same graph. Calibration, thresholds and drift reference are of the earlier patients."""
-    old, scorer = bundle.manifest, Scorer(bundle, study.catalogue)
+    old = bundle.manifest
+    lacking = never_measured(study.charts, old.variables) if old.graph_averages_unknown else []
+    as_here = replace(bundle, manifest=old.model_copy(update={"unavailable": lacking}))
+    scorer = Scorer(as_here, study.catalogue)
     cohort = Cohort(study.select(asked), scorer.builder)
     split = split_patients(study, cohort.selection, seed)
     rows = split.fitting_rows(cohort)
@@ -73,6 +78,7 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
         old.model_dump(include=set(ModelFacts.model_fields))
         | question_facts(study, cohort, rows)
         | {
+            "unavailable": lacking,
             "calibration": Calibration(
                 slope=line.slope * old.calibration.slope,
                 intercept=line.slope * old.calibration.intercept + line.intercept,
@@ -91,10 +97,9 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
         study, cohort, split.tested, split.description, comparators, overlap_notes(bundle, study)
     )
     weights = read_weights(bundle.folder)._replace(facts=facts).to_bytes()
-    return write_bundle(
-        facts,
-        old.graph_base_logit,
-        {GRAPH: bundle.graph, WEIGHTS: weights},
-        lambda new: bundle_documents(new, trial.report(Scorer(new, study.catalogue))),
-        out,
-    )
+
+    def documents(new: Bundle) -> dict[str, str]:
+        recalibrated = Scorer(new, study.catalogue)
+        return bundle_documents(recalibrated, trial.report(recalibrated))
+
+    return write_bundle(facts, old.graph, {GRAPH: bundle.graph, WEIGHTS: weights}, documents, out)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.evaluation import curves
+from bsiwatch.evaluation.behaviour.check import WINDOWS, check_behaviour
 from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.evaluation.performance import FEWEST_PATIENTS, METRICS, Figures, figures, subgroups
 from bsiwatch.evaluation.thresholds import REPORTED_SHARE, threshold_table
@@ -20,9 +21,11 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.inputs import PAPER_VARIABLES
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.judging.describing import attributions_of, groups_of, patients_table
+from bsiwatch_training.judging.echo import early_figures, flagged_figures
 from bsiwatch_training.judging.risks import risks
 
 OURS = "This bundle"
+TIMING_ALONE = "Measurement timing alone"
 _BRIEF = ("auroc", "hour_matched_auroc", "auprc", "calibration_slope")
 
 
@@ -55,6 +58,11 @@ class Trial:
             leads[str(lead)] = self._compare(scorer, anchored, anchored.rows_of(self.tested))[1]
         thresholds = scorer.bundle.manifest.thresholds
         course = Course.of(cohort.timeline, rows) if cohort.hourly else None
+        sample = np.random.default_rng(0).permutation(rows[~np.isnan(risk)])[:WINDOWS]
+        behaviour = check_behaviour(
+            scorer, cohort.timeline.windows(sample) if len(sample) else None
+        )
+        early = {name: scored[name] for name in (OURS, TIMING_ALONE) if name in scored}
         return {
             "format_version": REPORT_VERSION,
             "model": scorer.legend.model,
@@ -71,6 +79,11 @@ class Trial:
             "flow": selection.flow(),
             "test": models.pop(OURS),
             "comparators": models,
+            "behaviour": behaviour.model_dump(),
+            "echo": {
+                "early": early_figures(truth, early) if cohort.hourly else {},
+                "flagged": flagged_figures(scorer, cohort, rows, risk),
+            },
             "leads": leads,
             "subsets": self._subsets(scorer, rows, risk),
             "subgroups": {
@@ -109,7 +122,8 @@ class Trial:
             for title, some in (("Up to hour 48", ~late), ("After hour 48", late)):
                 found[title] = figures(truth[some], risk[some], None, _BRIEF)
         # A feed that was built for the paper's variables lacks the others.
-        others = [name for name in scorer.builder.measured if name not in PAPER_VARIABLES]
+        left_out = {*PAPER_VARIABLES, *scorer.builder.unavailable}
+        others = [name for name in scorer.builder.measured if name not in left_out]
         if others:
             lacking = risks(scorer, self.cohort, rows, others)
             found[f"All, without {', '.join(others)}"] = figures(truth, lacking, None, _BRIEF)

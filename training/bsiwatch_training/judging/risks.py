@@ -7,15 +7,19 @@ import numpy as np
 from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.scoring.eligibility import SCORED, Care, Eligibility
 from bsiwatch.scoring.scorer import BATCH_WINDOWS, Scorer
-from bsiwatch.windows.builder import Integers
+from bsiwatch.windows.builder import UNKNOWN_AGE, Integers
 from bsiwatch_training.cohorts.cohort import Cohort
 
 
 def risks(scorer: Scorer, cohort: Cohort, rows: Integers, without: Collection[str] = ()) -> Scores:
-    """NaN where the bundle withholds its score. The cohort has already chosen the hours."""
+    """NaN where the bundle withholds its score. The cohort has already chosen the hours.
+
+    The variables in `without` are taken to be unavailable.
+    """
     hidden, found = np.isin(scorer.builder.variables, list(without)), [np.empty(0)]
     for some, windows in cohort.batches(rows, BATCH_WINDOWS):
-        windows.values[:, hidden] = windows.ages[:, hidden] = np.nan
+        windows.values[:, hidden] = np.nan
+        windows.ages[:, hidden] = UNKNOWN_AGE
         found.append(scorer.score_windows(windows, Care.eligible(len(some))).risk)
     return np.concatenate(found)
 

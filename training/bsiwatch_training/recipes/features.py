@@ -1,10 +1,20 @@
 """Summaries of a window, for models that take a flat table."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
-from bsiwatch.windows.builder import DEMOGRAPHICS, LONGEST_CARRY_HOURS, Floats, Windows
+from bsiwatch.windows.builder import (
+    DEMOGRAPHICS,
+    LONGEST_CARRY_HOURS,
+    WINDOW_HOURS,
+    Floats,
+    Windows,
+)
 
 _RECENT_HOURS = 6
+_VITALS = ("heart_rate", "sbp", "dbp", "map", "respiratory_rate", "temperature", "spo2")
 
 
 def trend_features(windows: Windows) -> Floats:
@@ -36,9 +46,7 @@ def trend_features(windows: Windows) -> Floats:
 
 def mean_features(windows: Windows) -> Floats:
     """Each variable's mean over the window, as Peng et al.'s comparator takes."""
-    present = ~np.isnan(windows.values)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(windows.values, axis=2) / present.sum(axis=2), np.float32)
+    return _mean(windows.values)
 
 
 def timing_features(windows: Windows) -> Floats:
@@ -47,3 +55,75 @@ def timing_features(windows: Windows) -> Floats:
     latest, measured = np.fmin(ages[:, :, -1], LONGEST_CARRY_HOURS + 1), ages == 0
     counts = (measured.sum(axis=2), measured[:, :, -_RECENT_HOURS:].sum(axis=2))
     return np.concatenate([latest, *counts], axis=1, dtype=np.float32)
+
+
+def teacher_features(windows: Windows, names: Sequence[str]) -> Floats:
+    """`trend_features`, with short-term changes, the pace of testing, and bedside indices."""
+    values, ages = (array[:, : -len(DEMOGRAPHICS)] for array in windows)
+    measured = ages == 0
+    before_last = np.clip(WINDOW_HOURS - 2 - np.nan_to_num(ages[:, :, -1:], posinf=0), 0, None)
+    previous = np.take_along_axis(values, before_last.astype(np.intp), axis=2)[:, :, 0]
+    is_vital = np.isin(names[: values.shape[1]], _VITALS)
+    vitals = values[:, is_vital]
+    recent = vitals[:, :, -_RECENT_HOURS:]
+    tests = measured[:, ~is_vital].sum(axis=1)
+    present = ~np.isnan(values[:, ~is_vital])
+    columns = [
+        trend_features(windows),
+        np.sqrt(_mean((vitals - _mean(vitals)[:, :, None]) ** 2)),
+        _mean(np.abs(np.diff(vitals))),
+        _mean(vitals[:, :, -3:]),
+        _mean(recent) - _mean(vitals[:, :, : WINDOW_HOURS // 2]),
+        np.fmax.reduce(recent, axis=2),
+        np.fmin.reduce(recent, axis=2),
+        (values[:, :, -1] - previous)[:, ~is_vital],
+        *(tests[:, -hours:].sum(axis=1) for hours in (1, 3, 6, 12, 24)),
+        (tests > 0).sum(axis=1),
+        present[:, :, [0, -1]].sum(axis=1),
+        measured[:, is_vital].sum(axis=(1, 2)),
+        *_bedside_indices(dict(zip(names, values.transpose(1, 0, 2), strict=False)), len(values)),
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _bedside_indices(traces: Mapping[str, Floats], windows: int) -> list[Floats]:
+    """Ratios, SIRS, and the parts of SOFA that a window shows. Trees cannot form them alone."""
+    trace = defaultdict(lambda: np.full((windows, WINDOW_HOURS), np.nan, np.float32), traces)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shock_index = trace["heart_rate"] / trace["sbp"]
+        oxygenation = trace["spo2"] / trace["fio2"]
+        urea_ratio = trace["bun"] / trace["creatinine"]
+    sirs_signs = [
+        (trace["temperature"] > 38) | (trace["temperature"] < 36),
+        trace["heart_rate"] > 90,
+        trace["respiratory_rate"] > 20,
+        (trace["wbc"] > 12) | (trace["wbc"] < 4),
+    ]
+    sofa_points = [
+        *(trace["platelets"] < limit for limit in (150, 100, 50)),
+        *(trace["bilirubin"] >= limit for limit in (1.2, 2, 6)),
+        *(trace["creatinine"] >= limit for limit in (1.2, 2, 3.5)),
+        *(oxygenation < limit for limit in (3, 2.2)),
+        trace["map"] < 70,
+    ]
+    sirs = np.add.reduce(np.array(sirs_signs, np.float32))
+    sofa = np.add.reduce(np.array(sofa_points, np.float32))
+    return [
+        shock_index[:, -1],
+        _mean(shock_index[:, -_RECENT_HOURS:]),
+        oxygenation[:, -1],
+        urea_ratio[:, -1],
+        (trace["sbp"] - trace["dbp"])[:, -1],
+        sirs[:, -1],
+        _mean(sirs[:, -_RECENT_HOURS:]),
+        sirs.max(axis=1),
+        sofa[:, -1],
+        sofa[:, -1] - sofa.min(axis=1),
+        sofa[:, -1] - sofa[:, -1 - _RECENT_HOURS],
+    ]
+
+
+def _mean(values: Floats) -> Floats:
+    """Over the last axis, of whatever is not NaN."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(values, axis=-1) / (values == values).sum(axis=-1), np.float32)

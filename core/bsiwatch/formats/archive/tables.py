@@ -35,6 +35,7 @@ _SCORE = [
     ("revision", pa.int64()),
     ("attributions", pa.list_(pa.float32())),
     ("data_age_hours", pa.list_(pa.uint8())),
+    ("flags", pa.string()),  # a JSON list, or null where there are none
 ]
 
 SCHEMAS: dict[Table, pa.Schema] = {

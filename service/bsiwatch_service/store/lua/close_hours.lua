@@ -45,7 +45,7 @@ while budget > 0 do
 end
 local newest = redis.call('ZRANGE', changes, -1, -1, 'WITHSCORES')[2]
 for _, field in ipairs(redis.call('HKEYS', meta)) do
-  local block = tonumber(field)
+  local block = tonumber(field:match('^(%-?%d+)!?$'))
   if block and (not newest or (block + 1) * BLOCK_HOURS * HOUR <= oldest) then
     redis.call('HDEL', meta, field)
   end

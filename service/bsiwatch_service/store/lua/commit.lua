@@ -4,8 +4,14 @@
 -- nothing, and returns who took their place.
 local meta, versions, changes, facts, journal, due, unscored, moved = unpack(KEYS)
 local member, packed = ARGV[1], ARGV[3]
-local at, oldest, since, received, most_versions, most_stay_bytes, manner =
+local at, oldest, since, received, most_versions, most_stay_bytes, manner, limits_at =
   struct.unpack('<ddddddc1', ARGV[2])
+-- After those numbers come each watched variable's code and critical limits.
+local under, start = {}, {}
+for place = limits_at, #ARGV[2], 18 do
+  local code, low, high = struct.unpack('<I2dd', ARGV[2], place)
+  under[code], start[code] = low, high
+end
 local due_hour, WHOLE, MOVED = floor(since / HOUR), 'w', 'm'
 
 local call, pack, concat = redis.call, struct.pack, table.concat
@@ -30,6 +36,10 @@ local function change(known, time, code, sign, millionths)
   local key = pack('<I2I2', hour % 65536, code)
   block.counts[key] = (block.counts[key] or 0) + sign
   block.sums[key] = (block.sums[key] or 0) + sign * millionths
+  if under[code] and (millionths < under[code] or millionths >= start[code]) then
+    block.readings = block.readings or {}
+    table.insert(block.readings, pack(READING, known, time, code, sign, millionths))
+  end
 end
 
 -- A block's cells with its changes added.
@@ -168,6 +178,10 @@ if outcomes:find('a', 1, true) then
   for number, block in pairs(blocks) do
     local field = whole(number)
     call('HSET', meta, field, updated(call('HGET', meta, field) or '', block))
+    if block.readings then
+      field = field .. '!'
+      call('HSET', meta, field, (call('HGET', meta, field) or '') .. concat(block.readings))
+    end
   end
   if #identities > 0 then
     local head = pack(CHANGES_HEAD, revision + 1, #made)

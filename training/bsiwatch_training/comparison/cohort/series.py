@@ -113,7 +113,7 @@ class _SeriesFold(Fold):
             assert isinstance(start.network, PairwiseTransformer)
             origin = origin._replace(start=start.network)
             learned, tested = self._seen_through(self._inputs("default", *start.facts.variables))
-        network, _ = distil(learned, rows, origin, seed, silent)
+        network, _ = distil(learned, rows, origin, self.catalogue, seed, silent)
         return predict(network, tested, asked)
 
     def _inputs(self, recipe: str, *kept: Input) -> list[Input]:

@@ -4,7 +4,8 @@ import math
 from datetime import datetime, tzinfo
 
 from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.times import parse_time, to_datetime
+from bsiwatch.clinical.flags import Flag
+from bsiwatch.clinical.times import HOUR, parse_time, to_datetime
 
 _UNITS = {"mm[Hg]": "mmHg", "Cel": "°C", "10*3/uL": "\u00d710³/µL", "[pH]": "", "1": ""}
 _WHOLE_UNITS = ("/min", "mm[Hg]", "%")
@@ -59,6 +60,14 @@ class Words:
         unit = self.unit(variable)
         return f"{self.number(variable, value)}{'' if unit in ('', '%') else ' '}{unit}"
 
+    def flag(self, flag: Flag) -> str:
+        """In a sentence, for places that take only text."""
+        if flag["kind"] == "growth":
+            grew = ", ".join(flag["organisms"])
+            return f"Growth in a blood culture drawn {self.when(flag['time'])}: {grew}."
+        value = self.value(flag["variable"], flag["value"])
+        return f"Critical value: {self.label(flag['variable'])} {value}, {self.when(flag['time'])}."
+
     def reason(self, reason: str) -> str:
         """Why a score was withheld, with variables under their clinical names."""
         parts = [word.partition(",") for word in reason.split(" ")]
@@ -68,6 +77,10 @@ class Words:
         """An hour's last instant reads as the full hour."""
         instant = parse_time(instant) if isinstance(instant, str) else instant
         return to_datetime(instant + 1).astimezone(self.zone)
+
+    def hours_between(self, earlier: str, later: str) -> int:
+        """In clock hours."""
+        return parse_time(later) // HOUR - parse_time(earlier) // HOUR
 
     def when(self, instant: int | str, seconds: bool = False) -> str:
         moment = self.local(instant)

@@ -1,0 +1,225 @@
+"""The behaviour check, which any bundle must pass before it can be approved for live mode.
+
+It judges the calibrated logit, one altered variable at a time, and knows nothing of the recipe.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from bsiwatch.evaluation.behaviour.patients import ILL_PATIENTS, made_up_window
+from bsiwatch.evaluation.behaviour.variants import Variants, with_columns
+from bsiwatch.evaluation.metrics import Scores, sigmoid
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch.windows.builder import Windows
+
+WINDOWS = 1000
+# A worsening may lower the logit by this much, and only this share of worsenings by more.
+FALL_TOLERANCE = 0.02
+MAX_FALLING_SHARE = 0.005
+# A normal result may move the logit by this much, and only this share of results by more.
+ORDERING_TOLERANCE = 0.25
+MAX_ORDERING_SHARE = 0.01
+MAX_PACE_CHANGE = 0.03
+MAX_NORMAL_RESULTS_RATIO = 2.0
+# What a finding at the end of its survivable range must add to a named patient's logit.
+MIN_RISE = 0.4
+_MADE_UP_WINDOWS = 200
+
+
+class Finding(BaseModel):
+    """One part of the check. `value` is what it measured, and `summary` says so in words."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    value: float
+    summary: str
+    limit: str
+    passed: bool
+
+
+class Behaviour(BaseModel):
+    """The whole check. `windows` counts the source's windows, and is 0 if they were made up."""
+
+    model_config = ConfigDict(frozen=True)
+
+    passed: bool
+    windows: int
+    findings: list[Finding]
+
+
+def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
+    """On a sample of a source's windows or, with none, on made-up ones. It is seeded."""
+    random = np.random.default_rng(0)
+    variants = Variants(model.builder, model.catalogue)
+    sample = _made_up_sample(model, variants, random) if windows is None else windows
+    findings = [
+        *_direction(model, variants, sample, random),
+        *_ordering(model, variants, sample, random),
+        *_pace(model, variants, sample),
+        *check_named_patients(model),
+    ]
+    return Behaviour(
+        passed=all(finding.passed for finding in findings),
+        windows=0 if windows is None else len(windows.values),
+        findings=findings,
+    )
+
+
+def check_named_patients(model: Scorer) -> list[Finding]:
+    """The part of the check that needs no source."""
+    return [
+        *_normal_results(model, Variants(model.builder, model.catalogue)),
+        *(finding for name in ILL_PATIENTS for finding in _ill_patient(model, name)),
+    ]
+
+
+def _direction(
+    model: Scorer, variants: Variants, windows: Windows, random: np.random.Generator
+) -> Iterator[Finding]:
+    if not len(variants.directed):
+        return
+    milder, worse, _ = variants.worsened(windows, random)
+    falls = _differences(model, windows, milder, worse, variants.directed) > FALL_TOLERANCE
+    share = float(falls.mean())
+    yield Finding(
+        name="Direction",
+        value=round(share, 5),
+        summary=f"{share:.2%} of worsenings lower the logit by over {FALL_TOLERANCE}"
+        + _worst(model, variants.directed, falls),
+        limit=f"at most {MAX_FALLING_SHARE:.1%}",
+        passed=share <= MAX_FALLING_SHARE,
+    )
+
+
+def _ordering(
+    model: Scorer, variants: Variants, windows: Windows, random: np.random.Generator
+) -> Iterator[Finding]:
+    if not len(variants.ordered):
+        return
+    normal = variants.normal(windows, random)
+    changes = _differences(model, windows, normal, variants.not_ordered(windows), variants.ordered)
+    moves = np.abs(changes) > ORDERING_TOLERANCE
+    share = float(moves.mean())
+    yield Finding(
+        name="Ordering",
+        value=round(share, 5),
+        summary=f"{share:.2%} of normal results move the logit by over {ORDERING_TOLERANCE}"
+        + _worst(model, variants.ordered, moves),
+        limit=f"at most {MAX_ORDERING_SHARE:.0%}",
+        passed=share <= MAX_ORDERING_SHARE,
+    )
+
+
+def _pace(model: Scorer, variants: Variants, windows: Windows) -> Iterator[Finding]:
+    if not len(variants.vitals):
+        return
+    hourly = sigmoid(model.logits(variants.charted_hourly(windows))).mean()
+    ratio = float(hourly / sigmoid(model.logits(windows)).mean())
+    yield Finding(
+        name="Charting pace",
+        value=round(ratio, 4),
+        summary=f"hourly vital signs give {ratio:.2f} times the mean risk",
+        limit=f"within {MAX_PACE_CHANGE:.0%}",
+        passed=abs(ratio - 1) <= MAX_PACE_CHANGE,
+    )
+
+
+def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
+    """Adds one normal result after another to a well patient, always the one that raises most."""
+    well = highest = _logit(model, {})
+    chosen: dict[str, float] = {}
+    candidates = [
+        {name: low + share * (high - low)}
+        for name in (model.builder.measured[column] for column in variants.ordered)
+        if name not in model.builder.unavailable
+        for low, high in filter(None, [model.catalogue[name].normal])
+        for share in (0, 0.5, 1)
+    ]
+    if not candidates:
+        return
+    while candidates:
+        logits = model.logits(
+            _joined([made_up_window(model.builder, chosen | c) for c in candidates])
+        )
+        if logits.max() <= highest:
+            break
+        highest = float(logits.max())
+        chosen |= candidates[int(logits.argmax())]
+        candidates = [candidate for candidate in candidates if not candidate.keys() & chosen]
+    before, after = sigmoid(np.array([well, highest])).tolist()
+    yield Finding(
+        name="A well patient, with the worst set of normal results",
+        value=round(after / before, 3),
+        summary=f"a risk of {after:.2%}, against {before:.2%} without them",
+        limit=f"at most {MAX_NORMAL_RESULTS_RATIO:g} times the risk",
+        passed=after / before <= MAX_NORMAL_RESULTS_RATIO,
+    )
+
+
+def _ill_patient(model: Scorer, patient: str) -> Iterator[Finding]:
+    """Each finding that the model reads must raise the logit, in proportion to how bad it is."""
+    read = set(model.builder.measured) - set(model.builder.unavailable)
+    values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in read}
+    if not values:
+        return
+    least = math.exp(
+        MIN_RISE * sum(model.catalogue[name].severity(values[name]) for name in values)
+    )
+    ill, well = _logit(model, values), _logit(model, {})
+    risk = float(sigmoid(np.array(ill)))
+    ratio = float(np.exp(ill - well))
+    yield Finding(
+        name=patient,
+        value=round(ratio, 3),
+        summary=f"a risk of {risk:.2%}, at {ratio:,.1f} times a well patient's odds",
+        limit=f"at least {least:.1f} times",
+        passed=ratio >= least,
+    )
+
+
+def _differences(
+    model: Scorer, windows: Windows, first: Windows, second: Windows, columns: NDArray[np.intp]
+) -> Scores:
+    """The logit with one variable from `first` minus that from `second`, as (column, window)."""
+
+    def logits(source: Windows, column: NDArray[np.intp]) -> Scores:
+        own = Windows(source.values[:, column], source.ages[:, column])
+        return model.logits(with_columns(windows, column, own))
+
+    return np.array([logits(first, column) - logits(second, column) for column in columns[:, None]])
+
+
+def _worst(model: Scorer, columns: NDArray[np.intp], faults: NDArray[np.bool_]) -> str:
+    worst = model.builder.measured[columns[faults.sum(axis=1).argmax()]]
+    return f", most often for {worst}" if faults.mean() >= 0.0001 else ""
+
+
+def _logit(model: Scorer, values: Mapping[str, float]) -> float:
+    return float(model.logits(made_up_window(model.builder, values))[0])
+
+
+def _made_up_sample(model: Scorer, variants: Variants, random: np.random.Generator) -> Windows:
+    """Well patients, each with some normal results, a few bad ones, and vitals every few hours."""
+    well = _joined([made_up_window(model.builder, {})] * _MADE_UP_WINDOWS)
+    sample = well
+    for changed, share in (
+        (variants.normal(well, random), 0.5),
+        (variants.worsened(well, random).milder, 0.15),
+    ):
+        taken = random.random((*well.values.shape[:2], 1)) < share
+        sample = Windows(
+            *(np.where(taken, new, old) for new, old in zip(changed, sample, strict=True))
+        )
+    hours = np.arange(well.ages.shape[2])
+    between = random.integers(1, 5, (_MADE_UP_WINDOWS, len(variants.vitals), 1))
+    sample.ages[:, variants.vitals] += hours % between
+    return sample
+
+
+def _joined(windows: list[Windows]) -> Windows:
+    return Windows(*(np.concatenate(arrays) for arrays in zip(*windows, strict=True)))

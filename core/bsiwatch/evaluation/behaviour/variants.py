@@ -1,0 +1,144 @@
+"""Altered copies of windows. Training penalises a network on them, and the check judges by them.
+
+Each method alters every variable that it applies to, so a caller picks the ones that it needs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.windows.builder import WINDOW_HOURS, Floats, WindowBuilder, Windows
+
+_HOURS = np.arange(WINDOW_HOURS, dtype=np.float32)
+_LAST_HOUR = WINDOW_HOURS - 1
+_HOURS_BETWEEN_RESULTS = np.array([1, 2, 4, 6, 12, 24, 24, 96, 96, 96], np.float32)
+
+
+class Worsening(NamedTuple):
+    """Two copies whose latest results are on a bad side of normal, the second further out.
+
+    `extent` is how far apart their last values are, as a share of the way from the normal range to
+    the end of the survivable one, for each (window, variable).
+    """
+
+    milder: Windows
+    worse: Windows
+    extent: Floats
+
+
+class Variants:
+    """Alters one model's windows. Each attribute lists the columns that one rule applies to."""
+
+    def __init__(self, builder: WindowBuilder, catalogue: Catalogue) -> None:
+        variables = [catalogue[name] for name in builder.measured]
+        self.directed = np.flatnonzero([bool(variable.bad) for variable in variables])
+        self.rising = np.flatnonzero([variable.assumed_rise for variable in variables])
+        self.vitals = np.flatnonzero([variable.kind == "vital" for variable in variables])
+        self.ordered = np.flatnonzero(
+            [variable.kind != "vital" and variable.normal is not None for variable in variables]
+        )
+        self._carry = np.array(list(builder.carry_hours.values()), np.float32)
+        # Each of these is (variable, side), with the low side first.
+        self._bad = np.array([["low" in v.bad, "high" in v.bad] for v in variables])
+        self._normal = np.array([v.normal or (v.low, v.high) for v in variables], np.float32)
+        self._survivable = np.array([v.survivable for v in variables], np.float32)
+        self._plausible = np.array([(v.low, v.high) for v in variables], np.float32)
+
+    def worsened(
+        self, windows: Windows, random: np.random.Generator, inside: float = 0.0
+    ) -> Worsening:
+        """The latest result, or several hours' results, moved outwards.
+
+        `inside` lets the milder copy start within the normal range, by up to that share of it.
+        """
+        columns = self.directed
+        shape = (len(windows.values), len(columns), 1)
+
+        def uniform() -> Floats:
+            return random.random(shape, np.float32)
+
+        both = self._bad[columns].all(axis=1, keepdims=True)
+        high = np.where(both, uniform() < 0.5, self._bad[columns, 1:])
+        sign = np.where(high, np.float32(1), np.float32(-1))
+
+        def outwards(limits: Floats) -> Floats:
+            return np.asarray(sign * np.where(high, limits[columns, 1:], limits[columns, :1]))
+
+        edge = outwards(self._normal)
+        reach = outwards(self._survivable) - edge
+        limit = outwards(self._plausible)
+        end = np.where(uniform() < 0.1, limit, edge + reach)
+        width = np.diff(self._normal[columns])
+        start = edge - inside * width * (uniform() < 0.3) * uniform()
+        start += (start == edge) * (end - edge) * uniform() ** 2
+        step = (end - start) * uniform() ** np.where(uniform() < 0.5, 1, 3)
+
+        values, ages = self._with_recent_results(windows, columns, random)
+        extra_hours = np.floor((uniform() < 0.6) * 36 * uniform() ** 2)
+        taken = _HOURS - ages
+        altered = taken >= taken[:, :, -1:] - extra_hours
+        # Half keep the shape of the real trace, wherever that is already further out.
+        near = np.where(uniform() < 0.5, start, np.fmax(start, sign * values))
+        far = np.minimum(near + step, limit)
+        shares = [np.clip((level[:, :, -1:] - edge) / reach, 0, 1) for level in (near, far)]
+        extent = np.zeros(windows.values.shape[:2], np.float32)
+        extent[:, columns] = (shares[1] - shares[0])[:, :, 0]
+        milder, worse = (
+            with_columns(windows, columns, Windows(np.where(altered, sign * level, values), ages))
+            for level in (near, far)
+        )
+        return Worsening(milder, worse, extent)
+
+    def normal(self, windows: Windows, random: np.random.Generator) -> Windows:
+        """Normal results of each ordered test, at its real times where it has any."""
+        columns = self.ordered
+        shape = (len(windows.values), len(columns), 1)
+        ages = self._with_recent_results(windows, columns, random).ages
+        level, swing, phase = random.random((3, *shape), np.float32)
+        # A wave over the time of each result gives every result a value of its own.
+        shares = (1.2 * level - 0.1 + swing**2 * np.sin(phase * 7 + 2 * (_HOURS - ages))).clip(0, 1)
+        low, high = self._normal[columns].T[:, :, None]
+        return with_columns(windows, columns, Windows(low + (high - low) * shares, ages))
+
+    def not_ordered(self, windows: Windows) -> Windows:
+        nothing = np.full_like(windows.values[:, self.ordered], np.nan)
+        return with_columns(windows, self.ordered, Windows(nothing, nothing))
+
+    def charted_hourly(self, windows: Windows) -> Windows:
+        """The same values of each vital sign, as if it had been measured in every hour."""
+        values, ages = (array[:, self.vitals] for array in windows)
+        fresh = np.where(np.isnan(values), ages, np.float32(0))
+        return with_columns(windows, self.vitals, Windows(values, fresh))
+
+    def _with_recent_results(
+        self, windows: Windows, columns: NDArray[np.intp], random: np.random.Generator
+    ) -> Windows:
+        """These columns alone, each with a value in its last hour. Made-up results are normal.
+
+        A column with no such value gets a made-up run of results, as do a quarter of the others.
+        """
+        values, ages = (array[:, columns] for array in windows)
+        shape = (*values.shape[:2], 1)
+        carry = self._carry[columns, None]
+        draws = random.random((3, *shape), np.float32)
+        period = random.choice(_HOURS_BETWEEN_RESULTS, shape)
+        period = np.where(period > carry, np.float32(1000), period)
+        first = _LAST_HOUR - np.floor(draws[0] ** 3 * np.where(period > carry, carry + 1, 60))
+        made_up = (np.isnan(values[:, :, -1:]) | (draws[1] < 0.25)) & (first <= _HOURS)
+        since = _HOURS - first
+        low, high = self._normal[columns].T[:, :, None]
+        ages = np.where(np.isnan(values), np.float32(np.nan), ages)
+        return Windows(
+            np.where(made_up, low + (high - low) * draws[2], values),
+            np.where(made_up, since - period * np.floor(since / period), ages),
+        )
+
+
+def with_columns(windows: Windows, columns: NDArray[np.intp], replacement: Windows) -> Windows:
+    """A copy of `windows`. `replacement` has only these columns."""
+    copy = Windows(windows.values.copy(), windows.ages.copy())
+    copy.values[:, columns] = replacement.values
+    copy.ages[:, columns] = replacement.ages
+    return copy
