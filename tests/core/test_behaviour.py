@@ -97,7 +97,8 @@ def test_the_stand_in_reads_results_and_not_orders(scorer, catalogue):
     assert lactates == sorted(lactates)
     labs = (lab("lactate", 6, catalogue), lab("wbc", 0.3, catalogue))
     assert scorer.score(a_day(*labs, temperature=34, heart_rate=135, map=52)).risk > 10 * well
-    assert scorer.score(a_day(labs[1], temperature=34)).attributions["wbc"] > 0
+    pushes = scorer.score(a_day(labs[1], temperature=34)).attributions
+    assert min(pushes["wbc"], pushes["temperature"]) > 0.1
 
 
 def test_an_unavailable_variable_is_averaged_out_until_it_has_a_value(scorer, catalogue, tmp_path):
@@ -138,7 +139,7 @@ def test_a_site_gives_its_own_variable_a_normal_range_and_a_bad_side(tmp_path):
         ('bad = ["high"]', "need normal"),
         ("normal = [300, 30]", "must lie within"),
         ('normal = [0, 300]\nbad = ["low"]', "no value lies on that side"),
-        ("normal = [30, 300]\nassumed_rise = true", "needs bad"),
+        ("normal = [30, 300]\nassumed_rise = 0.5", "needs bad"),
     ],
 )
 def test_ranges_that_make_no_sense_are_refused(tmp_path, text, words):

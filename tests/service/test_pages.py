@@ -109,7 +109,9 @@ def test_the_board_says_in_words_who_needs_a_look_and_why(ward, page):
     for words in (f"{score['risk']:.1%}", "New alert", "3 Mar, 15:00 CET", "This hour"):
         expect(row(page, "new")).to_contain_text(words)
     pushes = score["attributions"] | {"temperature": 0, "lactate": 0}
-    top = {"heart_rate": "Heart rate 138 /min", "fio2": "Inspired oxygen 70%"}[max(pushes, key=pushes.get)]
+    top = {"heart_rate": "Heart rate 138 /min", "fio2": "Inspired oxygen 70%"}[
+        max(pushes, key=pushes.get)
+    ]
     shown = ["Flagged: Temperature 39.7 °C", "Flagged: Lactate 5.0 mmol/L", top]
     assert row(page, "new").locator(".drivers > span").all_text_contents()[:3] == shown
     expect(row(page, "old")).to_contain_text("Escalated")

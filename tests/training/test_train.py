@@ -66,7 +66,7 @@ def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
     rates = facts.drift_reference.measurement_rate
     assert mean_of(rates["heart_rate"]) > 4 * mean_of(rates["sodium"]) > 1
     assert report["behaviour"]["passed"]
-    assert (facts.constraints.assumed_rise, facts.unavailable) == (0.7, ["bilirubin"])
+    assert (facts.constraints.assumed_rises["wbc"], facts.unavailable) == (0.7, ["bilirubin"])
     assert list(report["echo"]["early"]) == ["This bundle", "Measurement timing alone"]
     assert not any(b"sim-0" in file.read_bytes() for file in folder.iterdir())
 

@@ -56,7 +56,7 @@ class Variable:
     normal: tuple[float, float] | None
     bad: tuple[Side, ...]
     survivable: tuple[float, float]
-    assumed_rise: bool
+    assumed_rise: float
     critical: tuple[float, float]
 
     def side_of(self, value: float) -> Side | None:
@@ -136,7 +136,7 @@ class NewVariable(BaseModel):
     normal: tuple[float, float] | None = None
     bad: tuple[Side, ...] = ()
     survivable: tuple[float, float] | None = None
-    assumed_rise: bool = False
+    assumed_rise: Annotated[StrictFloat, Field(ge=0, le=2)] = 0
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
@@ -209,7 +209,7 @@ def _variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]])
         normal=tuple(entry["normal"]) if entry.get("normal") else None,
         bad=tuple(entry.get("bad", ())),
         survivable=tuple(entry.get("survivable") or (entry["low"], entry["high"])),
-        assumed_rise=entry.get("assumed_rise", False),
+        assumed_rise=entry.get("assumed_rise", 0),
         critical=_critical(name, entry),
     )
 

@@ -102,12 +102,11 @@ class DriftReference(_Part):
 class Constraints(_Part):
     """What a network was held to in training, on the logit.
 
-    Each variable in `rising` raises it by at least `assumed_rise` between its normal range and the
+    `assumed_rises` has the least that each of some variables adds between its normal range and the
     end of its survivable one. A normal result moves it by at most `ordering_limit`.
     """
 
-    assumed_rise: float
-    rising: list[str]
+    assumed_rises: dict[str, float]
     ordering_limit: float
 
 

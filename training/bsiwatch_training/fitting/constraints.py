@@ -16,7 +16,6 @@ from bsiwatch.scoring.manifest import Constraints
 from bsiwatch.windows.builder import WindowBuilder, Windows
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Terms
 
-ASSUMED_RISE = 0.7
 ORDERING_LIMIT = 0.1
 # Asked of every other bad direction, or a flat response would wander either side of flat.
 _LEAST_RISE = 0.05
@@ -32,8 +31,8 @@ _EXCESS_WEIGHT = 0.05
 
 
 def constraints_of(builder: WindowBuilder, catalogue: Catalogue) -> Constraints:
-    rising = [name for name in builder.measured if catalogue[name].assumed_rise]
-    return Constraints(assumed_rise=ASSUMED_RISE, rising=rising, ordering_limit=ORDERING_LIMIT)
+    rises = {name: rise for name in builder.measured if (rise := catalogue[name].assumed_rise)}
+    return Constraints(assumed_rises=rises, ordering_limit=ORDERING_LIMIT)
 
 
 class Penalties:
@@ -44,7 +43,8 @@ class Penalties:
         self._direction_weight = 1.2 + 2000 / steps
         self.variants = Variants(builder, catalogue)
         self._rises = np.full(len(builder.variables), _LEAST_RISE, np.float32)
-        self._rises[self.variants.rising] = ASSUMED_RISE
+        for column, name in enumerate(builder.measured):
+            self._rises[column] = max(catalogue[name].assumed_rise, _LEAST_RISE)
 
     def logits_and_penalty(
         self, network: PairwiseTransformer, batch: Windows, random: np.random.Generator

@@ -34,7 +34,6 @@ class Variants:
     def __init__(self, builder: WindowBuilder, catalogue: Catalogue) -> None:
         variables = [catalogue[name] for name in builder.measured]
         self.directed = np.flatnonzero([bool(variable.bad) for variable in variables])
-        self.rising = np.flatnonzero([variable.assumed_rise for variable in variables])
         self.vitals = np.flatnonzero([variable.kind == "vital" for variable in variables])
         self.ordered = np.flatnonzero(
             [variable.kind != "vital" and variable.normal is not None for variable in variables]
