@@ -26,6 +26,13 @@ def septic(patient, time):
     ]
 
 
+def shifted_clock(folder, seconds):
+    """The environment of a service whose wall clock is ahead by what `folder/shift` holds."""
+    (folder / "sitecustomize.py").write_text(_SHIFTED_CLOCK)
+    (folder / "shift").write_text(str(int(seconds * 1e9)))
+    return {"PYTHONPATH": str(folder), "CLOCK_SHIFT_FILE": str(folder / "shift")}
+
+
 def alerts_of(service, patient):
     return service.get(patient, "alerts")["alerts"]
 
@@ -35,9 +42,8 @@ class SiteService(Service):
 
     def __init__(self, folder, *options, **settings):
         bundle = site_bundle(folder / "bundle")
-        (folder / "sitecustomize.py").write_text(_SHIFTED_CLOCK)
         environment = {f"BSIWATCH_{name.upper()}": str(value) for name, value in settings.items()}
-        environment |= {"PYTHONPATH": str(folder), "CLOCK_SHIFT_FILE": str(folder / "shift")}
+        environment |= shifted_clock(folder, 0)
         super().__init__(folder, "--model", bundle.folder, *options, environment=environment)
         self.now = datetime.now(UTC).replace(minute=0, second=0) - timedelta(days=14)
         self.move_clock(0)
