@@ -25,7 +25,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import split_patients
 from bsiwatch_training.cohorts.study import Study
-from bsiwatch_training.judging.risks import risks
+from bsiwatch_training.evaluation.risks import risks
 
 WARNED_SHARE, WARNING_HOURS, DRAWS = 0.5, 24, 1000
 LEVELS = np.geomspace(0.15, 0.03, 160)

@@ -28,8 +28,8 @@ from bsiwatch.clinical.times import DAY, MINUTE
 from bsiwatch.formats.hl7v2.message import Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.simulation.ward import simulate_ward
-from bsiwatch_service.feeds.alarms import SHORTEST_SILENCE_MINUTES, usual_silence_limit
-from bsiwatch_service.store.feeds import HISTORY_DAYS, SLOT, SLOTS_A_DAY
+from bsiwatch_service.ingest.feed_counter_store import HISTORY_DAYS, SLOT, SLOTS_A_DAY
+from bsiwatch_service.monitoring.feed_alarms import SHORTEST_SILENCE_MINUTES, usual_silence_limit
 from tests.support.events import NORMAL, VITALS, observation
 from tests.support.messages import LOINC, bundle, concept, obx, oru, result
 from tests.support.processes import Service, eventually, free_port

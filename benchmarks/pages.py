@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.load import post_vitals, stay_events
-from bsiwatch_service.access.sessions import COOKIE
+from bsiwatch_service.auth.sessions import COOKIE
 from tests.support.browser import chromium, visit
 from tests.support.events import admission, vitals
 from tests.support.processes import BSIWATCH, Service, eventually

@@ -29,7 +29,7 @@ def backup(
     import asyncio
 
     from bsiwatch.formats.archive.files import Archive
-    from bsiwatch_service.backup.taking import take_backup
+    from bsiwatch_service.backup.create import take_backup
 
     require_service(data_dir, redis_url)
     archive = Archive(archive_dir or data_dir / "archive")
@@ -68,9 +68,9 @@ def restore(
     import asyncio
 
     from bsiwatch_service.backup.folder import read_manifest, require_empty, verify
-    from bsiwatch_service.backup.restoring import restore_backup
-    from bsiwatch_service.store.private_redis import private_redis
-    from bsiwatch_service.store.topology import Topology
+    from bsiwatch_service.backup.restore import restore_backup
+    from bsiwatch_service.store.cluster import Topology
+    from bsiwatch_service.store.embedded import private_redis
 
     manifest, archive = read_manifest(folder), archive_dir or data_dir / "archive"
     if not check:

@@ -82,8 +82,8 @@ def compare(
 
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
+    from bsiwatch_training.comparison.cohort.dataset import Material
     from bsiwatch_training.comparison.cohort.findings import summarise
-    from bsiwatch_training.comparison.cohort.material import Material
     from bsiwatch_training.comparison.cohort.table import PlainTable
     from bsiwatch_training.comparison.cohort.validation import Protocol, Validation
 

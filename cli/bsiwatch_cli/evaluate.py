@@ -28,7 +28,7 @@ def evaluate(
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch.scoring.writing import require_free
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
-    from bsiwatch_training.judging import commands
+    from bsiwatch_training.evaluation import commands
 
     require_free(out)
     bundle = open_bundle(model)

@@ -13,7 +13,7 @@ from bsiwatch_cli.output import show
 from bsiwatch_cli.service_options import DEFAULT_DATA_DIR, DataDir, RedisUrl
 
 if TYPE_CHECKING:
-    from bsiwatch_service.store.documents import Documents
+    from bsiwatch_service.store.hashes import Documents
 
 app = typer.Typer(help="Create, list and revoke keys. The service need not be running.")
 Outcome = TypeVar("Outcome")
@@ -35,7 +35,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Print a new key. Only its digest is stored, so it cannot be shown again."""
-    from bsiwatch_service.access.keys import create_key
+    from bsiwatch_service.auth.api_keys import create_key
 
     roles = [each.value for each in role]
     key = _change(data_dir, redis_url, lambda control, by: create_key(control, name, roles, by))  # type: ignore[arg-type]
@@ -47,7 +47,7 @@ def list_keys(
     data_dir: DataDir = DEFAULT_DATA_DIR, redis_url: RedisUrl = None, as_json: AsJson = False
 ) -> None:
     """Each key's name, roles and origin."""
-    from bsiwatch_service.access.keys import keys_among
+    from bsiwatch_service.auth.api_keys import keys_among
 
     require_service(data_dir, redis_url)
     keys = keys_among(_change(data_dir, redis_url, lambda control, _: control.all(), wait=False))
@@ -66,7 +66,7 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """End a key, and every session that was opened with it."""
-    from bsiwatch_service.access.keys import revoke_key
+    from bsiwatch_service.auth.api_keys import revoke_key
 
     require_service(data_dir, redis_url)
     _change(data_dir, redis_url, lambda control, by: revoke_key(control, name, by))
@@ -81,9 +81,9 @@ def _change(
 ) -> Outcome:
     import asyncio
 
-    from bsiwatch_service.store.documents import Documents, until_followed
+    from bsiwatch_service.store.client import Link
+    from bsiwatch_service.store.hashes import Documents, until_followed
     from bsiwatch_service.store.keys import CONTROL
-    from bsiwatch_service.store.link import Link
 
     async def run(url: str) -> Outcome:
         link = Link(url, trial=True)  # the service judges its Redis

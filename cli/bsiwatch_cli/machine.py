@@ -13,7 +13,7 @@ def require_service(data_dir: Path, redis_url: str | None) -> None:
 
 
 def redis_of(data_dir: Path, redis_url: str | None) -> AbstractContextManager[str]:
-    from bsiwatch_service.store.private_redis import reach_private_redis
+    from bsiwatch_service.store.embedded import reach_private_redis
 
     return nullcontext(redis_url) if redis_url else reach_private_redis(data_dir / "redis")
 

@@ -37,7 +37,7 @@ def add(
     from base64 import b64encode
 
     from bsiwatch.scoring.bundle import open_bundle
-    from bsiwatch_service.models.shelf import files_of
+    from bsiwatch_service.models.cache import files_of
 
     files = {name: b64encode(each).decode() for name, each in files_of(open_bundle(bundle)).items()}
     _call(url, key, data_dir, as_json, "POST", "/v1/models", {"files": files})

@@ -14,44 +14,42 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from bsiwatch.clinical.site_map import SiteMap
-from bsiwatch_service.access.audit import Audit
-from bsiwatch_service.access.door import Door
-from bsiwatch_service.access.limits import Limits
+from bsiwatch_service.alerts import cds_hooks
+from bsiwatch_service.alerts import routes as alerts
 from bsiwatch_service.alerts.engine import Alerts
-from bsiwatch_service.api import (
-    alerts,
-    cds_hooks,
-    events,
-    feeds,
-    fhir,
-    hl7v2,
-    models,
-    operations,
-    patients,
-    records,
-)
-from bsiwatch_service.api.bodies import Bodies
-from bsiwatch_service.api.context import Context
-from bsiwatch_service.api.guard import GuardedRoute, guard
-from bsiwatch_service.api.openapi import DESCRIPTION, complete_openapi
-from bsiwatch_service.archive.errands import Errands
-from bsiwatch_service.feeds import Feeds
-from bsiwatch_service.ingest.intake import Intake
-from bsiwatch_service.ingest.scoring import StateScorer
-from bsiwatch_service.jobs.hourly import HourlyScoring
-from bsiwatch_service.jobs.looping import attempt, repeat
-from bsiwatch_service.jobs.runner import Follower, shared_work
+from bsiwatch_service.archive import routes as records
+from bsiwatch_service.archive.client import Errands
+from bsiwatch_service.auth.audit import Audit
+from bsiwatch_service.auth.authenticator import Door
+from bsiwatch_service.auth.rate_limits import Limits
+from bsiwatch_service.background import Follower, shared_work
+from bsiwatch_service.http.bodies import Bodies
+from bsiwatch_service.http.dependencies import Context
+from bsiwatch_service.http.guard import GuardedRoute, guard
+from bsiwatch_service.http.openapi import DESCRIPTION, complete_openapi
+from bsiwatch_service.ingest import dead_letter_routes as feeds
+from bsiwatch_service.ingest import fhir_routes as fhir
+from bsiwatch_service.ingest import hl7v2_routes as hl7v2
+from bsiwatch_service.ingest import json_routes as events
+from bsiwatch_service.ingest.messages import Feeds
+from bsiwatch_service.ingest.mllp import serve_mllp
+from bsiwatch_service.ingest.service import Intake
+from bsiwatch_service.loops import attempt, repeat
 from bsiwatch_service.metrics import Metrics
-from bsiwatch_service.mllp.server import serve_mllp
-from bsiwatch_service.models.models import Models
-from bsiwatch_service.models.shelf import Files
-from bsiwatch_service.monitoring.findings import Findings
-from bsiwatch_service.pages import routes as pages
-from bsiwatch_service.pages.worker import Pages
+from bsiwatch_service.models import routes as models
+from bsiwatch_service.models.cache import Files
+from bsiwatch_service.models.registry import Models
+from bsiwatch_service.monitoring import routes as operations
+from bsiwatch_service.monitoring.reports import Findings
+from bsiwatch_service.patients import routes as patients
+from bsiwatch_service.patients.hourly import HourlyScoring
+from bsiwatch_service.patients.scoring import StateScorer
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.documents import FOLLOW_SECONDS
-from bsiwatch_service.store.link import Link
+from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.hashes import FOLLOW_SECONDS
 from bsiwatch_service.store.store import Store
+from bsiwatch_service.web import routes as pages
+from bsiwatch_service.web.pages import Pages
 
 _FEEDS = (events, fhir, hl7v2)
 # The patient routes come after those of alerts, since an identifier may hold a slash.

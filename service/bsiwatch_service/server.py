@@ -19,21 +19,21 @@ from uvicorn.supervisors import Multiprocess
 from bsiwatch.clinical.site_map import SiteMap, read_site_map
 from bsiwatch.processes import Handover, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
-from bsiwatch_service.access.keys import ADMIN_KEY_FILE, stored_admin_key
 from bsiwatch_service.alerts import setup as alerts
-from bsiwatch_service.api.protocol import Protocol
 from bsiwatch_service.app import Plan, create_app
-from bsiwatch_service.archiver_process import archiver_process
+from bsiwatch_service.archive.process import archiver_process
+from bsiwatch_service.auth import oidc_settings as pages
+from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE, stored_admin_key
 from bsiwatch_service.errors import StartError, Unavailable, log
+from bsiwatch_service.http.protocol import Protocol
+from bsiwatch_service.ingest import mllp
 from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.metrics import SHARED_FOLDER_VARIABLE
-from bsiwatch_service.mllp import server as mllp
-from bsiwatch_service.models.models import Models
-from bsiwatch_service.models.shelf import Files, files_of
-from bsiwatch_service.pages import setup as pages
+from bsiwatch_service.models.cache import Files, files_of
+from bsiwatch_service.models.registry import Models
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.link import Link
-from bsiwatch_service.store.private_redis import private_redis
+from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.embedded import private_redis
 from bsiwatch_service.store.store import Store
 
 SHORTEST_EXPOSED_KEY = 16

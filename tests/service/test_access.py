@@ -10,14 +10,14 @@ import pytest
 from fastapi import APIRouter
 from starlette.routing import Mount
 
-from bsiwatch_service.access.keys import create_key
-from bsiwatch_service.access.limits import MOST_AT_ONCE, Limits
-from bsiwatch_service.api.guard import GuardedRoute
 from bsiwatch_service.app import ROUTERS, create_api
+from bsiwatch_service.auth.api_keys import create_key
+from bsiwatch_service.auth.rate_limits import MOST_AT_ONCE, Limits
 from bsiwatch_service.errors import TooManyRequests, Unavailable
-from bsiwatch_service.store.documents import Documents, until_followed
+from bsiwatch_service.http.guard import GuardedRoute
+from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.hashes import Documents, until_followed
 from bsiwatch_service.store.keys import CONTROL
-from bsiwatch_service.store.link import Link
 from tests.support.certificates import self_signed
 from tests.support.events import admission, observation, vitals
 from tests.support.processes import RedisServer, Service, eventually, free_port, run

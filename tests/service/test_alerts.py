@@ -16,12 +16,12 @@ from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows
-from bsiwatch_service.alerts.desk import Desk
-from bsiwatch_service.alerts.review import Policy
-from bsiwatch_service.api import alert_shapes as shapes
+from bsiwatch_service.alerts import schemas as shapes
+from bsiwatch_service.alerts.lifecycle import Policy
+from bsiwatch_service.alerts.repository import Desk
+from bsiwatch_service.alerts.storage import AlertStore
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.alerts import AlertStore
-from bsiwatch_service.store.link import Link
+from bsiwatch_service.store.client import Link
 from tests.support.alerting import alerts_of, septic
 from tests.support.events import admission, at, discharge, observation, vitals
 from tests.support.processes import Service, eventually, start_cluster, stop_group

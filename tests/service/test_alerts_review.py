@@ -8,8 +8,8 @@ from bsiwatch.clinical.stays import resolve_stays
 from bsiwatch.clinical.times import HOUR, MINUTE, end_of_hour
 from bsiwatch.scoring.alerts import AlertRule
 from bsiwatch.scoring.results import Legend, Result
+from bsiwatch_service.alerts.lifecycle import MOST_ALERTS, Policy, Review
 from bsiwatch_service.alerts.records import Dossier, Wish
-from bsiwatch_service.alerts.review import MOST_ALERTS, Policy, Review
 from bsiwatch_service.alerts.wording import describe
 from bsiwatch_service.errors import Conflict, Unprocessable
 from bsiwatch_service.store.codec import Logged

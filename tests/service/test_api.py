@@ -7,8 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.formats.archive.files import rows_of
-from bsiwatch_service.api import shapes
-from bsiwatch_service.api.bodies import MOST_BYTES
+from bsiwatch_service.http.bodies import MOST_BYTES
+from bsiwatch_service.patients import schemas as shapes
 from tests.support.draining import drained
 from tests.support.events import admission, discharge, observation, vitals
 from tests.support.processes import eventually

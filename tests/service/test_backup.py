@@ -11,11 +11,11 @@ import pytest
 
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.archive.files import Archive
+from bsiwatch_service.backup import create as taking
 from bsiwatch_service.backup import folder as backups
-from bsiwatch_service.backup import taking
-from bsiwatch_service.backup.restoring import restore_backup
+from bsiwatch_service.backup.restore import restore_backup
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.topology import Topology
+from bsiwatch_service.store.cluster import Topology
 from tests.support.alerting import septic
 from tests.support.bundles import site_bundle
 from tests.support.events import admission, at, observation, vitals

@@ -10,9 +10,9 @@ import pytest
 
 from bsiwatch.clinical.events import parse_event
 from bsiwatch.clinical.times import DAY
+from bsiwatch_service.patients.repository import Message, Patients
+from bsiwatch_service.store.client import Link
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.link import Link
-from bsiwatch_service.store.patients import Message, Patients
 from tests.support.events import admission, observation, vitals
 from tests.support.processes import RedisServer, Service, eventually, is_free
 

@@ -9,11 +9,11 @@ import pytest
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import MINUTE
-from bsiwatch_service.feeds.alarms import alarms_of, usual_silence_limit
-from bsiwatch_service.feeds.kept import erase_kept
-from bsiwatch_service.store import kept
-from bsiwatch_service.store.feeds import HISTORY_DAYS, SLOT, SLOTS_A_DAY
-from bsiwatch_service.store.link import Link
+from bsiwatch_service.ingest import dead_letter_store as kept
+from bsiwatch_service.ingest.dead_letters import erase_kept
+from bsiwatch_service.ingest.feed_counter_store import HISTORY_DAYS, SLOT, SLOTS_A_DAY
+from bsiwatch_service.monitoring.feed_alarms import alarms_of, usual_silence_limit
+from bsiwatch_service.store.client import Link
 from tests.support.events import observation
 from tests.support.feeds import feeding, sender_state, stored
 from tests.support.messages import obx, oru, result

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from bsiwatch.clinical.events import Merge, Patient, parse_event
 from bsiwatch.clinical.identity import survivors
 from bsiwatch.formats.archive.files import rows_of
+from bsiwatch_service.patients.merges import Merges
 from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import Link
 from bsiwatch_service.store.keys import Place
-from bsiwatch_service.store.link import Link
-from bsiwatch_service.store.merges import Merges
 from tests.support.draining import drained
 from tests.support.events import admission, at, observation, vitals
 from tests.support.processes import eventually

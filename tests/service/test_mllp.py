@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bsiwatch_service.errors import StartError
-from bsiwatch_service.feeds.receiving import Answer
-from bsiwatch_service.mllp.frames import Frames
-from bsiwatch_service.mllp.server import Limits, check_settings, serve_mllp
+from bsiwatch_service.ingest.messages import Answer
+from bsiwatch_service.ingest.mllp import Limits, check_settings, serve_mllp
+from bsiwatch_service.ingest.mllp_frames import Frames
 from bsiwatch_service.settings import Settings
 from tests.support.feeds import (
     answered,

@@ -11,9 +11,9 @@ from bsiwatch.evaluation.metrics import logit
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.errors import Conflict
+from bsiwatch_service.models.cache import files_of
 from bsiwatch_service.models.gate import LiveGate, report_digest
 from bsiwatch_service.models.lineup import Approval, Flags, Lineup
-from bsiwatch_service.models.shelf import files_of
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.keys import CONTROL, LINEUP
 from tests.support.bundles import RELEASED_BUNDLE, go_live, site_bundle

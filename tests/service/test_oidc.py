@@ -9,9 +9,9 @@ import pytest
 from joserfc.jwk import RSAKey
 from playwright.sync_api import expect
 
-from bsiwatch_service.access.sessions import COOKIE
+from bsiwatch_service.auth.oidc_settings import check
+from bsiwatch_service.auth.sessions import COOKIE
 from bsiwatch_service.errors import StartError
-from bsiwatch_service.pages.setup import check
 from bsiwatch_service.settings import Settings
 from tests.support.browser import assert_accessible, browser, page  # noqa: F401
 from tests.support.processes import Service

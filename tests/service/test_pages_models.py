@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 from bsiwatch.scoring.bundle import CARD, GRAPH, REPORT_PAGE, WEIGHTS, open_bundle
 from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
 from bsiwatch.scoring.writing import write_bundle
-from bsiwatch_service.models.shelf import files_of
+from bsiwatch_service.models.cache import files_of
 from bsiwatch_service.store import keys
 from tests.support.alerting import SiteService
 from tests.support.browser import browser, page, visit  # noqa: F401

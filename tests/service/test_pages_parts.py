@@ -8,8 +8,8 @@ import pytest
 
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.clinical.wording import Words, percent
-from bsiwatch_service.pages.charts import Frame, trace
-from bsiwatch_service.pages.sharing import Shared
+from bsiwatch_service.web.charts import Frame, trace
+from bsiwatch_service.web.shared_result import Shared
 
 NAN = math.nan
 

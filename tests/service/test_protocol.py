@@ -5,7 +5,7 @@ import uvicorn
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from bsiwatch_service.api import protocol
+from bsiwatch_service.http import protocol
 from tests.support.processes import free_port
 
 WHOLE = b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nok"

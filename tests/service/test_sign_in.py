@@ -5,7 +5,7 @@ from urllib.parse import urljoin
 import httpx
 import pytest
 
-from bsiwatch_service.access.sessions import COOKIE
+from bsiwatch_service.auth.sessions import COOKIE
 from tests.support.browser import new_key
 from tests.support.events import admission
 from tests.support.processes import eventually, run

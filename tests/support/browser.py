@@ -11,10 +11,10 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from bsiwatch_service.access.keys import create_key
-from bsiwatch_service.store.documents import Documents
+from bsiwatch_service.auth.api_keys import create_key
+from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.hashes import Documents
 from bsiwatch_service.store.keys import CONTROL
-from bsiwatch_service.store.link import Link
 from tests.support.processes import eventually
 
 DESKTOP, TABLET = {"width": 1440, "height": 900}, {"width": 768, "height": 1024}

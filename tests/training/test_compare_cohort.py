@@ -10,9 +10,9 @@ from bsiwatch.evaluation.metrics import Ranking
 from bsiwatch.simulation.tables import write_tables
 from bsiwatch_cli.sources import CohortFlags, reading_of
 from bsiwatch_training.comparison.cohort import series
+from bsiwatch_training.comparison.cohort.dataset import sample_rows
 from bsiwatch_training.comparison.cohort.findings import positives_needed, summarise
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
-from bsiwatch_training.comparison.cohort.material import sample_rows
 from bsiwatch_training.comparison.cohort.table import PlainTable
 from bsiwatch_training.comparison.cohort.validation import Cell, Protocol, Validation
 from bsiwatch_training.comparison.documents import write_cohort

@@ -20,15 +20,15 @@ from bsiwatch_training.cohorts.inputs import choose_inputs, never_measured, suff
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
 from bsiwatch_training.cohorts.study import Study
+from bsiwatch_training.evaluation.reference import with_usual
+from bsiwatch_training.evaluation.report import Trial
+from bsiwatch_training.evaluation.risks import scorable
 from bsiwatch_training.facts import overlap_notes, population_of, question_facts
 from bsiwatch_training.fitting.comparators import fit_comparators
 from bsiwatch_training.fitting.constraints import constraints_of
 from bsiwatch_training.fitting.distillation import distil
 from bsiwatch_training.fitting.network import Network, Origin, predict
 from bsiwatch_training.fitting.paper import fit_paper
-from bsiwatch_training.judging.report import Trial
-from bsiwatch_training.judging.risks import scorable
-from bsiwatch_training.judging.usual import with_usual
 from bsiwatch_training.progress import Progress, silent
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 

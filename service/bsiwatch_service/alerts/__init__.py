@@ -1,1 +1,1 @@
-"""Alerts: raising them, acting on them, and telling other systems."""
+"""Alerts' lifecycle, storage and routes, and CDS Hooks."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from bsiwatch.clinical.times import DAY, format_time
 from bsiwatch.evaluation.thresholds import alert_rate
-from bsiwatch_service.store.alerts import Counts
+from bsiwatch_service.alerts.storage import Counts
 
 _COUNTED = (
     *("alerts", "repeats", "held", "escalated"),

@@ -13,17 +13,17 @@ from bsiwatch.clinical.times import DAY, MINUTE, SECOND
 from bsiwatch.scoring.alerts import AlertRule, rule_for
 from bsiwatch.scoring.holds import Hold
 from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_service.access.audit import Audit
 from bsiwatch_service.alerts.burden import burden_tables
-from bsiwatch_service.alerts.desk import PATIENTS_AT_ONCE, TRIES, Desk
+from bsiwatch_service.alerts.ehr_tokens import TrustedEhrs
+from bsiwatch_service.alerts.lifecycle import Policy, Review
 from bsiwatch_service.alerts.records import Alert, AlertState, Dossier, Wish
-from bsiwatch_service.alerts.review import Policy, Review
-from bsiwatch_service.alerts.trust import TrustedEhrs
-from bsiwatch_service.alerts.webhook import Webhook
+from bsiwatch_service.alerts.repository import PATIENTS_AT_ONCE, TRIES, Desk
+from bsiwatch_service.alerts.storage import BURDEN_DAYS, AlertStore
+from bsiwatch_service.auth.audit import Audit
 from bsiwatch_service.errors import NotFound, Unauthorized, Unavailable
-from bsiwatch_service.models.models import Models
+from bsiwatch_service.models.registry import Models
+from bsiwatch_service.outbound.webhook import Webhook
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.alerts import BURDEN_DAYS, AlertStore
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import ALL_PARTITIONS, PARTITIONS, Place
 from bsiwatch_service.store.store import Store

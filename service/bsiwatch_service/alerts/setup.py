@@ -1,8 +1,8 @@
 """Refusing, before any worker starts, alert settings that could never work."""
 
-from bsiwatch_service.alerts.trust import TrustedEhrs
-from bsiwatch_service.alerts.webhook import Webhook
+from bsiwatch_service.alerts.ehr_tokens import TrustedEhrs
 from bsiwatch_service.errors import StartError
+from bsiwatch_service.outbound.webhook import Webhook
 from bsiwatch_service.settings import Settings
 
 

@@ -1,1 +1,1 @@
-"""Draining the journal to the archive, and what is asked of the archive. One process does it."""
+"""The Parquet archive: the journal that feeds it, writing, reading and erasure."""

@@ -9,14 +9,14 @@ import orjson
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.formats.archive.files import Archive, BeingRead
-from bsiwatch_service.access.audit import Audit
-from bsiwatch_service.archive.draining import Drain
+from bsiwatch_service.archive.writer import Drain
+from bsiwatch_service.auth.audit import Audit
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.store import keys
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.documents import until_followed
-from bsiwatch_service.store.erasing import remove_patients, rewrite_files
+from bsiwatch_service.store.hashes import until_followed
 from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.persistence import remove_patients, rewrite_files
 from bsiwatch_service.store.store import Store
 
 # Keeps how far an erasure has come, in place of the errand that asked for it.

@@ -17,9 +17,9 @@ from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.formats.archive.tables import SCHEMAS, Table
 from bsiwatch.scoring import eligibility
+from bsiwatch_service.archive.journal import Entry
+from bsiwatch_service.patients.repository import ACCEPTED, JOURNALLED_ONLY
 from bsiwatch_service.store import codec
-from bsiwatch_service.store.journal import Entry
-from bsiwatch_service.store.patients import ACCEPTED, JOURNALLED_ONLY
 
 # One event of `codec.pack_event`: an observation's version, variable, id and sender, or a fact.
 _EVENT = re.compile(

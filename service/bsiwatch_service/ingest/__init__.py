@@ -1,1 +1,1 @@
-"""The one path by which events become state and scores."""
+"""Taking events as JSON, FHIR and HL7 v2, by one path to state and scores."""

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.errors import Unavailable
-from bsiwatch_service.ingest.scoring import StateScorer
+from bsiwatch_service.patients.repository import ACCEPTED, Message, Snapshot
+from bsiwatch_service.patients.scoring import StateScorer
 from bsiwatch_service.store.codec import Logged
 from bsiwatch_service.store.keys import Place
-from bsiwatch_service.store.patients import ACCEPTED, Message, Snapshot
 
 MOST_WAITING = 4096
 _EVENTS_PER_BATCH = 2000

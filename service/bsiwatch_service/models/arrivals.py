@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from bsiwatch.scoring.results import NO_VALUE, Result
 from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_service.store.documents import Documents
+from bsiwatch_service.store.hashes import Documents
 
 _PREFIX = "arrived:"
 

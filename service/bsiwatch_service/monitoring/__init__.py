@@ -1,1 +1,1 @@
-"""Drift and real performance: the archiver works them out, and every worker shows them."""
+"""Feed health, drift, performance and the Prometheus gauges."""

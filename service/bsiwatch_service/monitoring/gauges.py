@@ -1,7 +1,7 @@
 """Drift and performance as Prometheus gauges, written once by the archiver for every worker."""
 
 from bsiwatch.evaluation.drift.report import DriftReport
-from bsiwatch.evaluation.shadow.shapes import PerformanceReport
+from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch_service.metrics import exposition, gauge
 
 # A unit's name is a sender's text, so only the largest are labels. Any alarm is still counted.

@@ -1,1 +1,1 @@
-"""Everything that touches Redis."""
+"""The Redis client, and the keys and encodings that features share. Only it imports redis."""

@@ -3,7 +3,7 @@
 import time
 
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.link import Link
+from bsiwatch_service.store.client import Link
 
 
 def wall_time() -> int:

@@ -8,9 +8,12 @@ SOURCES: dict[bytes, bytes] = {}
 READ_ONLY: set[bytes] = set()
 
 
-def load(name: str) -> bytes:
-    """The digest by which EVALSHA runs lua/NAME.lua."""
-    flags, _, body = _FOLDER.joinpath(f"{name}.lua").read_bytes().partition(b"\n")
+def load(module: str, name: str) -> bytes:
+    """The digest by which EVALSHA runs lua/NAME.lua, which lies beside `module`."""
+    package = module.rpartition(".")[0]
+    flags, _, body = (
+        resources.files(package).joinpath("lua", f"{name}.lua").read_bytes().partition(b"\n")
+    )
     source = b"\n".join([flags, _FOLDER.joinpath("shared.lua").read_bytes(), body])
     digest = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
     SOURCES[digest] = source
@@ -24,13 +27,4 @@ def even_when_full(command: bytes, key: bytes, *arguments: bytes | int) -> tuple
     return (b"EVALSHA", _EVEN_WHEN_FULL, 1, key, command, *arguments)
 
 
-_EVEN_WHEN_FULL = load("even_when_full")
-COMMIT = load("commit")
-READ_HOURS = load("read_hours")
-LOG_SCORE = load("log_score")
-CLOSE_HOURS = load("close_hours")
-LEASE = load("lease")
-SWAP = load("swap")
-MERGE = load("merge")
-COPY_SCORES = load("copy_scores")
-REPACK = load("repack")
+_EVEN_WHEN_FULL = load(__name__, "even_when_full")

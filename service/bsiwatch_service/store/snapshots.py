@@ -12,9 +12,9 @@ from redis.exceptions import AuthenticationError, ResponseError
 
 from bsiwatch.errors import BsiwatchError
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.link import Link
+from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.cluster import FAILURES, Topology
 from bsiwatch_service.store.nodes import Node
-from bsiwatch_service.store.topology import FAILURES, Topology
 
 ANSWER_SECONDS = 120
 _CHUNK_BYTES = 2**20

@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 from bsiwatch.clinical.times import DAY
 from bsiwatch.scoring.scorer import Scorer
+from bsiwatch_service.archive.journal import Journal
+from bsiwatch_service.patients.hour_store import Hours
+from bsiwatch_service.patients.merges import Merges
+from bsiwatch_service.patients.repository import Patients
+from bsiwatch_service.patients.score_log import ScoreLog
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store import keys, scripts
+from bsiwatch_service.store.client import Link
 from bsiwatch_service.store.clock import Clock
-from bsiwatch_service.store.documents import Documents, Passing
-from bsiwatch_service.store.hours import Hours
-from bsiwatch_service.store.journal import Journal
-from bsiwatch_service.store.link import Link
-from bsiwatch_service.store.merges import Merges
-from bsiwatch_service.store.patients import Patients
-from bsiwatch_service.store.scores import ScoreLog
+from bsiwatch_service.store.hashes import Documents, Passing
 
+_LEASE = scripts.load(__name__, "lease")
 LEASE_MILLISECONDS = 4000
 
 
@@ -48,7 +49,7 @@ class Store:
     async def hold_lease(self, name: bytes, above: int = 0) -> int:
         """Its fencing token, or 0 if another process holds it. A new one is `above` this."""
         lease = (keys.LEASE + name, self._holder, LEASE_MILLISECONDS, above)
-        return int(await self.link.one(b"EVALSHA", scripts.LEASE, 1, *lease))
+        return int(await self.link.one(b"EVALSHA", _LEASE, 1, *lease))
 
     async def is_leased(self, name: bytes) -> bool:
         return bool(await self.link.one(b"EXISTS", keys.LEASE + name))

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from bsiwatch.evaluation.metrics import Scores, sigmoid
 from bsiwatch.windows.builder import Floats, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
-from bsiwatch_training.judging.report import TIMING_ALONE, Comparator
+from bsiwatch_training.evaluation.report import TIMING_ALONE, Comparator
 from bsiwatch_training.progress import Progress
 from bsiwatch_training.recipes.features import mean_features, timing_features, trend_features
 

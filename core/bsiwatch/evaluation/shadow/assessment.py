@@ -20,7 +20,7 @@ from bsiwatch.evaluation.performance import (
 from bsiwatch.evaluation.shadow.alerting import ALERT_FIGURES, alerting_figures
 from bsiwatch.evaluation.shadow.judged import OUTCOME, Judged, Record, Rows
 from bsiwatch.evaluation.shadow.pairing import compare
-from bsiwatch.evaluation.shadow.shapes import (
+from bsiwatch.evaluation.shadow.schemas import (
     BundlePerformance,
     MicrobiologyStatus,
     Outage,

@@ -8,7 +8,7 @@ from bsiwatch.evaluation.metrics import Ranking, Scores
 from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures, figures, with_intervals
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
 from bsiwatch.evaluation.shadow.judged import Judged, Rows
-from bsiwatch.evaluation.shadow.shapes import Comparison, Verdict
+from bsiwatch.evaluation.shadow.schemas import Comparison, Verdict
 
 _WORDS: dict[Verdict, str] = {
     "better": "{} ranks patients' hours better than {}",

@@ -19,7 +19,7 @@ from bsiwatch.evaluation.shadow.criteria import Criteria, Fixed, fix_criteria, f
 from bsiwatch.evaluation.shadow.decision import Decision, decide
 from bsiwatch.evaluation.shadow.judged import Judged, Record, Rows
 from bsiwatch.evaluation.shadow.review import Case, cases
-from bsiwatch.evaluation.shadow.shapes import PerformanceReport
+from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch.formats.archive.facts import newest_instant
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import REPORTING

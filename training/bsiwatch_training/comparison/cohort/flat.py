@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 
 from bsiwatch.evaluation.metrics import Ranking, Scores
 from bsiwatch.windows.builder import Floats
-from bsiwatch_training.comparison.cohort.material import Examples, patient_folds, sample_rows
+from bsiwatch_training.comparison.cohort.dataset import Examples, patient_folds, sample_rows
 from bsiwatch_training.fitting.comparators import boosted
 
 INNER_FOLDS, TOP_FEATURES = 3, 25

@@ -20,13 +20,13 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.inputs import choose_inputs, sufficiency_of
 from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
 from bsiwatch_training.cohorts.study import Study
-from bsiwatch_training.comparison.cohort.material import Examples, Fold, Material, sample_rows
+from bsiwatch_training.comparison.cohort.dataset import Examples, Fold, Material, sample_rows
 from bsiwatch_training.errors import TrainingError
+from bsiwatch_training.evaluation.risks import scorable
 from bsiwatch_training.facts import overlap_notes, population_of
 from bsiwatch_training.fitting.distillation import distil
 from bsiwatch_training.fitting.network import Network, Origin, predict
 from bsiwatch_training.fitting.paper import fit_paper
-from bsiwatch_training.judging.risks import scorable
 from bsiwatch_training.progress import silent
 from bsiwatch_training.recipes.features import trend_features
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer

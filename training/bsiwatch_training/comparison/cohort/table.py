@@ -18,7 +18,7 @@ from bsiwatch.formats.tables.database import Database
 from bsiwatch.formats.tables.features import EMPTY, OUTCOMES
 from bsiwatch.formats.tables.files import open_table, plain, stem
 from bsiwatch.windows.builder import Integers
-from bsiwatch_training.comparison.cohort.material import Examples, Fold, Material
+from bsiwatch_training.comparison.cohort.dataset import Examples, Fold, Material
 
 MOST_COLUMNS, MOST_CATEGORIES = 5000, 20
 # The first of these that a table has says whose each row is. None of them is ever a feature.

@@ -14,8 +14,8 @@ from bsiwatch.evaluation.metrics import MatchedRanking, Ranking
 from bsiwatch.evaluation.performance import FEWEST_PATIENTS, number
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.split import FEWEST_TO_FIT
+from bsiwatch_training.comparison.cohort.dataset import Fold, Material, patient_folds
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
-from bsiwatch_training.comparison.cohort.material import Fold, Material, patient_folds
 from bsiwatch_training.comparison.ledger import Piece, Result, generator_for, open_ledger
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.progress import Progress, silent

@@ -1,1 +1,0 @@
-"""Keys, sessions, limits and the audit trail."""

@@ -1,0 +1,306 @@
+"""How one patient's alerts change with scores, time and clinicians' actions, with no I/O."""
+
+import uuid
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, get_args
+
+from bsiwatch.clinical.cultures import Labeller
+from bsiwatch.clinical.events import Culture
+from bsiwatch.clinical.stays import Stay, open_stay
+from bsiwatch.clinical.times import DAY, HOUR, MINUTE, format_time
+from bsiwatch.scoring.alerts import AlertRule, Watch, step
+from bsiwatch.scoring.holds import FAULT_HOLD_HOURS, Hold, clinical_hold
+from bsiwatch.scoring.results import Legend, Result
+from bsiwatch_service.alerts.records import (
+    Action,
+    Alert,
+    AlertState,
+    Dossier,
+    Ending,
+    Notice,
+    NoticeKind,
+    Standing,
+    Wish,
+)
+from bsiwatch_service.alerts.storage import Counts
+from bsiwatch_service.alerts.wording import as_json
+from bsiwatch_service.errors import Conflict
+from bsiwatch_service.settings import Mode
+from bsiwatch_service.store.codec import Logged
+from bsiwatch_service.store.keys import Place
+
+# On the wall clock, an hour that is scored later than this is past, and raises nothing.
+LATEST_MINUTES = 15
+MOST_ALERTS, MOST_ACTIONS, DRIVERS = 60, 30, 3
+_AFTER: dict[str, Standing] = {
+    "acknowledge": "acknowledged",
+    "snooze": "snoozed",
+    "dismiss": "dismissed",
+}
+
+
+class Policy(NamedTuple):
+    """What is in force. `sending` is live mode with a webhook, and `replaying` the events clock."""
+
+    rule: AlertRule | None
+    labeller: Labeller
+    budget: float
+    legend: Legend
+    mode: Mode
+    sending: bool
+    replaying: bool
+    escalate_after: int
+    faulty_units: Collection[str] = ()
+
+
+class Review:
+    """Changes `dossier`, noting what happened in `records` and counting it by day and unit."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        place: Place,
+        dossier: Dossier,
+        stays: Sequence[Stay],
+        cultures: Sequence[Culture],
+    ) -> None:
+        self.place, self.dossier, self.at = place, dossier, 0
+        self._policy, self._stays, self._cultures = policy, stays, cultures
+        self.records: list[tuple[int, dict[str, Any]]] = []
+        self.counts: Counts = Counter()
+
+    def catch_up(self, hourly: Sequence[Logged], now: int) -> None:
+        """Take in the new official scores, oldest first, and the time until `now`."""
+        for each in hourly:
+            self._pass_time(each.result.at)
+            timely = self._policy.replaying or now - self.at <= LATEST_MINUTES * MINUTE
+            self._take(each, timely, self.at if self._policy.replaying else max(now, self.at))
+        self._pass_time(max(now, self.at))
+
+    def state(self) -> AlertState:
+        dossier = self.dossier
+        if self.stay() is None:
+            return AlertState("none")
+        held = dossier.held if dossier.held and self.at < dossier.held.until else None
+        hold = self._hold(self.at) or held
+        for status in get_args(Standing):
+            for alert in reversed(dossier.standing()):
+                if alert.status == status:
+                    return AlertState(status, alert, hold, dossier.mute)
+        return AlertState(
+            "muted" if dossier.mute else "held" if held else "none", None, hold, dossier.mute
+        )
+
+    def stay(self) -> Stay | None:
+        return open_stay(self._stays, self.at)
+
+    def act(self, alert: Alert, wish: Wish) -> None:
+        """The same wish again changes nothing. An old alert cannot mute a later stay."""
+        if alert.status == "ended":
+            raise Conflict(f"this alert has already ended ({alert.ending})")
+        if wish.kind == "mute":
+            self.mute(wish)
+            return
+        until = self.at + round(wish.hours * HOUR) if wish.kind == "snooze" and wish.hours else None
+        action = Action(wish.kind, wish.by, self.at, wish.reason, wish.note, until)
+        if alert.status == _AFTER[wish.kind] and _repeats(action, alert.actions[-1]):
+            return
+        if alert.status == "dismissed":
+            raise Conflict("this alert has already been dismissed")
+        if len(alert.actions) >= MOST_ACTIONS and wish.kind != "dismiss":
+            raise Conflict(f"this alert already has {MOST_ACTIONS} actions: it can be dismissed")
+        if all(each.kind != wish.kind for each in alert.actions):
+            self._count(alert.at, alert.location, _AFTER[wish.kind])
+        if wish.kind == "dismiss":
+            self._count(alert.at, alert.location, f"reason:{wish.reason}")
+        alert.status, alert.wake_at = _AFTER[wish.kind], until
+        alert.actions += (action,)
+        self._record(wish.kind, self.at, alert=alert, action=action)
+
+    def mute(self, wish: Wish) -> None:
+        """Mute or unmute. A mute lasts while ICU care is unbroken, so also across a transfer."""
+        if (stay := self.stay()) is None:
+            raise Conflict("the patient has no open ICU stay")
+        action, muting = Action(wish.kind, wish.by, self.at, wish.reason, wish.note), False
+        if wish.kind == "mute":
+            muting = self.dossier.mute is None
+            for alert in self.dossier.standing():
+                alert.actions += (action,)
+                self._end(alert, "muted", self.at)
+                muting = True
+        if muting:
+            self._count(self.at, stay.admission.location, "muted")
+            self.dossier.mute, self.dossier.held = action, None
+        elif wish.kind == "unmute" and self.dossier.mute:
+            self.dossier.mute = None
+        else:
+            return
+        self._record(wish.kind, self.at, action=action)
+
+    def delivered(self, notice: Notice) -> None:
+        for alert in self.dossier.alerts:
+            if notice in alert.unsent:
+                alert.unsent = tuple(each for each in alert.unsent if each != notice)
+                if notice.kind == "raised":
+                    alert.delivered_at = self.at
+                self._record("delivered", self.at, alert=alert, notice=notice.id)
+
+    def absorb(self, other: Dossier) -> None:
+        """Take over a merged patient's alerts and mute. Doing it again changes nothing."""
+        own = self.dossier
+        alerts = {each.id: each for each in own.alerts}
+        for alert in other.alerts:
+            if alert.id not in alerts or len(alert.actions) > len(alerts[alert.id].actions):
+                alert.patient, alerts[alert.id] = self.place.patient, alert
+        own.alerts = sorted(alerts.values(), key=lambda each: each.at)
+        own.mute = max(filter(None, (own.mute, other.mute)), key=lambda e: e.at, default=None)
+        watches = (own.watch, other.watch)
+        alerted = [each.alerted_hour for each in watches if each.alerted_hour is not None]
+        latest = max(watches, key=lambda each: (each.hour or 0, each.high_hours))
+        own.watch = latest._replace(alerted_hour=max(alerted, default=None))
+        own.stay, own.held = None, own.held or other.held
+
+    def _take(self, logged: Logged, timely: bool, raised_at: int) -> None:
+        policy, dossier, result = self._policy, self.dossier, logged.result
+        hour, stay, was_held = result.at // HOUR, self.stay(), dossier.held
+        location = stay.admission.location if stay else None
+        self._count(result.at, location, "hours")
+        watch, dossier.held = self._watch_of(result), None
+        # A threshold means nothing for another bundle's score.
+        if policy.rule is None or logged.model != policy.legend.model or stay is None:
+            dossier.watch = watch._replace(hour=hour, high_hours=0)
+            return
+        hold, silent = self._hold(result.at), dossier.mute is not None or not timely
+        fault = (location or "") in policy.faulty_units
+        dossier.watch, verdict = step(
+            policy.rule, watch, hour, result.risk, silent or hold is not None, fault
+        )
+        if verdict == "held" and not silent:
+            left = FAULT_HOLD_HOURS - dossier.watch.fault_hours
+            dossier.held = hold or Hold("input_fault", (hour + left + 2) * HOUR)
+            if was_held is None or was_held.reason != dossier.held.reason:
+                self._count(result.at, location, "held")
+                self._record("held", result.at, hold=dossier.held, risk=result.risk)
+        elif verdict in ("raise", "repeat"):
+            self._raise(self._alert(logged, stay, verdict == "repeat", fault, raised_at))
+
+    def _watch_of(self, result: Result) -> Watch:
+        dossier = self.dossier
+        watch = dossier.watch if dossier.stay in (None, result.stay) else Watch()
+        dossier.stay = result.stay
+        # An alert that was cut short must not keep the next one waiting for a day.
+        cut_short = ("discharged", "muted", "went_live")
+        last = dossier.alerts[-1] if dossier.alerts else None
+        if last and last.ending in cut_short and (last.ended_at or 0) <= result.at:
+            return watch._replace(alerted_hour=None)
+        return watch
+
+    def _alert(self, logged: Logged, stay: Stay, repeat: bool, fault: bool, now: int) -> Alert:
+        policy, result = self._policy, logged.result
+        score = policy.legend.spell_out(self.place.patient, result)
+        pushes = sorted((score["attributions"] or {}).items(), key=lambda each: -each[1])
+        assert policy.rule is not None
+        return Alert(
+            id=new_id(self.place),
+            patient=self.place.patient,
+            stay=stay.admission.stay,
+            location=stay.admission.location,
+            bed=stay.admission.bed,
+            at=result.at,
+            risk=score["risk"],
+            threshold=policy.rule.threshold,
+            budget=policy.budget,
+            model=logged.model,
+            outcome=policy.legend.outcome,
+            stand_in=policy.legend.stand_in,
+            mode="live" if logged.mode == policy.mode == "live" else "shadow",
+            repeat=repeat,
+            input_fault=fault,
+            drivers=tuple((name, round(push, 4)) for name, push in pushes[:DRIVERS] if push > 0),
+            lapses_at=result.at + policy.rule.repeat_hours * HOUR,
+            wake_at=now + policy.escalate_after,
+        )
+
+    def _raise(self, alert: Alert) -> None:
+        for earlier in self.dossier.standing():
+            self._end(earlier, "replaced", alert.at)
+        kept = self.dossier.alerts
+        self.dossier.alerts = [
+            each for n, each in enumerate(kept) if each.unsent or len(kept) - n < MOST_ALERTS
+        ] + [alert]
+        self._count(alert.at, alert.location, "alerts")
+        if alert.repeat:
+            self._count(alert.at, alert.location, "repeats")
+        self._announce(alert, "raised", alert.at)
+
+    def _pass_time(self, until: int) -> None:
+        self.at = until
+        dossier, stay = self.dossier, self.stay()
+        if dossier.mute and stay and stay.in_care_since() > dossier.mute.at:
+            dossier.mute = None
+        if stay is None:
+            dossier.held = None
+        for alert in dossier.standing():
+            endings: list[tuple[int, Ending]] = [(alert.lapses_at, "lapsed")]
+            if stay and stay.in_care_since() <= alert.at:
+                here = stay.admission
+                alert.stay, alert.location, alert.bed = here.stay, here.location, here.bed
+            else:
+                endings.append((self._left(alert.at, until), "discharged"))
+            if alert.mode == "shadow" and self._policy.mode == "live":
+                endings.append((until, "went_live"))
+            end, ending = min(endings)
+            while alert.wake_at is not None and alert.wake_at <= until and alert.wake_at < end:
+                self._wake(alert, alert.wake_at)
+            if end <= until:
+                self._end(alert, ending, end)
+
+    def _left(self, since: int, until: int) -> int:
+        """When the spell of ICU care that held `since` ended, as far as that is known."""
+        ends = [e.end for e in self._stays if e.end is not None and e.in_care_since() <= since]
+        return min(until, max([since, *ends]))
+
+    def _wake(self, alert: Alert, at: int) -> None:
+        snoozed, alert.status = alert.status == "snoozed", "open"
+        if hold := self._hold(at):  # whoever drew that culture has already responded
+            alert.wake_at = hold.until
+        elif snoozed:
+            alert.wake_at = at + self._policy.escalate_after
+            self._announce(alert, "reopened", at)
+        else:
+            if alert.escalated_at is None:
+                self._count(alert.at, alert.location, "escalated")
+            alert.status, alert.escalated_at, alert.wake_at = "escalated", at, None
+            self._announce(alert, "escalated", at)
+
+    def _end(self, alert: Alert, ending: Ending, at: int) -> None:
+        alert.status, alert.ending, alert.ended_at, alert.wake_at = "ended", ending, at, None
+        self._record("ended", at, alert=alert)
+
+    def _announce(self, alert: Alert, kind: NoticeKind, at: int) -> None:
+        if self._policy.sending and alert.mode == "live":
+            name = alert.id if kind == "raised" else f"{alert.id}-{kind}-{at}"
+            alert.unsent += (Notice(name, kind, at),)
+        self._record(kind, at, alert=alert)
+
+    def _hold(self, at: int) -> Hold | None:
+        return clinical_hold(self._policy.labeller, self._cultures, at)
+
+    def _record(self, event: str, at: int, **parts: object) -> None:
+        body = {name: as_json(part) for name, part in parts.items()}
+        self.records.append((at, {"event": event, "at": format_time(at)} | body))
+
+    def _count(self, at: int, location: str | None, name: str) -> None:
+        self.counts[at // DAY, location or "", name] += 1
+
+
+def new_id(place: Place) -> str:
+    """A random UUID whose first byte says in which partition to look for it first."""
+    return str(uuid.UUID(bytes=bytes([place.partition.number]) + uuid.uuid4().bytes[1:]))
+
+
+def _repeats(action: Action, last: Action) -> bool:
+    """A snooze that would end in the same minute is the same snooze."""
+    same_end = abs((action.until or 0) - (last.until or 0)) < MINUTE
+    return same_end and action._replace(at=0, until=None) == last._replace(at=0, until=None)

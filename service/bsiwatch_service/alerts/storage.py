@@ -1,0 +1,181 @@
+"""Patients' alerts, the indexes that say who needs a look, and counts of the alert burden."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import blake2b
+from typing import Literal, NamedTuple
+
+import orjson
+
+from bsiwatch.clinical.events import Culture
+from bsiwatch.clinical.stays import Stay
+from bsiwatch_service.store import codec, keys, scripts
+from bsiwatch_service.store.client import Command, Link
+from bsiwatch_service.store.codec import Logged
+from bsiwatch_service.store.keys import ALL_PARTITIONS, Partition, Place
+
+# Sorted sets of patients in each partition: by their newest alert's instant; by when their
+# standing or held alert is next looked at; by when, on the wall clock, to send their messages.
+Index = Literal["alerted", "standing", "outbox", "closed"]
+BURDEN_DAYS = 90
+_BURDEN_MILLISECONDS = (BURDEN_DAYS + 1) * 86_400_000
+_NO_HOUR = -(2**20)
+_READ = scripts.load(__name__, "read_alerts")
+_COMMIT = scripts.load(__name__, "commit_alerts")
+_RETIRE = scripts.load(__name__, "retire_alerts")
+_CLAIM = scripts.load("bsiwatch_service.outbound.outbox", "claim_outbox")
+# A count is of a UTC day, a unit and a name.
+Counts = Counter[tuple[int, str, str]]
+
+
+class Stored(NamedTuple):
+    """`hourly` has the official scores after the last committed hour, oldest first."""
+
+    place: Place
+    revision: bytes
+    dossier: bytes
+    stays: list[Stay]
+    cultures: list[Culture]
+    hourly: list[Logged]
+    merged_into: Place | None
+
+
+class Change(NamedTuple):
+    """None takes the patient out of an index."""
+
+    before: Stored
+    dossier: bytes
+    hour: int | None
+    alerted_at: int | None
+    look_at: int | None
+    unsent: bool
+    records: Sequence[tuple[int, Mapping[str, object]]]
+    counts: Counts
+
+
+class AlertStore:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def read(self, places: Sequence[Place]) -> list[Stored]:
+        """One for each place. An unknown, erased or retired patient has no stays."""
+        own = (keys.ALERTS, keys.STATE, keys.HOURLY)
+        replies = await self._link.run(
+            [(b"EVALSHA", _READ, 3, *(place.stem + key for key in own)) for place in places]
+        )
+        return [
+            Stored(
+                place,
+                revision,
+                dossier,
+                codec.unpack_stays(place.patient, stays),
+                [codec.unpack_fact(place.patient, line) for line in cultures.splitlines()],
+                list(map(codec.unpack_score, hourly)),
+                Place.of_member(into) if into else None,
+            )
+            for place, (revision, dossier, stays, cultures, into, hourly) in zip(
+                places, replies, strict=True
+            )
+        ]
+
+    async def commit(self, changes: Sequence[Change]) -> list[bool]:
+        """Each is applied whole, or not at all if the patient's alerts changed since their read."""
+        return list(map(bool, await self._link.run(list(map(_commit, changes)))))
+
+    async def retire(self, before: Stored) -> bool:
+        place = before.place
+        indexes = (_key(place.partition, each) for each in ("alerted", "standing", "outbox"))
+        own = (place.stem + keys.ALERTS, place.partition.closed, *indexes)
+        return bool(
+            await self._link.one(b"EVALSHA", _RETIRE, 5, *own, place.member, before.revision)
+        )
+
+    async def members(
+        self,
+        *ranges: tuple[Index, int | None, int | None],
+        partitions: Sequence[Partition] = ALL_PARTITIONS,
+    ) -> dict[bytes, float]:
+        """The patients within any of these inclusive ranges, each with their score."""
+        replies = await self._link.run(
+            [
+                (
+                    *(b"ZRANGEBYSCORE", _key(partition, index)),
+                    *(b"-inf" if low is None else low, b"+inf" if high is None else high),
+                    b"WITHSCORES",
+                )
+                for index, low, high in ranges
+                for partition in partitions
+            ]
+        )
+        return {member: float(score) for flat in replies for member, score in _pairs(flat)}
+
+    async def claim(self, now: int, until: int) -> list[Place]:
+        """Up to one patient a partition who has messages due. Nobody else gets them `until`."""
+        # Looking first keeps an idle service from writing, and so from waiting for replicas.
+        due = {
+            Place.of_member(each).partition for each in await self.members(("outbox", None, now))
+        }
+        members = await self._link.run(
+            [(b"EVALSHA", _CLAIM, 1, _key(each, "outbox"), now, until) for each in due]
+        )
+        return [Place.of_member(member) for member in members if member]
+
+    async def postpone(self, place: Place, until: int) -> None:
+        outbox = _key(place.partition, "outbox")
+        await self._link.one(*scripts.even_when_full(b"ZADD", outbox, b"XX", until, place.member))
+
+    async def counts(self, days: Iterable[int]) -> Counts:
+        found: Counts = Counter()
+        for day in days:
+            commands = [(b"HGETALL", _burden(each, day)) for each in ALL_PARTITIONS]
+            for flat in await self._link.run(commands):
+                for field, count in _pairs(flat):
+                    name, _, location = field.decode().partition(" ")
+                    found[day, location, name] += int(count)
+        return found
+
+    async def forget_counts(self, days: Iterable[int]) -> None:
+        await self._link.run([(b"UNLINK", _burden(e, day)) for day in days for e in ALL_PARTITIONS])
+
+    async def first_use(self, nonce: str, seconds: int) -> bool:
+        key = b"bsiwatch:nonce:" + blake2b(nonce.encode(), digest_size=16).hexdigest().encode()
+        command = scripts.even_when_full(b"SET", key, b"", b"NX", b"EX", seconds)
+        return await self._link.one(*command) is not None
+
+
+def _commit(change: Change) -> Command:
+    before = change.before
+    place, partition = before.place, before.place.partition
+    days = {day: number for number, day in enumerate({day for day, *_ in change.counts}, 1)}
+    counts = [
+        (days[day], f"{name} {unit}", str(n)) for (day, unit, name), n in change.counts.items()
+    ]
+    return (
+        *(b"EVALSHA", _COMMIT, 8 + len(days)),
+        *(place.stem + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
+        *(partition.closed, partition.journal),
+        *(_key(partition, each) for each in ("alerted", "standing", "outbox")),
+        *(_burden(partition, day) for day in days),
+        *(place.member, before.revision),
+        b"" if change.dossier == before.dossier else change.dossier,
+        _NO_HOUR if change.hour is None else change.hour,
+        *(b"" if each is None else each for each in (change.alerted_at, change.look_at)),
+        *(int(change.unsent), orjson.dumps(counts), _BURDEN_MILLISECONDS),
+        *(
+            part
+            for at, body in change.records
+            for part in codec.pack_record("alert", at, body, place.member)
+        ),
+    )
+
+
+def _key(partition: Partition, index: str) -> bytes:
+    return partition.prefix + index.encode()
+
+
+def _burden(partition: Partition, day: int) -> bytes:
+    return partition.prefix + b"burden:%d" % day
+
+
+def _pairs(flat: list[bytes]) -> Iterable[tuple[bytes, bytes]]:
+    return zip(flat[::2], flat[1::2], strict=True)

@@ -1,1 +1,0 @@
-"""HTTP routes. They parse, call and return."""

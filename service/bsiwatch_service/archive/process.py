@@ -1,0 +1,56 @@
+"""Keeping the archiver running beside the workers."""
+
+import multiprocessing
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.errors import BsiwatchError
+from bsiwatch.processes import Handover, start_helper
+from bsiwatch_service.errors import log, log_failure
+from bsiwatch_service.logs import set_up_logging
+from bsiwatch_service.settings import Settings
+
+
+@contextmanager
+def archiver_process(settings: Settings, site: SiteMap, redis_url: str) -> Iterator[None]:
+    """It is killed at the end, which is safe at any instant."""
+    stopping, handed = threading.Event(), Handover(site)
+
+    def keep_alive() -> None:
+        pause = 0.0
+        while not stopping.wait(pause):
+            process = multiprocessing.get_context("spawn").Process(
+                target=_run, args=(settings, handed, redis_url), name="archiver"
+            )
+            process.start()
+            log.info("The archiver has started", extra={"details": {"archiver": process.pid}})
+            while process.is_alive() and not stopping.wait(0.1):
+                pass
+            process.kill()
+            process.join()
+            pause = 10 if process.exitcode == 1 else 0.2
+
+    keeper = threading.Thread(target=keep_alive, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        keeper.join()
+
+
+def _run(settings: Settings, site: Handover[SiteMap], redis_url: str) -> None:
+    start_helper()
+    set_up_logging(settings)
+    try:
+        from bsiwatch_service.archive.archiver import run_archiver  # only it needs Arrow and SciPy
+
+        run_archiver(settings, site.value, redis_url)
+    except (OSError, BsiwatchError) as error:
+        log.error("The archive cannot be used: %s", error)
+    except Exception as error:
+        log_failure("The archiver", error)
+    sys.exit(1)

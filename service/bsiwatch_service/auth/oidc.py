@@ -1,0 +1,96 @@
+"""Signing people in at the hospital's OpenID Connect provider: the code flow, with PKCE."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import httpx2
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.starlette_client import StarletteIntegration, StarletteOAuth2App
+
+from bsiwatch_service.auth.principals import Caller, Role
+from bsiwatch_service.errors import Unauthorized, Unavailable, log
+from bsiwatch_service.settings import Settings
+
+CALLBACK = "/sign-in/oidc/callback"
+
+
+class Attempt(NamedTuple):
+    """What one browser must keep from leaving for the provider until it comes back."""
+
+    state: str
+    nonce: str
+    verifier: str
+
+
+class Provider:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, secret = settings, settings.oidc_client_secret
+        self._redirect_uri = (settings.public_url or settings.address).rstrip("/") + CALLBACK
+        issuer = (settings.oidc_issuer or "").rstrip("/")
+        self._app = StarletteOAuth2App(
+            StarletteIntegration("oidc"),
+            client_id=settings.oidc_client_id,
+            client_secret=secret and secret.get_secret_value(),
+            server_metadata_url=f"{issuer}/.well-known/openid-configuration",
+            client_kwargs={"code_challenge_method": "S256", "timeout": 10},
+        )
+
+    async def begin(self) -> tuple[str, Attempt]:
+        """Where to send the browser."""
+        with _explained():
+            offered = (await self._app.load_server_metadata()).get("scopes_supported", ())
+            scopes = ["openid", "profile", "email", *(["groups"] if "groups" in offered else [])]
+            made = await self._app.create_authorization_url(
+                self._redirect_uri, scope=" ".join(scopes)
+            )
+        return made["url"], Attempt(made["state"], made["nonce"], made["code_verifier"])
+
+    async def finish(self, attempt: Attempt, code: str) -> tuple[Caller, str]:
+        """The person, who may have no role, and the provider's lasting identifier for them."""
+        audience: Any = {"aud": {"essential": True, "value": self._settings.oidc_client_id}}
+        with _explained():
+            token = await self._app.fetch_access_token(
+                self._redirect_uri, code=code, code_verifier=attempt.verifier
+            )
+            claims = await self._app.parse_id_token(token, attempt.nonce, audience)
+            if claims is None:
+                raise Unauthorized("the sign-in service sent no ID token")
+            # Some providers give groups only at their UserInfo endpoint.
+            if self._groups(claims) is None and "userinfo_endpoint" in self._app.server_metadata:
+                token["userinfo"] = claims  # so that Authlib checks that both are of one person
+                claims.update(await self._app.userinfo(token=token))
+        name = claims.get("preferred_username") or claims.get("email") or claims["sub"]
+        # No key's name has a colon, so a person and a key are never confused in the audit trail.
+        return Caller(f"oidc:{name}"[:200], self._roles(claims)), str(claims["sub"])
+
+    def _roles(self, claims: Mapping[str, Any]) -> frozenset[Role]:
+        settings, groups = self._settings, self._groups(claims) or []
+        granted: dict[Role, tuple[str, ...]] = {
+            "clinician": settings.oidc_clinician_groups,
+            "monitor": settings.oidc_monitor_groups,
+            "admin": settings.oidc_admin_groups,
+        }
+        return frozenset(
+            role for role, names in granted.items() if any(n and n in groups for n in names)
+        )
+
+    def _groups(self, claims: Mapping[str, Any]) -> list[object] | None:
+        """The claim of that very name or, failing that, the one at that dotted path."""
+        name = self._settings.oidc_groups_claim
+        found: Any = claims
+        for step in [name] if name in claims else name.split("."):
+            found = found.get(step) if isinstance(found, Mapping) else None
+        return found if found is None or isinstance(found, list) else [found]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except AuthlibBaseError as error:
+        log.warning("An OIDC sign-in was refused: %.300r", str(error))
+        raise Unauthorized("the sign-in could not be verified: try again") from None
+    except (httpx2.HTTPError, ValueError) as error:
+        log.warning("The OIDC provider cannot be used: %s: %.300s", type(error).__name__, error)
+        raise Unavailable("the hospital's sign-in service cannot be reached") from None

@@ -1,0 +1,43 @@
+"""Restoring a backup to an empty Redis and an empty archive."""
+
+from pathlib import Path
+
+from bsiwatch.formats.archive.files import MARKER
+from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE
+from bsiwatch_service.auth.audit import entry
+from bsiwatch_service.backup import folder
+from bsiwatch_service.backup.folder import Advance, Manifest, copy_file
+from bsiwatch_service.backup.redis_restorer import Refill
+from bsiwatch_service.store.cluster import Topology
+from bsiwatch_service.store.snapshots import redis_failures
+
+
+async def restore_backup(
+    backup: Path,
+    manifest: Manifest,
+    topology: Topology,
+    archive: Path,
+    data_dir: Path,
+    by: str,
+    advance: Advance,
+) -> int:
+    """Counts the keys put in Redis, and gives them to `advance` as it goes.
+
+    The backup must have been verified. An admin key that is already in `data_dir` stays.
+    """
+    refill, copied = Refill(topology), 0
+    try:
+        with redis_failures(), folder.filling(archive):
+            await refill.begin()
+            for name in manifest.under(folder.REDIS):
+                source = (backup / name, manifest.redis, manifest.database)
+                copied += await refill.copy(*source, advance)
+            # The marker last, since it makes the folder an archive.
+            for name in sorted(manifest.under(folder.ARCHIVE), key=lambda e: e.endswith(MARKER)):
+                copy_file(backup / name, archive / Path(name).relative_to(folder.ARCHIVE))
+            if ADMIN_KEY_FILE in manifest.files and not (data_dir / ADMIN_KEY_FILE).exists():
+                copy_file(backup / ADMIN_KEY_FILE, data_dir / ADMIN_KEY_FILE)
+            await refill.finish(entry(by, "restore", {"taken_at": manifest.taken_at}))
+    finally:
+        await topology.close()
+    return copied

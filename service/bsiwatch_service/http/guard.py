@@ -1,0 +1,170 @@
+"""What wraps every route: its role, its limits, one shape for errors, its timing and its log."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import orjson
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from bsiwatch_service.auth.principals import NOBODY, Caller, Role
+from bsiwatch_service.auth.rate_limits import Share
+from bsiwatch_service.errors import (
+    Forbidden,
+    InternalError,
+    RequestError,
+    Unprocessable,
+    log,
+    log_failure,
+)
+from bsiwatch_service.http.dependencies import context_of
+from bsiwatch_service.logs import request_id
+
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+_MEANINGS = {
+    400: "The body cannot be read",
+    401: "No key, or a wrong one",
+    403: "The key lacks this route's role",
+    404: "There is no such thing",
+    409: "It cannot be done as things stand",
+    413: "Over a size limit",
+    415: "The body's type is not one that this route takes",
+    422: "The request cannot be used",
+    429: "Over the key's rate. Send it again after `Retry-After`",
+    501: "The service was installed without the `explain` extra",
+    503: "Redis is unavailable or the service is overloaded. Send it again after `Retry-After`",
+}
+_WORKER, _numbers = secrets.token_hex(6).encode(), itertools.count(1)
+_REFUSALS_LOGGED_A_SECOND = 10
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class JsonResponse(Response):
+    """Never cached, since it may hold patient data. It skips Starlette's work on the headers."""
+
+    def __init__(self, content: object, status: int = 200) -> None:
+        self.status_code, self.background, self.body = status, None, orjson.dumps(content)
+        self.raw_headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(self.body)),
+            (b"cache-control", b"no-store"),
+        ]
+
+
+def rules(role: Role, *errors: int, body: str | type[BaseModel] | None = None) -> dict[str, Any]:
+    """A route's options: who may call it, how it can fail, and the schema of a body it reads.
+
+    That is a flat model, or the name of a schema that `openapi.py` adds.
+    """
+    extra: dict[str, Any] = {"x-role": role}
+    if role != "public":
+        extra["security"], errors = [{"key": []}], (401, 403, 429, *errors)
+    if body is not None:
+        schema = (
+            {"$ref": f"#/components/schemas/{body}"}
+            if isinstance(body, str)
+            else body.model_json_schema()
+        )
+        extra["requestBody"] = {
+            "required": True,
+            "content": {"application/json": {"schema": schema}},
+        }
+    # Not as a `model`, which FastAPI would give the media type of the route's own answer.
+    problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    responses = {
+        status: {"content": problem, "description": _MEANINGS[status]} for status in (*errors, 503)
+    }
+    return {"openapi_extra": extra, "responses": responses}
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope.get("caller", NOBODY)
+    return caller
+
+
+class GuardedRoute(APIRoute):
+    """A route that does not take its options from `rules` cannot be made."""
+
+    def get_route_handler(self) -> Handler:
+        return guard(self, super().get_route_handler())
+
+    @staticmethod
+    def failure(request: Request, error: RequestError) -> Response:
+        """A subclass gives its routes another shape of error."""
+        return JsonResponse({"detail": str(error)}, error.status)
+
+
+def guard(route: GuardedRoute, handler: Handler) -> Handler:
+    role: Role = (route.openapi_extra or {})["x-role"]
+    template, logged = route.path_format, _Allowance()
+    # Anyone can fill the public share with slow bodies, and that must not fail a health check.
+    share: Share = "health" if template in ("/healthz", "/readyz") else role
+
+    async def guarded(request: Request) -> Response:
+        context, started, caller = context_of(request), time.perf_counter(), NOBODY
+        request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
+        try:
+            if role != "public":
+                # Several times quicker than `request.headers`.
+                if authorization := dict(request.scope["headers"]).get(b"authorization"):
+                    caller = context.door.bearer(authorization.decode("latin-1"))
+                else:
+                    caller = await context.door.signed_in(request)
+                request.scope["caller"] = caller
+                if not caller.may(role):
+                    raise Forbidden(f"this needs the {role} role")
+            context.limits.enter(share, caller.name, started)
+            try:
+                response = await handler(request)
+            finally:
+                context.limits.leave(share)
+        except Exception as error:
+            known = _known(template, error)
+            response = route.failure(request, known)
+            response.headers.update(known.headers)
+        status, seconds = response.status_code, time.perf_counter() - started
+        response.raw_headers.append((b"x-request-id", identifier))
+        context.metrics.observe_request(template, status, seconds)
+        if context.settings.log_requests or (status >= 400 and logged.allows(started)):
+            # The template and never the path, which may hold a patient's identifier.
+            details = {"method": request.method, "route": template, "status": status}
+            details |= {"caller": caller.name, "milliseconds": round(seconds * 1000, 1)}
+            log.info("Request", extra={"details": details})
+        return response
+
+    return guarded
+
+
+class _Allowance:
+    """So that shedding a flood does not flood the log."""
+
+    second = count = 0
+
+    def allows(self, seconds: float) -> bool:
+        self.count = self.count + 1 if int(seconds) == self.second else 1
+        self.second = int(seconds)
+        return self.count <= _REFUSALS_LOGGED_A_SECOND
+
+
+def _known(template: str, error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    if isinstance(error, RequestValidationError):
+        faults = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
+        return Unprocessable("; ".join(faults).replace("Value error, ", ""))
+    if isinstance(error, ClientDisconnect):
+        return RequestError("the connection closed before the body ended")
+    if isinstance(error, HTTPException) and error.status_code == 400:
+        return RequestError("the body cannot be read")
+    log_failure(template, error)
+    return InternalError("an internal error, which has been logged")

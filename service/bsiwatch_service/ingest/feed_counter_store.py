@@ -1,0 +1,122 @@
+"""Each sender's counts. They are all that is kept of a feed, and name no patient."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.times import DAY, MINUTE
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import Command, Link
+from bsiwatch_service.store.keys import Place
+
+SLOT = 5 * MINUTE
+SLOTS_A_DAY = DAY // SLOT
+HISTORY_DAYS = 15
+FORGOTTEN_AFTER = 30 * DAY
+
+_SENDERS = keys.COMMON.prefix + b"senders"  # sorted set: senders, by their last message's time
+# For each sender and UTC day, a hash of counts by name, and a string with two numbers for each
+# slot: its messages, and those of them with a reject.
+_COUNTS, _SLOTS, _LAG = b"counts", b"slots", b"lag"
+
+
+@dataclass(slots=True)
+class Tally:
+    """What one worker has seen of a sender since it last wrote. `lag` is a sum over `timed`."""
+
+    last: int = 0
+    messages: int = 0
+    faulty: int = 0
+    events: int = 0
+    lag: int = 0
+    timed: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    slots: dict[int, list[int]] = field(default_factory=dict)
+
+
+class FeedCounts:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def add(self, tallies: Mapping[str, Tally], today: int) -> None:
+        commands: list[Command] = []
+        for sender, tally in tallies.items():
+            counts = _key(sender, _COUNTS, today)
+            commands += [(b"HINCRBY", counts, k.encode(), n) for k, n in tally.counts.items()]
+            commands.append((b"EXPIRE", counts, 2 * 86_400))
+            if tally.timed:
+                lag = tally.lag // tally.timed
+                commands.append((b"SET", _key(sender, _LAG), lag, b"PX", FORGOTTEN_AFTER // 1000))
+            days: dict[int, list[bytes | int]] = {}
+            for slot, pair in tally.slots.items():
+                for side, count in enumerate(pair):
+                    place = b"#%d" % (slot % SLOTS_A_DAY * 2 + side)
+                    days.setdefault(slot // SLOTS_A_DAY, []).extend(
+                        (b"INCRBY", b"u32", place, count)
+                    )
+            for day, steps in days.items():
+                commands.append((b"BITFIELD", _key(sender, _SLOTS, day), *steps))
+                commands.append((b"EXPIRE", _key(sender, _SLOTS, day), FORGOTTEN_AFTER // 10**6))
+                # A replay's days pass faster than keys expire.
+                commands.append((b"UNLINK", _key(sender, _SLOTS, day - HISTORY_DAYS - 1)))
+            commands.append((b"ZADD", _SENDERS, b"GT", tally.last, sender.encode()))
+        await self._link.run(commands)
+
+    async def senders(self) -> dict[str, int]:
+        """With the time of each one's last message."""
+        flat = await self._link.one(b"ZRANGE", _SENDERS, 0, -1, b"WITHSCORES")
+        return {s.decode(): int(float(t)) for s, t in zip(flat[::2], flat[1::2], strict=True)}
+
+    async def forget(self, sender: str, last: int) -> None:
+        days = range(last // DAY - HISTORY_DAYS, last // DAY + 1)
+        own = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
+        await self._link.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *own)])
+
+    async def slots(self, senders: Mapping[str, int]) -> list[NDArray[np.int64]]:
+        """Each one's (slot, 2) counts, for the `HISTORY_DAYS` up to and with its last slot."""
+        days = range(1 - HISTORY_DAYS, 1)
+        replies = iter(
+            await self._link.run(
+                [
+                    (b"GET", _key(sender, _SLOTS, last // DAY + day))
+                    for sender, last in senders.items()
+                    for day in days
+                ]
+            )
+        )
+        found = []
+        for last in senders.values():
+            packed = b"".join((next(replies) or b"").ljust(8 * SLOTS_A_DAY, b"\0") for _ in days)
+            length = (HISTORY_DAYS - 1) * SLOTS_A_DAY + last % DAY // SLOT + 1
+            found.append(np.frombuffer(packed, ">u4").reshape(-1, 2)[:length].astype(np.int64))
+        return found
+
+    async def details(self, sender: str, days: Sequence[int]) -> tuple[Counter[str], int | None]:
+        """Its counts over these days, and its latest lag."""
+        reads: list[Command] = [(b"HGETALL", _key(sender, _COUNTS, day)) for day in days]
+        lag, *hashes = await self._link.run([(b"GET", _key(sender, _LAG)), *reads])
+        counts = Counter[str]()
+        for flat in hashes:
+            counts.update({k.decode(): int(n) for k, n in zip(flat[::2], flat[1::2], strict=True)})
+        return counts, None if lag is None else int(lag)
+
+
+def _key(sender: str, what: bytes, day: int = 0) -> bytes:
+    digest = blake2b(sender.encode(), digest_size=12).hexdigest().encode()
+    return b"%bsender:%b:%b:%d" % (keys.COMMON.prefix, digest, what, day)
+
+
+async def survivors_of(link: Link, patients: Iterable[Patient]) -> dict[Patient, Patient]:
+    """For those of these that are retired."""
+    found: dict[Patient, Patient] = {}
+    asked = {each: Place(each).member for each in patients}
+    while asked:
+        replies = await link.run([(b"HGET", keys.MERGED, member) for member in asked.values()])
+        asked = {each: into for each, into in zip(asked, replies, strict=True) if into}
+        found |= {each: Place.of_member(into).patient for each, into in asked.items()}
+    return found

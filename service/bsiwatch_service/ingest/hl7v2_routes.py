@@ -1,0 +1,52 @@
+"""HL7 v2 over HTTP."""
+
+from itertools import islice
+
+from fastapi import APIRouter
+from starlette.requests import Request
+from starlette.responses import Response
+
+from bsiwatch.formats.hl7v2.message import split_messages
+from bsiwatch_service.errors import RequestError, TooLarge, Unavailable
+from bsiwatch_service.http.dependencies import context_of
+from bsiwatch_service.http.guard import GuardedRoute, rules
+from bsiwatch_service.ingest.json_routes import channel_of
+
+MEDIA_TYPE = "x-application/hl7-v2+er7"
+MOST_MESSAGES = 1000
+
+router = APIRouter(route_class=GuardedRoute, tags=["HL7 v2"])
+_RULES = rules("ingest", 400, 413)
+_RULES["openapi_extra"]["requestBody"] = {
+    "required": True,
+    "content": {MEDIA_TYPE: {"schema": {"type": "string"}}},
+}
+
+
+class Hl7Response(Response):
+    media_type = MEDIA_TYPE
+
+
+@router.post("/hl7v2", response_class=Hl7Response, **_RULES)
+async def post_hl7v2(request: Request) -> Response:
+    """Store ADT and ORU messages durably, and answer each with its last acknowledgement.
+
+    A rejected message is answered 200 with AE or CE, and must not be sent again. After a 503, send
+    the whole body again.
+    """
+    context = context_of(request)
+
+    async def store(body: bytes) -> Response:
+        if not (messages := list(islice(split_messages(body), MOST_MESSAGES + 1))):
+            raise RequestError("the body holds no message")
+        if len(messages) > MOST_MESSAGES:
+            raise TooLarge(f"the limit is {MOST_MESSAGES} messages in one request")
+        answers, headers = [], {"Cache-Control": "no-store"}
+        for message in messages:
+            answer = await context.feeds.take_hl7(message, channel_of(request))
+            answers += answer.acknowledgements[-1:]
+            if not answer.stored:
+                return Hl7Response(b"".join(answers), 503, {**headers, **Unavailable.headers})
+        return Hl7Response(b"".join(answers), 200 if answers else 204, headers)
+
+    return await context.bodies.handle(request, store)

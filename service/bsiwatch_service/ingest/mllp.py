@@ -1,0 +1,169 @@
+"""The MLLP listener. A connection's messages are taken one at a time, in order."""
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from bsiwatch.formats.hl7v2.message import MOST_BYTES, split_messages
+from bsiwatch_service.errors import StartError, log, log_failure
+from bsiwatch_service.ingest.messages import Feeds
+from bsiwatch_service.ingest.mllp_frames import Frames, NotMllp, framed
+from bsiwatch_service.settings import Settings
+
+_RETRY_SECONDS = 1
+_QUIET_SECONDS = 10  # between warnings, so that a flood does not flood the log
+
+
+class Limits(NamedTuple):
+    """For each worker. `frame_seconds` is also for a TLS handshake, and for reading an answer."""
+
+    connections: int = 256
+    idle_seconds: float = 600
+    frame_seconds: float = 30
+    bytes_held: int = 16 * MOST_BYTES
+
+
+def check_settings(settings: Settings) -> None:
+    """Raise `StartError` unless the listener, if one is asked for, is safe and can start."""
+    if settings.mllp_port is None:
+        return
+    if any(network.prefixlen == 0 for network in settings.mllp_allow):
+        raise StartError("--mllp-allow must name your senders, not every address")
+    _tls(settings)
+    where = f"{settings.mllp_host}:{settings.mllp_port}"
+    try:
+        found = socket.getaddrinfo(settings.mllp_host, settings.mllp_port, type=socket.SOCK_STREAM)
+        local = all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
+        if not (local or settings.mllp_allow or settings.mllp_client_ca):
+            raise StartError(
+                "MLLP has no keys, so beyond loopback it needs --mllp-client-ca or --mllp-allow"
+            )
+        # Workers share the port, and would share it as silently with another service.
+        for family, _, _, _, address in found:
+            socket.create_server(address, family=family).close()
+    except OSError as error:
+        raise StartError(f"cannot listen for MLLP on {where}: {error.strerror}") from None
+
+
+@asynccontextmanager
+async def serve_mllp(
+    settings: Settings, feeds: Feeds, limits: Limits | None = None
+) -> AsyncIterator[None]:
+    if settings.mllp_port is None:
+        yield
+        return
+    listener, tls = _Listener(settings, feeds, limits or Limits()), _tls(settings)
+    server = await asyncio.start_server(
+        listener.accept,
+        settings.mllp_host,
+        settings.mllp_port,
+        reuse_port=settings.workers > 1,
+        ssl=tls,
+        ssl_handshake_timeout=listener.limits.frame_seconds if tls else None,
+    )
+    try:
+        yield
+    finally:
+        server.close()
+        # A message that is cut off gets no acknowledgement, so it is sent again.
+        for task in listener.talks:
+            task.cancel()
+        await asyncio.gather(*listener.talks, return_exceptions=True)
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.mllp_client_ca:
+            raise StartError("--mllp-client-ca needs --tls-cert and --tls-key")
+        return None
+    # Not the default context, which would trust every public authority's certificates.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        if settings.mllp_client_ca:
+            context.load_verify_locations(settings.mllp_client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        reason = error.strerror or error
+        raise StartError(f"cannot load the certificates for MLLP: {reason}") from None
+    return context
+
+
+class _Listener:
+    def __init__(self, settings: Settings, feeds: Feeds, limits: Limits) -> None:
+        self._allowed, self._feeds, self.limits = settings.mllp_allow, feeds, limits
+        self.talks: set[asyncio.Task[None]] = set()
+        self._held, self._warned = 0, -float(_QUIET_SECONDS)
+
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = (writer.get_extra_info("peername") or ["0.0.0.0"])[0]
+        if self._allowed and not any(ipaddress.ip_address(peer) in e for e in self._allowed):
+            self._drop(writer, peer, "its address is not in --mllp-allow")
+        elif len(self.talks) >= self.limits.connections:
+            self._drop(writer, peer, f"there are {self.limits.connections} already")
+        else:
+            self.talks.add(task := asyncio.create_task(self._serve(reader, writer, peer)))
+            task.add_done_callback(self.talks.discard)
+
+    async def _serve(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str
+    ) -> None:
+        frames, counted = Frames(), 0
+        clock, deadline = asyncio.get_running_loop().time, 0.0
+        try:
+            while True:
+                if not frames.unfinished:
+                    deadline = deadline or clock() + self.limits.idle_seconds
+                async with asyncio.timeout_at(deadline):
+                    if not (data := await reader.read(2**16)):
+                        return
+                was_unfinished, whole = frames.unfinished, frames.feed(data)
+                holding = frames.held + sum(map(len, whole))
+                self._held, counted = self._held + holding - counted, holding
+                if self._held > self.limits.bytes_held and holding > 2**16:
+                    return self._drop(writer, peer, "too many large messages are under way")
+                for frame in whole:
+                    await self._answer(frame, writer, peer)
+                if whole:
+                    self._held, counted = self._held - counted + frames.held, frames.held
+                    deadline = 0.0
+                if frames.unfinished and (whole or not was_unfinished):
+                    deadline = clock() + self.limits.frame_seconds
+        except NotMllp:
+            self._drop(writer, peer, "it sent bytes outside an MLLP frame")
+        except TimeoutError:
+            if frames.unfinished or writer.transport.get_write_buffer_size():
+                self._drop(writer, peer, "it stalled in the middle of a message")
+        except OSError:
+            pass  # the sender has gone
+        except Exception as error:
+            log_failure("An MLLP connection", error)
+        finally:
+            self._held -= counted
+            writer.close()
+
+    async def _answer(self, frame: bytes, writer: asyncio.StreamWriter, peer: str) -> None:
+        for message in split_messages(frame) if len(frame) <= MOST_BYTES else [frame]:
+            answer = await self._feeds.take_hl7(message, f"mllp:{peer}")
+            # A sender that wants no answer cannot be told to retry, so it is kept waiting instead.
+            while not answer.stored and not answer.acknowledgements:
+                await asyncio.sleep(_RETRY_SECONDS)
+                answer = await self._feeds.take_hl7(message, f"mllp:{peer}")
+            if answer.acknowledgements and not writer.is_closing():
+                writer.write(b"".join(map(framed, answer.acknowledgements)))
+            if writer.transport.get_write_buffer_size():
+                async with asyncio.timeout(self.limits.frame_seconds):
+                    await writer.drain()
+            if not answer.stored:
+                await asyncio.sleep(0.1)  # or a sender that retries at once would spin
+
+    def _drop(self, writer: asyncio.StreamWriter, peer: str, why: str) -> None:
+        writer.transport.abort()
+        if (now := asyncio.get_running_loop().time()) > self._warned + _QUIET_SECONDS:
+            self._warned = now
+            log.warning("Closed an MLLP connection from %s: %s", peer, why)

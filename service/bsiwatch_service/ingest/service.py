@@ -1,0 +1,234 @@
+"""From the events of one request to its receipt."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from bsiwatch.clinical.events import (
+    UNDATED,
+    Discharge,
+    Event,
+    Merge,
+    Movement,
+    Observation,
+    Patient,
+    known_at,
+    parse_event,
+)
+from bsiwatch.clinical.times import HOUR, MINUTE, SECOND, format_time
+from bsiwatch.clinical.wire import event_to_json
+from bsiwatch.errors import EventError
+from bsiwatch_service.ingest.coalescer import Applied, Coalescer
+from bsiwatch_service.ingest.merger import Merger, MoveAlerts
+from bsiwatch_service.metrics import Metrics
+from bsiwatch_service.patients import repository as patients
+from bsiwatch_service.patients.repository import Manner, Message
+from bsiwatch_service.patients.scoring import StateScorer
+from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.codec import OwnEvent
+from bsiwatch_service.store.store import Store
+
+FUTURE_MINUTES = 15
+_LONG_AGO = -(2**63)
+_PATIENTS_AT_ONCE = 128  # so that a large request takes turns with small ones
+_ABANDONED_AFTER = 10 * SECOND
+_LIMITS = {
+    patients.TOO_MANY_VERSIONS: f"this observation already has {patients.MOST_VERSIONS} versions",
+    patients.TOO_MANY_STAYS: "this patient has too many admissions and discharges",
+}
+
+
+@dataclass(slots=True)
+class Rejection:
+    index: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Receipt:
+    """Every event is accepted, a duplicate or rejected.
+
+    `journalled_only` lists the accepted events that are older than the retention, and so are kept
+    in the archive but change no score. `scores` has one for each patient with a usable event.
+    """
+
+    accepted: int
+    duplicates: int
+    rejected: list[Rejection]
+    journalled_only: list[int]
+    scores: list[dict[str, Any]]
+
+
+@dataclass(slots=True)
+class _Group:
+    """One patient's events in a request, and the newest instant that they must be scored at."""
+
+    patient: Patient
+    indexes: list[int]
+    events: list[OwnEvent]
+    newest: int
+
+
+class Intake:
+    """Each call returns once all that it accepts is durable. An error is an unreadable event."""
+
+    def __init__(
+        self,
+        store: Store,
+        scorer: StateScorer,
+        metrics: Metrics,
+        close_hours: Callable[[int], Awaitable[None]],
+        move_alerts: MoveAlerts,
+    ) -> None:
+        self._store, self._scorer, self._counters = store, scorer, metrics.events
+        self._clock, self._close_hours = store.clock, close_hours
+        self.coalescer = Coalescer(scorer)
+        self._merger = Merger(store, scorer.models, self.coalescer, move_alerts)
+
+    async def take(
+        self, events: Sequence[Event | EventError], scored: bool = True, manner: Manner = b"e"
+    ) -> Receipt:
+        """Unless `scored`, it does not wait for the scores, and the receipt has none."""
+        receipt = Receipt(0, 0, [], [], [])
+        now = since = received_at = wall_time()
+        groups, merges = self._sort(events, receipt.rejected, now)
+        if replaying := bool(self._clock.follows_events and (groups or merges)):
+            known = [known_at(e) for group in groups for e in group.events if e.time != UNDATED]
+            before = await self._clock.now()
+            since = min(known, default=UNDATED) if before is None else before
+            now, replaying = max([since, *known]), bool(known)
+        if merges:
+            for merge in merges:
+                if await self._merger.merge(merge, since):
+                    receipt.accepted += 1
+                else:
+                    receipt.duplicates += 1
+            groups, _ = self._sort(events, [], received_at, with_survivors=scored)
+
+        for start in range(0, len(groups), _PATIENTS_AT_ONCE):
+            some = groups[start : start + _PATIENTS_AT_ONCE]
+            futures = [
+                self.coalescer.submit(
+                    # A sender's clock may run a little fast. Its values must still count at once.
+                    Message(e.patient, e.events, max(now, e.newest), since, received_at, manner),
+                    scored,
+                )
+                for e in some
+            ]
+            applied = [await futures[0]] if len(some) == 1 else await asyncio.gather(*futures)
+            for group, each in zip(some, applied, strict=True):
+                self._note(group, each, receipt)
+
+        if replaying:
+            # Only now, or another worker could close an hour without this request's events.
+            await self._clock.advance(now)
+            if now // HOUR > since // HOUR:
+                await self._close_hours(now)
+        self._finish(receipt)
+        return receipt
+
+    async def take_whole(
+        self, events: Sequence[Event | EventError], scored: bool = True
+    ) -> Receipt:
+        """If any is refused, none is stored. Otherwise all are, even if this worker dies."""
+        refused: list[Rejection] = []
+        groups, merges = self._sort(events, refused, wall_time())
+        if refused:
+            self._counters["rejected"].inc(len(events))
+            return Receipt(0, 0, refused, [], [])
+        survivor = self._store.patients.known_survivor
+        if len(groups) < 2 and all(survivor(e.patient) == survivor(e.into) for e in merges):
+            return await self.take(events, scored, b"w")  # one script, which is atomic
+        catalogue, name = self._scorer.scorer.catalogue, f"{wall_time()} {secrets.token_hex(8)}"
+        sent = [
+            event_to_json(each, catalogue) for each in events if not isinstance(each, EventError)
+        ]
+        await self._store.unfinished.put({name: orjson.dumps(sent)}, even_when_full=False)
+        receipt = await self.take(events, scored, b"w")
+        await self._store.unfinished.remove(name)
+        return receipt
+
+    async def finish_abandoned(self, now: int) -> None:
+        """The merges and transactions whose worker died, or lost Redis, halfway."""
+        await self._merger.finish_abandoned(now)
+        for name in sorted(await self._store.unfinished.names()):
+            if int(name.partition(" ")[0]) < wall_time() - _ABANDONED_AFTER:
+                (packed,), catalogue = (
+                    await self._store.unfinished.get(name),
+                    self._scorer.scorer.catalogue,
+                )
+                events = [parse_event(each, catalogue) for each in orjson.loads(packed or b"[]")]
+                await self.take(events, False, b"w")
+                await self._store.unfinished.remove(name)
+
+    def _sort(
+        self,
+        events: Sequence[Event | EventError],
+        rejected: list[Rejection],
+        now: int,
+        with_survivors: bool = False,
+    ) -> tuple[list[_Group], list[Merge]]:
+        """`with_survivors` gives each merge's survivor a group, and so a score."""
+        groups: dict[Patient, _Group] = {}
+        merges: list[Merge] = []
+        latest = math.inf if self._clock.follows_events else now + FUTURE_MINUTES * MINUTE
+        for index, event in enumerate(events):
+            if isinstance(event, EventError):
+                rejected.append(Rejection(index, str(event)))
+            elif (known := known_at(event)) > latest:
+                reason = (
+                    f"{format_time(known)} is more than {FUTURE_MINUTES} minutes in the future: "
+                    "check the sender's clock and UTC offset"
+                )
+                rejected.append(Rejection(index, reason))
+            elif type(event) is Merge:
+                merges.append(event)
+                if with_survivors:
+                    self._group(groups, event.into)
+            else:
+                group = groups.get(event.patient) or self._group(groups, event.patient)
+                group.indexes.append(index)
+                group.events.append(event)  # type: ignore[arg-type]
+                if known > group.newest and (type(event) is Observation or not _leaves(event)):
+                    group.newest = known
+        return list(groups.values()), merges
+
+    def _group(self, groups: dict[Patient, _Group], patient: Patient) -> _Group:
+        patient = self._store.patients.known_survivor(patient)
+        return groups.setdefault(patient, _Group(patient, [], [], _LONG_AGO))
+
+    def _note(self, group: _Group, applied: Applied, into: Receipt) -> None:
+        if applied.score is not None:
+            into.scores.append(self._scorer.json(applied.place.patient, applied.score))
+        into.accepted += (accepted := applied.outcomes.count(patients.ACCEPTED))
+        if accepted == len(group.events):
+            return
+        for index, outcome in zip(group.indexes, applied.outcomes, strict=True):
+            if outcome == patients.DUPLICATE:
+                into.duplicates += 1
+            elif outcome == patients.JOURNALLED_ONLY:
+                into.journalled_only.append(index)
+            elif outcome != patients.ACCEPTED:
+                into.rejected.append(Rejection(index, _LIMITS[outcome]))
+
+    def _finish(self, receipt: Receipt) -> None:
+        self._counters["accepted"].inc(receipt.accepted)
+        if receipt.duplicates:
+            self._counters["duplicate"].inc(receipt.duplicates)
+        if receipt.rejected:
+            self._counters["rejected"].inc(len(receipt.rejected))
+            receipt.rejected.sort(key=lambda each: each.index)
+        if receipt.journalled_only:
+            self._counters["journalled_only"].inc(len(receipt.journalled_only))
+            receipt.accepted += len(receipt.journalled_only)
+            receipt.journalled_only.sort()
+
+
+def _leaves(event: Event) -> bool:
+    """A departure that is a little ahead must not end the patient's scores early."""
+    return isinstance(event, Discharge) or (isinstance(event, Movement) and not event.icu)

@@ -1,0 +1,179 @@
+"""Routes that change which bundles score, and the mode. Each answers once every worker follows."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from bsiwatch.clinical.schema import Name
+from bsiwatch.clinical.times import format_time
+from bsiwatch.errors import BundleError
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch_service.errors import Conflict, Unprocessable
+from bsiwatch_service.http.bodies import read_model
+from bsiwatch_service.http.dependencies import Context, context_of
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.models import gate
+from bsiwatch_service.models.lineup import Approval, Lineup
+from bsiwatch_service.settings import Mode
+from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.hashes import until_followed
+
+router = APIRouter(route_class=GuardedRoute, tags=["Models"])
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class BundleFiles(_Shape):
+    """A bundle's files by name, each in Base64."""
+
+    files: dict[str, Base64Bytes]
+
+
+class NewApproval(_Shape):
+    """`approver` answers for the bundle going live, and for its data being this site's."""
+
+    approver: Name
+    note: Annotated[str, Field(max_length=1000)] | None = None
+
+
+class NewMode(_Shape):
+    mode: Mode
+
+
+class ListedModel(_Shape):
+    """One bundle of the service.
+
+    `obstacles` says why it could not be live, and is empty if it could. `warnings` says what is
+    wrong with a bundle that is live nonetheless. Of its inputs, `unavailable` lists those that it
+    averages out, and `never_arrived` the others that no patient here has ever had.
+    """
+
+    model: str
+    role: str
+    outcome: str
+    stand_in: bool
+    approval: Approval | None
+    obstacles: list[str]
+    warnings: list[str]
+    unavailable: list[str]
+    never_arrived: list[str]
+
+
+class ListedModels(_Shape):
+    mode: Mode
+    champion: str
+    models: list[ListedModel]
+
+
+@router.get("/v1/models", response_model=ListedModels, **rules("monitor"))
+async def get_models(request: Request) -> Response:
+    """The bundle in service, its challengers, and those that it could be rolled back to."""
+    context = context_of(request)
+    context.models.champion()
+    return await _listing(context, context.models.lineup)
+
+
+@router.post(
+    "/v1/models",
+    response_model=ListedModels,
+    **rules("admin", 400, 409, 413, 422, body=BundleFiles),
+)
+async def post_model(request: Request) -> Response:
+    """Add a bundle as a challenger. It scores each hour from now on, and nobody is shown it."""
+    context = context_of(request)
+    sent = await read_model(request, BundleFiles)
+    try:
+        scorer = await run_in_threadpool(context.models.shelf.open, sent.files)
+    except BundleError as error:
+        raise Unprocessable(f"the bundle cannot be used: {error}") from None
+    model = scorer.legend.model
+    return await _change(request, "add_model", lambda each: each.with_challenger(model), [scorer])
+
+
+@router.post("/v1/models/rollback", response_model=ListedModels, **rules("admin", 409))
+async def post_rollback(request: Request) -> Response:
+    """Return to the bundle that was in service before this one."""
+    return await _change(request, "roll_back", Lineup.rolled_back)
+
+
+@router.delete("/v1/models/{model}", response_model=ListedModels, **rules("admin", 404, 409, 422))
+async def delete_model(request: Request, model: str) -> Response:
+    """Stop a challenger. Its scores stay in the archive."""
+    return await _change(request, "remove_model", lambda e: e.without_challenger(e.find(model)))
+
+
+@router.post(
+    "/v1/models/{model}/promote", response_model=ListedModels, **rules("admin", 404, 409, 422)
+)
+async def post_promotion(request: Request, model: str) -> Response:
+    """Put a challenger in service. In live mode it must have been approved."""
+    return await _change(request, "promote_model", lambda each: each.promoted(each.find(model)))
+
+
+@router.post(
+    "/v1/models/{model}/approve",
+    response_model=ListedModels,
+    **rules("admin", 400, 404, 409, 413, 422, body=NewApproval),
+)
+async def post_approval(request: Request, model: str) -> Response:
+    """Record who approves a bundle for live mode, on the evaluation in its report."""
+    context, sent = context_of(request), await read_model(request, NewApproval)
+    scorer = await context.models.shelf.load(context.models.lineup.find(model))
+    bundle = scorer.bundle
+    if reasons := await context.models.gate.approval_blockers(scorer):
+        raise Conflict(f"{bundle.model} cannot be approved: {'; '.join(reasons)}")
+    approval = Approval(
+        **sent.model_dump(),
+        by=caller_of(request).name,
+        at=format_time(wall_time()),
+        report_sha256=gate.report_digest(bundle),
+    )
+    return await _change(request, "approve_model", lambda e: e.approved(bundle.model, approval))
+
+
+@router.put(
+    "/v1/mode", response_model=ListedModels, **rules("admin", 400, 409, 413, 422, body=NewMode)
+)
+async def put_mode(request: Request) -> Response:
+    """Go live, if the bundle in service may, or return to shadow, which nothing can refuse."""
+    mode = (await read_model(request, NewMode)).mode
+    return await _change(request, "set_mode", lambda each: each.in_mode(mode))
+
+
+async def _change(
+    request: Request, action: str, how: Callable[[Lineup], Lineup], adding: Sequence[Scorer] = ()
+) -> Response:
+    context = context_of(request)
+    lineup = await context.models.change(caller_of(request).name, action, how, adding)
+    await until_followed()
+    return await _listing(context, lineup)
+
+
+async def _listing(context: Context, lineup: Lineup) -> Response:
+    listed = []
+    for model in lineup.kept():
+        scorer = await context.models.shelf.load(model)
+        verdict = await context.models.verdict(model, lineup)
+        role = "challenger" if model in lineup.challengers else "former"
+        listed.append(
+            ListedModel(
+                model=model,
+                role="champion" if model == lineup.champion else role,
+                outcome=scorer.legend.outcome,
+                stand_in=scorer.legend.stand_in,
+                approval=lineup.approvals.get(model),
+                obstacles=verdict.blockers,
+                warnings=verdict.warnings,
+                unavailable=list(scorer.averaged_out),
+                never_arrived=context.models.arrivals.never_arrived(scorer),
+            )
+        )
+    answer = ListedModels(mode=lineup.mode, champion=lineup.champion, models=listed)
+    return JsonResponse(answer.model_dump())

@@ -1,0 +1,120 @@
+"""The state of each sender, from what all workers have counted."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from prometheus_client.core import GaugeMetricFamily
+
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.clinical.times import DAY, SECOND, format_time
+from bsiwatch_service.ingest.feed_counter_store import FORGOTTEN_AFTER, FeedCounts
+from bsiwatch_service.monitoring.feed_alarms import (
+    ALARM_KINDS,
+    FeedAlarm,
+    alarms_of,
+    usual_silence_limit,
+)
+from bsiwatch_service.store.clock import Clock, wall_time
+
+_COMMONEST = 20
+
+
+@dataclass(slots=True)
+class Count:
+    reason: str
+    count: int
+
+
+@dataclass(slots=True)
+class UnmappedCode:
+    code: str
+    count: int
+
+
+@dataclass(slots=True)
+class SenderState:
+    """`lag_seconds` is from when its latest events were known to when they came."""
+
+    sender: str
+    last_message_at: str
+    lag_seconds: float | None
+    silent_after_minutes: int | None
+    messages: int
+    messages_with_rejects: int
+    events: int
+    rejects: list[Count]
+    unmapped_codes: list[UnmappedCode]
+    ignored: list[Count]
+    assumed: list[Count]
+
+
+@dataclass(slots=True)
+class _Judged:
+    last: int
+    limit: int | None
+    alarms: list[FeedAlarm]
+
+
+class Watch:
+    def __init__(self, counts: FeedCounts, site: SiteMap, clock: Clock) -> None:
+        self._counts, self._site, self._clock = counts, site, clock
+
+    async def alarms(self) -> list[FeedAlarm]:
+        return [alarm for each in (await self._judge()).values() for alarm in each.alarms]
+
+    async def gauges(self) -> list[GaugeMetricFamily]:
+        """A sender's name is its own text, so it is never a label."""
+        raised = Counter(each.kind for each in await self.alarms())
+        gauge = GaugeMetricFamily("bsiwatch_feed_alarms", "Senders in alarm", labels=["kind"])
+        for kind in ALARM_KINDS:
+            gauge.add_metric([kind], raised[kind])
+        return [gauge]
+
+    async def report(self) -> tuple[int, list[SenderState], list[FeedAlarm]]:
+        """Since when the counts run, which is the start of yesterday in UTC, and all the rest."""
+        judged, today, states = await self._judge(), wall_time() // DAY, []
+        for sender, each in sorted(judged.items()):
+            counts, lag = await self._counts.details(sender, (today - 1, today))
+            states.append(
+                SenderState(
+                    sender,
+                    format_time(each.last),
+                    None if lag is None else round(lag / SECOND, 1),
+                    each.limit or None,
+                    counts["messages"],
+                    counts["faulty"],
+                    counts["events"],
+                    [Count(*pair) for pair in _commonest(counts, "rejected", None)],
+                    [UnmappedCode(*pair) for pair in _commonest(counts, "unmapped", _COMMONEST)],
+                    [Count(*pair) for pair in _commonest(counts, "ignored", _COMMONEST)],
+                    [Count(*pair) for pair in _commonest(counts, "assumed", _COMMONEST)],
+                )
+            )
+        return (today - 1) * DAY, states, [a for each in judged.values() for a in each.alarms]
+
+    async def forget(self, sender: str) -> bool:
+        if (last := (await self._counts.senders()).get(sender)) is not None:
+            await self._counts.forget(sender, last)
+        return last is not None
+
+    async def current_senders(self) -> list[str]:
+        """Forgets the others."""
+        senders, now = await self._counts.senders(), await self._clock.now() or 0
+        for sender, last in senders.items():
+            if last < now - FORGOTTEN_AFTER:
+                await self._counts.forget(sender, last)
+        return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
+
+    async def _judge(self) -> dict[str, _Judged]:
+        senders, now, judged = await self._counts.senders(), await self._clock.now() or 0, {}
+        histories = await self._counts.slots(senders)
+        for (sender, last), slots in zip(senders.items(), histories, strict=True):
+            if (limit := self._site.sender(sender).silent_after_minutes) is None:
+                limit = usual_silence_limit(slots)
+            judged[sender] = _Judged(last, limit, alarms_of(sender, slots, last, now, limit))
+        return judged
+
+
+def _commonest(counts: Counter[str], kind: str, most: int | None) -> list[tuple[str, int]]:
+    own = {name[len(kind) + 1 :]: n for name, n in counts.items() if name.startswith(f"{kind} ")}
+    return Counter(own).most_common(most)

@@ -1,0 +1,122 @@
+"""Sending each live alert's messages, at least once, signed as Standard Webhooks."""
+
+import asyncio
+import base64
+import hmac
+import ssl
+import time
+from contextlib import suppress
+from functools import partial
+
+import httpx
+import orjson
+
+from bsiwatch.clinical.times import SECOND, format_time
+from bsiwatch_service.alerts.lifecycle import Review
+from bsiwatch_service.alerts.records import Alert, Notice
+from bsiwatch_service.alerts.repository import Desk
+from bsiwatch_service.alerts.wording import as_json, patient_url
+from bsiwatch_service.errors import StartError, Unavailable, log, log_failure
+from bsiwatch_service.settings import Settings
+from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.keys import Place
+
+TIMEOUT_SECONDS, LONGEST_WAIT_SECONDS = 10, 60
+# If the sender dies, another takes over after this long.
+CLAIM_SECONDS = TIMEOUT_SECONDS + 5
+_SECRET_BYTES = range(24, 65)
+
+
+class Webhook:
+    def __init__(self, settings: Settings) -> None:
+        """Raises `StartError` for a URL or secret that could never work."""
+        self._url, self._public_url = _url(settings.webhook_url or ""), settings.public_url
+        secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
+        self._key = b""
+        with suppress(ValueError):
+            self._key = base64.b64decode(secret.strip().removeprefix("whsec_"), validate=True)
+        if len(self._key) not in _SECRET_BYTES:
+            raise StartError(
+                "a webhook needs BSIWATCH_WEBHOOK_SECRET to be 24 to 64 random bytes in base64, "
+                "such as whsec_$(openssl rand -base64 32)"
+            )
+        self._trouble: str | None = None
+
+    async def deliver(self, desk: Desk) -> None:
+        """Runs until it is cancelled. Any number of workers may run it."""
+        # The system's certificates, which hold a hospital's own authority. No proxy, no redirect.
+        trust = ssl.create_default_context()
+        async with httpx.AsyncClient(verify=trust, trust_env=False, timeout=None) as client:
+            while True:
+                places = []
+                with suppress(Unavailable):  # the link has logged it
+                    if desk.policy().mode == "live":
+                        now = wall_time()
+                        places = await desk.store.claim(now, now + CLAIM_SECONDS * SECOND)
+                await asyncio.gather(*(self._attend(desk, client, place) for place in places))
+                if not places:
+                    await asyncio.sleep(0.5)
+
+    async def _attend(self, desk: Desk, client: httpx.AsyncClient, place: Place) -> None:
+        """After any failure the claim runs out, and the message is sent again."""
+        try:
+            # Stored first, so that no message is sent for a change that might not be.
+            waiting = await desk.change(
+                place, wall_time(), lambda r: [(n, a) for a in r.dossier.alerts for n in a.unsent]
+            )
+            failed = []
+            for notice, alert in waiting:
+                if desk.policy().mode != "live":
+                    return
+                await desk.store.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
+                if accepted := await self._post(client, notice, alert):
+                    await desk.change(place, wall_time(), partial(Review.delivered, notice=notice))
+                else:
+                    failed.append(notice.at)
+                # A message that the receiver refuses must not keep back the ones after it.
+                if accepted is None:
+                    break
+            waited = (wall_time() - max(failed)) // 4 if failed else 0
+            await desk.store.postpone(
+                place, wall_time() + min(max(waited, SECOND), LONGEST_WAIT_SECONDS * SECOND)
+            )
+        except Unavailable:
+            pass
+        except Exception as error:
+            log_failure("Sending an alert", error)
+
+    async def _post(self, client: httpx.AsyncClient, notice: Notice, alert: Alert) -> bool | None:
+        """Whether the receiver accepted it, or None if it did not answer."""
+        data = as_json(alert) | {"url": patient_url(self._public_url, alert.patient)}
+        body = orjson.dumps(
+            {"type": f"alert.{notice.kind}", "timestamp": format_time(notice.at), "data": data}
+        )
+        stamp = str(int(time.time()))
+        digest = hmac.digest(self._key, f"{notice.id}.{stamp}.".encode() + body, "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": notice.id,
+            "webhook-timestamp": stamp,
+            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+        }
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_SECONDS),
+                client.stream("POST", self._url, content=body, headers=headers) as response,
+            ):
+                accepted: bool | None = response.is_success
+                trouble = None if accepted else f"status {response.status_code}"
+        except (httpx.HTTPError, OSError) as error:
+            accepted, trouble = None, type(error).__name__
+        if trouble != self._trouble:
+            told = f"is failing ({trouble}): alerts wait" if trouble else "works again"
+            log.warning("The webhook %s", told)
+        self._trouble = trouble
+        return accepted
+
+
+def _url(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise StartError("the webhook URL must look like https://host/path")

@@ -1,0 +1,1 @@
+"""Patients' state and scores."""

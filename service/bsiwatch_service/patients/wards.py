@@ -1,0 +1,76 @@
+"""The small reads that let a page tell what has changed, without reading whole patients."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+from bsiwatch.clinical.stays import Stay
+from bsiwatch_service.store import codec, keys
+from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.codec import Logged
+from bsiwatch_service.store.keys import ALL_PARTITIONS, Place
+
+# How far each partition's index of changed stays has been read.
+Cursor = list[int]
+
+
+class Mark(NamedTuple):
+    """While this stays the same, so does all that is stored of a patient."""
+
+    revision: bytes | None
+    closed_hour: bytes | None
+    merged_into: bytes | None
+    alerts: bytes | None
+
+
+class Wards:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def cursor(self) -> Cursor:
+        replies = await self._link.run(
+            [(b"ZRANGE", each.moved, -1, -1, b"WITHSCORES") for each in ALL_PARTITIONS]
+        )
+        return [int(float(flat[1])) if flat else 0 for flat in replies]
+
+    async def moved_since(self, cursor: Cursor) -> tuple[list[Place], Cursor]:
+        """The patients who have been admitted, moved or discharged since, and the next cursor."""
+        replies = await self._link.run(
+            [
+                (b"ZRANGEBYSCORE", partition.moved, seen + 1, b"+inf", b"WITHSCORES")
+                for partition, seen in zip(ALL_PARTITIONS, cursor, strict=True)
+            ]
+        )
+        return [Place.of_member(member) for flat in replies for member in flat[::2]], [
+            int(float(flat[-1])) if flat else seen
+            for flat, seen in zip(replies, cursor, strict=True)
+        ]
+
+    async def due(self, by_hour: int) -> AsyncIterator[list[Place]]:
+        """As `Hours.due`, but a partition at a time, so that no size of site holds up a worker."""
+        for partition in ALL_PARTITIONS:
+            members = await self._link.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
+            yield list(map(Place.of_member, members))
+
+    async def stays(self, places: Sequence[Place]) -> list[list[Stay]]:
+        replies = await self._link.run([(b"HGET", e.stem + keys.STATE, b"stays") for e in places])
+        return [
+            codec.unpack_stays(place.patient, lines or b"")
+            for place, lines in zip(places, replies, strict=True)
+        ]
+
+    async def marks(self, places: Sequence[Place]) -> list[Mark]:
+        replies = await self._link.run(
+            [(b"HMGET", each.stem + keys.STATE, b"revision", b"hour", b"into") for each in places]
+            + [(b"HGET", each.stem + keys.ALERTS, b"revision") for each in places]
+        )
+        return [
+            Mark(revision, hour, into, alerts)
+            for (revision, hour, into), alerts in zip(replies, replies[len(places) :], strict=False)
+        ]
+
+    async def hourly(self, places: Sequence[Place], since: int) -> list[list[Logged]]:
+        """Each patient's official scores from this instant on, oldest first."""
+        replies = await self._link.run(
+            [(b"ZRANGEBYSCORE", each.stem + keys.HOURLY, since, b"+inf") for each in places]
+        )
+        return [list(map(codec.unpack_score, members)) for members in replies]

@@ -1,0 +1,51 @@
+"""Removing patients from Redis, and from the files that it keeps."""
+
+import asyncio
+from collections.abc import Sequence
+
+from bsiwatch_service.errors import Unavailable
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import Command, Link
+from bsiwatch_service.store.cluster import FAILURES
+from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.nodes import Node
+
+
+async def remove_patients(link: Link, places: Sequence[Place]) -> None:
+    commands: list[Command] = []
+    for place in places:
+        commands.append((b"UNLINK", *place.keys()))
+        commands += [(b"ZREM", index, place.member) for index in place.partition.indexes]
+        commands += [(b"ZREM", keys.MERGING, place.member), (b"HDEL", keys.MERGED, place.member)]
+    await link.run(commands)
+
+
+async def rewrite_files(link: Link) -> None:
+    """Have every server write its append-only file afresh, from what it holds now."""
+    nodes, extra = link.topology.members(), []
+    try:
+        if not link.topology.is_cluster:
+            listed = await nodes[0].list_replicas()
+            extra = [nodes[0].sibling(each["ip"], int(each["port"])) for each in listed]
+        for node in (*nodes, *extra):
+            await _rewrite(node)
+    except FAILURES as error:
+        raise Unavailable(f"Redis could not rewrite its files ({type(error).__name__})") from None
+    finally:
+        await asyncio.gather(*(node.close() for node in extra))
+
+
+async def _rewrite(node: Node) -> None:
+    if (await _idle(node))["aof_enabled"] == "1":  # one that is under way began too early
+        await node.one(b"BGREWRITEAOF")
+        if (await _idle(node))["aof_last_bgrewrite_status"] != "ok":
+            raise Unavailable("Redis could not rewrite its append-only file: see its log")
+
+
+async def _idle(node: Node) -> dict[str, str]:
+    while True:
+        async with asyncio.timeout(10):
+            about = await node.info(b"persistence")
+        if about["aof_rewrite_in_progress"] == about["aof_rewrite_scheduled"] == "0":
+            return about
+        await asyncio.sleep(0.05)

@@ -1,0 +1,175 @@
+"""Signing in and out: with a named key, at the hospital's provider, or by a one-time link."""
+
+import asyncio
+import hmac
+import re
+from typing import Annotated
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from fastapi import APIRouter, Query
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from bsiwatch_service.auth.principals import Caller
+from bsiwatch_service.auth.sessions import COOKIE, TICKET_SECONDS
+from bsiwatch_service.errors import Forbidden, NotFound, RequestError, TooLarge, Unauthorized
+from bsiwatch_service.http.dependencies import context_of
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.web.pages import pages_of, sign_in_page
+from bsiwatch_service.web.rendering import HEADERS, root_of
+
+ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "bsiwatch_sign_in", 600
+_LONGEST_FORM, _FORM_SECONDS = 16_384, 5
+# Only the pages themselves, so that no spelling of another site's address can pass.
+_PAGE = re.compile(r"/(board|monitoring|model|patients|estimates)([/?][!-\[\]-~]{0,2000})?")
+Following = Annotated[str, Query(alias="next")]
+
+
+class _SignInRoute(GuardedRoute):
+    @staticmethod
+    def failure(request: Request, error: RequestError) -> Response:
+        return sign_in_page(request, request.scope.get("following", "/"), str(error), error.status)
+
+
+router = APIRouter(route_class=_SignInRoute, include_in_schema=False)
+
+
+def redirect(request: Request, path: str) -> Response:
+    """`path` is from the service's root, and has no leading slash."""
+    return RedirectResponse(root_of(request) + path, 303, HEADERS)
+
+
+def home_of(caller: Caller) -> str:
+    if not caller.may("clinician") and not caller.may("monitor"):
+        raise Forbidden(
+            f"pages need the clinician or the monitor role, and {caller.name} has neither"
+        )
+    return "board" if caller.may("clinician") else "monitoring"
+
+
+@router.get("/sign-in", **rules("public"))
+async def get_sign_in(request: Request, following: Following = "/") -> Response:
+    return sign_in_page(request, following, None, 200)
+
+
+@router.post("/sign-in", **rules("public"))
+async def post_sign_in(request: Request) -> Response:
+    _require_own_origin(request)
+    if int(request.headers.get("content-length", _LONGEST_FORM + 1)) > _LONGEST_FORM:
+        raise TooLarge("that is too long to be a key")
+    try:
+        async with asyncio.timeout(_FORM_SECONDS):  # or strangers could hold every public slot
+            form = dict(parse_qsl((await request.body()).decode("latin-1")))
+    except TimeoutError:
+        raise RequestError("the form took too long to arrive: send it again") from None
+    request.scope["following"] = following = form.get("next", "/")
+    return await _enter(request, context_of(request).door.holder_of(form.get("key", "")), following)
+
+
+@router.post("/sign-out", **rules("public"))
+async def post_sign_out(request: Request) -> Response:
+    _require_own_origin(request)
+    if cookie := request.cookies.get(COOKIE):
+        await context_of(request).door.sessions.close(cookie)
+    return _with_cookie(request, redirect(request, "sign-in"), COOKIE, "", 0)
+
+
+async def post_link(request: Request) -> Response:
+    """A link that signs a browser in as this key, once."""
+    context = context_of(request)
+    if not request.headers.get("authorization"):  # or a session could renew itself for ever
+        raise Forbidden("this needs the key itself, and not a session")
+    ticket = await context.door.sessions.issue_ticket(caller_of(request))
+    address = (context.settings.public_url or context.settings.address).rstrip("/")
+    link = {"url": f"{address}/sign-in/once?ticket={ticket}", "expires_in_seconds": TICKET_SECONDS}
+    return JsonResponse(link)
+
+
+router.add_api_route(
+    "/sign-in/links",
+    post_link,
+    methods=["POST"],
+    route_class_override=GuardedRoute,
+    **rules("admin"),
+)
+
+
+@router.get("/sign-in/once", **rules("public"))
+async def get_link(request: Request, ticket: str = "") -> Response:
+    if (caller := await context_of(request).door.sessions.redeem(ticket)) is None:
+        raise Unauthorized("this link has been used, or is over an hour old")
+    return await _enter(request, caller, "/", by="link")
+
+
+@router.get("/sign-in/oidc", **rules("public"))
+async def get_oidc(request: Request, following: Following = "/") -> Response:
+    _require_oidc(request)
+    request.scope["following"] = following
+    url, attempt = await pages_of(request).provider.begin()
+    # In the browser, so that strangers can store nothing in Redis.
+    kept = urlencode(attempt._asdict() | {"next": _page_or(following, "")})
+    response = RedirectResponse(url, 303, HEADERS)
+    return _with_cookie(request, response, ATTEMPT_COOKIE, kept, _ATTEMPT_SECONDS)
+
+
+@router.get("/sign-in/oidc/callback", **rules("public"))
+async def get_oidc_callback(request: Request, state: str = "", code: str = "") -> Response:
+    _require_oidc(request)
+    from bsiwatch_service.auth.oidc import Attempt
+
+    kept = dict(parse_qsl(request.cookies.get(ATTEMPT_COOKIE, "")))
+    request.scope["following"] = following = "/" + kept.get("next", "")
+    if not code:
+        raise Unauthorized("the hospital's sign-in service did not sign you in")
+    attempt = Attempt(*(kept.get(name, "") for name in Attempt._fields))
+    if not all(attempt) or not hmac.compare_digest(state.encode(), attempt.state.encode()):
+        raise Unauthorized(
+            "this sign-in did not start in this browser, or took too long: try again"
+        )
+    caller, subject = await pages_of(request).provider.finish(attempt, code)
+    response = await _enter(request, caller, following, by="oidc", subject=subject)
+    return _with_cookie(request, response, ATTEMPT_COOKIE, "", 0)
+
+
+async def _enter(
+    request: Request, caller: Caller, following: str, by: str = "key", **details: str
+) -> Response:
+    context, home = context_of(request), home_of(caller)
+    if former := request.cookies.get(COOKIE):
+        await context.door.sessions.close(former)
+    about = {"with": by, "roles": sorted(caller.roles), **details}
+    await context.audit.change(caller.name, "sign_in", about)
+    cookie = await context.door.sessions.open(caller)
+    return _with_cookie(request, redirect(request, _page_or(following, home)), COOKIE, cookie, None)
+
+
+def _page_or(following: str, otherwise: str) -> str:
+    return following[1:] if _PAGE.fullmatch(following) else otherwise
+
+
+def _with_cookie(
+    request: Request, response: Response, name: str, value: str, seconds: int | None
+) -> Response:
+    """With no `seconds`, the browser forgets it on closing. Lax lets an EHR's links work."""
+    settings = context_of(request).settings
+    addresses = (settings.public_url, settings.address, request.headers.get("origin"))
+    secure = any(each and each.startswith("https:") for each in addresses)
+    response.set_cookie(name, value, seconds, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+def _require_own_origin(request: Request) -> None:
+    """Browsers send at least one of these headers with a form. Other clients are no such threat."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    public = urlsplit(context_of(request).settings.public_url or "").netloc or None
+    if site is not None:
+        own = site in ("same-origin", "none")
+    else:
+        own = origin is None or origin.partition("://")[2] in (request.headers.get("host"), public)
+    if not own:
+        raise Forbidden("that form was not sent from this service's own page")
+
+
+def _require_oidc(request: Request) -> None:
+    if context_of(request).settings.oidc_issuer is None:
+        raise NotFound("this service has no hospital sign-in")

@@ -1,0 +1,104 @@
+"""Why a risk is what it is, and why it has changed, from its attributions."""
+
+import math
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bsiwatch.clinical.times import HOUR
+from bsiwatch_service.patients.repository import Snapshot
+from bsiwatch_service.patients.scoring import moments_of
+from bsiwatch_service.store.codec import Logged
+
+_MOST_STEPS, _MOST_MOVES = 8, 6
+_LEAST_MOVE = 0.02  # in log-odds
+
+
+class Step(NamedTuple):
+    """`variable` is None for all the smaller ones together. `risk` is where the step ends."""
+
+    variable: str | None
+    odds: float
+    risk: float
+    start: float
+    end: float
+
+
+class Waterfall(NamedTuple):
+    """Positions are percentages of a log-odds axis."""
+
+    base_risk: float
+    steps: list[Step]
+    others: int
+    threshold: float | None
+
+
+class Move(NamedTuple):
+    """`before` is NaN if there was no value then, and None if it is no longer at hand."""
+
+    variable: str | None
+    before: float | None
+    odds: float
+    width: float
+
+
+def waterfall(
+    base_logit: float, attributions: Mapping[str, float], threshold: float | None
+) -> Waterfall:
+    parts = _largest(attributions, _MOST_STEPS)
+    levels = list(accumulate((push for _, push in parts), initial=base_logit))
+    marks = [math.log(threshold / (1 - threshold))] if threshold and threshold < 1 else []
+    low, high = min(levels + marks) - 0.1, max(levels + marks) + 0.1
+
+    def x(logit: float) -> float:
+        return round(100 * (logit - low) / (high - low), 1)
+
+    steps = [
+        Step(name, math.exp(push), _risk(after), x(before), x(after))
+        for (name, push), (before, after) in zip(parts, pairwise(levels), strict=True)
+    ]
+    others = len(attributions) - sum(each.variable is not None for each in steps)
+    return Waterfall(_risk(base_logit), steps, others, x(marks[0]) if marks else None)
+
+
+def moves(snapshot: Snapshot, score: Mapping[str, Any], earlier: Logged) -> list[Move]:
+    """Both scores must be one bundle's and explained. The odds multiply to the whole change."""
+    scorer, moments = snapshot.scorer, moments_of([snapshot])
+    then = scorer.legend.spell_out(snapshot.place.patient, earlier.result)
+    changes = {
+        name: now - then["attributions"][name] for name, now in score["attributions"].items()
+    }
+    hours = np.array([snapshot.at // HOUR])
+    means = scorer.builder.hourly_means(moments.cells, moments.shares, hours)[0]
+    back = snapshot.at // HOUR - earlier.result.at // HOUR
+
+    def before(name: str | None) -> float | None:
+        if name not in scorer.builder.measured:
+            return None
+        if name in then["missing"]:
+            return math.nan
+        # By its age then, since a result that came later may be filed under an earlier hour.
+        own, age = means[scorer.builder.measured.index(name)], back + then["data_age_hours"][name]
+        return float(own[-1 - age]) if age < len(own) and not np.isnan(own[-1 - age]) else None
+
+    parts = _largest(changes, _MOST_MOVES, _LEAST_MOVE)
+    widest = max(0.5, *(abs(push) for _, push in parts))
+    return [
+        Move(name, before(name), math.exp(push), round(50 * abs(push) / widest, 1))
+        for name, push in parts
+    ]
+
+
+def _largest(
+    pushes: Mapping[str, float], most: int, least: float = 0
+) -> list[tuple[str | None, float]]:
+    ranked = sorted(pushes.items(), key=lambda each: -abs(each[1]))
+    named = [each for each in ranked[:most] if abs(each[1]) >= least]
+    rest = [push for _, push in ranked[len(named) :]]
+    return [*named, *([(None, math.fsum(rest))] if rest else [])]
+
+
+def _risk(logit: float) -> float:
+    return 1 / (1 + math.exp(-logit))
