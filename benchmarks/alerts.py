@@ -13,11 +13,11 @@ import numpy as np
 from bsiwatch.clinical.catalogue import load_catalogue
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.evaluation.performance import Truth
+from bsiwatch.evaluation.performance import Outcomes
 from bsiwatch.evaluation.thresholds import alert_figures
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
-from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows
+from bsiwatch.formats.source import ReadOptions
+from bsiwatch.scoring.alerts import AlertRule, HourlyCourse, alert_rows
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers
@@ -36,7 +36,9 @@ RULES = {"The alert rule": AlertRule(0), "Plain threshold, 8-hour snooze": SNOOZ
 class Sweep:
     """One rule at every level: its alerts, and for each stay their count and whether one warned."""
 
-    def __init__(self, rule: AlertRule, course: Course, risk: Scores, truth: Truth) -> None:
+    def __init__(
+        self, rule: AlertRule, course: HourlyCourse, risk: Scores, truth: Outcomes
+    ) -> None:
         self.rows = [alert_rows(rule._replace(threshold=each), course, risk) for each in LEVELS]
         stays = truth.patients.max() + 1
         self.alerts = np.array([np.bincount(truth.patients[r], None, stays) for r in self.rows])
@@ -65,7 +67,7 @@ def sirs(cohort: Cohort, rows: Integers) -> Scores:
     return np.concatenate(counts).astype(float)
 
 
-def show(name: str, truth: Truth, alerts: Integers) -> None:
+def show(name: str, truth: Outcomes, alerts: Integers) -> None:
     found = alert_figures(truth, alerts)
     print(
         f"| {name} | {found['sensitivity']:.1%} | {len(alerts):,} "
@@ -75,14 +77,14 @@ def show(name: str, truth: Truth, alerts: Integers) -> None:
 
 
 def main(source: Path) -> None:
-    reading, scorer = Reading(load_catalogue()), Scorer(open_bundle())
+    reading, scorer = ReadOptions(load_catalogue()), Scorer(open_bundle())
     study = Study(open_source(source, reading), reading, CultureRule())
     selection = study.select(Criteria("hourly"))
     tested = split_patients(study, selection, scorer.bundle.manifest.training.seed).tested
     selection.hours = [each for each in selection.hours if each.span.chart.patient in tested]
     cohort = Cohort(selection, scorer.builder)
     rows = cohort.rows_of(tested)
-    course, risk = Course.of(cohort.timeline, rows), risks(scorer, cohort, rows)
+    course, risk = HourlyCourse.of(cohort.timeline, rows), risks(scorer, cohort, rows)
     ahead = cohort.truth.event_hour - cohort.truth.hours
     truth = replace(cohort.truth, labels=(ahead > 0) & (ahead <= WARNING_HOURS))
     print("{:,} stays, {} septic".format(*truth.count()), f"and {len(rows) / 24:,.0f} patient-days")

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from bsiwatch_training.comparison.simulated.design import Design, Part
 from bsiwatch_training.comparison.simulated.generator import Setting
 from bsiwatch_training.comparison.simulated.methods import METHODS
-from bsiwatch_training.comparison.simulated.replication import Entrant, Replication
+from bsiwatch_training.comparison.simulated.replication import Candidate, Replication
 from tests.support.searching import plain_search
 
 SETTINGS = (Setting(20, 50), Setting(50, 25), Setting(100, 50))
@@ -31,7 +31,7 @@ def main() -> None:
             # Ours is all of a study's work: it also draws the data, and tests on fresh subjects.
             for tuning in ("same-data", "nested"):
                 started = time.process_time()
-                replication.run(design, [Entrant(name, tuning, ("leave-one-out",))])
+                replication.run(design, [Candidate(name, tuning, ("leave-one-out",))])
                 own[tuning] += time.process_time() - started
             own["answers"] += theirs.size
             own["same"] += int((method.left_out == theirs).sum())

@@ -100,10 +100,10 @@ class Hospital:
             ]
             for name, scored in self._score(spans).items():
                 columns[name][clock >= onset] = scored
-        legend = self.scorer.legend
+        metadata = self.scorer.metadata
         return HourlyRows(
-            model=legend.model,
-            variables=legend.variables,
+            model=metadata.model,
+            variables=metadata.variables,
             identities=[self.spans[stay].chart.patient for stay in beds.stays],
             patients=patients,
             hours=clock,

@@ -29,7 +29,7 @@ from bsiwatch.formats.hl7v2.message import Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.simulation.ward import simulate_ward
 from bsiwatch_service.ingest.feed_counter_store import HISTORY_DAYS, SLOT, SLOTS_A_DAY
-from bsiwatch_service.monitoring.feed_alarms import SHORTEST_SILENCE_MINUTES, usual_silence_limit
+from bsiwatch_service.monitoring.feed_alarms import MIN_SILENCE_MINUTES, usual_silence_limit
 from tests.support.events import NORMAL, VITALS, observation
 from tests.support.messages import LOINC, bundle, concept, obx, oru, result
 from tests.support.processes import Service, eventually, free_port
@@ -193,7 +193,7 @@ def false_silences(beds, seed, days=180):
         slots = np.zeros(((20 + days) * SLOTS_A_DAY, 2), np.int64)
         np.add.at(slots[:, 0], times // SLOT, 1)
         for last, following in pairwise(times.tolist()):
-            if (pause := (following - last) // MINUTE) > SHORTEST_SILENCE_MINUTES:
+            if (pause := (following - last) // MINUTE) > MIN_SILENCE_MINUTES:
                 first = (last // DAY + 1 - HISTORY_DAYS) * SLOTS_A_DAY
                 count += pause > (usual_silence_limit(slots[first : last // SLOT + 1]) or pause)
     return count

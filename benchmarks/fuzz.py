@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["bsiwatch.formats", "bsiwatch.clinical"
     from bsiwatch.clinical.site_map import SiteMap
     from bsiwatch.clinical.wire import event_to_json
     from bsiwatch.formats.fhir.document import Document
-    from bsiwatch.formats.fhir.ties import drop_false_ties
+    from bsiwatch.formats.fhir.links import drop_false_links
     from bsiwatch.formats.fhir.translator import FhirTranslator
     from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
     from bsiwatch.formats.hl7v2.message import split_messages
@@ -52,7 +52,7 @@ def fhir(data):
     document = Document()
     document.add_lines(data)
     translation = FHIR.translate(document)
-    drop_false_ties(document, translation, {})
+    drop_false_links(document, translation, {})
     check(translation)
 
 

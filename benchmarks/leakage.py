@@ -16,7 +16,7 @@ from bsiwatch.clinical.catalogue import load_catalogue
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.evaluation.metrics import Ranking
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.fitting import paper
@@ -54,7 +54,7 @@ def smote_then_split(training: Training) -> float:
 
 
 def main(source: Path, folder: Path) -> None:
-    reading = Reading(load_catalogue())
+    reading = ReadOptions(load_catalogue())
     study = Shuffled(open_source(source, reading), reading, CultureRule())
     for recipe in ("default", "paper"):
         training = Training(study, Criteria("culture"), Plan(recipe))

@@ -17,7 +17,7 @@ from tests.support.events import vitals
 from tests.support.processes import Service
 
 # Large requests, since two cores cannot make ten times as many small ones as one of them can take.
-PATIENTS_A_REQUEST, WARDS, SECONDS, MOST_CONNECTIONS = 50, 20, 15, 900
+PATIENTS_A_REQUEST, WARDS, SECONDS, MAX_CONNECTIONS = 50, 20, 15, 900
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -65,7 +65,7 @@ class Load:
         for number in range(int(rate * SECONDS)):
             if (early := began + number / rate - time.monotonic()) > 0 or number % 20 == 0:
                 await asyncio.sleep(early)
-            if len(tasks) < MOST_CONNECTIONS:
+            if len(tasks) < MAX_CONNECTIONS:
                 tasks.add(task := asyncio.create_task(self.post()))
                 task.add_done_callback(tasks.discard)
             else:

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 from scipy import stats
 
-from bsiwatch.evaluation.performance import Truth, figures
+from bsiwatch.evaluation.performance import Outcomes, figures
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
 from bsiwatch.evaluation.shadow.criteria import Criteria
 from bsiwatch.evaluation.shadow.decision import decide
@@ -26,7 +26,7 @@ def rows_of(labels: np.ndarray, random: np.random.Generator) -> Rows:
     shift = math.sqrt(2) * stats.norm.ppf(CRITERIA.min_auroc)
     risk = stats.norm.cdf(random.normal(size=len(labels)) + shift * labels - 2)
     alerted = random.random(len(labels)) < CRITERIA.min_sensitivity
-    truth = Truth(labels, numbers, numbers, numbers, numbers + 5.0)
+    truth = Outcomes(labels, numbers, numbers, numbers, numbers + 5.0)
     return Rows(truth, risk, alerted, none, none, none, none, risk, risk, numbers, numbers)
 
 

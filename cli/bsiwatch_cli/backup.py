@@ -70,7 +70,7 @@ def restore(
     from bsiwatch_service.backup.folder import read_manifest, require_empty, verify
     from bsiwatch_service.backup.restore import restore_backup
     from bsiwatch_service.store.cluster import Topology
-    from bsiwatch_service.store.embedded import private_redis
+    from bsiwatch_service.store.embedded import embedded_redis
 
     manifest, archive = read_manifest(folder), archive_dir or data_dir / "archive"
     if not check:
@@ -82,7 +82,7 @@ def restore(
         return show(as_json, fields, f"{folder}, taken at {manifest.taken_at}, is whole.")
     _tidy_up_when_stopped()
     with (
-        nullcontext(redis_url) if redis_url else private_redis(data_dir / "redis") as url,
+        nullcontext(redis_url) if redis_url else embedded_redis(data_dir / "redis") as url,
         progress("Keys restored", None) as advance,
     ):
         target = (Topology(url, trial), archive, data_dir)

@@ -15,7 +15,7 @@ from bsiwatch_cli.connection import Connection
 # As many as the service takes, since each request costs a score for every patient in it.
 EVENTS_PER_REQUEST, BYTES_PER_REQUEST = 10_000, 7_000_000
 # The service gives official scores only to the last 31 days of any jump of its clock.
-_LONGEST_BATCH = 7 * DAY
+_MAX_BATCH_SPAN = 7 * DAY
 
 
 @dataclass
@@ -54,7 +54,7 @@ def _batches(events: Iterable[Event], catalogue: Catalogue) -> Iterator[list[byt
             yield batch
             batch = []
         if not batch:
-            until, size = known_at(event) + _LONGEST_BATCH, 0
+            until, size = known_at(event) + _MAX_BATCH_SPAN, 0
         batch.append(orjson.dumps(event_to_json(event, catalogue)))
         size += len(batch[-1])
     if batch:

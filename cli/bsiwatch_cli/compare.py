@@ -82,7 +82,7 @@ def compare(
 
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
-    from bsiwatch_training.comparison.cohort.dataset import Material
+    from bsiwatch_training.comparison.cohort.dataset import Dataset
     from bsiwatch_training.comparison.cohort.findings import summarise
     from bsiwatch_training.comparison.cohort.table import PlainTable
     from bsiwatch_training.comparison.cohort.validation import Protocol, Validation
@@ -93,7 +93,7 @@ def compare(
     reading = reading_of(site_map, timezone, label)
     if label is not None and not catalogue:
         _refuse(context, _FOR_SERIES, "a plain table: add --catalogue to read it as train does")
-        material: Material = PlainTable(source, label, reading.site, patient, _listed(drop))
+        material: Dataset = PlainTable(source, label, reading.site, patient, _listed(drop))
         lines = []
     else:
         from bsiwatch_training.comparison.cohort.series import Series

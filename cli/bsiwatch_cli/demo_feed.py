@@ -16,7 +16,7 @@ from bsiwatch_service.store.clock import wall_time
 _DAYS_AHEAD = 10
 _SECONDS_PER_STEP, _STEP = 5, 5 * MINUTE
 _OPENING = 8 * HOUR + 15 * MINUTE  # so that an alert raised on the hour has not yet escalated
-_MOST_HOURS_TO_AN_ALERT = 72
+_MAX_HOURS_TO_AN_ALERT = 72
 
 
 class _Ward:
@@ -47,7 +47,7 @@ def feed_ward(url: str, key: str, beds: int, days: int, seed: int) -> None:
             with progress("Simulated history", ward.due()) as advance:
                 for count in ward.send():
                     advance(count)
-            for _ in range(_MOST_HOURS_TO_AN_ALERT):
+            for _ in range(_MAX_HOURS_TO_AN_ALERT):
                 found = client.call("GET", "/v1/alerts?active=true")
                 if found["threshold"] is None or "open" in (e["status"] for e in found["alerts"]):
                     break

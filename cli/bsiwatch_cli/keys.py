@@ -13,7 +13,7 @@ from bsiwatch_cli.output import show
 from bsiwatch_cli.service_options import DEFAULT_DATA_DIR, DataDir, RedisUrl
 
 if TYPE_CHECKING:
-    from bsiwatch_service.store.hashes import Documents
+    from bsiwatch_service.store.hashes import HashStore
 
 app = typer.Typer(help="Create, list and revoke keys. The service need not be running.")
 Outcome = TypeVar("Outcome")
@@ -47,10 +47,10 @@ def list_keys(
     data_dir: DataDir = DEFAULT_DATA_DIR, redis_url: RedisUrl = None, as_json: AsJson = False
 ) -> None:
     """Each key's name, roles and origin."""
-    from bsiwatch_service.auth.api_keys import keys_among
+    from bsiwatch_service.auth.api_keys import list_keys
 
     require_service(data_dir, redis_url)
-    keys = keys_among(_change(data_dir, redis_url, lambda control, _: control.all(), wait=False))
+    keys = list_keys(_change(data_dir, redis_url, lambda control, _: control.all(), wait=False))
     lines = [
         f"{e.name:<24} {','.join(e.roles):<20} {e.created_at[:10]}  {e.created_by}" for e in keys
     ]
@@ -76,23 +76,23 @@ def revoke(
 def _change(
     data_dir: Path,
     redis_url: str | None,
-    work: "Callable[[Documents, str], Awaitable[Outcome]]",
+    work: "Callable[[HashStore, str], Awaitable[Outcome]]",
     wait: bool = True,
 ) -> Outcome:
     import asyncio
 
-    from bsiwatch_service.store.client import Link
-    from bsiwatch_service.store.hashes import Documents, until_followed
+    from bsiwatch_service.store.client import RedisClient
+    from bsiwatch_service.store.hashes import HashStore, until_polled
     from bsiwatch_service.store.keys import CONTROL
 
     async def run(url: str) -> Outcome:
-        link = Link(url, trial=True)  # the service judges its Redis
+        link = RedisClient(url, trial=True)  # the service judges its Redis
         try:
-            outcome = await work(Documents(link, CONTROL), shell_user())
+            outcome = await work(HashStore(link, CONTROL), shell_user())
         finally:
             await link.close()
         if wait:
-            await until_followed()
+            await until_polled()
         return outcome
 
     with redis_of(data_dir, redis_url) as url:

@@ -13,9 +13,9 @@ def require_service(data_dir: Path, redis_url: str | None) -> None:
 
 
 def redis_of(data_dir: Path, redis_url: str | None) -> AbstractContextManager[str]:
-    from bsiwatch_service.store.embedded import reach_private_redis
+    from bsiwatch_service.store.embedded import reach_embedded_redis
 
-    return nullcontext(redis_url) if redis_url else reach_private_redis(data_dir / "redis")
+    return nullcontext(redis_url) if redis_url else reach_embedded_redis(data_dir / "redis")
 
 
 def shell_user() -> str:

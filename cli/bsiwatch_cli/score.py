@@ -30,20 +30,20 @@ def score(
     opened = open_source(source, reading)
     with progress("Patients scored", len(opened)) as advance:
         statuses = write_scores(opened, scorer, out, lambda: advance(1))
-    legend = scorer.legend
+    metadata = scorer.metadata
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items() if count)
     show(
         as_json,
         {
             "out": str(out),
-            "model": legend.model,
-            "outcome": legend.outcome,
-            "stand_in": legend.stand_in,
+            "model": metadata.model,
+            "outcome": metadata.outcome,
+            "stand_in": metadata.stand_in,
             "rows": statuses.total(),
             "statuses": statuses,
             **opened.counts(),
         },
         f"Wrote {statuses.total():,} hours to {out}: {counts or 'no stay has a whole hour'}",
-        f"Model {legend.model} predicts: {legend.outcome}",
+        f"Model {metadata.model} predicts: {metadata.outcome}",
         *source_lines(opened),
     )

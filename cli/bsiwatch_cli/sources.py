@@ -9,16 +9,18 @@ from bsiwatch.clinical.site_map import SiteMap, read_site_map
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading, Source
+from bsiwatch.formats.source import ReadOptions, Source
 from bsiwatch.scoring.manifest import ModelFacts
 from bsiwatch_cli.output import progress, reason_lines
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.study import Study
 
 
-def reading_of(site_map: Path | None, timezone: str | None, label: str | None = None) -> Reading:
+def reading_of(
+    site_map: Path | None, timezone: str | None, label: str | None = None
+) -> ReadOptions:
     site = read_site_map(site_map, timezone)
-    return Reading(site.catalogue(), site, label)
+    return ReadOptions(site.catalogue(), site, label)
 
 
 def culture_rule(site: SiteMap, bundle: ModelFacts | None, nhsn: bool = False) -> CultureRule:
@@ -50,7 +52,7 @@ class CohortFlags:
     lab_delay_minutes: int
 
     def open(
-        self, path: Path, reading: Reading, bundle: ModelFacts | None = None
+        self, path: Path, reading: ReadOptions, bundle: ModelFacts | None = None
     ) -> tuple[Study, Criteria]:
         criteria, rule = self._criteria(bundle), culture_rule(reading.site, bundle, self.nhsn)
         if reading.label and self.question == "hourly":

@@ -7,7 +7,7 @@ import torch
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.scoring.bundle import GRAPH, WEIGHTS, Bundle
 from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
-from bsiwatch.scoring.writing import Documents, require_free, write_bundle
+from bsiwatch.scoring.writing import DocumentWriter, require_free, write_bundle
 from bsiwatch_export.graph import trace, verify
 from bsiwatch_export.probes import probe_windows
 
@@ -17,7 +17,7 @@ def export_bundle(
     base_logit: float | None,
     facts: ModelFacts,
     weights: bytes,
-    documents: Documents,
+    documents: DocumentWriter,
     out: Path,
     catalogue: Catalogue,
 ) -> Bundle:

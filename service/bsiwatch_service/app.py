@@ -18,12 +18,12 @@ from bsiwatch_service.alerts import cds_hooks
 from bsiwatch_service.alerts import routes as alerts
 from bsiwatch_service.alerts.engine import Alerts
 from bsiwatch_service.archive import routes as records
-from bsiwatch_service.archive.client import Errands
-from bsiwatch_service.auth.audit import Audit
-from bsiwatch_service.auth.authenticator import Door
-from bsiwatch_service.auth.rate_limits import Limits
-from bsiwatch_service.background import Follower, shared_work
-from bsiwatch_service.http.bodies import Bodies
+from bsiwatch_service.archive.client import ArchiverClient
+from bsiwatch_service.auth.audit import AuditLog
+from bsiwatch_service.auth.authenticator import Authenticator
+from bsiwatch_service.auth.rate_limits import RateLimiter
+from bsiwatch_service.background import ConfigPoller, shared_work
+from bsiwatch_service.http.bodies import BodyReader
 from bsiwatch_service.http.dependencies import Context
 from bsiwatch_service.http.guard import GuardedRoute, guard
 from bsiwatch_service.http.openapi import DESCRIPTION, complete_openapi
@@ -31,22 +31,22 @@ from bsiwatch_service.ingest import dead_letter_routes as feeds
 from bsiwatch_service.ingest import fhir_routes as fhir
 from bsiwatch_service.ingest import hl7v2_routes as hl7v2
 from bsiwatch_service.ingest import json_routes as events
-from bsiwatch_service.ingest.messages import Feeds
+from bsiwatch_service.ingest.messages import MessageService
 from bsiwatch_service.ingest.mllp import serve_mllp
-from bsiwatch_service.ingest.service import Intake
+from bsiwatch_service.ingest.service import IngestService
 from bsiwatch_service.loops import attempt, repeat
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.models import routes as models
 from bsiwatch_service.models.cache import Files
-from bsiwatch_service.models.registry import Models
+from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.monitoring import routes as operations
-from bsiwatch_service.monitoring.reports import Findings
+from bsiwatch_service.monitoring.reports import MonitoringReports
 from bsiwatch_service.patients import routes as patients
-from bsiwatch_service.patients.hourly import HourlyScoring
-from bsiwatch_service.patients.scoring import StateScorer
+from bsiwatch_service.patients.hourly import HourlyScorer
+from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.client import Link
-from bsiwatch_service.store.hashes import FOLLOW_SECONDS
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import POLL_SECONDS
 from bsiwatch_service.store.store import Store
 from bsiwatch_service.web import routes as pages
 from bsiwatch_service.web.pages import Pages
@@ -59,7 +59,7 @@ ROUTERS = [
 ]
 
 
-class Plan(NamedTuple):
+class WorkerConfig(NamedTuple):
     """What the supervisor has checked, and hands to each worker."""
 
     settings: Settings
@@ -69,7 +69,7 @@ class Plan(NamedTuple):
     admin_key: str
 
 
-def create_app(plan: Plan) -> ASGIApp:
+def create_app(plan: WorkerConfig) -> ASGIApp:
     return _with_direct_routes(create_api(partial(_lifespan, plan)))
 
 
@@ -92,15 +92,15 @@ def create_api(lifespan: Lifespan[FastAPI] | None) -> FastAPI:
 
 
 @asynccontextmanager
-async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, object]]:
+async def _lifespan(plan: WorkerConfig, _: FastAPI) -> AsyncIterator[dict[str, object]]:
     context, hourly = _assemble(plan)
-    store, intake, failed = context.store, context.intake, context.metrics.job_failures.inc
-    follower = Follower(store, context.door, context.models, context.findings)
+    store, ingest, failed = context.store, context.ingest, context.metrics.job_failures.inc
+    follower = ConfigPoller(store, context.authenticator, context.models, context.findings)
     await attempt("Reading the lineup", follower.follow, failed)
     shown = Pages(context)
     loops: list[tuple[str, Callable[[], Any], float]] = [
-        ("Reading the lineup", follower.follow, FOLLOW_SECONDS),
-        ("Background scoring", partial(shared_work, store, context.scorer, hourly, intake), 1),
+        ("Reading the lineup", follower.follow, POLL_SECONDS),
+        ("Background scoring", partial(shared_work, store, context.scorer, hourly, ingest), 1),
         ("Delivering alerts", context.alerts.deliver, 1),
         ("Counting feeds", context.feeds.run, 1),
         ("Following admissions", shown.keep_ready, 2),
@@ -119,42 +119,42 @@ async def _lifespan(plan: Plan, _: FastAPI) -> AsyncIterator[dict[str, object]]:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await intake.coalescer.finish()
+        await ingest.coalescer.finish()
         await attempt("Counting feeds", context.feeds.flush)
-        await store.link.close()
+        await store.client.close()
         context.estimator.close()
 
 
-def _assemble(plan: Plan) -> tuple[Context, HourlyScoring]:
+def _assemble(plan: WorkerConfig) -> tuple[Context, HourlyScorer]:
     settings, catalogue, metrics = plan.settings, plan.site.catalogue(), Metrics()
-    store = Store(Link(plan.redis_url, settings.trial), settings)
-    lineup = Models(store, settings, catalogue, plan.bundles)
+    store = Store(RedisClient(plan.redis_url, settings.trial), settings)
+    registry = ModelService(store, settings, catalogue, plan.bundles)
     scorer, errands, audit = (
-        StateScorer(lineup, store, metrics),
-        Errands(store),
-        Audit(store.journal),
+        PatientScorer(registry, store, metrics),
+        ArchiverClient(store),
+        AuditLog(store.journal),
     )
-    findings = Findings(store, errands)
-    alerting = Alerts(store, settings, lineup, audit, lambda: findings.faulty_units)
-    hourly = HourlyScoring(store, scorer, metrics, alerting.evaluate)
-    intake = Intake(store, scorer, metrics, hourly.close_hours, alerting.merge)
+    findings = MonitoringReports(store, errands)
+    alerting = Alerts(store, settings, registry, audit, lambda: findings.faulty_units)
+    hourly = HourlyScorer(store, scorer, metrics, alerting.evaluate)
+    ingest = IngestService(store, scorer, metrics, hourly.close_hours, alerting.merge)
     context = Context(
         settings=settings,
         site=plan.site,
         catalogue=catalogue,
         metrics=metrics,
         store=store,
-        door=Door(store, plan.admin_key),
-        limits=Limits(settings.requests_per_second),
+        authenticator=Authenticator(store, plan.admin_key),
+        limits=RateLimiter(settings.requests_per_second),
         audit=audit,
-        models=lineup,
+        models=registry,
         scorer=scorer,
-        intake=intake,
-        feeds=Feeds(plan.site, catalogue, store, intake),
+        ingest=ingest,
+        feeds=MessageService(plan.site, catalogue, store, ingest),
         alerts=alerting,
         errands=errands,
         findings=findings,
-        bodies=Bodies(intake.coalescer.overloaded),
+        bodies=BodyReader(ingest.coalescer.overloaded),
     )
     return context, hourly
 

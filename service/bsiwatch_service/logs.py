@@ -13,7 +13,7 @@ from bsiwatch_service.settings import Settings
 request_id: ContextVar[bytes] = ContextVar("request_id", default=b"")
 
 
-class _Lines(logging.Formatter):
+class _Formatter(logging.Formatter):
     """A library's exception is named but never quoted, since its text may hold patient data."""
 
     def __init__(self, as_json: bool) -> None:
@@ -37,6 +37,6 @@ class _Lines(logging.Formatter):
 def set_up_logging(settings: Settings) -> None:
     chosen = settings.log_format or ("text" if sys.stderr.isatty() else "json")
     handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(chosen == "json"))
+    handler.setFormatter(_Formatter(chosen == "json"))
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(logging.INFO)

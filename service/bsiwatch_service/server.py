@@ -20,23 +20,23 @@ from bsiwatch.clinical.site_map import SiteMap, read_site_map
 from bsiwatch.processes import Handover, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.alerts import setup as alerts
-from bsiwatch_service.app import Plan, create_app
+from bsiwatch_service.app import WorkerConfig, create_app
 from bsiwatch_service.archive.process import archiver_process
 from bsiwatch_service.auth import oidc_settings as pages
 from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE, stored_admin_key
 from bsiwatch_service.errors import StartError, Unavailable, log
-from bsiwatch_service.http.protocol import Protocol
+from bsiwatch_service.http.protocol import HttpProtocol
 from bsiwatch_service.ingest import mllp
 from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.metrics import SHARED_FOLDER_VARIABLE
 from bsiwatch_service.models.cache import Files, files_of
-from bsiwatch_service.models.registry import Models
+from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.client import Link
-from bsiwatch_service.store.embedded import private_redis
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.embedded import embedded_redis
 from bsiwatch_service.store.store import Store
 
-SHORTEST_EXPOSED_KEY = 16
+MIN_EXPOSED_KEY_LENGTH = 16
 
 
 def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> None:
@@ -53,11 +53,13 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
         config = uvicorn.Config(
-            partial(_worker_app, Handover(Plan(settings, site, bundles, redis_url, admin_key))),
+            partial(
+                _worker_app, Handover(WorkerConfig(settings, site, bundles, redis_url, admin_key))
+            ),
             factory=True,
             workers=settings.workers,
             lifespan="on",
-            http=Protocol,
+            http=HttpProtocol,
             ws="none",
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
@@ -81,7 +83,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             Multiprocess(config, [listener]).run()
 
 
-def _worker_app(handed: Handover[Plan]) -> ASGIApp:
+def _worker_app(handed: Handover[WorkerConfig]) -> ASGIApp:
     plan = handed.value
     if multiprocessing.parent_process() is not None:
         set_up_logging(plan.settings)
@@ -136,8 +138,8 @@ def _admin_key(settings: Settings, listener: socket.socket) -> str:
     elif not (key := settings.admin_key.get_secret_value().strip()):
         raise StartError("BSIWATCH_ADMIN_KEY is blank")
     if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        if len(key) < SHORTEST_EXPOSED_KEY:
-            raise StartError(f"beyond loopback, the key needs {SHORTEST_EXPOSED_KEY} characters")
+        if len(key) < MIN_EXPOSED_KEY_LENGTH:
+            raise StartError(f"beyond loopback, the key needs {MIN_EXPOSED_KEY_LENGTH} characters")
         if settings.tls_cert is None:
             log.warning(
                 "This port speaks plain HTTP: give --tls-cert, or put a TLS proxy before it"
@@ -147,7 +149,7 @@ def _admin_key(settings: Settings, listener: socket.socket) -> str:
 
 def _redis(settings: Settings, stack: ExitStack) -> str:
     if settings.redis_url is None:
-        return stack.enter_context(private_redis(settings.data_dir / "redis"))
+        return stack.enter_context(embedded_redis(settings.data_dir / "redis"))
     return settings.redis_url.get_secret_value()
 
 
@@ -158,22 +160,22 @@ async def _apply_flags(
 
     Returns the URLs of every Redis node that it has learnt of.
     """
-    link = Link(redis_url, settings.trial)
-    models = Models(Store(link, settings), settings, site.catalogue(), bundles)
+    client = RedisClient(redis_url, settings.trial)
+    models = ModelService(Store(client, settings), settings, site.catalogue(), bundles)
     try:
-        if await link.check():
-            lineup = await models.start()
-            if lineup.mode == "live":
-                for warning in (await models.verdict(lineup.champion, lineup)).warnings:
-                    log.warning("%s stays live, but %s", lineup.champion, warning)
+        if await client.check():
+            registry = await models.start()
+            if registry.mode == "live":
+                for warning in (await models.verdict(registry.champion, registry)).warnings:
+                    log.warning("%s stays live, but %s", registry.champion, warning)
     except Unavailable:
         pass
     finally:
-        await link.close()
-    lineup = models.lineup
+        await client.close()
+    registry = models.registry
     log.info(
         "Serving %s in %s mode on %s (outcome: %s)",
-        *(lineup.champion, lineup.mode, settings.address),
-        models.shelf[lineup.champion].bundle.manifest.outcome,
+        *(registry.champion, registry.mode, settings.address),
+        models.shelf[registry.champion].bundle.manifest.outcome,
     )
-    return link.topology.urls()
+    return client.topology.urls()

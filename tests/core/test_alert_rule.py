@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from bsiwatch.clinical.cultures import CultureRule, Labeller
 from bsiwatch.clinical.events import Culture, Patient
 from bsiwatch.clinical.times import DAY, HOUR
-from bsiwatch.evaluation.performance import Truth
+from bsiwatch.evaluation.performance import Outcomes
 from bsiwatch.evaluation.thresholds import alert_rate, choose_thresholds, threshold_table
-from bsiwatch.scoring.alerts import AlertRule, Course, Watch, alert_rows, rule_for, step
+from bsiwatch.scoring.alerts import AlertRule, HourlyCourse, RuleState, alert_rows, rule_for, step
 from bsiwatch.scoring.holds import after_cultures, clinical_hold
 from bsiwatch.scoring.manifest import Threshold
 
@@ -19,7 +19,7 @@ MARKS = {"quiet": ".", "raise": "!", "repeat": "r", "held": "-"}
 
 def verdicts(hours, first=1000):
     """A letter an hour: . low, ? no score, H high, c and f high under a culture or a fault."""
-    watch, marks = Watch(), ""
+    watch, marks = RuleState(), ""
     for hour, letter in enumerate(hours, first):
         watch, verdict = step(RULE, watch, hour, RISKS[letter], letter == "c", letter == "f")
         marks += MARKS[verdict]
@@ -45,14 +45,14 @@ def test_the_rule(hours, expected):
 
 
 def test_a_missing_hour_ends_a_run():
-    watch, _ = step(RULE, Watch(), 7, 0.9)
+    watch, _ = step(RULE, RuleState(), 7, 0.9)
     assert [step(RULE, watch, hour, 0.9)[1] for hour in (8, 9)] == ["raise", "quiet"]
 
 
 @given(st.lists(st.text(".?HHHc", max_size=80), min_size=1, max_size=4), st.integers(0, 10**6))
 def test_a_replay_equals_stepping_through_every_hour_whenever_the_stay_began(stays, first):
     letters = "".join(stays)
-    course = Course(
+    course = HourlyCourse(
         np.repeat(np.arange(len(stays)), list(map(len, stays))),
         np.concatenate([first + np.arange(len(each)) for each in stays]),
         np.array([each == "c" for each in letters], bool),
@@ -65,7 +65,7 @@ def wandering(seed, stays=1500, hours=60):
     random = np.random.default_rng(seed)
     logits = random.normal(-4, 1, (stays, 1)) + random.normal(0, 0.2, (stays, hours)).cumsum(1)
     clock = np.tile(np.arange(hours), stays)
-    return Course(np.arange(stays).repeat(hours), clock, clock < 0), 1 / (
+    return HourlyCourse(np.arange(stays).repeat(hours), clock, clock < 0), 1 / (
         1 + np.exp(-logits.ravel())
     )
 
@@ -90,9 +90,12 @@ def test_the_threshold_table_counts_events_and_daily_alerts():
     # Six patients of 48 hours. All are high from hour 10, and five are cultured at hour 40.5.
     hours, patients = np.tile(np.arange(48), 6), np.arange(6).repeat(48)
     labels = (patients < 5) & (hours >= 16) & (hours < 40)
-    truth, course = Truth(labels, patients, hours, hours, hours * 0 + 40.5), (patients, hours)
+    truth, course = Outcomes(labels, patients, hours, hours, hours * 0 + 40.5), (patients, hours)
     (row,) = threshold_table(
-        truth, (hours >= 10) * 0.5, [Threshold(flagged=0.1, risk=0.5)], Course(*course, hours < 0)
+        truth,
+        (hours >= 10) * 0.5,
+        [Threshold(flagged=0.1, risk=0.5)],
+        HourlyCourse(*course, hours < 0),
     )
     assert (row["sensitivity"], row["ppv"]) == (1, round(5 / 12, 4))
     assert (row["alerts_per_100_patient_days"], row["median_lead_hours"]) == (100, 4.5)

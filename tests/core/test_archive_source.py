@@ -18,7 +18,7 @@ from bsiwatch.errors import SourceError
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.source import LATE
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.simulation.ward import simulate_ward
 from tests.support.archives import add_events
 from tests.support.processes import run
@@ -30,7 +30,7 @@ ADMISSION = Admission(ONE, START, "s1", "female", age=60)
 
 def source_of(folder, catalogue, events, received=None):
     add_events(Archive.create(folder), events, received)
-    return open_source(folder, Reading(catalogue, lab_delay=HOUR))
+    return open_source(folder, ReadOptions(catalogue, lab_delay=HOUR))
 
 
 def cells(charts, instant):
@@ -97,7 +97,7 @@ def test_a_ward_scores_as_its_events_do_whatever_is_resent(tmp_path, catalogue):
             tables.append(sorted(row[:5] + row[-1:] + [row[5][:7]] for row in csv.reader(file)))
     assert len(tables[0]) > 400
     assert tables[0] == tables[1]
-    replayed = list(open_source(archive.folder, Reading(catalogue)).events())
+    replayed = list(open_source(archive.folder, ReadOptions(catalogue)).events())
     assert set(replayed) == set(events)
     assert list(map(known_at, replayed)) == list(map(known_at, events))
 
@@ -116,9 +116,9 @@ def test_it_says_what_came_late_or_is_unknown_and_holds_no_lock(tmp_path, catalo
 def test_an_empty_or_damaged_archive_is_named(tmp_path, catalogue):
     archive = Archive.create(tmp_path)
     with pytest.raises(SourceError, match="has no events yet"):
-        open_source(tmp_path, Reading(catalogue))
+        open_source(tmp_path, ReadOptions(catalogue))
     assert len(source_of(tmp_path, catalogue, [ADMISSION])) == 1
     add_events(archive, [Observation(ONE, START, "lactate", MILLION)])
     archive.files("observations")[0].write_bytes(b"not Parquet")
     with pytest.raises(SourceError, match=r"cannot read .*\.parquet"):
-        open_source(tmp_path, Reading(catalogue))
+        open_source(tmp_path, ReadOptions(catalogue))

@@ -11,7 +11,7 @@ from bsiwatch.errors import BsiwatchError
 from bsiwatch.evaluation.behaviour.check import check_behaviour
 from bsiwatch.evaluation.behaviour.variants import Variants
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.windows.builder import WindowBuilder
 from bsiwatch.windows.timeline import Span, Timeline
 from bsiwatch_export.probes import probe_windows
@@ -45,7 +45,7 @@ def test_the_shipped_bundles_pass(name):
 
 
 def test_the_stand_in_passes_on_real_windows(scorer, real_stays):
-    source = open_source(real_stays, Reading(scorer.catalogue))
+    source = open_source(real_stays, ReadOptions(scorer.catalogue))
     spans = [Span(c, c.stays[0], source.hours(c, c.stays[0])) for c in source.charts()]
     timeline = Timeline(scorer.builder, spans)
     behaviour = check_behaviour(scorer, timeline.windows(np.arange(0, len(timeline), 4)))

@@ -13,7 +13,7 @@ from bsiwatch.clinical.events import Demographics
 from bsiwatch.clinical.site_map import read_site_map
 from bsiwatch.clinical.times import format_time
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from tests.support.messages import open_sample, reasons, stays, values
 
 COUNT = {"hemoglobin": 17.6, "hematocrit": 55, "platelets": 444, "wbc": 4.6}
@@ -134,7 +134,7 @@ def test_a_site_map_makes_local_codes_and_places_usable(sample):
 
 def test_the_fhir_demos_blood_cultures_get_the_labels_of_the_demos_tables(shared_data):
     site = read_site_map(Path(__file__).parents[2] / "docs/site-maps/mimic-iv-fhir.toml")
-    reading, folder = Reading(site.catalogue(), site), shared_data / "mimic-iv-demo-fhir"
+    reading, folder = ReadOptions(site.catalogue(), site), shared_data / "mimic-iv-demo-fhir"
     with gzip.open(folder / "MimicSpecimen.ndjson.gz") as lines:
         numbers = {each["id"]: each["identifier"][0]["value"] for each in map(json.loads, lines)}
     labeller = Labeller(CultureRule(organisms=site.organisms))

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from bsiwatch.evaluation.bootstrap import patient_intervals
 from bsiwatch.evaluation.metrics import MatchedRanking, Ranking, calibration_line, sigmoid
-from bsiwatch.evaluation.performance import Truth, figures, subgroups
+from bsiwatch.evaluation.performance import Outcomes, figures, subgroups
 
 RANDOM = np.random.default_rng(1)
 LOGITS = RANDOM.normal(-4, 1.5, 6000).round(1)
@@ -44,7 +44,9 @@ def test_repeating_each_patients_hours_does_not_narrow_an_interval():
 
 def truth_of(labels, patients, hours=None, event_hour=None):
     hours = np.zeros(len(labels), int) if hours is None else hours
-    return Truth(labels, patients, hours, hours, hours + 0.0 if event_hour is None else event_hour)
+    return Outcomes(
+        labels, patients, hours, hours, hours + 0.0 if event_hour is None else event_hour
+    )
 
 
 def test_the_reported_figures_equal_scikit_learns():

@@ -86,7 +86,9 @@ def edit_manifest(folder, **fields):
 
 
 def test_a_bundle_opens_by_name_or_folder(scorer, copy):
-    assert bsiwatch.load(copy).legend == bsiwatch.load("sepsis-stand-in").legend == scorer.legend
+    assert (
+        bsiwatch.load(copy).metadata == bsiwatch.load("sepsis-stand-in").metadata == scorer.metadata
+    )
     with pytest.raises(BundleError, match="sepsis-stand-in"):
         bsiwatch.load("no-such-bundle")
 
@@ -117,7 +119,7 @@ def test_the_shipped_bundle_is_small_and_its_card_is_frank(scorer):
     assert sum(file.stat().st_size for file in folder.iterdir()) < 5_000_000
     card = (folder / "card.md").read_text()
     for words in (
-        scorer.legend.model,
+        scorer.metadata.model,
         "learned sepsis onset, not bloodstream infection",
         "never rules out infection",
         "not a cleared medical device",

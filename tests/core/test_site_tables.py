@@ -10,7 +10,7 @@ from bsiwatch.clinical.site_map import read_site_map
 from bsiwatch.clinical.times import HOUR, MINUTE, parse_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 
 CLEAN = {
     "stays": """patient,stay,admitted,discharged,birth_date,sex,location
@@ -42,7 +42,7 @@ def read(tmp_path_factory):
             (folder / f"{name}.csv").write_bytes(change(text).encode())
         (folder / "site.toml").write_text(site)
         site_map = read_site_map(folder / "site.toml", timezone)
-        opened = open_source(folder, Reading(site_map.catalogue(), site_map, lab_delay=delay))
+        opened = open_source(folder, ReadOptions(site_map.catalogue(), site_map, lab_delay=delay))
         opened.folder = folder
         return opened
 

@@ -7,7 +7,7 @@ from bsiwatch.clinical.charts import build_charts
 from bsiwatch.clinical.times import format_time
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.scoring.table import write_scores
 from tests.support.events import admission, at, observation, vitals
 from tests.support.physionet import psv
@@ -25,7 +25,7 @@ CLEAN = psv(
 def read(tmp_path, catalogue):
     def source(text, name="p000007.psv"):
         (tmp_path / name).write_bytes(text.encode())
-        return open_source(tmp_path / name, Reading(catalogue))
+        return open_source(tmp_path / name, ReadOptions(catalogue))
 
     return source
 
@@ -80,7 +80,7 @@ def test_two_files_of_one_name_are_refused(tmp_path, catalogue):
         (tmp_path / hospital).mkdir()
         (tmp_path / hospital / "p1.psv").write_text(CLEAN)
     with pytest.raises(SourceError, match="name the same patient"):
-        open_source(tmp_path, Reading(catalogue))
+        open_source(tmp_path, ReadOptions(catalogue))
 
 
 def table(source, scorer, out):

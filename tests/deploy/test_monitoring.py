@@ -118,12 +118,12 @@ def query(ward, tmp_path_factory):
 
 
 def test_every_query_of_the_dashboard_has_figures_and_its_legends_labels(query):
-    for title, expression, legend in QUERIES:
+    for title, expression, metadata in QUERIES:
         found = query(expression.replace("$__rate_interval", "5m"))
         assert found, f"{title} is empty"
         for labels, value in found:
             assert value == value, f"{title} is NaN"
-            assert set(re.findall(r"{{(\w+)}}", legend)) <= set(labels), title
+            assert set(re.findall(r"{{(\w+)}}", metadata)) <= set(labels), title
             assert "instance" not in labels, f"{title} is shown once for each replica"
 
 

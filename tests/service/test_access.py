@@ -12,11 +12,11 @@ from starlette.routing import Mount
 
 from bsiwatch_service.app import ROUTERS, create_api
 from bsiwatch_service.auth.api_keys import create_key
-from bsiwatch_service.auth.rate_limits import MOST_AT_ONCE, Limits
+from bsiwatch_service.auth.rate_limits import MAX_CONCURRENT, RateLimiter
 from bsiwatch_service.errors import TooManyRequests, Unavailable
 from bsiwatch_service.http.guard import GuardedRoute
-from bsiwatch_service.store.client import Link
-from bsiwatch_service.store.hashes import Documents, until_followed
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import HashStore, until_polled
 from bsiwatch_service.store.keys import CONTROL
 from tests.support.certificates import self_signed
 from tests.support.events import admission, observation, vitals
@@ -70,10 +70,10 @@ def guarded():
     """A service that logs every request, with a key for each role in `keys`."""
 
     async def make_keys():
-        link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
-        keys = {e: await create_key(Documents(link, CONTROL), f"a-{e}", [e], "test") for e in ROLES}
+        link = RedisClient(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
+        keys = {e: await create_key(HashStore(link, CONTROL), f"a-{e}", [e], "test") for e in ROLES}
         await link.close()
-        await until_followed()
+        await until_polled()
         return keys
 
     with tempfile.TemporaryDirectory() as folder, Service(folder, "--log-requests") as service:
@@ -217,13 +217,13 @@ def test_keys_are_made_listed_and_revoked_whether_or_not_the_service_runs(folder
 
 
 def test_a_flood_in_one_role_leaves_room_for_the_others():
-    limits = Limits(requests_per_second=2000)
-    for _ in range(MOST_AT_ONCE["ingest"]):
+    limits = RateLimiter(requests_per_second=2000)
+    for _ in range(MAX_CONCURRENT["ingest"]):
         limits.enter("ingest", "ehr", 0.5)
     with pytest.raises(Unavailable):
         limits.enter("ingest", "ehr", 0.5)
     limits.enter("clinician", "nurse", 0.5)
-    for _ in range(2000 - MOST_AT_ONCE["ingest"] - 1):
+    for _ in range(2000 - MAX_CONCURRENT["ingest"] - 1):
         limits.leave("ingest")
         limits.enter("ingest", "ehr", 0.5)
     limits.leave("ingest")

@@ -15,13 +15,13 @@ from bsiwatch.clinical.cultures import CultureRule, Labeller
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.formats.archive.files import Archive
-from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows
+from bsiwatch.scoring.alerts import AlertRule, HourlyCourse, alert_rows
 from bsiwatch_service.alerts import schemas as shapes
-from bsiwatch_service.alerts.lifecycle import Policy
-from bsiwatch_service.alerts.repository import Desk
+from bsiwatch_service.alerts.lifecycle import AlertPolicy
+from bsiwatch_service.alerts.repository import AlertRepository
 from bsiwatch_service.alerts.storage import AlertStore
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.client import RedisClient
 from tests.support.alerting import alerts_of, septic
 from tests.support.events import admission, at, discharge, observation, vitals
 from tests.support.processes import Service, eventually, start_cluster, stop_group
@@ -143,11 +143,11 @@ def test_a_merge_keeps_an_open_alert_and_a_mute_and_erasure_leaves_nothing(ward)
 def test_workers_that_have_all_read_the_same_hours_raise_one_alert_between_them(ward, scorer):
     ward.post([admission("raced", at(ward.hour)), *vitals("raced", at(ward.hour))])
     ward.wait(2)
-    place, labeller = keys.Place(Patient("", "raced")), Labeller(CultureRule())
-    any_risk = Policy(AlertRule(0), labeller, 10, scorer.legend, "shadow", False, True, HOUR)
+    place, labeller = keys.PatientKeys(Patient("", "raced")), Labeller(CultureRule())
+    any_risk = AlertPolicy(AlertRule(0), labeller, 10, scorer.metadata, "shadow", False, True, HOUR)
 
     async def race():
-        link, all_have_read = Link(ward.nodes[0].url), asyncio.Barrier(3)
+        link, all_have_read = RedisClient(ward.nodes[0].url), asyncio.Barrier(3)
 
         class Lockstep(AlertStore):
             async def read(self, places):
@@ -155,8 +155,10 @@ def test_workers_that_have_all_read_the_same_hours_raise_one_alert_between_them(
                 await all_have_read.wait()
                 return found
 
-        await link.run([(b"DEL", place.stem + keys.ALERTS)], 30)  # so that its hours are new again
-        desks = [Desk(Lockstep(link), lambda: any_risk) for _ in range(3)]
+        await link.run(
+            [(b"DEL", place.key_prefix + keys.ALERTS)], 30
+        )  # so that its hours are new again
+        desks = [AlertRepository(Lockstep(link), lambda: any_risk) for _ in range(3)]
         now = parse_time(at(ward.hour))
         await asyncio.gather(*(each.bring_up_to_date([place], now) for each in desks))
         await link.close()
@@ -196,7 +198,7 @@ def test_two_workers_and_a_restart_raise_exactly_the_alerts_of_a_replay(ward):
         hours = np.array([parse_time(each["at"]) // HOUR for each in scores])
         rule = AlertRule(ward.http.get("/v1/alerts?limit=1").json()["threshold"])
         risk = np.array([each["risk"] for each in scores], float)
-        rows = alert_rows(rule, Course(hours * 0, hours, hours < 0), risk)
+        rows = alert_rows(rule, HourlyCourse(hours * 0, hours, hours < 0), risk)
         expected += [(patient, scores[row]["at"]) for row in rows]
     assert len(expected) > 2 * len(patients)
     eventually(lambda: [(p, e["at"]) for p in patients for e in alerts_of(ward, p)] == expected)

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.formats.archive.files import rows_of
-from bsiwatch_service.http.bodies import MOST_BYTES
+from bsiwatch_service.http.bodies import MAX_BYTES
 from bsiwatch_service.patients import schemas as shapes
 from tests.support.draining import drained
 from tests.support.events import admission, discharge, observation, vitals
@@ -81,7 +81,7 @@ def test_bad_events_get_reasons_and_change_no_score(service, scorer, patient, ag
         pytest.param(b'{"events": [], "event": 1}', 422, "unknown field", id="unknown field"),
         pytest.param(b'{"events": [%b0]}' % (b"0," * 50_000), 413, "too many", id="many"),
         pytest.param(b'{"events": [[%b0]]}' % (b"{}," * 2_000_000), 413, "too many", id="tiny"),
-        pytest.param(b" " * (MOST_BYTES + 1), 413, "too large", id="large"),
+        pytest.param(b" " * (MAX_BYTES + 1), 413, "too large", id="large"),
     ],
 )
 def test_a_bad_body_is_a_clear_4xx(service, route, body, status, words):
@@ -100,7 +100,7 @@ def test_a_large_body_is_refused_unread_or_as_it_streams(service):
 
 def test_large_bodies_under_way_are_bounded_and_small_ones_still_pass(service, patient, ago):
     large = b'{"events": []}' + b" " * 2**22
-    head = f"Host: test\r\nAuthorization: Bearer {service.key}\r\nContent-Length: {MOST_BYTES}"
+    head = f"Host: test\r\nAuthorization: Bearer {service.key}\r\nContent-Length: {MAX_BYTES}"
     stalled = f"POST /v1/events HTTP/1.1\r\n{head}\r\n\r\n".encode() + b" " * 2**21
     statuses = []
     with ExitStack() as stack:

@@ -10,8 +10,8 @@ import pytest
 
 from bsiwatch.clinical.events import parse_event
 from bsiwatch.clinical.times import DAY
-from bsiwatch_service.patients.repository import Message, Patients
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.patients.repository import PatientEvents, PatientRepository
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
 from tests.support.events import admission, observation, vitals
 from tests.support.processes import RedisServer, Service, eventually, is_free
@@ -106,9 +106,9 @@ def test_a_commit_whose_worker_died_is_scored(service, scorer, catalogue, patien
     ]
 
     async def commit_and_die():
-        link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
-        message = Message(events[0].patient, events, *[wall_time()] * 3)
-        await Patients(link, lambda: scorer, 7 * DAY).commit([message])
+        link = RedisClient(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
+        message = PatientEvents(events[0].patient, events, *[wall_time()] * 3)
+        await PatientRepository(link, lambda: scorer, 7 * DAY).commit([message])
         await link.close()
 
     asyncio.run(commit_and_die())

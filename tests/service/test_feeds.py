@@ -10,10 +10,10 @@ import pytest
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch_service.ingest import dead_letter_store as kept
-from bsiwatch_service.ingest.dead_letters import erase_kept
+from bsiwatch_service.ingest.dead_letters import erase_dead_letters
 from bsiwatch_service.ingest.feed_counter_store import HISTORY_DAYS, SLOT, SLOTS_A_DAY
 from bsiwatch_service.monitoring.feed_alarms import alarms_of, usual_silence_limit
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.client import RedisClient
 from tests.support.events import observation
 from tests.support.feeds import feeding, sender_state, stored
 from tests.support.messages import obx, oru, result
@@ -37,7 +37,7 @@ def send(service, patient, *results, minutes=10, **header):
 
 def with_link(service, work):
     async def linked():
-        link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
+        link = RedisClient(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
         try:
             return await work(link)
         finally:
@@ -122,7 +122,7 @@ def test_erasing_removes_only_the_messages_that_mention_a_patient(service):
         service.http.post("/fhir", json=result(value="x", patient=who) | source)
         service.http.post("/hl7v2", content=oru(patient=who, sender="ERASE").replace("2.5.1", "9"))
     erased = with_link(
-        service, lambda link: erase_kept(link, [Patient("", "1"), Patient("", "a&b")])
+        service, lambda link: erase_dead_letters(link, [Patient("", "1"), Patient("", "a&b")])
     )
     assert erased == 4
     bodies = [service.http.get(f"/v1/rejects/{e['id']}").text for e in kept_now(service)]
@@ -133,11 +133,11 @@ def test_a_shelf_drops_its_oldest_messages_at_each_limit(service, monkeypatch):
     now = kept.wall_time()
 
     async def fill(link):
-        shelves, found = kept.Shelves(link), []
+        shelves, found = kept.DeadLetterStore(link), []
         await shelves.remove(await shelves.labels())
 
         async def put(name, size, at):
-            await shelves.put([(kept.Label(at, name, "rejected"), b"x" * size, b"{}")])
+            await shelves.put([(kept.DeadLetterKey(at, name, "rejected"), b"x" * size, b"{}")])
             found.append("".join(each.id for each in await shelves.labels()))
 
         for number, (name, size) in enumerate(zip("abacde", (1, 1, 1, 1, 1, 95), strict=True)):
@@ -146,8 +146,8 @@ def test_a_shelf_drops_its_oldest_messages_at_each_limit(service, monkeypatch):
         await shelves.remove(await shelves.labels())
         return found
 
-    monkeypatch.setattr(kept, "MOST_MESSAGES", 3)
-    monkeypatch.setattr(kept, "MOST_BYTES", 100)
+    monkeypatch.setattr(kept, "MAX_MESSAGES", 3)
+    monkeypatch.setattr(kept, "MAX_BYTES", 100)
     assert with_link(service, fill) == ["a", "ab", "ab", "abc", "bcd", "de", "de"]
 
 

@@ -64,9 +64,9 @@ def test_state_is_dropped_after_the_retention_and_cannot_come_back(replaying):
     pass_time(replaying, 24 * 9)
     assert replaying.post([first])["journalled_only"] == [0]
     assert replaying.get("p1", "observations")["observations"] == []
-    place = keys.Place(Patient("", "p1"))
+    place = keys.PatientKeys(Patient("", "p1"))
     with replaying.redis() as client:
-        assert not client.exists(*(place.stem + k for k in (keys.VERSIONS, keys.CHANGES)))
+        assert not client.exists(*(place.key_prefix + k for k in (keys.VERSIONS, keys.CHANGES)))
     assert len(official(replaying)) == 32
 
 

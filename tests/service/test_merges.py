@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from bsiwatch.clinical.events import Merge, Patient, parse_event
 from bsiwatch.clinical.identity import survivors
 from bsiwatch.formats.archive.files import rows_of
-from bsiwatch_service.patients.merges import Merges
+from bsiwatch_service.patients.merges import MergeStore
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Link
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.keys import PatientKeys
 from tests.support.draining import drained
 from tests.support.events import admission, at, observation, vitals
 from tests.support.processes import eventually
@@ -108,19 +108,19 @@ def test_a_merge_whose_worker_died_is_finished(service, catalogue, patient, ago,
     sent = merge(old, patient, ago(1))
 
     async def decide_and_die():
-        link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
-        decision = await Merges(link).decide(parse_event(sent, catalogue), sent, 0, 0)
+        link = RedisClient(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
+        decision = await MergeStore(link).decide(parse_event(sent, catalogue), sent, 0, 0)
         if sealed:
-            await Merges(link).seal(*decision)
+            await MergeStore(link).seal(*decision)
         await link.close()
 
     asyncio.run(decide_and_die())
     eventually(lambda: values(service, patient) == [70, 90])
     with service.redis() as client:
         eventually(lambda: not client.zcard(keys.MERGING))
-        place = Place(Patient("", old))
-        assert client.keys(place.stem + b"*") == [place.stem + keys.STATE]
-        assert client.hkeys(place.stem + keys.STATE) == [b"into"]
+        place = PatientKeys(Patient("", old))
+        assert client.keys(place.key_prefix + b"*") == [place.key_prefix + keys.STATE]
+        assert client.hkeys(place.key_prefix + keys.STATE) == [b"into"]
 
 
 def test_a_transaction_whose_worker_died_is_finished(service, patient, ago):

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bsiwatch_service.errors import StartError
-from bsiwatch_service.ingest.messages import Answer
-from bsiwatch_service.ingest.mllp import Limits, check_settings, serve_mllp
-from bsiwatch_service.ingest.mllp_frames import Frames
+from bsiwatch_service.ingest.messages import Hl7Answer
+from bsiwatch_service.ingest.mllp import MllpLimits, check_settings, serve_mllp
+from bsiwatch_service.ingest.mllp_frames import FrameParser
 from bsiwatch_service.settings import Settings
 from tests.support.feeds import (
     answered,
@@ -46,7 +46,7 @@ def pulse(patient, value=80, minutes=30, **header):
 @settings(derandomize=True, max_examples=50)
 @given(st.lists(st.integers(0, 40)))
 def test_frames_are_found_however_the_stream_is_cut(cuts):
-    stream, frames = b"\x0bone\x1c\r\n\x0bgiven up\x0bMSH|two\x0bthree\x1c\r", Frames()
+    stream, frames = b"\x0bone\x1c\r\n\x0bgiven up\x0bMSH|two\x0bthree\x1c\r", FrameParser()
     edges = [0, *sorted(cuts), len(stream)]
     found = [f for a, b in pairwise(edges) for f in frames.feed(stream[a:b])]
     assert found == [b"one", b"MSH|two\x0bthree"]
@@ -125,8 +125,8 @@ def test_an_outage_asks_for_a_retry_and_what_was_acknowledged_survives_a_kill(se
 class Echo:
     """Stands in for the feeds, where only the listener is under test."""
 
-    async def take_hl7(self, body, channel):
-        return Answer(True, [body])
+    async def ingest_hl7(self, body, channel):
+        return Hl7Answer(True, [body])
 
 
 def talk(script, limits=None, **options):
@@ -165,10 +165,10 @@ HELLO = frame("hello")
 @pytest.mark.parametrize(
     ("data", "limits"),
     [
-        (b"", Limits(idle_seconds=0.05)),
-        (b"\x0bhalf", Limits(frame_seconds=0.05)),
-        (b"\x0b" + b"x" * 300_000, Limits(bytes_held=100_000, frame_seconds=600)),
-        (b"POST / HTTP/1.1\r\n\r\n" + HELLO, Limits()),
+        (b"", MllpLimits(idle_seconds=0.05)),
+        (b"\x0bhalf", MllpLimits(frame_seconds=0.05)),
+        (b"\x0b" + b"x" * 300_000, MllpLimits(bytes_held=100_000, frame_seconds=600)),
+        (b"POST / HTTP/1.1\r\n\r\n" + HELLO, MllpLimits()),
     ],
     ids=["idle", "stalled", "too much held", "not MLLP"],
 )
@@ -183,7 +183,7 @@ def test_connections_are_limited_in_number_and_by_address():
     async def twice(send):
         return await heard(send(HELLO)), await heard(send(HELLO))
 
-    assert talk(twice, Limits(connections=1)) == (HELLO, b"")
+    assert talk(twice, MllpLimits(connections=1)) == (HELLO, b"")
     assert talk(twice, mllp_allow="127.0.0.2") == (b"", b"")
     assert talk(twice, mllp_allow="127.0.0.0/8") == (HELLO, HELLO)
 

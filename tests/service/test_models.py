@@ -13,9 +13,9 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.errors import Conflict
 from bsiwatch_service.models.cache import files_of
 from bsiwatch_service.models.gate import LiveGate, report_digest
-from bsiwatch_service.models.lineup import Approval, Flags, Lineup
+from bsiwatch_service.models.registry import Approval, ModelRegistry, StartOptions
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.keys import CONTROL, LINEUP
+from bsiwatch_service.store.keys import CONTROL, REGISTRY
 from tests.support.bundles import RELEASED_BUNDLE, go_live, site_bundle
 from tests.support.draining import drained
 from tests.support.events import admission, at, observation, vitals
@@ -136,9 +136,9 @@ def test_a_bundle_that_fails_the_behaviour_check_cannot_go_live_but_stays_live(f
             approver="ICU", note=None, by="admin", at=at(0), report_sha256=report_digest(old)
         )
         with service.redis() as client:
-            lineup = Lineup.model_validate_json(client.hget(CONTROL, LINEUP))
-            live = lineup.approved(old.model, approval).in_mode("live")
-            client.hset(CONTROL, LINEUP, live.model_dump_json())
+            registry = ModelRegistry.model_validate_json(client.hget(CONTROL, REGISTRY))
+            live = registry.approved(old.model, approval).in_mode("live")
+            client.hset(CONTROL, REGISTRY, live.model_dump_json())
         service.process.terminate()
         service.process.wait()
         service.start()
@@ -201,15 +201,15 @@ def test_a_report_of_another_bundle_is_no_evaluation(folder):
 
 
 def test_only_changed_flags_count_at_a_start():
-    flags = Flags(model="a", challengers=("b",))
-    first = Lineup(champion="a").started_with(flags)
+    flags = StartOptions(model="a", challengers=("b",))
+    first = ModelRegistry(champion="a").started_with(flags)
     assert first.scoring() == ("a", "b")
     promoted = first.promoted("b")
     assert promoted.started_with(flags).scoring() == ("b", "a")
-    assert promoted.started_with(Flags()).champion == "b"
-    assert first.started_with(Flags(model="c")).scoring() == ("c",)
-    assert first.started_with(Flags(model="b", challengers=("a",))).scoring() == ("b", "a")
-    shadow = Flags(mode="shadow")
+    assert promoted.started_with(StartOptions()).champion == "b"
+    assert first.started_with(StartOptions(model="c")).scoring() == ("c",)
+    assert first.started_with(StartOptions(model="b", challengers=("a",))).scoring() == ("b", "a")
+    shadow = StartOptions(mode="shadow")
     assert first.started_with(shadow).in_mode("live").started_with(shadow).mode == "shadow"
     with pytest.raises(Conflict, match="already 3 challengers"):
-        first.started_with(Flags(challengers=tuple("bcde")))
+        first.started_with(StartOptions(challengers=tuple("bcde")))

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from bsiwatch.clinical.times import parse_time
 from bsiwatch.evaluation.metrics import sigmoid
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.scoring.table import write_scores
 from bsiwatch.windows.timeline import Span, Timeline
 from bsiwatch_training.checkpoint import read_checkpoint
@@ -99,7 +99,7 @@ def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, order
     with tempfile.TemporaryDirectory() as folder:
         file, out = Path(folder) / "events.ndjson", Path(folder) / "scores.csv"
         file.write_text("\n".join(map(json.dumps, events)))
-        source = open_source(file, Reading(scorer.catalogue))
+        source = open_source(file, ReadOptions(scorer.catalogue))
         write_scores(source, scorer, out)
         rows = list(csv.DictReader(out.read_text().splitlines()))
     (chart,) = source.charts()

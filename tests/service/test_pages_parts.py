@@ -7,16 +7,16 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
-from bsiwatch.clinical.wording import Words, percent
+from bsiwatch.clinical.wording import Wording, percent
 from bsiwatch_service.web.charts import Frame, trace
-from bsiwatch_service.web.shared_result import Shared
+from bsiwatch_service.web.shared_result import SharedResult
 
 NAN = math.nan
 
 
 @pytest.fixture
 def words(catalogue):
-    return Words(catalogue, ZoneInfo("Europe/Vienna"))
+    return Wording(catalogue, ZoneInfo("Europe/Vienna"))
 
 
 def test_a_risk_is_never_rounded_to_none_or_to_certainty():
@@ -70,7 +70,7 @@ def test_viewers_share_one_computation_but_never_a_failure():
         return len(calls)
 
     async def viewers():
-        shared = Shared(work, 3600)
+        shared = SharedResult(work, 3600)
         with pytest.raises(OSError, match=r"^$"):
             await shared.get()
         leaving, *staying = [asyncio.create_task(shared.get()) for _ in range(50)]

@@ -25,7 +25,9 @@ def answer_to(pieces):
 
     async def talk():
         port = free_port()
-        config = uvicorn.Config(echo, port=port, http=protocol.Protocol, lifespan="off", ws="none")
+        config = uvicorn.Config(
+            echo, port=port, http=protocol.HttpProtocol, lifespan="off", ws="none"
+        )
         serving = asyncio.create_task((server := uvicorn.Server(config)).serve())
         while not server.started:  # noqa: ASYNC110
             await asyncio.sleep(0.01)

@@ -3,7 +3,7 @@ import signal
 from contextlib import ExitStack
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 from tests.support.draining import drained
 from tests.support.events import observation
 from tests.support.processes import RedisServer, Service, eventually, start_cluster
@@ -26,7 +26,7 @@ def test_an_acknowledgement_waits_for_the_replica_until_it_is_given_up(folder, a
         with Service(folder, "--redis-url", primary.url) as service:
             event = [observation("p1", ago(1))]
             eventually(lambda: status(service, event) == 200)
-            assert replica.client.exists(Place(Patient("", "p1")).stem + b":state")
+            assert replica.client.exists(PatientKeys(Patient("", "p1")).key_prefix + b":state")
             assert exposed(service, 0)
 
             replica.process.send_signal(signal.SIGSTOP)

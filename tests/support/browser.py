@@ -12,8 +12,8 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from bsiwatch_service.auth.api_keys import create_key
-from bsiwatch_service.store.client import Link
-from bsiwatch_service.store.hashes import Documents
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import HashStore
 from bsiwatch_service.store.keys import CONTROL
 from tests.support.processes import eventually
 
@@ -52,8 +52,8 @@ def page(browser):
 
 def new_key(service, name, role):
     async def create():
-        link = Link(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
-        made = await create_key(Documents(link, CONTROL), name, [role], "test")
+        link = RedisClient(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
+        made = await create_key(HashStore(link, CONTROL), name, [role], "test")
         await link.close()
         return made
 

@@ -8,7 +8,7 @@ from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import format_time, to_datetime
 from bsiwatch.clinical.versions import group_versions, in_force
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 
 LOINC = {
     "heart_rate": "8867-4",
@@ -201,7 +201,7 @@ def stays(events):
 
 def open_sample(path, **site):
     site = SiteMap.model_validate(site)
-    return open_source(path, Reading(site.catalogue(), site))
+    return open_source(path, ReadOptions(site.catalogue(), site))
 
 
 def reasons(source):

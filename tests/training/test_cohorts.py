@@ -13,7 +13,7 @@ from bsiwatch.clinical.times import DAY, HOUR, end_of_hour
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import UNSETTLED
 from bsiwatch.formats.layouts import open_source
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.simulation.tables import write_tables
 from bsiwatch.simulation.ward import simulate_stays
 from bsiwatch.windows.timeline import Span, Timeline
@@ -28,7 +28,7 @@ from tests.support.processes import Service, run
 
 
 def study_of(path, catalogue):
-    return Study(open_source(path, Reading(catalogue)), Reading(catalogue), CultureRule())
+    return Study(open_source(path, ReadOptions(catalogue)), ReadOptions(catalogue), CultureRule())
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
 from bsiwatch_training.comparison.cohort.table import PlainTable
 from bsiwatch_training.comparison.cohort.validation import Cell, Protocol, Validation
 from bsiwatch_training.comparison.documents import write_cohort
-from bsiwatch_training.comparison.intervals import Contest, mean_of
+from bsiwatch_training.comparison.intervals import PairedComparison, mean_of
 from bsiwatch_training.fitting import network, paper, teachers
 from tests.support.processes import run
 
@@ -143,9 +143,9 @@ def test_intervals_allow_for_folds_that_overlap(random):
     assert mean_of(gaps).low > 0
     assert mean_of(gaps, 1 / 4).standard_error == pytest.approx(0.02 * (1 / 500 + 1 / 4) ** 0.5)
     scores = {"a": gaps * 0, "b": gaps, "c": gaps * 0 - 1}
-    assert Contest.of(scores).winner() == "b"
-    assert Contest.of(scores, 1 / 4).leaders() == ["b", "a"]
-    assert Contest.of({"a": gaps, "b": gaps}).winner() is None
+    assert PairedComparison.of(scores).winner() == "b"
+    assert PairedComparison.of(scores, 1 / 4).leaders() == ["b", "a"]
+    assert PairedComparison.of({"a": gaps, "b": gaps}).winner() is None
 
 
 def test_sampled_rows_stand_for_all(random):
@@ -167,7 +167,7 @@ def test_both_transformers_are_fitted_without_the_tested_patients(tmp_path, monk
     write_tables(tmp_path / "site", 500, "site")
     flags = CohortFlags(None, None, None, None, False, 66)
     material = series.Series(*flags.open(tmp_path / "site", reading_of(None, None)))
-    monkeypatch.setattr(paper, "_MOST_STEPS", 3)
+    monkeypatch.setattr(paper, "_MAX_STEPS", 3)
     monkeypatch.setattr(paper, "TRIALS", 2)
     monkeypatch.setattr(teachers, "FOLDS", 2)
     schedule = network.Schedule

@@ -62,7 +62,7 @@ def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
     statuses = [scorer.score([admission(), *vitals(time=at(h))]).status for h in (48, 48.1)]
     assert statuses == ["not_eligible", "scored"]
     assert all(each.alerts_per_100_patient_days for each in facts.thresholds[2:])
-    assert set(facts.drift_reference.attributions) == set(scorer.legend.variables)
+    assert set(facts.drift_reference.attributions) == set(scorer.metadata.variables)
     rates = facts.drift_reference.measurement_rate
     assert mean_of(rates["heart_rate"]) > 4 * mean_of(rates["sodium"]) > 1
     assert report["behaviour"]["passed"]
@@ -171,7 +171,7 @@ def test_evaluate_and_recalibrate_the_stand_in_against_cultures(ward, scorer, tm
 def test_bacteremia_labs_sees_only_the_latest_values(catalogue):
     scorer = bsiwatch.load("bacteremia-labs")
     assert "Vienna General Hospital" in (scorer.bundle.folder / "card.md").read_text()
-    assert not scorer.legend.stand_in
+    assert not scorer.metadata.stand_in
     windows = probe_windows(scorer.builder, catalogue)
     expected = Graph(scorer.bundle.graph).run(windows)[0]
     windows.values[:, :, :-1] = np.nan

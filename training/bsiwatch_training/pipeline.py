@@ -20,14 +20,14 @@ from bsiwatch_training.cohorts.inputs import choose_inputs, never_measured, suff
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
 from bsiwatch_training.cohorts.study import Study
-from bsiwatch_training.evaluation.reference import with_usual
-from bsiwatch_training.evaluation.report import Trial
+from bsiwatch_training.evaluation.reference import with_reference
+from bsiwatch_training.evaluation.report import Evaluation
 from bsiwatch_training.evaluation.risks import scorable
 from bsiwatch_training.facts import overlap_notes, population_of, question_facts
 from bsiwatch_training.fitting.comparators import fit_comparators
 from bsiwatch_training.fitting.constraints import constraints_of
 from bsiwatch_training.fitting.distillation import distil
-from bsiwatch_training.fitting.network import Network, Origin, predict
+from bsiwatch_training.fitting.network import Initialisation, Network, predict
 from bsiwatch_training.fitting.paper import fit_paper
 from bsiwatch_training.progress import Progress, silent
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
@@ -72,7 +72,7 @@ class Training:
         checkpoint = self._checkpoint(*self.fit(self.rows))
         comparators = fit_comparators(self.cohort, self.rows, plan.seed, self._progress)
         notes = overlap_notes(plan.start, study) if plan.start else []
-        trial = Trial(
+        trial = Evaluation(
             study, self.cohort, self.split.tested, self.split.description, comparators, notes
         )
         extra = {"cross_validated": self._cross_validate(plan.folds)} if plan.folds else {}
@@ -90,7 +90,7 @@ class Training:
             return fit_paper(self.cohort, rows, self.plan.seed, self._progress)
         start = read_checkpoint(self.plan.start.folder).network if self.plan.start else None
         assert start is None or isinstance(start, PairwiseTransformer)
-        origin = Origin(start, self.study.latest_only)
+        origin = Initialisation(start, self.study.latest_only)
         return distil(
             self.cohort, rows, origin, self.study.catalogue, self.plan.seed, self._progress
         )
@@ -152,5 +152,5 @@ class Training:
         )
         fitting = self.split.fitting_rows(self.cohort)
         return Checkpoint(
-            network, with_usual(facts, Checkpoint(network, facts).run, self.cohort, fitting)
+            network, with_reference(facts, Checkpoint(network, facts).run, self.cohort, fitting)
         )

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.schema import (
-    OLDEST_AGE,
+    MAX_AGE,
     AdmissionEvent,
     CultureStatus,
     MovementKind,
@@ -200,10 +200,9 @@ def check_birth(birth_date: str, time: int, occasion: str) -> None:
     """Raise unless someone with this birth date can be alive at `time`."""
     # A birth date has no time zone, so it may be a day ahead of the occasion in UTC.
     born, today = birth_day(birth_date), to_datetime(time + DAY).date()
-    if born > today or today.year - born.year > OLDEST_AGE:
+    if born > today or today.year - born.year > MAX_AGE:
         raise EventError(
-            f"birth_date: {birth_date} is after the {occasion}, "
-            f"or over {OLDEST_AGE} years before it"
+            f"birth_date: {birth_date} is after the {occasion}, or over {MAX_AGE} years before it"
         )
 
 

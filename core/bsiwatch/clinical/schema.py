@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 from bsiwatch.clinical.times import parse_time
 from bsiwatch.errors import EventError
 
-OLDEST_AGE = 130
+MAX_AGE = 130
 
 
 def _date_as_text(given: object) -> object:
@@ -72,7 +72,7 @@ class AdmissionEvent(_Event):
     stay: Name
     sex: Sex
     birth_date: NotRequired[BirthDate | None]
-    age: NotRequired[Annotated[Number, Field(ge=0, le=OLDEST_AGE)] | None]
+    age: NotRequired[Annotated[Number, Field(ge=0, le=MAX_AGE)] | None]
     location: NotRequired[Name | None]
     bed: NotRequired[Name | None]
 

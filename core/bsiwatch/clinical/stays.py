@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.events import Admission, Demographics, Discharge, Movement, StayEvent
 from bsiwatch.clinical.movements import icu_spells
-from bsiwatch.clinical.schema import OLDEST_AGE, birth_day
+from bsiwatch.clinical.schema import MAX_AGE, birth_day
 from bsiwatch.clinical.times import HOUR, to_datetime
 
 # An admission this soon after a discharge is a transfer between units.
@@ -36,7 +36,7 @@ class Stay(NamedTuple):
         born, today = birth_day(self.admission.birth_date), to_datetime(at)
         years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
         # Undated demographics cannot be checked when they come, and may hold a placeholder.
-        return max(0, years) if -1 <= years <= OLDEST_AGE + 1 else math.nan
+        return max(0, years) if -1 <= years <= MAX_AGE + 1 else math.nan
 
     def hours(self, until: int) -> range:
         """The clock hours, up to and with `until`, at whose last instant the stay is open."""

@@ -32,7 +32,7 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
 
 
-class Words:
+class Wording:
     def __init__(self, catalogue: Catalogue, zone: tzinfo) -> None:
         self._catalogue, self.zone = catalogue, zone
         self._labels = {each.name: each.label for each in catalogue} | _PEOPLE

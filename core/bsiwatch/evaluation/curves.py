@@ -3,16 +3,16 @@
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Ranking, Scores
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Truth, number
+from bsiwatch.evaluation.performance import MIN_PATIENTS, Outcomes, number
 
 Points = list[list[float | None]]
 _FLAGGED = np.concatenate([np.geomspace(0.002, 0.1, 20), np.linspace(0.125, 1, 36)])
 
 
-def discrimination_curves(truth: Truth, risk: Scores) -> dict[str, Points]:
+def discrimination_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
     """ROC as (false positive rate, sensitivity), and precision-recall as (recall, precision)."""
     found, false = (np.cumsum(each[::-1]) for each in Ranking(truth.labels, risk).counts())
-    shares = _FLAGGED[_FLAGGED * truth.count()[0] >= FEWEST_PATIENTS]
+    shares = _FLAGGED[_FLAGGED * truth.count()[0] >= MIN_PATIENTS]
     places = np.unique(np.searchsorted(found + false, shares * len(risk)).clip(max=len(found) - 1))
     found, false, recall = found[places], false[places], found[places] / found[-1]
     return {
@@ -21,15 +21,15 @@ def discrimination_curves(truth: Truth, risk: Scores) -> dict[str, Points]:
     }
 
 
-def calibration_curve(truth: Truth, risk: Scores) -> Points:
+def calibration_curve(truth: Outcomes, risk: Scores) -> Points:
     """(mean risk, observed rate) in up to ten bins of equal size."""
     order = np.argsort(risk)[: (~np.isnan(risk)).sum()]
     bins = np.array_split(order, int(np.clip(truth.count()[1] // 5, 2, 10)))
-    shown = [rows for rows in bins if truth[rows].count()[0] >= FEWEST_PATIENTS]
+    shown = [rows for rows in bins if truth[rows].count()[0] >= MIN_PATIENTS]
     return [[number(risk[rows].mean()), number(truth.labels[rows].mean())] for rows in shown]
 
 
-def decision_curves(truth: Truth, risk: Scores) -> dict[str, Points]:
+def decision_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
     """(threshold, net benefit) of acting on the model, and of acting on everyone."""
     rate = truth.labels.mean()
     thresholds = np.linspace(0, min(6 * rate, 0.8), 31)

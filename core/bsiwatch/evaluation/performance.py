@@ -1,4 +1,4 @@
-"""The figures of a report. None comes from fewer than `FEWEST_PATIENTS` positive patients."""
+"""The figures of a report. None comes from fewer than `MIN_PATIENTS` positive patients."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -18,9 +18,9 @@ from bsiwatch.evaluation.metrics import (
     logit,
 )
 
-FEWEST_PATIENTS = 10
+MIN_PATIENTS = 10
 BOOTSTRAP_DRAWS = 200
-_MOST_UNITS = 12
+_MAX_UNITS = 12
 Figures = dict[str, Any]
 METRICS = (
     *("auroc", "hour_matched_auroc", "auprc", "brier", "calibration_slope"),
@@ -29,7 +29,7 @@ METRICS = (
 
 
 @dataclass(frozen=True)
-class Truth:
+class Outcomes:
     """For each window. On a positive one, `event_hour` is the clock hour of what it foretells."""
 
     labels: Labels
@@ -38,8 +38,8 @@ class Truth:
     icu_hours: NDArray[np.int64]
     event_hour: Scores
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Truth":
-        return Truth(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, rows: NDArray[Any]) -> "Outcomes":
+        return Outcomes(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def count(self) -> tuple[int, int]:
         """How many patients there are, and how many have a positive window."""
@@ -47,7 +47,7 @@ class Truth:
 
     def enough(self) -> bool:
         negatives = len(np.unique(self.patients[~self.labels]))
-        return min(self.count()[1], negatives) >= FEWEST_PATIENTS
+        return min(self.count()[1], negatives) >= MIN_PATIENTS
 
 
 def number(value: float, digits: int = 4) -> float | None:
@@ -55,7 +55,7 @@ def number(value: float, digits: int = 4) -> float | None:
 
 
 def figures(
-    truth: Truth, risk: Scores, threshold: float | None = None, wanted: tuple[str, ...] = METRICS
+    truth: Outcomes, risk: Scores, threshold: float | None = None, wanted: tuple[str, ...] = METRICS
 ) -> Figures:
     """Each metric with its 95% interval, or None. A withheld (NaN) risk ranks lowest."""
     found: Figures = dict.fromkeys([*wanted, "positive_patients", "withheld", "mean_risk"])
@@ -104,7 +104,7 @@ def share(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
 
 
 def _metrics(
-    truth: Truth, risk: Scores, threshold: float | None
+    truth: Outcomes, risk: Scores, threshold: float | None
 ) -> dict[str, Callable[[Scores], float]]:
     labels, scored = truth.labels, ~np.isnan(risk)
     ranking, logits = Ranking(labels, risk), logit(np.clip(risk[scored], 1e-9, 1 - 1e-9))
@@ -141,9 +141,7 @@ def divisions(
     names, unit_of = np.unique(units, return_inverse=True)
     pairs = np.unique(patients * len(names) + unit_of)
     sizes = np.bincount(pairs % max(len(names), 1), minlength=len(names)) * (names != "")
-    named = [
-        n for n in np.argsort(-sizes, kind="stable")[:_MOST_UNITS] if sizes[n] >= FEWEST_PATIENTS
-    ]
+    named = [n for n in np.argsort(-sizes, kind="stable")[:_MAX_UNITS] if sizes[n] >= MIN_PATIENTS]
     groups = {
         "age": {"Under 50": age < 50, "50 to 64": (age >= 50) & (age < 65)},
         "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
@@ -156,7 +154,7 @@ def divisions(
 
 
 def subgroups(
-    truth: Truth, risk: Scores, groups: Mapping[str, NDArray[np.bool_]]
+    truth: Outcomes, risk: Scores, groups: Mapping[str, NDArray[np.bool_]]
 ) -> dict[str, Figures]:
     """One way of dividing the patients. If a group is hidden, no count may give it away."""
     wanted = ("auroc", "auprc", "calibration_slope")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from bsiwatch.evaluation.metrics import Labels, Scores
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures, number
+from bsiwatch.evaluation.performance import MIN_PATIENTS, Figures, number
 from bsiwatch.windows.builder import Integers
 
 
@@ -16,7 +16,7 @@ def cohort_table(names: Sequence[str], values: Scores, positive: Labels) -> list
     for name, column in zip(names, values.T, strict=True):
         groups = [column[side & ~np.isnan(column)] for side in (~positive, positive)]
         row: Figures = {"variable": name, "measured": number(1 - np.isnan(column).mean(), 2)}
-        if min(map(len, groups)) < FEWEST_PATIENTS or np.ptp(np.concatenate(groups)) == 0:
+        if min(map(len, groups)) < MIN_PATIENTS or np.ptp(np.concatenate(groups)) == 0:
             table.append(row | dict.fromkeys(["negative", "positive", "test", "p"]))
         else:
             table.append(row | (_counts(groups) if name == "sex" else _levels(groups)))
@@ -29,7 +29,7 @@ def _counts(groups: list[Scores]) -> Figures:
         test, p = "Fisher", stats.fisher_exact(cells).pvalue
     else:
         test, p = "chi-square", stats.chi2_contingency(cells).pvalue
-    if cells.min() < FEWEST_PATIENTS:
+    if cells.min() < MIN_PATIENTS:
         return _row([None, None], test, p)
     return _row([f"{men} male ({men / (men + women):.0%})" for men, women in cells], test, p)
 
@@ -65,7 +65,7 @@ def attribution_summary(
         }
         dots = {}
         for level, rows in levels.items():
-            if (people := len(np.unique(patients[rows]))) >= FEWEST_PATIENTS:
+            if (people := len(np.unique(patients[rows]))) >= MIN_PATIENTS:
                 count = int(np.clip(round(90 * rows.mean()), 1, people // 3))
                 quantiles = np.quantile(own[rows], (np.arange(count) + 0.5) / count)
                 dots[level] = [number(each, 3) for each in quantiles]

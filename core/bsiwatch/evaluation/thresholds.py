@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.evaluation.performance import Figures, Truth, number
-from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows
+from bsiwatch.evaluation.performance import Figures, Outcomes, number
+from bsiwatch.scoring.alerts import AlertRule, HourlyCourse, alert_rows
 from bsiwatch.scoring.manifest import Threshold
 from bsiwatch.windows.builder import Integers
 
@@ -22,7 +22,7 @@ def alert_rate(alerts: int, hours: int) -> float:
     return alerts / hours * 2400
 
 
-def choose_thresholds(risk: Scores, course: Course | None = None) -> list[Threshold]:
+def choose_thresholds(risk: Scores, course: HourlyCourse | None = None) -> list[Threshold]:
     """They depend on no label, so a model's own training windows can set them.
 
     With the `course` of hourly rows, each also gets the rate at which the rule alerts on it.
@@ -37,7 +37,7 @@ def choose_thresholds(risk: Scores, course: Course | None = None) -> list[Thresh
 
 
 def threshold_table(
-    truth: Truth, risk: Scores, thresholds: Sequence[Threshold], course: Course | None
+    truth: Outcomes, risk: Scores, thresholds: Sequence[Threshold], course: HourlyCourse | None
 ) -> list[Figures]:
     """Hourly windows have a `course`, and go through the alert rule. Others are a decision each."""
     table = []
@@ -52,7 +52,7 @@ def threshold_table(
     return table
 
 
-def leads_of(truth: Truth, alerts: Integers) -> dict[tuple[int, float], float]:
+def leads_of(truth: Outcomes, alerts: Integers) -> dict[tuple[int, float], float]:
     """For each patient and event that an alert warned of, the hours from the first such alert.
 
     An alert warns of an event if its row is one of that event's positive hours.
@@ -64,7 +64,7 @@ def leads_of(truth: Truth, alerts: Integers) -> dict[tuple[int, float], float]:
     return leads
 
 
-def alert_figures(truth: Truth, alerts: Integers) -> Figures:
+def alert_figures(truth: Outcomes, alerts: Integers) -> Figures:
     positive, leads = truth[truth.labels], list(leads_of(truth, alerts).values())
     events = len(set(zip(positive.patients, positive.event_hour, strict=True)))
     return {

@@ -16,7 +16,7 @@ from bsiwatch.clinical.versions import group_versions
 from bsiwatch.errors import EventError, SourceError
 from bsiwatch.formats.delimited import read_text
 from bsiwatch.formats.source import (
-    Reading,
+    ReadOptions,
     Rejected,
     Source,
     in_replay_order,
@@ -27,12 +27,12 @@ from bsiwatch.formats.source import (
 SUFFIXES = (".ndjson", ".jsonl")
 
 
-class HeldEvents(Source):
+class InMemorySource(Source):
     """A source whose events are all in memory, in order of arrival."""
 
     dated = True
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         super().__init__()
         self._reading, self._rejected = reading, list[Rejected]()
         self._events: list[Event] = []
@@ -69,12 +69,12 @@ class HeldEvents(Source):
         return stay.hours(self._last_hour)
 
 
-class EventFile(HeldEvents):
+class EventFile(InMemorySource):
     """The order of the lines is the order of arrival."""
 
     kind = "events"
 
-    def __init__(self, file: Path, reading: Reading) -> None:
+    def __init__(self, file: Path, reading: ReadOptions) -> None:
         super().__init__(reading)
         for number, line in enumerate(read_text(file).split("\n"), 1):
             if not line.strip():

@@ -6,14 +6,14 @@ from bsiwatch.clinical.site_map import TableName
 from bsiwatch.errors import SourceError
 from bsiwatch.formats import event_file, message_files
 from bsiwatch.formats.physionet import PhysioNet
-from bsiwatch.formats.source import SIMULATED, Reading, Source
+from bsiwatch.formats.source import SIMULATED, ReadOptions, Source
 from bsiwatch.formats.tables import mimic, site
 from bsiwatch.formats.tables.database import Database
 from bsiwatch.formats.tables.features import FeatureTable
 from bsiwatch.formats.tables.files import open_table, plain, stem
 
 
-def open_source(path: Path, reading: Reading) -> Source:
+def open_source(path: Path, reading: ReadOptions) -> Source:
     if not path.exists():
         raise SourceError(f"{path} does not exist")
     if reading.label is not None:
@@ -37,7 +37,7 @@ def open_source(path: Path, reading: Reading) -> Source:
     return source
 
 
-def _folder(path: Path, reading: Reading) -> Source | None:
+def _folder(path: Path, reading: ReadOptions) -> Source | None:
     if (path / "archive.json").is_file():
         from bsiwatch.formats.archive.source import ArchiveSource
 
@@ -60,7 +60,7 @@ def _folder(path: Path, reading: Reading) -> Source | None:
     return _messages(sorted(file for file in path.glob("[!.]*") if file.is_file()), reading)
 
 
-def _messages(files: list[Path], reading: Reading) -> Source | None:
+def _messages(files: list[Path], reading: ReadOptions) -> Source | None:
     fhir = [file for file in files if message_files.is_fhir(file)]
     hl7 = [file for file in files if message_files.is_hl7(file)]
     if fhir and hl7:
@@ -70,7 +70,7 @@ def _messages(files: list[Path], reading: Reading) -> Source | None:
     return message_files.Hl7Files(hl7, reading) if hl7 else None
 
 
-def _file(path: Path, reading: Reading) -> Source | None:
+def _file(path: Path, reading: ReadOptions) -> Source | None:
     if stem(path) is None and (messages := _messages([path], reading)) is not None:
         return messages
     if path.suffix.lower() in event_file.SUFFIXES:

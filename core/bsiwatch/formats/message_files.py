@@ -7,14 +7,14 @@ from pathlib import Path
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.errors import SourceError
-from bsiwatch.formats.event_file import HeldEvents
+from bsiwatch.formats.event_file import InMemorySource
 from bsiwatch.formats.fhir.document import Document, is_bundle, parse_json
-from bsiwatch.formats.fhir.ties import drop_false_ties
+from bsiwatch.formats.fhir.links import drop_false_links
 from bsiwatch.formats.fhir.translator import FhirTranslator
 from bsiwatch.formats.hl7v2.message import is_message, split_messages
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Refusal, Translation
-from bsiwatch.formats.source import Reading, Rejected
+from bsiwatch.formats.source import ReadOptions, Rejected
 
 _LINES = (".ndjson", ".jsonl", ".ndjson.gz", ".jsonl.gz")
 
@@ -37,7 +37,7 @@ def is_hl7(file: Path) -> bool:
     return file.suffix.lower() == ".hl7" or is_message(_content(file, 1024))
 
 
-class _MessageFiles(HeldEvents):
+class _MessageFiles(InMemorySource):
     def _take(self, translation: Translation, where: Callable[[int], tuple[str, int, str]]) -> None:
         """`where` gives a place's file, its row, and words that find it within the row."""
         self._events += translation.events
@@ -55,7 +55,7 @@ class FhirFiles(_MessageFiles):
 
     kind = "fhir"
 
-    def __init__(self, files: Sequence[Path], reading: Reading) -> None:
+    def __init__(self, files: Sequence[Path], reading: ReadOptions) -> None:
         super().__init__(reading)
         self._translator = FhirTranslator(reading.site, reading.catalogue)
         self._tied: dict[Patient, Patient] = {}
@@ -76,7 +76,7 @@ class FhirFiles(_MessageFiles):
 
     def _read(self, document: Document, origins: list[tuple[str, int, str]]) -> None:
         translation = self._translator.translate(document)
-        self._tied |= drop_false_ties(document, translation, self._tied)
+        self._tied |= drop_false_links(document, translation, self._tied)
         self._take(translation, origins.__getitem__)
 
 
@@ -89,7 +89,7 @@ class Hl7Files(_MessageFiles):
 
     kind = "hl7v2"
 
-    def __init__(self, files: Sequence[Path], reading: Reading) -> None:
+    def __init__(self, files: Sequence[Path], reading: ReadOptions) -> None:
         super().__init__(reading)
         self._translator = Hl7Translator(reading.site, reading.catalogue)
         for file in files:

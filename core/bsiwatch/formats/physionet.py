@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bsiwatch.clinical.catalogue import Catalogue, variable_code
 from bsiwatch.clinical.charts import CHANGE, Chart
 from bsiwatch.clinical.events import Admission, Discharge, Event, Observation, Patient
-from bsiwatch.clinical.schema import OLDEST_AGE, Sex
+from bsiwatch.clinical.schema import MAX_AGE, Sex
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.errors import SourceError
@@ -20,7 +20,7 @@ from bsiwatch.formats.source import Source
 
 # The files have no dates: a row's time is this hour plus its ICULOS.
 HOUR_ZERO = parse_time("2020-01-01T00:00:00Z") // HOUR
-LONGEST_STAY_HOURS = 24 * 366
+MAX_STAY_HOURS = 24 * 366
 COLUMNS = {
     "hr": ("heart_rate", "/min"),
     "o2sat": ("spo2", "%"),
@@ -55,7 +55,7 @@ VARIABLES = [variable for variable, _ in COLUMNS.values()]
 _CODES = np.array([variable_code(name) for name in VARIABLES], np.uint16)
 _REQUIRED = (*COLUMNS, "age", "gender", "iculos")
 _SEXES: dict[float, Sex] = {0: "female", 1: "male"}
-_FILES_AT_ONCE = 256
+_FILE_BATCH_SIZE = 256
 
 Table = NDArray[np.float64]
 
@@ -96,8 +96,8 @@ class PhysioNet(Source):
     def stays(self) -> Iterator[SepsisStay]:
         self.skipped.clear()
         files = list(self._files.values())
-        for start in range(0, len(files), _FILES_AT_ONCE):
-            some = files[start : start + _FILES_AT_ONCE]
+        for start in range(0, len(files), _FILE_BATCH_SIZE):
+            some = files[start : start + _FILE_BATCH_SIZE]
             tables = [_read(file) for file in some]
             values = self._millionths(np.concatenate(tables))
             parts = np.split(values, np.cumsum([len(table) for table in tables[:-1]]))
@@ -156,10 +156,10 @@ def _read(file: Path) -> Table:
     table = table[np.argsort(table[:, -2], kind="stable")]
     age, icu_hours = table[:, -4], table[:, -2]
     first = icu_hours[0]
-    if not (1 <= first <= LONGEST_STAY_HOURS and first % 1 == 0) or (np.diff(icu_hours) != 1).any():
+    if not (1 <= first <= MAX_STAY_HOURS and first % 1 == 0) or (np.diff(icu_hours) != 1).any():
         raise SourceError(f"{file}: ICULOS must count whole hours from 1 up, with no gap or repeat")
-    if not 0 <= age[0] <= OLDEST_AGE:
-        raise SourceError(f"{file}: Age must be a number from 0 to {OLDEST_AGE}")
+    if not 0 <= age[0] <= MAX_AGE:
+        raise SourceError(f"{file}: Age must be a number from 0 to {MAX_AGE}")
     return table
 
 

@@ -25,7 +25,7 @@ from bsiwatch.clinical.versions import identity
 SIMULATED = "SIMULATED.txt"
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """How to read a source.
 
     `label` names a feature table's outcome column. `lab_delay` is how long after its `time` a lab

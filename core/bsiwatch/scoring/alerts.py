@@ -27,8 +27,8 @@ class AlertRule(NamedTuple):
     repeat_hours: int = 24
 
 
-class Watch(NamedTuple):
-    """What the rule remembers of one stay. A stay starts with `Watch()`.
+class RuleState(NamedTuple):
+    """What the rule remembers of one stay. A stay starts with `RuleState()`.
 
     `high_hours` in a row ended with `hour`, and an input fault held an alert in `fault_hours` since
     the last alert, which was in `alerted_hour`.
@@ -42,28 +42,28 @@ class Watch(NamedTuple):
 
 def step(
     rule: AlertRule,
-    watch: Watch,
+    state: RuleState,
     hour: int,
     risk: float | None,
     held: bool = False,
     fault: bool = False,
-) -> tuple[Watch, Verdict]:
+) -> tuple[RuleState, Verdict]:
     """Take in one completed clock hour. An hour that is missing or has no risk ends a run.
 
     A held alert is raised in the first free hour, if the risk is still high. A `fault` holds it
     for `FAULT_HOLD_HOURS` at most, so that an alarm that nobody clears cannot silence a unit.
     """
-    before, high_hours, alerted, fault_hours = watch
+    before, high_hours, alerted, fault_hours = state
     if risk is None or not risk >= rule.threshold:
-        return Watch(hour, 0, alerted, fault_hours), "quiet"
+        return RuleState(hour, 0, alerted, fault_hours), "quiet"
     high_hours = high_hours + 1 if before == hour - 1 else 1
     recent = alerted is not None and hour - alerted < rule.repeat_hours
     if recent or high_hours < rule.persistence_hours:
-        return Watch(hour, high_hours, alerted, fault_hours), "quiet"
+        return RuleState(hour, high_hours, alerted, fault_hours), "quiet"
     if held or (fault and fault_hours < FAULT_HOLD_HOURS):
-        return Watch(hour, high_hours, alerted, fault_hours + (not held)), "held"
+        return RuleState(hour, high_hours, alerted, fault_hours + (not held)), "held"
     stayed_high = alerted is not None and high_hours > hour - alerted
-    return Watch(hour, high_hours, hour), "repeat" if stayed_high else "raise"
+    return RuleState(hour, high_hours, hour), "repeat" if stayed_high else "raise"
 
 
 def rule_for(thresholds: Sequence[Threshold], budget: float) -> AlertRule | None:
@@ -83,7 +83,7 @@ def rule_for(thresholds: Sequence[Threshold], budget: float) -> AlertRule | None
     return AlertRule(float(np.exp(np.interp(np.log(budget), rates, risks))))
 
 
-class Course(NamedTuple):
+class HourlyCourse(NamedTuple):
     """For each hourly row: a number for its stay, its clock hour, and whether a culture holds it.
 
     Each stay's rows are in time order.
@@ -94,7 +94,7 @@ class Course(NamedTuple):
     held: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, timeline: Timeline, rows: Integers) -> "Course":
+    def of(cls, timeline: Timeline, rows: Integers) -> "HourlyCourse":
         """`rows` must ascend. They should be whole stays, since a gap ends a run."""
         held = [
             after_cultures(span.chart.cultures, end_of_hour(np.array(span.hours, np.int64))) > 0
@@ -103,15 +103,15 @@ class Course(NamedTuple):
         return cls(timeline.span_of[rows], timeline.hours[rows], np.concatenate(held)[rows])
 
 
-def alert_rows(rule: AlertRule, course: Course, risk: NDArray[np.float64]) -> Integers:
+def alert_rows(rule: AlertRule, course: HourlyCourse, risk: NDArray[np.float64]) -> Integers:
     """The rows at which the service would raise an alert, had nobody muted a stay."""
     alerts: list[int] = []
-    watches: dict[int, Watch] = {}
+    states: dict[int, RuleState] = {}
     # To the rule, a low hour is the same as a missing one, and most hours are low.
-    rows, fresh = np.flatnonzero(risk >= rule.threshold), Watch()
+    rows, fresh = np.flatnonzero(risk >= rule.threshold), RuleState()
     columns = (each[rows].tolist() for each in (*course, risk))
     for row, stay, hour, held, high in zip(rows.tolist(), *columns, strict=True):
-        watches[stay], verdict = step(rule, watches.get(stay, fresh), hour, high, held)
+        states[stay], verdict = step(rule, states.get(stay, fresh), hour, high, held)
         if verdict in ("raise", "repeat"):
             alerts.append(row)
     return np.array(alerts, np.int64)

@@ -22,14 +22,14 @@ STATUSES: tuple[ScoreStatus, ...] = (
 )
 
 
-class Care(NamedTuple):
+class EligibilityInputs(NamedTuple):
     """For each window: how long its ICU care has lasted, and whether a BSI is already known."""
 
     lasted: Integers
     known_bsi: NDArray[np.bool_]
 
     @classmethod
-    def eligible(cls, windows: int) -> "Care":
+    def eligible(cls, windows: int) -> "EligibilityInputs":
         """For windows that a cohort has already chosen by its own criteria."""
         return cls(np.full(windows, 2**62), np.zeros(windows, np.bool_))
 
@@ -49,7 +49,7 @@ class Eligibility:
             "a blood culture drawn in the last 14 days grew a pathogen",
         )
 
-    def verdicts(self, windows: Windows, care: Care) -> NDArray[np.int8]:
+    def verdicts(self, windows: Windows, care: EligibilityInputs) -> NDArray[np.int8]:
         """One of this module's constants for each window. With no stay, a window has no age."""
         recent = windows.ages[:, self._needed, -1] < self._need.within_hours
         age = windows.values[:, self._age, -1]

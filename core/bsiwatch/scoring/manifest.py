@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from bsiwatch.clinical.cultures import CultureRule
-from bsiwatch.windows.builder import LONGEST_CARRY_HOURS, WindowBuilder
+from bsiwatch.windows.builder import MAX_CARRY_HOURS, WindowBuilder
 
 FORMAT_VERSION = 2
 READABLE_VERSIONS = (1, 2)
@@ -22,7 +22,7 @@ class Input(_Part):
 
     name: str
     unit: str
-    carry_hours: Annotated[int, Field(ge=0, le=LONGEST_CARRY_HOURS)]
+    carry_hours: Annotated[int, Field(ge=0, le=MAX_CARRY_HOURS)]
 
 
 class Population(_Part):

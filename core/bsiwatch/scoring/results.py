@@ -27,7 +27,7 @@ class Results(NamedTuple):
 
 
 class Result(NamedTuple):
-    """One score, small enough to log after every message. A `Legend` gives it meaning."""
+    """One score, small enough to log after every message. A `ModelMetadata` gives it meaning."""
 
     stay: str | None
     at: int
@@ -40,7 +40,7 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Legend:
+class ModelMetadata:
     """What all of one bundle's scores have in common."""
 
     model: str
@@ -50,7 +50,7 @@ class Legend:
     variables: tuple[str, ...]
     reasons: tuple[str | None, ...]
 
-    def spell_out(self, patient: Patient, result: Result) -> dict[str, Any]:
+    def to_dict(self, patient: Patient, result: Result) -> dict[str, Any]:
         """The fields of a `Score`."""
         explained = result.verdict == SCORED and self.base_logit is not None
         values = memoryview(result.attributions).cast("f").tolist()

@@ -16,10 +16,10 @@ from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
 from bsiwatch.scoring.bundle import Bundle
-from bsiwatch.scoring.eligibility import SCORED, Care, Eligibility
+from bsiwatch.scoring.eligibility import SCORED, Eligibility, EligibilityInputs
 from bsiwatch.scoring.estimates import estimate_attributions
 from bsiwatch.scoring.flagging import FlagScreen
-from bsiwatch.scoring.results import NO_VALUE, Legend, Result, Results
+from bsiwatch.scoring.results import NO_VALUE, ModelMetadata, Result, Results
 from bsiwatch.scoring.runtime import Graph
 from bsiwatch.scoring.score import Score
 from bsiwatch.windows.builder import Floats, Integers, Windows, demographics
@@ -29,7 +29,7 @@ from bsiwatch.windows.timeline import Timeline
 BATCH_WINDOWS = 64
 
 
-class Moments(NamedTuple):
+class ScoringBatch(NamedTuple):
     """Patients at one instant each. `cells` holds each one's share in turn, as known by then.
 
     `readings` has each one's critical values, or None where there are none.
@@ -65,7 +65,7 @@ class Scorer:
         self._labeller, base = Labeller(manifest.cultures), manifest.graph_base_logit
         self.flag_rule = FlagRule(self.catalogue, self._labeller)
         self._screen = FlagScreen(self.flag_rule, self.builder)
-        self.legend = Legend(
+        self.metadata = ModelMetadata(
             bundle.model,
             manifest.outcome,
             manifest.stand_in,
@@ -82,23 +82,23 @@ class Scorer:
         Only what was known by `at` is used; by default, that is when the newest event was known.
         Raises `EventError` if any event cannot be used, since a score without it could mislead.
         """
-        patient, moments = self._moment(events, at)
-        return Score(**self.legend.spell_out(patient, self.score_moments(moments)[0]))
+        patient, batch = self._moment(events, at)
+        return Score(**self.metadata.to_dict(patient, self.score_batch(batch)[0]))
 
     def explain(
         self, events: Iterable[Mapping[str, object]], at: str | datetime | None = None
     ) -> Score:
         """`score`, with attributions for any recipe. Estimating them needs the `explain` extra."""
-        patient, moments = self._moment(events, at)
-        score = Score(**self.legend.spell_out(patient, self.score_moments(moments)[0]))
+        patient, batch = self._moment(events, at)
+        score = Score(**self.metadata.to_dict(patient, self.score_batch(batch)[0]))
         if score.status == "scored" and score.attributions is None:
-            score.base_logit, rows = estimate_attributions(self.bundle, self.windows_at(moments))
-            score.attributions = dict(zip(self.legend.variables, rows[0].tolist(), strict=True))
+            score.base_logit, rows = estimate_attributions(self.bundle, self.windows_at(batch))
+            score.attributions = dict(zip(self.metadata.variables, rows[0].tolist(), strict=True))
         return score
 
     def _moment(
         self, events: Iterable[Mapping[str, object]], at: str | datetime | None
-    ) -> tuple[Patient, Moments]:
+    ) -> tuple[Patient, ScoringBatch]:
         parsed = []
         for index, event in enumerate(events):
             try:
@@ -118,36 +118,36 @@ class Scorer:
             for event in parsed
             if isinstance(event, Observation) and event.variable in watched
         )
-        moments = Moments([instant], [stay], [chart.cultures], cells, [len(cells)], [readings])
-        return chart.patient, moments
+        batch = ScoringBatch([instant], [stay], [chart.cultures], cells, [len(cells)], [readings])
+        return chart.patient, batch
 
-    def windows_at(self, moments: Moments) -> Windows:
-        hours = np.array(moments.ats) // HOUR
-        means = self.builder.hourly_means(moments.cells, moments.shares, hours)
-        return self.builder.windows(means, list(map(demographics, moments.stays, moments.ats)))
+    def windows_at(self, batch: ScoringBatch) -> Windows:
+        hours = np.array(batch.ats) // HOUR
+        means = self.builder.hourly_means(batch.cells, batch.shares, hours)
+        return self.builder.windows(means, list(map(demographics, batch.stays, batch.ats)))
 
-    def score_moments(self, moments: Moments) -> list[Result]:
-        pairs = list(zip(moments.stays, moments.ats, strict=True))
+    def score_batch(self, batch: ScoringBatch) -> list[Result]:
+        pairs = list(zip(batch.stays, batch.ats, strict=True))
         lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
         known = [
             bool(cultures) and self._labeller.known_infection(cultures, np.array([at]))[0]
-            for cultures, at in zip(moments.cultures, moments.ats, strict=True)
+            for cultures, at in zip(batch.cultures, batch.ats, strict=True)
         ]
-        care = Care(np.array(lasted), np.array(known))
-        results = self.score_windows(self.windows_at(moments), care)
-        return _each(results, pairs, self._flags(moments, results.latest_values))
+        care = EligibilityInputs(np.array(lasted), np.array(known))
+        results = self.score_windows(self.windows_at(batch), care)
+        return _each(results, pairs, self._flags(batch, results.latest_values))
 
-    def _flags(self, moments: Moments, latest_values: Floats) -> list[Sequence[Flag]]:
+    def _flags(self, batch: ScoringBatch, latest_values: Floats) -> list[Sequence[Flag]]:
         found: list[Sequence[Flag]] = []
         stop = 0
         for row, suspect in enumerate(self._screen.suspects(latest_values).tolist()):
             start = stop
-            stop += moments.shares[row]
-            readings = moments.readings[row]
-            cultures = moments.cultures[row]
+            stop += batch.shares[row]
+            readings = batch.readings[row]
+            cultures = batch.cultures[row]
             if suspect or cultures or readings is not None:
-                cells = moments.cells[start:stop]
-                found.append(self.flag_rule.flags(cells, readings, cultures, moments.ats[row]))
+                cells = batch.cells[start:stop]
+                found.append(self.flag_rule.flags(cells, readings, cultures, batch.ats[row]))
             else:
                 found.append(())
         return found
@@ -162,7 +162,12 @@ class Scorer:
             known[own] = self._labeller.known_infection(span.chart.cultures, ends[own])
         for start in range(0, len(timeline), BATCH_WINDOWS):
             rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
-            yield rows, self.score_windows(timeline.windows(rows), Care(lasted[rows], known[rows]))
+            yield (
+                rows,
+                self.score_windows(
+                    timeline.windows(rows), EligibilityInputs(lasted[rows], known[rows])
+                ),
+            )
 
     def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result, Floats]]]:
         """`score_timeline`, with each row as its span's number, a `Result` and its last values."""
@@ -187,7 +192,7 @@ class Scorer:
         ]
         return self._slope * np.concatenate(raw, dtype=np.float64) + self._intercept
 
-    def score_windows(self, windows: Windows, care: Care) -> Results:
+    def score_windows(self, windows: Windows, care: EligibilityInputs) -> Results:
         verdicts = self._eligibility.verdicts(windows, care)
         logits, attributions = self.graph.run(windows)
         risk = 1 / (1 + np.exp(-(self._slope * logits.astype(np.float64) + self._intercept)))
@@ -199,7 +204,7 @@ class Scorer:
 
 
 def _each(
-    results: Results, moments: Sequence[tuple[Stay | None, int]], flags: Sequence[Sequence[Flag]]
+    results: Results, batch: Sequence[tuple[Stay | None, int]], flags: Sequence[Sequence[Flag]]
 ) -> list[Result]:
     verdicts, risks = results.verdicts.tolist(), results.risk.tolist()
     return [
@@ -213,5 +218,5 @@ def _each(
             results.data_ages[row].tobytes(),
             flags[row],
         )
-        for row, (stay, at) in enumerate(moments)
+        for row, (stay, at) in enumerate(batch)
     ]

@@ -26,7 +26,7 @@ from bsiwatch.scoring.eligibility import STATUSES
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.timeline import Span, Timeline
 
-_HOURS_AT_ONCE = 4096
+_HOUR_BATCH_SIZE = 4096
 _GROUPS_WORTH_PROCESSES = 10
 _worker_scorer: list[Scorer] = []  # filled only in a pool's process
 
@@ -40,7 +40,7 @@ def write_scores(
     source: Source, scorer: Scorer, out: Path, on_patient: Callable[[], None] = lambda: None
 ) -> Counter[str]:
     """Write the table, replacing `out` only once it is whole. Returns the rows of each status."""
-    header = ["patient", "stay", "at", "icu_hour", "status", "risk", *scorer.legend.variables]
+    header = ["patient", "stay", "at", "icu_hour", "status", "risk", *scorer.metadata.variables]
     header += ["base_logit", "model", "outcome", "stand_in", "authority"]
     if out.suffix.lower() in (".parquet", ".xlsx", ".json", ".ndjson", ".jsonl", ".psv", ".gz"):
         raise BsiwatchError(f"scores are written as CSV, so {out.name} would be misnamed")
@@ -92,10 +92,10 @@ def _span_groups(source: Source, on_patient: Callable[[], None]) -> Iterator[lis
     for chart in source.charts():
         for stay in chart.stays:
             covered = source.hours(chart, stay)
-            for start in range(0, len(covered), _HOURS_AT_ONCE):
-                spans.append(Span(chart, stay, covered[start : start + _HOURS_AT_ONCE]))
+            for start in range(0, len(covered), _HOUR_BATCH_SIZE):
+                spans.append(Span(chart, stay, covered[start : start + _HOUR_BATCH_SIZE]))
                 hours += len(spans[-1].hours)
-                if hours >= _HOURS_AT_ONCE:
+                if hours >= _HOUR_BATCH_SIZE:
                     yield spans
                     spans, hours = [], 0
         on_patient()
@@ -104,18 +104,18 @@ def _span_groups(source: Source, on_patient: Callable[[], None]) -> Iterator[lis
 
 
 def _score(scorer: Scorer, spans: list[Span]) -> _Part:
-    timeline, legend = Timeline(scorer.builder, spans), scorer.legend
+    timeline, metadata = Timeline(scorer.builder, spans), scorer.metadata
     batches = [results for _, results in scorer.score_timeline(timeline)]
     verdicts = np.concatenate([each.verdicts for each in batches])
-    numbers = np.full((len(timeline), len(legend.variables) + 2), np.nan, np.float32)
+    numbers = np.full((len(timeline), len(metadata.variables) + 2), np.nan, np.float32)
     numbers[:, 0] = np.concatenate([each.risk for each in batches])
-    if legend.base_logit is not None:
+    if metadata.base_logit is not None:
         numbers[:, 1:-1] = np.concatenate([each.attributions for each in batches])
-        numbers[:, -1] = legend.base_logit + numbers[:, 0] * 0
+        numbers[:, -1] = metadata.base_logit + numbers[:, 0] * 0
     # orjson prints floats several times faster than the csv module does.
     printed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"null", b"")
 
-    model = csv_cells(legend.model, legend.outcome, str(legend.stand_in).lower())
+    model = csv_cells(metadata.model, metadata.outcome, str(metadata.stand_in).lower())
     heads = [
         csv_cells(each.chart.patient.identifier, each.stay.admission.stay).encode()
         for each in spans

@@ -10,7 +10,7 @@ from bsiwatch.scoring.bundle import MANIFEST, Bundle, open_bundle, seal
 from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
 
 # Given the sealed bundle, gives its card and reports by file name.
-Documents = Callable[[Bundle], Mapping[str, str]]
+DocumentWriter = Callable[[Bundle], Mapping[str, str]]
 
 
 def require_free(out: Path) -> None:
@@ -37,7 +37,7 @@ def write_bundle(
     facts: ModelFacts,
     graph: GraphFacts,
     files: Mapping[str, bytes],
-    documents: Documents,
+    documents: DocumentWriter,
     out: Path,
 ) -> Bundle:
     with new_folder(out) as draft:

@@ -53,7 +53,7 @@ PHYSIOLOGY = {
 DECIMALS = {name: each.decimals for name, each in PHYSIOLOGY.items()} | {"hematocrit": 1}
 # From hour 48 on, the daily chance of a bloodstream infection, at average severity.
 _DAILY_INFECTION_RISK = 0.025
-_LONGEST_STAY_HOURS = 30 * 24
+_MAX_STAY_HOURS = 30 * 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Course:
 
 def simulate_course(random: np.random.Generator) -> Course:
     severity = float(random.gamma(3, 0.27))
-    hours = int(np.clip(random.lognormal(3.75 + 0.55 * severity, 0.65), 12, _LONGEST_STAY_HOURS))
+    hours = int(np.clip(random.lognormal(3.75 + 0.55 * severity, 0.65), 12, _MAX_STAY_HOURS))
     onset = 48 + int(random.exponential(24 / (_DAILY_INFECTION_RISK * (0.2 + severity))))
     infected = onset < hours
     if infected:

@@ -11,7 +11,7 @@ from bsiwatch.clinical.charts import Records
 from bsiwatch.clinical.stays import Stay
 
 WINDOW_HOURS = 24
-LONGEST_CARRY_HOURS = 72
+MAX_CARRY_HOURS = 72
 DEMOGRAPHICS = ("age", "sex")
 # The age, in every hour, of a variable that has no value because the site never sends it.
 UNKNOWN_AGE = np.inf

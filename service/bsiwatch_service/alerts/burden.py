@@ -5,7 +5,7 @@ from typing import Any
 
 from bsiwatch.clinical.times import DAY, format_time
 from bsiwatch.evaluation.thresholds import alert_rate
-from bsiwatch_service.alerts.storage import Counts
+from bsiwatch_service.alerts.storage import BurdenCounts
 
 _COUNTED = (
     *("alerts", "repeats", "held", "escalated"),
@@ -13,7 +13,7 @@ _COUNTED = (
 )
 
 
-def burden_tables(counts: Counts, days: range) -> dict[str, Any]:
+def burden_tables(counts: BurdenCounts, days: range) -> dict[str, Any]:
     """What followed an alert is counted on the UTC day of the alert."""
     total: Counter[str] = Counter()
     units: defaultdict[str, Counter[str]] = defaultdict(Counter)

@@ -9,15 +9,15 @@ from typing import Any
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.flags import Flag
 from bsiwatch.clinical.times import parse_time
-from bsiwatch.clinical.wording import Words
+from bsiwatch.clinical.wording import Wording
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
-    LONGEST_NOTE,
+    MAX_NOTE_LENGTH,
     MUTE_REASONS,
+    ActionRequest,
     Alert,
     AlertState,
-    Wish,
 )
 from bsiwatch_service.alerts.wording import describe, patient_url
 
@@ -29,11 +29,11 @@ _MAX_SUMMARY_LENGTH = 139  # CDS Hooks asks for fewer than 140 characters
 _CAUTION = "A low risk, or no card, never rules out infection. This is not a diagnosis."
 
 
-class Cards:
+class CardBuilder:
     def __init__(self, scorer: Scorer, zone: tzinfo | None, public_url: str | None) -> None:
         self._manifest = scorer.bundle.manifest
         self._zone, self._public_url = zone or UTC, public_url
-        self._words = Words(scorer.catalogue, self._zone)
+        self._words = Wording(scorer.catalogue, self._zone)
 
     def of(self, patient: Patient, state: AlertState, score: dict[str, Any]) -> list[Any]:
         """For a patient in an ICU, with their score now. No card ever says that a risk is low."""
@@ -99,17 +99,19 @@ class Cards:
         return card
 
 
-def wish_of(by: str, accepted: bool, code: str | None, comment: str | None) -> Wish:
+def action_request_of(
+    by: str, accepted: bool, code: str | None, comment: str | None
+) -> ActionRequest:
     """An override with no reason, or with one of the EHR's own, is a dismissal for "other"."""
     note = (comment or "").strip()
     if accepted:
-        return Wish("acknowledge", by)
+        return ActionRequest("acknowledge", by)
     if code == "comfort_care":
-        return Wish("mute", by, code, note[:LONGEST_NOTE] or None)
+        return ActionRequest("mute", by, code, note[:MAX_NOTE_LENGTH] or None)
     if code not in DISMISS_REASONS or code == "other":
         told = f"Overridden in the EHR ({code or 'no reason given'})"
         code, note = "other", f"{told}: {note}" if note else told
-    return Wish("dismiss", by, code, note[:LONGEST_NOTE] or None)
+    return ActionRequest("dismiss", by, code, note[:MAX_NOTE_LENGTH] or None)
 
 
 def markdown_text(text: str) -> str:

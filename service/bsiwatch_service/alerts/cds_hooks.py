@@ -10,14 +10,21 @@ from starlette.responses import Response
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.errors import EventError
 from bsiwatch.formats.messages.directory import Directory
-from bsiwatch_service.alerts.cards import SERVICE, Cards, wish_of
+from bsiwatch_service.alerts.cards import SERVICE, CardBuilder, action_request_of
 from bsiwatch_service.alerts.routes import now_of
 from bsiwatch_service.alerts.schemas import Feedback, HookCall, OverrideReason
-from bsiwatch_service.auth.principals import Caller
+from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.errors import Conflict, Forbidden, NotFound, Unprocessable
 from bsiwatch_service.http.bodies import read_model
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, Handler, JsonResponse, caller_of, guard, rules
+from bsiwatch_service.http.guard import (
+    GuardedRoute,
+    Handler,
+    JsonResponse,
+    guard,
+    principal_of,
+    route_options,
+)
 from bsiwatch_service.patients.lookup import find_patient
 
 _DISCOVERY = "/cds-services"
@@ -54,18 +61,18 @@ class EhrRoute(GuardedRoute):
         return from_any_origin
 
 
-async def _caller(request: Request, authorization: str, path: str) -> Caller:
+async def _caller(request: Request, authorization: str, path: str) -> Principal:
     context, (scheme, _, token) = context_of(request), authorization.partition(" ")
     if scheme.lower() == "bearer" and token.startswith("eyJ") and token.count(".") == 2:
         name = await context.alerts.ehr_caller(token.strip(), path)
-        return Caller(name, frozenset({"clinician"}))
-    if not (caller := context.door.bearer(authorization)).may("clinician"):
+        return Principal(name, frozenset({"clinician"}))
+    if not (principal := context.authenticator.bearer(authorization)).has_role("clinician"):
         raise Forbidden("this needs the clinician role")
-    return caller
+    return principal
 
 
 def _signed(body: str) -> dict[str, Any]:
-    options = rules("public", 401, 403, 413, 422, body=body)
+    options = route_options("public", 401, 403, 413, 422, body=body)
     options["openapi_extra"]["security"] = [{"key": []}]
     return options
 
@@ -73,7 +80,7 @@ def _signed(body: str) -> dict[str, Any]:
 router = APIRouter(route_class=EhrRoute, tags=["CDS Hooks"])
 
 
-@router.get(_DISCOVERY, **rules("public", 401, 403))
+@router.get(_DISCOVERY, **route_options("public", 401, 403))
 async def discover_cds_services() -> Response:
     """The one service. A JWT or key is not needed, but is checked if it is sent."""
     service = {
@@ -95,13 +102,13 @@ async def call_patient_view(request: Request) -> Response:
         patient = Directory(context.site).fhir_patient(call.context.patientId, "", None)
     except EventError as error:
         raise Unprocessable(f"context.patientId: {error}") from None
-    if context.models.lineup.mode == "live":
+    if context.models.registry.mode == "live":
         with suppress(NotFound):
             found = await find_patient(request, "read_card", *patient)
             if open_stay(found.stays, found.at):
                 (state,) = await context.alerts.states([found.place], found.at)
                 score = context.scorer.json(found.place.patient, context.scorer.score([found])[0])
-                maker = Cards(scorer, context.site.timezone, context.settings.public_url)
+                maker = CardBuilder(scorer, context.site.timezone, context.settings.public_url)
                 cards = maker.of(found.place.patient, state, score)
     return JsonResponse({"cards": cards})
 
@@ -116,9 +123,11 @@ async def take_card_feedback(request: Request) -> Response:
         if place := places.get(each.card):
             why = each.overrideReason or OverrideReason()
             code, comment = why.reason.code if why.reason else None, why.userComment
-            wish = wish_of(caller_of(request).name, each.outcome == "accepted", code, comment)
+            action_request = action_request_of(
+                principal_of(request).name, each.outcome == "accepted", code, comment
+            )
             with suppress(Conflict, NotFound):  # an EHR may report on one card many times
-                await alerts.act(each.card, wish, now, place)
+                await alerts.act(each.card, action_request, now, place)
     return JsonResponse({})
 
 
@@ -127,4 +136,4 @@ async def _preflight() -> Response:
 
 
 for _path in (_DISCOVERY, _CALL, _FEEDBACK):
-    router.options(_path, include_in_schema=False, **rules("public"))(_preflight)
+    router.options(_path, include_in_schema=False, **route_options("public"))(_preflight)

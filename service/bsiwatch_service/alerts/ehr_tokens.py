@@ -14,14 +14,14 @@ _ALGORITHMS = {
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
     "EC": ["ES256", "ES384", "ES512"],
 }
-SKEW_SECONDS, LONGEST_SECONDS, _FEWEST_RSA_BITS = 30, 3600, 2048
+SKEW_SECONDS, MAX_LIFETIME_SECONDS, _MIN_RSA_BITS = 30, 3600, 2048
 _REQUIRED = ["iss", "aud", "exp", "iat", "jti"]
 
 
 class Token(NamedTuple):
     """`nonce` must be refused if it is seen again within `seconds`."""
 
-    caller: str
+    principal: str
     nonce: str
     seconds: int
 
@@ -68,16 +68,16 @@ class TrustedEhrs:
             raise Unauthorized(f"the token's aud must be {audience}") from None
         except jwt.PyJWTError as error:
             raise Unauthorized(f"the token is not valid: {str(error)[:200]}") from None
-        if (seconds := int(claims["exp"]) - int(time.time())) > LONGEST_SECONDS + SKEW_SECONDS:
-            raise Unauthorized(f"the token's exp must be within {LONGEST_SECONDS} seconds")
-        caller = f"{claims['sub'][:100]} at {names[0]}" if claims.get("sub") else names[0]
-        return Token(caller, json.dumps([names[0], claims["jti"]]), seconds + 2 * SKEW_SECONDS)
+        if (seconds := int(claims["exp"]) - int(time.time())) > MAX_LIFETIME_SECONDS + SKEW_SECONDS:
+            raise Unauthorized(f"the token's exp must be within {MAX_LIFETIME_SECONDS} seconds")
+        principal = f"{claims['sub'][:100]} at {names[0]}" if claims.get("sub") else names[0]
+        return Token(principal, json.dumps([names[0], claims["jti"]]), seconds + 2 * SKEW_SECONDS)
 
 
 def _key(fields: dict[str, Any]) -> _Key:
     if "d" in fields or fields["kty"] == "oct":
         raise StartError(f"the CDS key {fields['kid']!r} is secret: give the EHR's public key")
     allowed, key = _ALGORITHMS[fields["kty"]], jwt.PyJWK(fields).key
-    if fields["kty"] == "RSA" and key.key_size < _FEWEST_RSA_BITS:
-        raise StartError(f"the CDS key {fields['kid']!r} has under {_FEWEST_RSA_BITS} bits")
+    if fields["kty"] == "RSA" and key.key_size < _MIN_RSA_BITS:
+        raise StartError(f"the CDS key {fields['kid']!r} has under {_MIN_RSA_BITS} bits")
     return _Key(key, [each for each in allowed if fields.get("alg", each) == each])

@@ -15,17 +15,17 @@ from bsiwatch.scoring.holds import Hold
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.alerts.burden import burden_tables
 from bsiwatch_service.alerts.ehr_tokens import TrustedEhrs
-from bsiwatch_service.alerts.lifecycle import Policy, Review
-from bsiwatch_service.alerts.records import Alert, AlertState, Dossier, Wish
-from bsiwatch_service.alerts.repository import PATIENTS_AT_ONCE, TRIES, Desk
+from bsiwatch_service.alerts.lifecycle import AlertLifecycle, AlertPolicy
+from bsiwatch_service.alerts.records import ActionRequest, Alert, AlertState, PatientAlertRecord
+from bsiwatch_service.alerts.repository import MAX_ATTEMPTS, PATIENT_BATCH_SIZE, AlertRepository
 from bsiwatch_service.alerts.storage import BURDEN_DAYS, AlertStore
-from bsiwatch_service.auth.audit import Audit
+from bsiwatch_service.auth.audit import AuditLog
 from bsiwatch_service.errors import NotFound, Unauthorized, Unavailable
-from bsiwatch_service.models.registry import Models
+from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.outbound.webhook import Webhook
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.keys import ALL_PARTITIONS, PARTITIONS, Place
+from bsiwatch_service.store.keys import ALL_PARTITIONS, PARTITIONS, PatientKeys
 from bsiwatch_service.store.store import Store
 
 _NO_ALERT = "no such alert"
@@ -36,19 +36,22 @@ class Alerts:
         self,
         store: Store,
         settings: Settings,
-        models: Models,
-        audit: Audit,
+        models: ModelService,
+        audit: AuditLog,
         faulty_units: Callable[[], Collection[str]],
     ) -> None:
         """`faulty_units` gives those with a feed or drift alarm. No location is the empty one."""
-        self._store, self._settings, self._models = AlertStore(store.link), settings, models
+        self._store, self._settings, self._models = AlertStore(store.client), settings, models
         self._audit, self._faulty_units, self._counted_from = audit, faulty_units, 0
-        self._desk, self._ehrs = Desk(self._store, self._policy), TrustedEhrs(settings.cds_keys)
+        self._repository, self._ehrs = (
+            AlertRepository(self._store, self._policy),
+            TrustedEhrs(settings.cds_keys),
+        )
 
     async def evaluate(self, now: int) -> None:
         """Put newly closed hours through the rule, and escalate or end what is due by `now`."""
         members = await self._store.members(("closed", None, None), ("standing", None, now))
-        await self._desk.bring_up_to_date(list(map(Place.of_member, members)), now)
+        await self._repository.bring_up_to_date(list(map(PatientKeys.of_member, members)), now)
         if self._settings.clock == "events":  # a replay's days pass faster than keys expire
             kept = now // DAY - BURDEN_DAYS
             await self._store.forget_counts(range(max(self._counted_from, kept - 31), kept))
@@ -57,17 +60,17 @@ class Alerts:
     async def deliver(self) -> None:
         """Runs until it is cancelled, if there is a webhook."""
         if self._settings.webhook_url:
-            await Webhook(self._settings).deliver(self._desk)
+            await Webhook(self._settings).deliver(self._repository)
 
     async def rule(self) -> AlertRule | None:
         return self._policy().rule
 
-    async def states(self, places: Sequence[Place], now: int) -> list[AlertState]:
-        return [each.state() for each in await self._desk.look(places, now)]
+    async def states(self, places: Sequence[PatientKeys], now: int) -> list[AlertState]:
+        return [each.state() for each in await self._repository.look(places, now)]
 
-    async def of_patient(self, place: Place, now: int) -> list[Alert]:
+    async def of_patient(self, place: PatientKeys, now: int) -> list[Alert]:
         """Oldest first, with those that have ended."""
-        return (await self._desk.look([place], now))[0].dossier.alerts
+        return (await self._repository.look([place], now))[0].record.alerts
 
     async def recent(
         self,
@@ -83,14 +86,14 @@ class Alerts:
         )
         members = sorted(index, key=index.__getitem__, reverse=True)
         found: list[Alert] = []
-        for start in range(0, len(members), PATIENTS_AT_ONCE):
+        for start in range(0, len(members), PATIENT_BATCH_SIZE):
             if not active and len(found) == limit and index[members[start]] < found[-1].at:
                 break
-            places = list(map(Place.of_member, members[start : start + PATIENTS_AT_ONCE]))
+            places = list(map(PatientKeys.of_member, members[start : start + PATIENT_BATCH_SIZE]))
             found += [
                 alert
-                for review in await self._desk.look(places, now)
-                for alert in review.dossier.alerts
+                for lifecycle in await self._repository.look(places, now)
+                for alert in lifecycle.record.alerts
                 if (since is None or alert.at >= since)
                 and location in (None, alert.location)
                 and not (active and alert.status in ("ended", "dismissed"))
@@ -101,36 +104,46 @@ class Alerts:
     async def held(self, now: int) -> list[tuple[Stay, Hold]]:
         """The patients for whom the rule would alert, but for a hold."""
         members = await self._store.members(("standing", None, None))
-        reviews = await self._desk.look(list(map(Place.of_member, sorted(members))), now)
-        found = ((each.stay(), each.state()) for each in reviews)
+        lifecycles = await self._repository.look(
+            list(map(PatientKeys.of_member, sorted(members))), now
+        )
+        found = ((each.stay(), each.state()) for each in lifecycles)
         return [(stay, s.hold) for stay, s in found if stay and s.hold and s.status == "held"]
 
-    async def act(self, alert_id: str, wish: Wish, now: int, place: Place | None = None) -> Alert:
+    async def act(
+        self,
+        alert_id: str,
+        action_request: ActionRequest,
+        now: int,
+        place: PatientKeys | None = None,
+    ) -> Alert:
         """Any wish but to unmute. Giving the alert's `place` saves looking for it."""
 
-        def work(review: Review) -> Alert:
-            for alert in review.dossier.alerts:
+        def work(lifecycle: AlertLifecycle) -> Alert:
+            for alert in lifecycle.record.alerts:
                 if alert.id == alert_id:
-                    review.act(alert, wish)
+                    lifecycle.act(alert, action_request)
                     return alert
             raise NotFound(_NO_ALERT)
 
         if (place := place or (await self.locate([alert_id])).get(alert_id)) is None:
             raise NotFound(_NO_ALERT)
-        alert = await self._desk.change(place, now, work)
-        await self._audit.change(wish.by, wish.kind, {"alert": alert_id}, Place(alert.patient))
+        alert = await self._repository.change(place, now, work)
+        await self._audit.change(
+            action_request.by, action_request.kind, {"alert": alert_id}, PatientKeys(alert.patient)
+        )
         return alert
 
-    async def mute(self, place: Place, wish: Wish, now: int) -> AlertState:
-        def work(review: Review) -> AlertState:
-            review.mute(wish)
-            return review.state()
+    async def mute(self, place: PatientKeys, action_request: ActionRequest, now: int) -> AlertState:
+        def work(lifecycle: AlertLifecycle) -> AlertState:
+            lifecycle.mute(action_request)
+            return lifecycle.state()
 
-        state = await self._desk.change(place, now, work)
-        await self._audit.change(wish.by, wish.kind, {}, place)
+        state = await self._repository.change(place, now, work)
+        await self._audit.change(action_request.by, action_request.kind, {}, place)
         return state
 
-    async def locate(self, alert_ids: Collection[str]) -> dict[str, Place]:
+    async def locate(self, alert_ids: Collection[str]) -> dict[str, PatientKeys]:
         """Whose these alerts are. Only a merge moves one from the partition that its id names."""
         wanted, homes = set(), set()
         for each in alert_ids:
@@ -138,20 +151,24 @@ class Alerts:
                 if (number := uuid.UUID(each).bytes[0]) < PARTITIONS:
                     wanted.add(each)
                     homes.add(ALL_PARTITIONS[number])
-        found: dict[str, Place] = {}
+        found: dict[str, PatientKeys] = {}
         for partitions in (list(homes), ALL_PARTITIONS):
             if len(found) < len(wanted):
                 members = await self._store.members(("alerted", None, None), partitions=partitions)
-                for review in await self._desk.look(list(map(Place.of_member, members)), 0):
-                    found |= {e.id: review.place for e in review.dossier.alerts if e.id in wanted}
+                for lifecycle in await self._repository.look(
+                    list(map(PatientKeys.of_member, members)), 0
+                ):
+                    found |= {
+                        e.id: lifecycle.place for e in lifecycle.record.alerts if e.id in wanted
+                    }
         return found
 
-    async def merge(self, retired: Place, survivor: Place, now: int) -> None:
+    async def merge(self, retired: PatientKeys, survivor: PatientKeys, now: int) -> None:
         """Move the alerts and any mute. Safe to run again, or twice at once."""
-        for _ in range(TRIES):
+        for _ in range(MAX_ATTEMPTS):
             (stored,) = await self._store.read([retired])
-            if stored.dossier:
-                await self._desk.change(survivor, now, partial(_absorb, stored.dossier))
+            if stored.record:
+                await self._repository.change(survivor, now, partial(_absorb, stored.record))
             if await self._store.retire(stored):
                 return
         raise Unavailable("a merged patient's alerts are being changed")
@@ -170,8 +187,8 @@ class Alerts:
     async def backlog(self) -> dict[str, float | None]:
         """The webhook messages that the receiver has not yet accepted."""
         members = await self._store.members(("outbox", None, None))
-        reviews = await self._desk.look(list(map(Place.of_member, members)), 0)
-        made = [n.at for each in reviews for alert in each.dossier.alerts for n in alert.unsent]
+        lifecycles = await self._repository.look(list(map(PatientKeys.of_member, members)), 0)
+        made = [n.at for each in lifecycles for alert in each.record.alerts for n in alert.unsent]
         oldest = max(0, wall_time() - min(made)) // SECOND if made else None
         return {"undelivered": len(made), "oldest_undelivered_seconds": oldest}
 
@@ -180,15 +197,15 @@ class Alerts:
         checked = self._ehrs.check(token, (self._settings.public_url or "").rstrip("/") + path)
         if not await self._store.first_use(checked.nonce, checked.seconds):
             raise Unauthorized("the token's jti has been used before")
-        return checked.caller
+        return checked.principal
 
-    def _policy(self) -> Policy:
+    def _policy(self) -> AlertPolicy:
         scorer, settings = self._models.champion(), self._settings
-        mode = self._models.lineup.mode
-        return Policy(
+        mode = self._models.registry.mode
+        return AlertPolicy(
             *_of_bundle(scorer, settings.alert_budget),
             settings.alert_budget,
-            scorer.legend,
+            scorer.metadata,
             mode,
             sending=mode == "live" and bool(settings.webhook_url),
             replaying=settings.clock == "events",
@@ -203,5 +220,5 @@ def _of_bundle(scorer: Scorer, budget: float) -> tuple[AlertRule | None, Labelle
     return rule_for(manifest.thresholds, budget), Labeller(manifest.cultures)
 
 
-def _absorb(packed: bytes, review: Review) -> None:
-    review.absorb(Dossier.unpack(packed))
+def _absorb(packed: bytes, lifecycle: AlertLifecycle) -> None:
+    lifecycle.absorb(PatientAlertRecord.unpack(packed))

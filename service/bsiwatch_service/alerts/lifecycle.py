@@ -9,44 +9,44 @@ from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.events import Culture
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import DAY, HOUR, MINUTE, format_time
-from bsiwatch.scoring.alerts import AlertRule, Watch, step
+from bsiwatch.scoring.alerts import AlertRule, RuleState, step
 from bsiwatch.scoring.holds import FAULT_HOLD_HOURS, Hold, clinical_hold
-from bsiwatch.scoring.results import Legend, Result
+from bsiwatch.scoring.results import ModelMetadata, Result
 from bsiwatch_service.alerts.records import (
     Action,
+    ActionRequest,
+    ActiveStatus,
     Alert,
     AlertState,
-    Dossier,
     Ending,
-    Notice,
-    NoticeKind,
-    Standing,
-    Wish,
+    Notification,
+    NotificationKind,
+    PatientAlertRecord,
 )
-from bsiwatch_service.alerts.storage import Counts
+from bsiwatch_service.alerts.storage import BurdenCounts
 from bsiwatch_service.alerts.wording import as_json
 from bsiwatch_service.errors import Conflict
 from bsiwatch_service.settings import Mode
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import PatientKeys
 
 # On the wall clock, an hour that is scored later than this is past, and raises nothing.
 LATEST_MINUTES = 15
-MOST_ALERTS, MOST_ACTIONS, DRIVERS = 60, 30, 3
-_AFTER: dict[str, Standing] = {
+MAX_ALERTS, MAX_ACTIONS, DRIVERS = 60, 30, 3
+_AFTER: dict[str, ActiveStatus] = {
     "acknowledge": "acknowledged",
     "snooze": "snoozed",
     "dismiss": "dismissed",
 }
 
 
-class Policy(NamedTuple):
+class AlertPolicy(NamedTuple):
     """What is in force. `sending` is live mode with a webhook, and `replaying` the events clock."""
 
     rule: AlertRule | None
     labeller: Labeller
     budget: float
-    legend: Legend
+    metadata: ModelMetadata
     mode: Mode
     sending: bool
     replaying: bool
@@ -54,23 +54,23 @@ class Policy(NamedTuple):
     faulty_units: Collection[str] = ()
 
 
-class Review:
-    """Changes `dossier`, noting what happened in `records` and counting it by day and unit."""
+class AlertLifecycle:
+    """Changes `record`, noting what happened in `records` and counting it by day and unit."""
 
     def __init__(
         self,
-        policy: Policy,
-        place: Place,
-        dossier: Dossier,
+        policy: AlertPolicy,
+        place: PatientKeys,
+        record: PatientAlertRecord,
         stays: Sequence[Stay],
         cultures: Sequence[Culture],
     ) -> None:
-        self.place, self.dossier, self.at = place, dossier, 0
+        self.place, self.record, self.at = place, record, 0
         self._policy, self._stays, self._cultures = policy, stays, cultures
         self.records: list[tuple[int, dict[str, Any]]] = []
-        self.counts: Counts = Counter()
+        self.counts: BurdenCounts = Counter()
 
-    def catch_up(self, hourly: Sequence[Logged], now: int) -> None:
+    def catch_up(self, hourly: Sequence[StoredScore], now: int) -> None:
         """Take in the new official scores, oldest first, and the time until `now`."""
         for each in hourly:
             self._pass_time(each.result.at)
@@ -79,76 +79,96 @@ class Review:
         self._pass_time(max(now, self.at))
 
     def state(self) -> AlertState:
-        dossier = self.dossier
+        record = self.record
         if self.stay() is None:
             return AlertState("none")
-        held = dossier.held if dossier.held and self.at < dossier.held.until else None
+        held = record.held if record.held and self.at < record.held.until else None
         hold = self._hold(self.at) or held
-        for status in get_args(Standing):
-            for alert in reversed(dossier.standing()):
+        for status in get_args(ActiveStatus):
+            for alert in reversed(record.standing()):
                 if alert.status == status:
-                    return AlertState(status, alert, hold, dossier.mute)
+                    return AlertState(status, alert, hold, record.mute)
         return AlertState(
-            "muted" if dossier.mute else "held" if held else "none", None, hold, dossier.mute
+            "muted" if record.mute else "held" if held else "none", None, hold, record.mute
         )
 
     def stay(self) -> Stay | None:
         return open_stay(self._stays, self.at)
 
-    def act(self, alert: Alert, wish: Wish) -> None:
+    def act(self, alert: Alert, action_request: ActionRequest) -> None:
         """The same wish again changes nothing. An old alert cannot mute a later stay."""
         if alert.status == "ended":
             raise Conflict(f"this alert has already ended ({alert.ending})")
-        if wish.kind == "mute":
-            self.mute(wish)
+        if action_request.kind == "mute":
+            self.mute(action_request)
             return
-        until = self.at + round(wish.hours * HOUR) if wish.kind == "snooze" and wish.hours else None
-        action = Action(wish.kind, wish.by, self.at, wish.reason, wish.note, until)
-        if alert.status == _AFTER[wish.kind] and _repeats(action, alert.actions[-1]):
+        until = (
+            self.at + round(action_request.hours * HOUR)
+            if action_request.kind == "snooze" and action_request.hours
+            else None
+        )
+        action = Action(
+            action_request.kind,
+            action_request.by,
+            self.at,
+            action_request.reason,
+            action_request.note,
+            until,
+        )
+        if alert.status == _AFTER[action_request.kind] and _repeats(action, alert.actions[-1]):
             return
         if alert.status == "dismissed":
             raise Conflict("this alert has already been dismissed")
-        if len(alert.actions) >= MOST_ACTIONS and wish.kind != "dismiss":
-            raise Conflict(f"this alert already has {MOST_ACTIONS} actions: it can be dismissed")
-        if all(each.kind != wish.kind for each in alert.actions):
-            self._count(alert.at, alert.location, _AFTER[wish.kind])
-        if wish.kind == "dismiss":
-            self._count(alert.at, alert.location, f"reason:{wish.reason}")
-        alert.status, alert.wake_at = _AFTER[wish.kind], until
+        if len(alert.actions) >= MAX_ACTIONS and action_request.kind != "dismiss":
+            raise Conflict(f"this alert already has {MAX_ACTIONS} actions: it can be dismissed")
+        if all(each.kind != action_request.kind for each in alert.actions):
+            self._count(alert.at, alert.location, _AFTER[action_request.kind])
+        if action_request.kind == "dismiss":
+            self._count(alert.at, alert.location, f"reason:{action_request.reason}")
+        alert.status, alert.wake_at = _AFTER[action_request.kind], until
         alert.actions += (action,)
-        self._record(wish.kind, self.at, alert=alert, action=action)
+        self._record(action_request.kind, self.at, alert=alert, action=action)
 
-    def mute(self, wish: Wish) -> None:
+    def mute(self, action_request: ActionRequest) -> None:
         """Mute or unmute. A mute lasts while ICU care is unbroken, so also across a transfer."""
         if (stay := self.stay()) is None:
             raise Conflict("the patient has no open ICU stay")
-        action, muting = Action(wish.kind, wish.by, self.at, wish.reason, wish.note), False
-        if wish.kind == "mute":
-            muting = self.dossier.mute is None
-            for alert in self.dossier.standing():
+        action, muting = (
+            Action(
+                action_request.kind,
+                action_request.by,
+                self.at,
+                action_request.reason,
+                action_request.note,
+            ),
+            False,
+        )
+        if action_request.kind == "mute":
+            muting = self.record.mute is None
+            for alert in self.record.standing():
                 alert.actions += (action,)
                 self._end(alert, "muted", self.at)
                 muting = True
         if muting:
             self._count(self.at, stay.admission.location, "muted")
-            self.dossier.mute, self.dossier.held = action, None
-        elif wish.kind == "unmute" and self.dossier.mute:
-            self.dossier.mute = None
+            self.record.mute, self.record.held = action, None
+        elif action_request.kind == "unmute" and self.record.mute:
+            self.record.mute = None
         else:
             return
-        self._record(wish.kind, self.at, action=action)
+        self._record(action_request.kind, self.at, action=action)
 
-    def delivered(self, notice: Notice) -> None:
-        for alert in self.dossier.alerts:
-            if notice in alert.unsent:
-                alert.unsent = tuple(each for each in alert.unsent if each != notice)
-                if notice.kind == "raised":
+    def delivered(self, notification: Notification) -> None:
+        for alert in self.record.alerts:
+            if notification in alert.unsent:
+                alert.unsent = tuple(each for each in alert.unsent if each != notification)
+                if notification.kind == "raised":
                     alert.delivered_at = self.at
-                self._record("delivered", self.at, alert=alert, notice=notice.id)
+                self._record("delivered", self.at, alert=alert, notification=notification.id)
 
-    def absorb(self, other: Dossier) -> None:
+    def absorb(self, other: PatientAlertRecord) -> None:
         """Take over a merged patient's alerts and mute. Doing it again changes nothing."""
-        own = self.dossier
+        own = self.record
         alerts = {each.id: each for each in own.alerts}
         for alert in other.alerts:
             if alert.id not in alerts or len(alert.actions) > len(alerts[alert.id].actions):
@@ -161,48 +181,50 @@ class Review:
         own.watch = latest._replace(alerted_hour=max(alerted, default=None))
         own.stay, own.held = None, own.held or other.held
 
-    def _take(self, logged: Logged, timely: bool, raised_at: int) -> None:
-        policy, dossier, result = self._policy, self.dossier, logged.result
-        hour, stay, was_held = result.at // HOUR, self.stay(), dossier.held
+    def _take(self, stored_score: StoredScore, timely: bool, raised_at: int) -> None:
+        policy, record, result = self._policy, self.record, stored_score.result
+        hour, stay, was_held = result.at // HOUR, self.stay(), record.held
         location = stay.admission.location if stay else None
         self._count(result.at, location, "hours")
-        watch, dossier.held = self._watch_of(result), None
+        watch, record.held = self._watch_of(result), None
         # A threshold means nothing for another bundle's score.
-        if policy.rule is None or logged.model != policy.legend.model or stay is None:
-            dossier.watch = watch._replace(hour=hour, high_hours=0)
+        if policy.rule is None or stored_score.model != policy.metadata.model or stay is None:
+            record.watch = watch._replace(hour=hour, high_hours=0)
             return
-        hold, silent = self._hold(result.at), dossier.mute is not None or not timely
+        hold, silent = self._hold(result.at), record.mute is not None or not timely
         fault = (location or "") in policy.faulty_units
-        dossier.watch, verdict = step(
+        record.watch, verdict = step(
             policy.rule, watch, hour, result.risk, silent or hold is not None, fault
         )
         if verdict == "held" and not silent:
-            left = FAULT_HOLD_HOURS - dossier.watch.fault_hours
-            dossier.held = hold or Hold("input_fault", (hour + left + 2) * HOUR)
-            if was_held is None or was_held.reason != dossier.held.reason:
+            left = FAULT_HOLD_HOURS - record.watch.fault_hours
+            record.held = hold or Hold("input_fault", (hour + left + 2) * HOUR)
+            if was_held is None or was_held.reason != record.held.reason:
                 self._count(result.at, location, "held")
-                self._record("held", result.at, hold=dossier.held, risk=result.risk)
+                self._record("held", result.at, hold=record.held, risk=result.risk)
         elif verdict in ("raise", "repeat"):
-            self._raise(self._alert(logged, stay, verdict == "repeat", fault, raised_at))
+            self._raise(self._alert(stored_score, stay, verdict == "repeat", fault, raised_at))
 
-    def _watch_of(self, result: Result) -> Watch:
-        dossier = self.dossier
-        watch = dossier.watch if dossier.stay in (None, result.stay) else Watch()
-        dossier.stay = result.stay
+    def _watch_of(self, result: Result) -> RuleState:
+        record = self.record
+        watch = record.watch if record.stay in (None, result.stay) else RuleState()
+        record.stay = result.stay
         # An alert that was cut short must not keep the next one waiting for a day.
         cut_short = ("discharged", "muted", "went_live")
-        last = dossier.alerts[-1] if dossier.alerts else None
+        last = record.alerts[-1] if record.alerts else None
         if last and last.ending in cut_short and (last.ended_at or 0) <= result.at:
             return watch._replace(alerted_hour=None)
         return watch
 
-    def _alert(self, logged: Logged, stay: Stay, repeat: bool, fault: bool, now: int) -> Alert:
-        policy, result = self._policy, logged.result
-        score = policy.legend.spell_out(self.place.patient, result)
+    def _alert(
+        self, stored_score: StoredScore, stay: Stay, repeat: bool, fault: bool, now: int
+    ) -> Alert:
+        policy, result = self._policy, stored_score.result
+        score = policy.metadata.to_dict(self.place.patient, result)
         pushes = sorted((score["attributions"] or {}).items(), key=lambda each: -each[1])
         assert policy.rule is not None
         return Alert(
-            id=new_id(self.place),
+            id=new_alert_id(self.place),
             patient=self.place.patient,
             stay=stay.admission.stay,
             location=stay.admission.location,
@@ -211,10 +233,10 @@ class Review:
             risk=score["risk"],
             threshold=policy.rule.threshold,
             budget=policy.budget,
-            model=logged.model,
-            outcome=policy.legend.outcome,
-            stand_in=policy.legend.stand_in,
-            mode="live" if logged.mode == policy.mode == "live" else "shadow",
+            model=stored_score.model,
+            outcome=policy.metadata.outcome,
+            stand_in=policy.metadata.stand_in,
+            mode="live" if stored_score.mode == policy.mode == "live" else "shadow",
             repeat=repeat,
             input_fault=fault,
             drivers=tuple((name, round(push, 4)) for name, push in pushes[:DRIVERS] if push > 0),
@@ -223,11 +245,11 @@ class Review:
         )
 
     def _raise(self, alert: Alert) -> None:
-        for earlier in self.dossier.standing():
+        for earlier in self.record.standing():
             self._end(earlier, "replaced", alert.at)
-        kept = self.dossier.alerts
-        self.dossier.alerts = [
-            each for n, each in enumerate(kept) if each.unsent or len(kept) - n < MOST_ALERTS
+        kept = self.record.alerts
+        self.record.alerts = [
+            each for n, each in enumerate(kept) if each.unsent or len(kept) - n < MAX_ALERTS
         ] + [alert]
         self._count(alert.at, alert.location, "alerts")
         if alert.repeat:
@@ -236,12 +258,12 @@ class Review:
 
     def _pass_time(self, until: int) -> None:
         self.at = until
-        dossier, stay = self.dossier, self.stay()
-        if dossier.mute and stay and stay.in_care_since() > dossier.mute.at:
-            dossier.mute = None
+        record, stay = self.record, self.stay()
+        if record.mute and stay and stay.in_care_since() > record.mute.at:
+            record.mute = None
         if stay is None:
-            dossier.held = None
-        for alert in dossier.standing():
+            record.held = None
+        for alert in record.standing():
             endings: list[tuple[int, Ending]] = [(alert.lapses_at, "lapsed")]
             if stay and stay.in_care_since() <= alert.at:
                 here = stay.admission
@@ -278,10 +300,10 @@ class Review:
         alert.status, alert.ending, alert.ended_at, alert.wake_at = "ended", ending, at, None
         self._record("ended", at, alert=alert)
 
-    def _announce(self, alert: Alert, kind: NoticeKind, at: int) -> None:
+    def _announce(self, alert: Alert, kind: NotificationKind, at: int) -> None:
         if self._policy.sending and alert.mode == "live":
             name = alert.id if kind == "raised" else f"{alert.id}-{kind}-{at}"
-            alert.unsent += (Notice(name, kind, at),)
+            alert.unsent += (Notification(name, kind, at),)
         self._record(kind, at, alert=alert)
 
     def _hold(self, at: int) -> Hold | None:
@@ -295,7 +317,7 @@ class Review:
         self.counts[at // DAY, location or "", name] += 1
 
 
-def new_id(place: Place) -> str:
+def new_alert_id(place: PatientKeys) -> str:
     """A random UUID whose first byte says in which partition to look for it first."""
     return str(uuid.UUID(bytes=bytes([place.partition.number]) + uuid.uuid4().bytes[1:]))
 

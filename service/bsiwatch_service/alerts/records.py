@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.scoring.alerts import Watch
+from bsiwatch.scoring.alerts import RuleState
 from bsiwatch.scoring.holds import Hold
 from bsiwatch_service.errors import Unprocessable
 from bsiwatch_service.settings import Mode
 
-LONGEST_SNOOZE_HOURS = 8
-LONGEST_NOTE = 500
+MAX_SNOOZE_HOURS = 8
+MAX_NOTE_LENGTH = 500
 DISMISS_REASONS = {
     "already_treated": "Already on treatment for an infection",
     "other_cause": "Another cause explains the findings",
@@ -24,13 +24,13 @@ MUTE_REASONS = {"comfort_care": "Comfort care", "other": "Another reason"}
 
 ActionKind = Literal["acknowledge", "snooze", "dismiss", "mute", "unmute"]
 # The most urgent first.
-Standing = Literal["escalated", "open", "snoozed", "acknowledged", "dismissed"]
+ActiveStatus = Literal["escalated", "open", "snoozed", "acknowledged", "dismissed"]
 Ending = Literal["discharged", "lapsed", "replaced", "muted", "went_live"]
-NoticeKind = Literal["raised", "escalated", "reopened"]
+NotificationKind = Literal["raised", "escalated", "reopened"]
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class ActionRequest:
     """What a clinician asks for. Making one that cannot be granted raises `Unprocessable`."""
 
     kind: ActionKind
@@ -47,10 +47,10 @@ class Wish:
             raise Unprocessable(f"to {self.kind} takes a note, but no reason")
         if self.reason == "other" and not (self.note or "").strip():
             raise Unprocessable("say in the note what the other reason is")
-        if len(self.note or "") > LONGEST_NOTE:
-            raise Unprocessable(f"the note is too long: the limit is {LONGEST_NOTE} characters")
-        if self.kind == "snooze" and not 0.25 <= (self.hours or 0) <= LONGEST_SNOOZE_HOURS:
-            raise Unprocessable(f"give the hours to snooze for: 0.25 to {LONGEST_SNOOZE_HOURS}")
+        if len(self.note or "") > MAX_NOTE_LENGTH:
+            raise Unprocessable(f"the note is too long: the limit is {MAX_NOTE_LENGTH} characters")
+        if self.kind == "snooze" and not 0.25 <= (self.hours or 0) <= MAX_SNOOZE_HOURS:
+            raise Unprocessable(f"give the hours to snooze for: 0.25 to {MAX_SNOOZE_HOURS}")
 
 
 class Action(NamedTuple):
@@ -62,11 +62,11 @@ class Action(NamedTuple):
     until: int | None = None
 
 
-class Notice(NamedTuple):
+class Notification(NamedTuple):
     """A webhook message that the receiver has not yet accepted."""
 
     id: str
-    kind: NoticeKind
+    kind: NotificationKind
     at: int
 
 
@@ -97,13 +97,13 @@ class Alert:
     drivers: tuple[tuple[str, float], ...]
     lapses_at: int
     wake_at: int | None
-    status: Literal[Standing, "ended"] = "open"
+    status: Literal[ActiveStatus, "ended"] = "open"
     escalated_at: int | None = None
     ended_at: int | None = None
     ending: Ending | None = None
     delivered_at: int | None = None
     actions: tuple[Action, ...] = ()
-    unsent: tuple[Notice, ...] = ()
+    unsent: tuple[Notification, ...] = ()
 
     @property
     def snoozed_until(self) -> int | None:
@@ -116,19 +116,19 @@ class AlertState(NamedTuple):
     "held" is when the rule would alert but for `hold`, which can also be set under other statuses.
     """
 
-    status: Literal[Standing, "none", "held", "muted"]
+    status: Literal[ActiveStatus, "none", "held", "muted"]
     alert: Alert | None = None
     hold: Hold | None = None
     mute: Action | None = None
 
 
 @dataclass(slots=True)
-class Dossier:
+class PatientAlertRecord:
     """`watch` is of `stay`, or of whichever comes next if that is None. Alerts are oldest first."""
 
     format_version: Literal[1] = 1
     stay: str | None = None
-    watch: Watch = field(default_factory=Watch)
+    watch: RuleState = field(default_factory=RuleState)
     held: Hold | None = None
     mute: Action | None = None
     alerts: list[Alert] = field(default_factory=list)
@@ -141,8 +141,8 @@ class Dossier:
         return _DOSSIER.dump_json(self)
 
     @classmethod
-    def unpack(cls, packed: bytes | None) -> "Dossier":
+    def unpack(cls, packed: bytes | None) -> "PatientAlertRecord":
         return _DOSSIER.validate_json(packed) if packed else cls()
 
 
-_DOSSIER = TypeAdapter(Dossier)
+_DOSSIER = TypeAdapter(PatientAlertRecord)

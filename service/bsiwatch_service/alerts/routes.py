@@ -8,14 +8,14 @@ from starlette.responses import Response
 
 from bsiwatch.clinical.schema import Instant
 from bsiwatch_service.alerts import schemas as shapes
-from bsiwatch_service.alerts.records import ActionKind, Wish
+from bsiwatch_service.alerts.records import ActionKind, ActionRequest
 from bsiwatch_service.alerts.storage import BURDEN_DAYS
 from bsiwatch_service.alerts.wording import as_json, patient_json
 from bsiwatch_service.http.bodies import read_model
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
 from bsiwatch_service.patients.lookup import Authority, Identifier, find_patient
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 
 router = APIRouter(route_class=GuardedRoute, tags=["Alerts"])
 AlertId = Annotated[str, Path(alias="alert", description="The alert's `id`")]
@@ -27,12 +27,12 @@ _BODIES: dict[ActionKind, type[shapes.Noted]] = {
 
 
 def _acting(kind: ActionKind, answer: type = shapes.ServedAlert) -> dict[str, Any]:
-    options = rules("clinician", 404, 409, 413, 422, body=_BODIES.get(kind, shapes.Noted))
+    options = route_options("clinician", 404, 409, 413, 422, body=_BODIES.get(kind, shapes.Noted))
     options["openapi_extra"]["requestBody"]["required"] = kind in _BODIES
     return {"response_model": answer, **options}
 
 
-@router.get("/v1/alerts", response_model=shapes.WardAlerts, **rules("clinician", 422))
+@router.get("/v1/alerts", response_model=shapes.WardAlerts, **route_options("clinician", 422))
 async def get_alerts(
     request: Request,
     active: Annotated[bool, Query(description="Leave out the ended and the dismissed")] = False,
@@ -49,11 +49,11 @@ async def get_alerts(
         if location in (None, stay.admission.location)
     ]
     shown = {each.patient for each in alerts[:limit]} | {each.patient for each, _ in held}
-    await context.audit.read(caller_of(request).name, "read_alerts", map(Place, shown))
+    await context.audit.read(principal_of(request).name, "read_alerts", map(PatientKeys, shown))
     rule = await context.alerts.rule()
     return JsonResponse(
         {
-            "mode": context.models.lineup.mode,
+            "mode": context.models.registry.mode,
             "threshold": rule.threshold if rule else None,
             "alerts": list(map(as_json, alerts[:limit])),
             "truncated": len(alerts) > limit,
@@ -68,7 +68,7 @@ async def get_alerts(
 @router.get(
     "/v1/patients/{id:path}/alerts",
     response_model=shapes.PatientAlerts,
-    **rules("clinician", 404, 422),
+    **route_options("clinician", 404, 422),
 )
 async def get_patient_alerts(
     request: Request, identifier: Identifier, authority: Authority = ""
@@ -114,7 +114,7 @@ async def unmute_stay(
     return await _mute(request, authority, identifier, "unmute")
 
 
-@router.get("/v1/monitoring/alerts", response_model=shapes.Burden, **rules("monitor", 422))
+@router.get("/v1/monitoring/alerts", response_model=shapes.Burden, **route_options("monitor", 422))
 async def get_alert_burden(
     request: Request, days: Annotated[int, Query(ge=1, le=BURDEN_DAYS)] = 7
 ) -> Response:
@@ -127,19 +127,19 @@ async def now_of(request: Request) -> int:
     return await context_of(request).store.clock.now() or 0
 
 
-async def _wish(request: Request, kind: ActionKind) -> Wish:
+async def _wish(request: Request, kind: ActionKind) -> ActionRequest:
     shape, headers = _BODIES.get(kind, shapes.Noted), request.headers
     sent = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
     body = await read_model(request, shape) if sent else shapes.Noted()
-    return Wish(kind, caller_of(request).name, **body.model_dump())
+    return ActionRequest(kind, principal_of(request).name, **body.model_dump())
 
 
 async def _act(request: Request, alert_id: str, kind: ActionKind) -> Response:
-    wish, alerts = await _wish(request, kind), context_of(request).alerts
-    return JsonResponse(as_json(await alerts.act(alert_id, wish, await now_of(request))))
+    action_request, alerts = await _wish(request, kind), context_of(request).alerts
+    return JsonResponse(as_json(await alerts.act(alert_id, action_request, await now_of(request))))
 
 
 async def _mute(request: Request, authority: str, identifier: str, kind: ActionKind) -> Response:
-    wish, alerts = await _wish(request, kind), context_of(request).alerts
+    action_request, alerts = await _wish(request, kind), context_of(request).alerts
     place = (await find_patient(request, "read_alerts", authority, identifier)).place
-    return JsonResponse(as_json(await alerts.mute(place, wish, await now_of(request))))
+    return JsonResponse(as_json(await alerts.mute(place, action_request, await now_of(request))))

@@ -8,15 +8,15 @@ from bsiwatch.clinical.schema import Name
 from bsiwatch.scoring.holds import HoldReason
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
-    LONGEST_SNOOZE_HOURS,
+    MAX_SNOOZE_HOURS,
     MUTE_REASONS,
     ActionKind,
+    ActiveStatus,
     Ending,
-    Standing,
 )
 from bsiwatch_service.settings import Mode
 
-MOST_FEEDBACK = 100
+MAX_FEEDBACK = 100
 
 
 class _Exact(BaseModel):
@@ -28,7 +28,7 @@ class Noted(_Exact):
 
 
 class Snoozing(Noted):
-    hours: Annotated[float, Field(strict=True, description=f"0.25 to {LONGEST_SNOOZE_HOURS}")]
+    hours: Annotated[float, Field(strict=True, description=f"0.25 to {MAX_SNOOZE_HOURS}")]
 
 
 class Dismissing(Noted):
@@ -77,7 +77,7 @@ class ServedAlert(_Exact):
     repeat: bool
     input_fault: bool
     drivers: dict[str, float]
-    status: Literal[Standing, "ended"]
+    status: Literal[ActiveStatus, "ended"]
     lapses_at: str
     escalated_at: str | None
     snoozed_until: str | None
@@ -90,7 +90,7 @@ class ServedAlert(_Exact):
 class ServedAlertState(_Exact):
     """`status: none` is not a low risk. `held` is when the rule would alert but for `hold`."""
 
-    status: Literal[Standing, "none", "held", "muted"]
+    status: Literal[ActiveStatus, "none", "held", "muted"]
     alert: ServedAlert | None
     hold: ServedHold | None
     mute: ServedAction | None
@@ -196,4 +196,4 @@ class CardFeedback(BaseModel):
 
 
 class Feedback(BaseModel):
-    feedback: Annotated[list[CardFeedback], Field(max_length=MOST_FEEDBACK)]
+    feedback: Annotated[list[CardFeedback], Field(max_length=MAX_FEEDBACK)]

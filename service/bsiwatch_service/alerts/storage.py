@@ -10,9 +10,9 @@ import orjson
 from bsiwatch.clinical.events import Culture
 from bsiwatch.clinical.stays import Stay
 from bsiwatch_service.store import codec, keys, scripts
-from bsiwatch_service.store.client import Command, Link
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import ALL_PARTITIONS, Partition, Place
+from bsiwatch_service.store.client import Command, RedisClient
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import ALL_PARTITIONS, Partition, PatientKeys
 
 # Sorted sets of patients in each partition: by their newest alert's instant; by when their
 # standing or held alert is next looked at; by when, on the wall clock, to send their messages.
@@ -25,69 +25,69 @@ _COMMIT = scripts.load(__name__, "commit_alerts")
 _RETIRE = scripts.load(__name__, "retire_alerts")
 _CLAIM = scripts.load("bsiwatch_service.outbound.outbox", "claim_outbox")
 # A count is of a UTC day, a unit and a name.
-Counts = Counter[tuple[int, str, str]]
+BurdenCounts = Counter[tuple[int, str, str]]
 
 
-class Stored(NamedTuple):
+class StoredAlerts(NamedTuple):
     """`hourly` has the official scores after the last committed hour, oldest first."""
 
-    place: Place
+    place: PatientKeys
     revision: bytes
-    dossier: bytes
+    record: bytes
     stays: list[Stay]
     cultures: list[Culture]
-    hourly: list[Logged]
-    merged_into: Place | None
+    hourly: list[StoredScore]
+    merged_into: PatientKeys | None
 
 
-class Change(NamedTuple):
+class AlertChange(NamedTuple):
     """None takes the patient out of an index."""
 
-    before: Stored
-    dossier: bytes
+    before: StoredAlerts
+    record: bytes
     hour: int | None
     alerted_at: int | None
     look_at: int | None
     unsent: bool
     records: Sequence[tuple[int, Mapping[str, object]]]
-    counts: Counts
+    counts: BurdenCounts
 
 
 class AlertStore:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, client: RedisClient) -> None:
+        self._client = client
 
-    async def read(self, places: Sequence[Place]) -> list[Stored]:
+    async def read(self, places: Sequence[PatientKeys]) -> list[StoredAlerts]:
         """One for each place. An unknown, erased or retired patient has no stays."""
         own = (keys.ALERTS, keys.STATE, keys.HOURLY)
-        replies = await self._link.run(
-            [(b"EVALSHA", _READ, 3, *(place.stem + key for key in own)) for place in places]
+        replies = await self._client.run(
+            [(b"EVALSHA", _READ, 3, *(place.key_prefix + key for key in own)) for place in places]
         )
         return [
-            Stored(
+            StoredAlerts(
                 place,
                 revision,
-                dossier,
+                record,
                 codec.unpack_stays(place.patient, stays),
                 [codec.unpack_fact(place.patient, line) for line in cultures.splitlines()],
                 list(map(codec.unpack_score, hourly)),
-                Place.of_member(into) if into else None,
+                PatientKeys.of_member(into) if into else None,
             )
-            for place, (revision, dossier, stays, cultures, into, hourly) in zip(
+            for place, (revision, record, stays, cultures, into, hourly) in zip(
                 places, replies, strict=True
             )
         ]
 
-    async def commit(self, changes: Sequence[Change]) -> list[bool]:
+    async def commit(self, changes: Sequence[AlertChange]) -> list[bool]:
         """Each is applied whole, or not at all if the patient's alerts changed since their read."""
-        return list(map(bool, await self._link.run(list(map(_commit, changes)))))
+        return list(map(bool, await self._client.run(list(map(_commit, changes)))))
 
-    async def retire(self, before: Stored) -> bool:
+    async def retire(self, before: StoredAlerts) -> bool:
         place = before.place
         indexes = (_key(place.partition, each) for each in ("alerted", "standing", "outbox"))
-        own = (place.stem + keys.ALERTS, place.partition.closed, *indexes)
+        own = (place.key_prefix + keys.ALERTS, place.partition.closed, *indexes)
         return bool(
-            await self._link.one(b"EVALSHA", _RETIRE, 5, *own, place.member, before.revision)
+            await self._client.one(b"EVALSHA", _RETIRE, 5, *own, place.member, before.revision)
         )
 
     async def members(
@@ -96,7 +96,7 @@ class AlertStore:
         partitions: Sequence[Partition] = ALL_PARTITIONS,
     ) -> dict[bytes, float]:
         """The patients within any of these inclusive ranges, each with their score."""
-        replies = await self._link.run(
+        replies = await self._client.run(
             [
                 (
                     *(b"ZRANGEBYSCORE", _key(partition, index)),
@@ -109,41 +109,44 @@ class AlertStore:
         )
         return {member: float(score) for flat in replies for member, score in _pairs(flat)}
 
-    async def claim(self, now: int, until: int) -> list[Place]:
+    async def claim(self, now: int, until: int) -> list[PatientKeys]:
         """Up to one patient a partition who has messages due. Nobody else gets them `until`."""
         # Looking first keeps an idle service from writing, and so from waiting for replicas.
         due = {
-            Place.of_member(each).partition for each in await self.members(("outbox", None, now))
+            PatientKeys.of_member(each).partition
+            for each in await self.members(("outbox", None, now))
         }
-        members = await self._link.run(
+        members = await self._client.run(
             [(b"EVALSHA", _CLAIM, 1, _key(each, "outbox"), now, until) for each in due]
         )
-        return [Place.of_member(member) for member in members if member]
+        return [PatientKeys.of_member(member) for member in members if member]
 
-    async def postpone(self, place: Place, until: int) -> None:
+    async def postpone(self, place: PatientKeys, until: int) -> None:
         outbox = _key(place.partition, "outbox")
-        await self._link.one(*scripts.even_when_full(b"ZADD", outbox, b"XX", until, place.member))
+        await self._client.one(*scripts.even_when_full(b"ZADD", outbox, b"XX", until, place.member))
 
-    async def counts(self, days: Iterable[int]) -> Counts:
-        found: Counts = Counter()
+    async def counts(self, days: Iterable[int]) -> BurdenCounts:
+        found: BurdenCounts = Counter()
         for day in days:
             commands = [(b"HGETALL", _burden(each, day)) for each in ALL_PARTITIONS]
-            for flat in await self._link.run(commands):
+            for flat in await self._client.run(commands):
                 for field, count in _pairs(flat):
                     name, _, location = field.decode().partition(" ")
                     found[day, location, name] += int(count)
         return found
 
     async def forget_counts(self, days: Iterable[int]) -> None:
-        await self._link.run([(b"UNLINK", _burden(e, day)) for day in days for e in ALL_PARTITIONS])
+        await self._client.run(
+            [(b"UNLINK", _burden(e, day)) for day in days for e in ALL_PARTITIONS]
+        )
 
     async def first_use(self, nonce: str, seconds: int) -> bool:
         key = b"bsiwatch:nonce:" + blake2b(nonce.encode(), digest_size=16).hexdigest().encode()
         command = scripts.even_when_full(b"SET", key, b"", b"NX", b"EX", seconds)
-        return await self._link.one(*command) is not None
+        return await self._client.one(*command) is not None
 
 
-def _commit(change: Change) -> Command:
+def _commit(change: AlertChange) -> Command:
     before = change.before
     place, partition = before.place, before.place.partition
     days = {day: number for number, day in enumerate({day for day, *_ in change.counts}, 1)}
@@ -152,12 +155,12 @@ def _commit(change: Change) -> Command:
     ]
     return (
         *(b"EVALSHA", _COMMIT, 8 + len(days)),
-        *(place.stem + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
+        *(place.key_prefix + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
         *(partition.closed, partition.journal),
         *(_key(partition, each) for each in ("alerted", "standing", "outbox")),
         *(_burden(partition, day) for day in days),
         *(place.member, before.revision),
-        b"" if change.dossier == before.dossier else change.dossier,
+        b"" if change.record == before.record else change.record,
         _NO_HOUR if change.hour is None else change.hour,
         *(b"" if each is None else each for each in (change.alerted_at, change.look_at)),
         *(int(change.unsent), orjson.dumps(counts), _BURDEN_MILLISECONDS),

@@ -19,13 +19,13 @@ from bsiwatch.formats.archive.files import Archive, Fenced
 from bsiwatch_service.archive import client as errands
 from bsiwatch_service.archive import reader as lookups
 from bsiwatch_service.archive.erasure import Erasure
-from bsiwatch_service.archive.writer import Drain
+from bsiwatch_service.archive.writer import ArchiveWriter
 from bsiwatch_service.errors import RequestError, Unavailable, log, log_failure
-from bsiwatch_service.ingest.dead_letters import erase_kept
+from bsiwatch_service.ingest.dead_letters import erase_dead_letters
 from bsiwatch_service.loops import repeat
 from bsiwatch_service.monitoring.assessor import Assessor
 from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import ARCHIVE
 from bsiwatch_service.store.store import Store
@@ -38,20 +38,22 @@ def run_archiver(settings: Settings, site: SiteMap, redis_url: str) -> None:
     os.nice(15)  # requests come first
     gc.freeze()
     gc.set_threshold(1_000_000)
-    asyncio.run(_Archiver(settings, site, redis_url).run())
+    asyncio.run(Archiver(settings, site, redis_url).run())
 
 
-class _Archiver:
+class Archiver:
     def __init__(self, settings: Settings, site: SiteMap, redis_url: str) -> None:
         self._settings, self._token = settings, 0
         # The service's own Redis has no other service, and so no other archive.
         self._adopting = settings.new_archive or settings.redis_url is None
-        self._store = store = Store(Link(redis_url, settings.trial), settings)
+        self._store = store = Store(RedisClient(redis_url, settings.trial), settings)
         self._archive = archive = Archive.create(settings.archive)
-        self._drain = Drain(store, archive, self._own_token)
+        self._drain = ArchiveWriter(store, archive, self._own_token)
         organisms = CultureRule(organisms=site.organisms)
         self._assessor = Assessor(store, archive, settings, organisms, self._drain.run)
-        self._erasure = Erasure(store, archive, self._drain, partial(erase_kept, store.link))
+        self._erasure = Erasure(
+            store, archive, self._drain, partial(erase_dead_letters, store.client)
+        )
         self._drained = self._joined = time.monotonic()
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._trouble: str | None = None
@@ -138,7 +140,7 @@ class _Archiver:
 
     async def _run_errand(self, name: str, packed: bytes) -> None:
         kind, arguments = orjson.loads(packed)
-        awaited = wall_time() - int(name.partition("-")[0]) < errands.PATIENCE_SECONDS * SECOND
+        awaited = wall_time() - int(name.partition("-")[0]) < errands.TIMEOUT_SECONDS * SECOND
         try:
             answer = (
                 await self._outcome(name, kind, arguments) if awaited or kind == "erase" else None

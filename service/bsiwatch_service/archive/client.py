@@ -11,19 +11,19 @@ from bsiwatch_service.errors import RequestError, Unavailable
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.store import Store
 
-Kind = Literal["drain", "assess", "freeze", "history", "audit", "erase"]
+RequestKind = Literal["drain", "assess", "freeze", "history", "audit", "erase"]
 LEASE = b"archiver"
-PATIENCE_SECONDS = 120
-_MOST_WAITING, _ABSENT_SECONDS = 8, 15
+TIMEOUT_SECONDS = 120
+_MAX_WAITING, _ABSENT_SECONDS = 8, 15
 
 
-class Errands:
+class ArchiverClient:
     def __init__(self, store: Store) -> None:
         self._store, self._waiting = store, 0
 
-    async def ask(self, kind: Kind, **arguments: object) -> Any:
+    async def ask(self, kind: RequestKind, **arguments: object) -> Any:
         """An erasure goes on after its caller has given up. Any other errand is dropped."""
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= _MAX_WAITING:
             raise Unavailable("too many requests are waiting for the archive; send it again")
         self._waiting += 1
         try:
@@ -45,7 +45,7 @@ class Errands:
             seen = now if await self._store.is_leased(LEASE) else seen
             if now - seen > _ABSENT_SECONDS:
                 raise Unavailable("no archiver is running: see the service's log")
-            if now - asked > PATIENCE_SECONDS:
+            if now - asked > TIMEOUT_SECONDS:
                 raise Unavailable("the archiver is still at work; send the request again later")
             await asyncio.sleep(min(0.01 + (now - asked) / 10, 0.5))
         return await self._store.answers.take(name) or b""

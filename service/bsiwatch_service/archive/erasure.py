@@ -9,13 +9,13 @@ import orjson
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.formats.archive.files import Archive, BeingRead
-from bsiwatch_service.archive.writer import Drain
-from bsiwatch_service.auth.audit import Audit
+from bsiwatch_service.archive.writer import ArchiveWriter
+from bsiwatch_service.auth.audit import AuditLog
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.store import keys
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.hashes import until_followed
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.hashes import until_polled
+from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.persistence import remove_patients, rewrite_files
 from bsiwatch_service.store.store import Store
 
@@ -29,7 +29,7 @@ class Erasure:
         self,
         store: Store,
         archive: Archive,
-        drain: Drain,
+        drain: ArchiveWriter,
         erase_messages: Callable[[Sequence[Patient]], Awaitable[int]],
     ) -> None:
         self._store, self._archive, self._drain = store, archive, drain
@@ -44,17 +44,17 @@ class Erasure:
         if "identifiers" in state:
             counts = await self._remove([Patient(*each) for each in state["identifiers"]])
             await remember(state := {"by": by, "counts": counts})
-            await Audit(self._store.journal).change(by, "erase_patient", counts)
-        await rewrite_files(self._store.link)
+            await AuditLog(self._store.journal).change(by, "erase_patient", counts)
+        await rewrite_files(self._store.client)
         return dict(state["counts"])
 
     async def _remove(self, identifiers: list[Patient]) -> dict[str, int]:
-        store, places = self._store, list(map(Place, identifiers))
+        store, places = self._store, list(map(PatientKeys, identifiers))
         await self._leave_out_of_transactions(identifiers)
-        await remove_patients(store.link, places)
+        await remove_patients(store.client, places)
         await store.control.put({keys.ERASURES: b"%d" % wall_time()})
-        await until_followed()  # and so what was under way for them has reached the journal
-        await remove_patients(store.link, places)
+        await until_polled()  # and so what was under way for them has reached the journal
+        await remove_patients(store.client, places)
         messages = await self._erase_messages(identifiers)
         await self._drain.run()
         await store.journal.repack({keys.COMMON, *(place.partition for place in places)})

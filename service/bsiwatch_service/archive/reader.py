@@ -14,7 +14,7 @@ from bsiwatch.clinical.times import format_time
 from bsiwatch.formats.archive.files import Archive, rows_of
 from bsiwatch.formats.archive.tables import INSTANT
 from bsiwatch.scoring.results import Result
-from bsiwatch_service.store.codec import Logged, pack_score
+from bsiwatch_service.store.codec import StoredScore, pack_score
 
 
 def read_history(
@@ -79,9 +79,9 @@ def _whole_times(rows: pa.Table) -> pa.Table:
     return rows.set_column(rows.schema.get_field_index("at"), "at", rows["at"].cast(pa.int64()))
 
 
-def _logged(row: dict[str, Any]) -> Logged:
+def _logged(row: dict[str, Any]) -> StoredScore:
     attributions = np.array(row["attributions"], "<f4").tobytes()
     fields = (row[name] for name in Result._fields[:5])
     flags = orjson.loads(row["flags"] or "[]")
     result = Result._make((*fields, attributions, bytes(row["data_age_hours"]), flags))
-    return Logged(row["revision"], row["model"], row["mode"], result)
+    return StoredScore(row["revision"], row["model"], row["mode"], result)

@@ -10,10 +10,10 @@ from starlette.responses import Response
 from bsiwatch.clinical.events import Patient
 from bsiwatch.evaluation.drift.report import BaselineSummary
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
 from bsiwatch_service.patients.lookup import Authority, Identifier
 from bsiwatch_service.patients.routes import Bound
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 
 router = APIRouter(route_class=GuardedRoute, tags=["Records"])
 
@@ -47,22 +47,24 @@ class AuditTrail(BaseModel):
     truncated: bool
 
 
-@router.post("/v1/archive/drain", response_model=Drained, **rules("admin"))
+@router.post("/v1/archive/drain", response_model=Drained, **route_options("admin"))
 async def post_drain(request: Request) -> Response:
     """Answers once all that was acknowledged before this call is in the archive."""
     return JsonResponse(await context_of(request).errands.ask("drain"))
 
 
-@router.post("/v1/monitoring/baseline", response_model=BaselineSummary, **rules("admin", 409, 422))
+@router.post(
+    "/v1/monitoring/baseline", response_model=BaselineSummary, **route_options("admin", 409, 422)
+)
 async def post_baseline(
     request: Request, days: Annotated[int, Query(ge=7, le=90)] = 30
 ) -> Response:
     """Freeze the last days as the site's baseline, which drift alarms are then raised against."""
-    by = caller_of(request).name
+    by = principal_of(request).name
     return JsonResponse(await context_of(request).errands.ask("freeze", by=by, days=days))
 
 
-@router.get("/v1/audit", response_model=AuditTrail, **rules("admin", 422))
+@router.get("/v1/audit", response_model=AuditTrail, **route_options("admin", 422))
 async def get_audit(
     request: Request,
     patient: str | None = None,
@@ -78,12 +80,12 @@ async def get_audit(
         "audit", patient=named and tuple(named), by=by, bounds=(since, until), limit=limit + 1
     )
     # Under a name that no entry has, this entry would be the only trace of that name.
-    place = Place(named) if named and entries else None
-    await context.audit.change(caller_of(request).name, "read_audit", {}, place)
+    place = PatientKeys(named) if named and entries else None
+    await context.audit.change(principal_of(request).name, "read_audit", {}, place)
     return JsonResponse({"entries": entries[:limit], "truncated": len(entries) > limit})
 
 
-@router.delete("/v1/patients/{id:path}", response_model=Erased, **rules("admin", 422))
+@router.delete("/v1/patients/{id:path}", response_model=Erased, **route_options("admin", 422))
 async def delete_patient(
     request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
@@ -91,5 +93,5 @@ async def delete_patient(
 
     After a 503 the erasure goes on by itself. Send it again to learn that it is done.
     """
-    by, errands = caller_of(request).name, context_of(request).errands
+    by, errands = principal_of(request).name, context_of(request).errands
     return JsonResponse(await errands.ask("erase", by=by, patient=(authority, identifier)))

@@ -17,7 +17,7 @@ from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.formats.archive.tables import SCHEMAS, Table
 from bsiwatch.scoring import eligibility
-from bsiwatch_service.archive.journal import Entry
+from bsiwatch_service.archive.journal import JournalEntry
 from bsiwatch_service.patients.repository import ACCEPTED, JOURNALLED_ONLY
 from bsiwatch_service.store import codec
 
@@ -30,8 +30,8 @@ _VERSION = np.dtype([("status", "u1"), ("time", "<f8"), ("millionths", "<f8"), (
 _Columns = dict[str, Any]
 
 
-def tables_of(entries: Sequence[Entry]) -> dict[Table, pa.Table]:
-    kinds: dict[bytes, list[Entry]] = {}
+def tables_of(entries: Sequence[JournalEntry]) -> dict[Table, pa.Table]:
+    kinds: dict[bytes, list[JournalEntry]] = {}
     for entry in entries:
         kinds.setdefault(entry[1][2], []).append(entry)  # each starts with its patient
     observations, facts = _events(kinds.pop(b"revision", []))
@@ -59,7 +59,7 @@ def _arrival(identifier: bytes) -> int:
     return int(milliseconds) << 20 | int(number)
 
 
-def _heads(entries: Sequence[Entry]) -> _Columns:
+def _heads(entries: Sequence[JournalEntry]) -> _Columns:
     members = orjson.loads(b"[%b]" % b",".join([f[1] or b"[null,null]" for _, f in entries]))
     return {
         "arrival": pa.array([_arrival(identifier) for identifier, _ in entries], pa.int64()),
@@ -68,7 +68,7 @@ def _heads(entries: Sequence[Entry]) -> _Columns:
     }
 
 
-def _events(entries: Sequence[Entry]) -> tuple[_Columns, list[dict[str, Any]]]:
+def _events(entries: Sequence[JournalEntry]) -> tuple[_Columns, list[dict[str, Any]]]:
     """An entry is patient, revision, received_at, events, and a letter for each event."""
     found = _EVENT.findall(b"".join([fields[7] for _, fields in entries]))
     letters = np.frombuffer(b"".join([fields[9] for _, fields in entries]), np.uint8)
@@ -108,7 +108,7 @@ def _events(entries: Sequence[Entry]) -> tuple[_Columns, list[dict[str, Any]]]:
     return observations, facts
 
 
-def _merge(entry: Entry) -> dict[str, Any]:
+def _merge(entry: JournalEntry) -> dict[str, Any]:
     identifier, fields = entry
     return _fact(identifier, 0, int(fields[5]), orjson.loads(fields[3]))
 
@@ -127,9 +127,9 @@ def _fact(identifier: bytes, position: int, received: int, sent: dict[str, Any])
     }
 
 
-def _scores(entries: Sequence[Entry]) -> _Columns:
-    logged = [codec.unpack_score(fields[3]) for _, fields in entries]
-    results = [each.result for each in logged]
+def _scores(entries: Sequence[JournalEntry]) -> _Columns:
+    stored_score = [codec.unpack_score(fields[3]) for _, fields in entries]
+    results = [each.result for each in stored_score]
     verdicts = pa.array([each.verdict for each in results], pa.int8())
     return _heads(entries) | {
         "stay": [each.stay for each in results],
@@ -138,16 +138,16 @@ def _scores(entries: Sequence[Entry]) -> _Columns:
         "status": pa.array(eligibility.STATUSES).take(verdicts),
         "verdict": verdicts,
         "risk": [each.risk for each in results],
-        "model": [each.model for each in logged],
-        "mode": [each.mode for each in logged],
-        "revision": [each.revision for each in logged],
+        "model": [each.model for each in stored_score],
+        "mode": [each.mode for each in stored_score],
+        "revision": [each.revision for each in stored_score],
         "attributions": _lists([each.attributions for each in results], "<f4"),
         "data_age_hours": _lists([each.data_ages for each in results], "u1"),
         "flags": [orjson.dumps(each.flags) if each.flags else None for each in results],
     }
 
 
-def _contexts(entries: Sequence[Entry]) -> _Columns:
+def _contexts(entries: Sequence[JournalEntry]) -> _Columns:
     parts = [(f[5] if f[5:] else _no_context(f[3])).partition(b"\0") for _, f in entries]
     return {
         "champion": [fields[2] == b"hourly" for _, fields in entries],
@@ -162,7 +162,7 @@ def _no_context(score: bytes) -> bytes:
     return b"\0" + np.full(variables, np.nan, "<f4").tobytes()
 
 
-def _records(entries: Sequence[Entry]) -> _Columns:
+def _records(entries: Sequence[JournalEntry]) -> _Columns:
     return {
         "kind": [fields[3] for _, fields in entries],
         "at": pa.array([int(fields[5]) for _, fields in entries], pa.int64()),

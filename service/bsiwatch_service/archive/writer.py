@@ -10,15 +10,15 @@ from collections.abc import Callable
 
 from bsiwatch.formats.archive.files import Archive, Extent
 from bsiwatch.scoring.bundle import MANIFEST
-from bsiwatch_service.archive.journal import Entry
+from bsiwatch_service.archive.journal import JournalEntry
 from bsiwatch_service.archive.rows import tables_of
 from bsiwatch_service.store.keys import JOURNAL, Partition
 from bsiwatch_service.store.store import Store
 
-_BATCH_BYTES, _ENTRIES_AT_ONCE = 8 * 2**20, 200
+_BATCH_BYTES, _ENTRY_BATCH_SIZE = 8 * 2**20, 200
 
 
-class Drain:
+class ArchiveWriter:
     def __init__(self, store: Store, archive: Archive, token: Callable[[], int]) -> None:
         self._store, self._archive, self._token = store, archive, token
         self.lock = asyncio.Lock()  # held by whatever changes the archive's files
@@ -37,7 +37,7 @@ class Drain:
 
     async def _batch(self, journal: str, ends: dict[Partition, bytes]) -> None:
         position, token = self._archive.position(), self._token()
-        entries: list[Entry] = []
+        entries: list[JournalEntry] = []
         reached: dict[Partition, bytes] = {}
         size = 0
         while ends and size < _BATCH_BYTES:
@@ -46,13 +46,13 @@ class Drain:
                 cursor = position.cursors.get(f"{journal}/{partition.number}", "0-0")
                 reached[partition] = cursor.encode()
             some = await self._store.journal.read(
-                partition, reached[partition], end, _ENTRIES_AT_ONCE
+                partition, reached[partition], end, _ENTRY_BATCH_SIZE
             )
             if some:
                 entries += some
                 reached[partition] = some[-1][0]
                 size += sum(sum(map(len, fields)) for _, fields in some)
-            if len(some) < _ENTRIES_AT_ONCE:
+            if len(some) < _ENTRY_BATCH_SIZE:
                 del ends[partition]
         if entries:
             tables = await asyncio.to_thread(tables_of, entries)

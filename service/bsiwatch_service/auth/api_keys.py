@@ -10,18 +10,18 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bsiwatch.clinical.times import format_time
-from bsiwatch_service.auth.audit import entry
-from bsiwatch_service.auth.principals import Caller, Role
+from bsiwatch_service.auth.audit import audit_entry
+from bsiwatch_service.auth.principals import Principal, Role
 from bsiwatch_service.errors import Conflict, NotFound, Unprocessable
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.hashes import Documents
+from bsiwatch_service.store.hashes import HashStore
 
 ADMIN_KEY_FILE = "admin.key"
-ADMIN, MOST_KEYS = "admin", 1000
+ADMIN, MAX_KEYS = "admin", 1000
 _PREFIX = "key:"
 
 
-class Key(BaseModel):
+class ApiKey(BaseModel):
     name: str
     roles: list[Role]
     digest: str
@@ -45,44 +45,44 @@ def stored_admin_key(data_dir: Path) -> str:
     return key
 
 
-def keys_among(control: Mapping[str, bytes]) -> list[Key]:
+def list_keys(control: Mapping[str, bytes]) -> list[ApiKey]:
     named = sorted(name for name in control if name.startswith(_PREFIX))
-    return [Key.model_validate_json(control[name]) for name in named]
+    return [ApiKey.model_validate_json(control[name]) for name in named]
 
 
-def callers_of(control: Mapping[str, bytes], admin_key: str) -> dict[str, Caller]:
+def principals_by_digest(control: Mapping[str, bytes], admin_key: str) -> dict[str, Principal]:
     """By digest. The admin key, which is a setting, is among them."""
-    callers = [
-        Caller(each.name, frozenset(each.roles), each.digest) for each in keys_among(control)
+    principals = [
+        Principal(each.name, frozenset(each.roles), each.digest) for each in list_keys(control)
     ]
-    callers.append(Caller(ADMIN, frozenset(["admin"]), digest_of(admin_key)))
-    return {caller.key or "": caller for caller in callers}
+    principals.append(Principal(ADMIN, frozenset(["admin"]), digest_of(admin_key)))
+    return {principal.key or "": principal for principal in principals}
 
 
-async def create_key(control: Documents, name: str, roles: Collection[Role], by: str) -> str:
+async def create_key(control: HashStore, name: str, roles: Collection[Role], by: str) -> str:
     """Returns the key itself, which is stored nowhere."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name == ADMIN:
         raise Unprocessable(
             f"a key's name is up to 64 letters, digits, dots, dashes and underscores, not {ADMIN}"
         )
-    if len(keys_among(await control.all())) >= MOST_KEYS:
-        raise Conflict(f"there are already {MOST_KEYS} keys: revoke one, or sign people in by OIDC")
+    if len(list_keys(await control.all())) >= MAX_KEYS:
+        raise Conflict(f"there are already {MAX_KEYS} keys: revoke one, or sign people in by OIDC")
     secret = f"bsw_{secrets.token_urlsafe(32)}"
-    key = Key(
+    key = ApiKey(
         name=name,
         roles=sorted(set(roles)),
         digest=digest_of(secret),
         created_at=format_time(wall_time()),
         created_by=by,
     )
-    why = entry(by, "create_key", {"name": name, "roles": key.roles})
+    why = audit_entry(by, "create_key", {"name": name, "roles": key.roles})
     if not await control.swap(_PREFIX + name, None, key.model_dump_json().encode(), why):
         raise Conflict(f"there is already a key named {name}: revoke it, or use another name")
     return secret
 
 
-async def revoke_key(control: Documents, name: str, by: str) -> None:
+async def revoke_key(control: HashStore, name: str, by: str) -> None:
     (stored,) = await control.get(_PREFIX + name)
-    why = entry(by, "revoke_key", {"name": name})
+    why = audit_entry(by, "revoke_key", {"name": name})
     if stored is None or not await control.swap(_PREFIX + name, stored, None, why):
         raise NotFound(f"there is no key named {name!r}")

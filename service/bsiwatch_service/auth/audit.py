@@ -9,39 +9,43 @@ from bsiwatch_service.store import keys
 from bsiwatch_service.store.client import Command
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.codec import pack_record
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 
 # A board asks every second. Within this time, one worker records one caller's like reads once.
 READ_MINUTES = 15
 _READS_KEPT = 200_000
 
 
-def entry(by: str, action: str, details: Mapping[str, object], member: bytes = b"") -> Command:
+def audit_entry(
+    by: str, action: str, details: Mapping[str, object], member: bytes = b""
+) -> Command:
     """Always at the wall clock's time."""
     body = {"by": by, "action": action, "request_id": request_id.get().decode() or None}
     return pack_record("audit", wall_time(), body | {"details": details}, member)
 
 
-class Audit:
+class AuditLog:
     """Each call returns once its entries are durable. Nothing is shown that was not recorded."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._period = journal, 0
         self._recorded: set[tuple[str, str, bytes]] = set()
 
-    async def read(self, by: str, action: str, places: Iterable[Place]) -> None:
+    async def read(self, by: str, action: str, places: Iterable[PatientKeys]) -> None:
         period = wall_time() // (READ_MINUTES * MINUTE)
         if period != self._period or len(self._recorded) > _READS_KEPT:
             self._period, self._recorded = period, set()
         new = [each for each in places if (by, action, each.member) not in self._recorded]
         for start in range(0, len(new), 1000):
             some = new[start : start + 1000]
-            await self._journal.add((e.partition, entry(by, action, {}, e.member)) for e in some)
+            await self._journal.add(
+                (e.partition, audit_entry(by, action, {}, e.member)) for e in some
+            )
             self._recorded.update((by, action, each.member) for each in some)
 
     async def change(
-        self, by: str, action: str, details: Mapping[str, object], place: Place | None = None
+        self, by: str, action: str, details: Mapping[str, object], place: PatientKeys | None = None
     ) -> None:
         """Only an entry with a `place` is erased with its patient, so no other may name one."""
         where, member = (place.partition, place.member) if place else (keys.COMMON, b"")
-        await self._journal.add([(where, entry(by, action, details, member))])
+        await self._journal.add([(where, audit_entry(by, action, details, member))])

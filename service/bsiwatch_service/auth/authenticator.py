@@ -6,46 +6,48 @@ from functools import lru_cache
 
 from starlette.requests import Request
 
-from bsiwatch_service.auth.api_keys import callers_of, digest_of
-from bsiwatch_service.auth.principals import Caller
-from bsiwatch_service.auth.sessions import COOKIE, CSRF_HEADER, Sessions
+from bsiwatch_service.auth.api_keys import digest_of, principals_by_digest
+from bsiwatch_service.auth.principals import Principal
+from bsiwatch_service.auth.sessions import COOKIE, CSRF_HEADER, SessionStore
 from bsiwatch_service.errors import Forbidden, Unauthorized, Unavailable
 from bsiwatch_service.store.store import Store
 
 
-class Door:
+class Authenticator:
     def __init__(self, store: Store, admin_key: str) -> None:
-        self.sessions, self._admin_key = Sessions(store.sessions), admin_key
-        self._callers, self._loaded = callers_of({}, admin_key), False
+        self.sessions, self._admin_key = SessionStore(store.sessions), admin_key
+        self._principals, self._loaded = principals_by_digest({}, admin_key), False
         # Refusals are not kept, so wrong keys cannot push out right ones.
         self.bearer = lru_cache(maxsize=1024)(self._bearer)
 
     def follow(self, control: Mapping[str, bytes]) -> None:
-        self._callers, self._loaded = callers_of(control, self._admin_key), True
+        self._principals, self._loaded = principals_by_digest(control, self._admin_key), True
         self.bearer.cache_clear()
 
-    def holder_of(self, key: str) -> Caller:
-        if (caller := self._callers.get(digest_of(key.strip()))) is not None:
-            return caller
+    def holder_of(self, key: str) -> Principal:
+        if (principal := self._principals.get(digest_of(key.strip()))) is not None:
+            return principal
         if not self._loaded:
             raise Unavailable("Redis is unavailable, so keys cannot be checked; send it again")
         raise Unauthorized("the key is not valid")
 
-    def _bearer(self, authorization: str) -> Caller:
+    def _bearer(self, authorization: str) -> Principal:
         scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send a key in the header Authorization: Bearer KEY")
         return self.holder_of(key)
 
-    async def signed_in(self, request: Request) -> Caller:
+    async def signed_in(self, request: Request) -> Principal:
         """A request that changes anything must carry its session's token, which pages are given."""
         if (cookie := request.cookies.get(COOKIE)) is None:
             return self.bearer("")
         session = await self.sessions.find(cookie)
-        if session is None or (session.caller.key and session.caller.key not in self._callers):
+        if session is None or (
+            session.principal.key and session.principal.key not in self._principals
+        ):
             raise Unauthorized("the session has ended: sign in again")
         token = request.headers.get(CSRF_HEADER, "").encode()
         if request.method != "GET" and not hmac.compare_digest(token, session.csrf.encode()):
             raise Forbidden("the request did not come from this service's pages: reload the page")
         request.scope["csrf"] = session.csrf
-        return session.caller
+        return session.principal

@@ -8,14 +8,14 @@ import httpx2
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import StarletteIntegration, StarletteOAuth2App
 
-from bsiwatch_service.auth.principals import Caller, Role
+from bsiwatch_service.auth.principals import Principal, Role
 from bsiwatch_service.errors import Unauthorized, Unavailable, log
 from bsiwatch_service.settings import Settings
 
 CALLBACK = "/sign-in/oidc/callback"
 
 
-class Attempt(NamedTuple):
+class LoginAttempt(NamedTuple):
     """What one browser must keep from leaving for the provider until it comes back."""
 
     state: str
@@ -23,7 +23,7 @@ class Attempt(NamedTuple):
     verifier: str
 
 
-class Provider:
+class OidcProvider:
     def __init__(self, settings: Settings) -> None:
         self._settings, secret = settings, settings.oidc_client_secret
         self._redirect_uri = (settings.public_url or settings.address).rstrip("/") + CALLBACK
@@ -36,7 +36,7 @@ class Provider:
             client_kwargs={"code_challenge_method": "S256", "timeout": 10},
         )
 
-    async def begin(self) -> tuple[str, Attempt]:
+    async def begin(self) -> tuple[str, LoginAttempt]:
         """Where to send the browser."""
         with _explained():
             offered = (await self._app.load_server_metadata()).get("scopes_supported", ())
@@ -44,9 +44,9 @@ class Provider:
             made = await self._app.create_authorization_url(
                 self._redirect_uri, scope=" ".join(scopes)
             )
-        return made["url"], Attempt(made["state"], made["nonce"], made["code_verifier"])
+        return made["url"], LoginAttempt(made["state"], made["nonce"], made["code_verifier"])
 
-    async def finish(self, attempt: Attempt, code: str) -> tuple[Caller, str]:
+    async def finish(self, attempt: LoginAttempt, code: str) -> tuple[Principal, str]:
         """The person, who may have no role, and the provider's lasting identifier for them."""
         audience: Any = {"aud": {"essential": True, "value": self._settings.oidc_client_id}}
         with _explained():
@@ -62,7 +62,7 @@ class Provider:
                 claims.update(await self._app.userinfo(token=token))
         name = claims.get("preferred_username") or claims.get("email") or claims["sub"]
         # No key's name has a colon, so a person and a key are never confused in the audit trail.
-        return Caller(f"oidc:{name}"[:200], self._roles(claims)), str(claims["sub"])
+        return Principal(f"oidc:{name}"[:200], self._roles(claims)), str(claims["sub"])
 
     def _roles(self, claims: Mapping[str, Any]) -> frozenset[Role]:
         settings, groups = self._settings, self._groups(claims) or []

@@ -5,16 +5,16 @@ from typing import Literal, NamedTuple
 Role = Literal["public", "ingest", "clinician", "monitor", "admin"]
 
 
-class Caller(NamedTuple):
+class Principal(NamedTuple):
     """`key` is the digest of the key behind a call or a session, if one is."""
 
     name: str
     roles: frozenset[Role]
     key: str | None = None
 
-    def may(self, role: Role) -> bool:
+    def has_role(self, role: Role) -> bool:
         """An admin has every role."""
         return role in self.roles or "admin" in self.roles or role == "public"
 
 
-NOBODY = Caller("", frozenset())
+ANONYMOUS = Principal("", frozenset())

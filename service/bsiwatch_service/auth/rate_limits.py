@@ -5,9 +5,9 @@ from typing import Literal
 from bsiwatch_service.auth.principals import Role
 from bsiwatch_service.errors import TooManyRequests, Unavailable
 
-Share = Role | Literal["health"]
+Pool = Role | Literal["health"]
 # Each role has its own share, so that a flood of events cannot blind the board or the operators.
-MOST_AT_ONCE: dict[Share, int] = {
+MAX_CONCURRENT: dict[Pool, int] = {
     "ingest": 1024,
     "clinician": 256,
     "monitor": 64,
@@ -17,22 +17,22 @@ MOST_AT_ONCE: dict[Share, int] = {
 }
 
 
-class Limits:
+class RateLimiter:
     def __init__(self, requests_per_second: int) -> None:
         self._rate, self._second = requests_per_second, 0
         self._counts: dict[str, int] = {}
-        self._under_way = dict.fromkeys(MOST_AT_ONCE, 0)
+        self._under_way = dict.fromkeys(MAX_CONCURRENT, 0)
 
-    def enter(self, share: Share, caller: str, seconds: float) -> None:
+    def enter(self, share: Pool, principal: str, seconds: float) -> None:
         """Unless it raises, `leave` must follow."""
         if int(seconds) != self._second:
             self._second, self._counts = int(seconds), {}
-        count = self._counts[caller] = self._counts.get(caller, 0) + 1
-        if count > self._rate and caller:
+        count = self._counts[principal] = self._counts.get(principal, 0) + 1
+        if count > self._rate and principal:
             raise TooManyRequests(f"over {self._rate} requests a second; send the request again")
-        if self._under_way[share] >= MOST_AT_ONCE[share]:
+        if self._under_way[share] >= MAX_CONCURRENT[share]:
             raise Unavailable("the service is overloaded; send the request again")
         self._under_way[share] += 1
 
-    def leave(self, share: Share) -> None:
+    def leave(self, share: Pool) -> None:
         self._under_way[share] -= 1

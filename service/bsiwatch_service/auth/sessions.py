@@ -6,8 +6,8 @@ from typing import NamedTuple
 import orjson
 
 from bsiwatch_service.auth.api_keys import digest_of
-from bsiwatch_service.auth.principals import Caller
-from bsiwatch_service.store.hashes import Passing
+from bsiwatch_service.auth.principals import Principal
+from bsiwatch_service.store.hashes import TtlStore
 
 COOKIE, CSRF_HEADER = "bsiwatch_session", "x-csrf-token"
 SESSION_SECONDS = 13 * 3600  # a long shift and its handover
@@ -16,17 +16,17 @@ _TICKET = b"ticket:"
 
 
 class Session(NamedTuple):
-    caller: Caller
+    principal: Principal
     csrf: str
 
 
-class Sessions:
-    def __init__(self, stored: Passing) -> None:
+class SessionStore:
+    def __init__(self, stored: TtlStore) -> None:
         self._stored = stored
 
-    async def open(self, caller: Caller) -> str:
+    async def open(self, principal: Principal) -> str:
         """The cookie's value."""
-        return await self._keep(b"", caller, SESSION_SECONDS)
+        return await self._keep(b"", principal, SESSION_SECONDS)
 
     async def find(self, cookie: str) -> Session | None:
         return _unpack(await self._stored.get(digest_of(cookie).encode()))
@@ -34,17 +34,17 @@ class Sessions:
     async def close(self, cookie: str) -> None:
         await self._stored.take(digest_of(cookie).encode())
 
-    async def issue_ticket(self, caller: Caller) -> str:
+    async def issue_ticket(self, principal: Principal) -> str:
         """A secret that can be exchanged for a session once."""
-        return await self._keep(_TICKET, caller, TICKET_SECONDS)
+        return await self._keep(_TICKET, principal, TICKET_SECONDS)
 
-    async def redeem(self, ticket: str) -> Caller | None:
+    async def redeem(self, ticket: str) -> Principal | None:
         found = _unpack(await self._stored.take(_TICKET + digest_of(ticket).encode()))
-        return found.caller if found else None
+        return found.principal if found else None
 
-    async def _keep(self, prefix: bytes, caller: Caller, seconds: int) -> str:
+    async def _keep(self, prefix: bytes, principal: Principal, seconds: int) -> str:
         secret = secrets.token_urlsafe(32)
-        record = (caller.name, sorted(caller.roles), caller.key, secrets.token_urlsafe(24))
+        record = (principal.name, sorted(principal.roles), principal.key, secrets.token_urlsafe(24))
         await self._stored.put(prefix + digest_of(secret).encode(), orjson.dumps(record), seconds)
         return secret
 
@@ -53,4 +53,4 @@ def _unpack(record: bytes | None) -> Session | None:
     if record is None:
         return None
     name, roles, key, csrf = orjson.loads(record)
-    return Session(Caller(name, frozenset(roles), key), csrf)
+    return Session(Principal(name, frozenset(roles), key), csrf)

@@ -13,14 +13,14 @@ from bsiwatch.formats.archive.files import POSITION, Archive
 from bsiwatch.formats.archive.tables import SCHEMAS
 from bsiwatch_service.archive.journal import Journal
 from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE
-from bsiwatch_service.auth.audit import Audit
+from bsiwatch_service.auth.audit import AuditLog
 from bsiwatch_service.backup import folder
 from bsiwatch_service.backup.folder import Advance, Manifest, copy_file, new_file
 from bsiwatch_service.store import keys, snapshots
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.hashes import Documents
-from bsiwatch_service.store.snapshots import Snapshot
+from bsiwatch_service.store.hashes import HashStore
+from bsiwatch_service.store.snapshots import RdbSnapshot
 
 _ATTEMPTS, _PAUSE_SECONDS = 20, 1
 
@@ -29,27 +29,27 @@ async def take_backup(
     out: Path, redis_url: str, archive: Archive, data_dir: Path, by: str, advance: Advance
 ) -> Manifest:
     """`advance` is given bytes as they are copied."""
-    link = Link(redis_url, trial=True)  # the service judges its Redis
+    client = RedisClient(redis_url, trial=True)  # the service judges its Redis
     try:
         with snapshots.redis_failures():
-            await _require_pair(link, archive)
+            await _require_pair(client, archive)
             with folder.filling(out):
-                await Audit(Journal(link)).change(by, "backup", {})
+                await AuditLog(Journal(client)).change(by, "backup", {})
                 with archive.reading():
-                    taken_at = await _copy(out, link, archive, advance)
+                    taken_at = await _copy(out, client, archive, advance)
                 if (key := data_dir / ADMIN_KEY_FILE).is_file():
                     copy_file(key, out / ADMIN_KEY_FILE)
-                manifest = await _seal(out, link, taken_at)
-            await Documents(link, keys.MONITORING).put({"backed_up_at": b"%d" % taken_at})
+                manifest = await _seal(out, client, taken_at)
+            await HashStore(client, keys.MONITORING).put({"backed_up_at": b"%d" % taken_at})
     finally:
-        await link.close()
+        await client.close()
     return manifest
 
 
-async def _require_pair(link: Link, archive: Archive) -> None:
-    if await snapshots.learn(link.topology) is None:
+async def _require_pair(client: RedisClient, archive: Archive) -> None:
+    if await snapshots.learn(client.topology) is None:
         raise BsiwatchError("this Redis holds no service's state: give the service's --redis-url")
-    (identity,) = await Documents(link, keys.CONTROL).get(keys.ARCHIVE)
+    (identity,) = await HashStore(client, keys.CONTROL).get(keys.ARCHIVE)
     if identity is not None and identity.decode() != archive.identity:
         raise BsiwatchError(
             f"this Redis drains to another archive than {archive.folder}: "
@@ -57,19 +57,19 @@ async def _require_pair(link: Link, archive: Archive) -> None:
         )
 
 
-async def _copy(out: Path, link: Link, archive: Archive, advance: Advance) -> int:
+async def _copy(out: Path, client: RedisClient, archive: Archive, advance: Advance) -> int:
     """Returns the instant before which everything is in the copy."""
     for _ in range(_ATTEMPTS):
-        await snapshots.until_free_to_fork(link.topology)
+        await snapshots.until_free_to_fork(client.topology)
         async with AsyncExitStack() as stack:
             # No batch is committed until Redis has forked, so each journal entry is in the snapshot
             # or in these files, and the files hold nothing that the snapshot has yet to learn.
             with archive.paused():
-                taken_at, before = wall_time(), await snapshots.spanning_state(link)
+                taken_at, before = wall_time(), await snapshots.spanning_state(client)
                 position, files = (archive.folder / POSITION).read_bytes(), _files(archive)
                 if before is not None:
-                    begun = await stack.enter_async_context(snapshots.snapshots_of(link.topology))
-            if before is not None and before == await snapshots.spanning_state(link):
+                    begun = await stack.enter_async_context(snapshots.snapshots_of(client.topology))
+            if before is not None and before == await snapshots.spanning_state(client):
                 await _save_all(begun, out / folder.REDIS, advance)
                 break
         await asyncio.sleep(_PAUSE_SECONDS)
@@ -95,10 +95,10 @@ def _files(archive: Archive) -> list[Path]:
     return [*(path for table in SCHEMAS for path in archive.files(table)), *rest]
 
 
-async def _save_all(begun: list[Snapshot], out: Path, advance: Advance) -> None:
+async def _save_all(begun: list[RdbSnapshot], out: Path, advance: Advance) -> None:
     """All at once, since Redis gives up on a snapshot that is not being read."""
 
-    async def save(number: int, snapshot: Snapshot) -> None:
+    async def save(number: int, snapshot: RdbSnapshot) -> None:
         with new_file(out / f"{number}.rdb") as file:
             async for chunk in snapshot.chunks():
                 advance(file.write(chunk))
@@ -111,8 +111,8 @@ async def _save_all(begun: list[Snapshot], out: Path, advance: Advance) -> None:
         raise failures.exceptions[0] from None
 
 
-async def _seal(out: Path, link: Link, taken_at: int) -> Manifest:
-    release, database = await snapshots.describe(link.topology)
+async def _seal(out: Path, client: RedisClient, taken_at: int) -> Manifest:
+    release, database = await snapshots.describe(client.topology)
     manifest = Manifest(
         bsiwatch=version("bsiwatch"),
         taken_at=format_time(taken_at),

@@ -15,7 +15,7 @@ from bsiwatch.errors import BsiwatchError
 from bsiwatch_service.errors import StartError
 from bsiwatch_service.store import keys
 from bsiwatch_service.store.cluster import Topology, key_of
-from bsiwatch_service.store.embedded import private_redis
+from bsiwatch_service.store.embedded import embedded_redis
 from bsiwatch_service.store.nodes import Command, Node
 from bsiwatch_service.store.snapshots import ANSWER_SECONDS, learn
 
@@ -23,10 +23,10 @@ from bsiwatch_service.store.snapshots import ANSWER_SECONDS, learn
 UNFINISHED = b"unfinished-restore"
 # They belong to processes that are gone, and nobody should find themselves signed in again.
 _LEFT_OUT = (keys.FORMAT, keys.LEASE, keys.SESSION, keys.ANSWER)
-_KEYS_AT_ONCE = 100
+_KEY_BATCH_SIZE = 100
 
 
-class Refill:
+class RedisRestorer:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
 
@@ -109,7 +109,7 @@ async def _ask(node: Node, commands: Sequence[Command]) -> list[Any]:
 async def _own_keys(node: Node) -> AsyncIterator[list[bytes]]:
     cursor = b"0"
     while True:
-        scan = (b"SCAN", cursor, b"MATCH", b"bsiwatch:*", b"COUNT", _KEYS_AT_ONCE)
+        scan = (b"SCAN", cursor, b"MATCH", b"bsiwatch:*", b"COUNT", _KEY_BATCH_SIZE)
         ((cursor, names),) = await _ask(node, [scan])
         if names:
             yield names
@@ -127,7 +127,7 @@ def _server_on(snapshot: Path, release: str) -> Iterator[str]:
         (files / base).symlink_to(snapshot.resolve())
         (files / "appendonly.aof.manifest").write_text(f"file {base} seq 1 type b\n")
         try:
-            url = stack.enter_context(private_redis(folder))
+            url = stack.enter_context(embedded_redis(folder))
         except StartError:
             raise BsiwatchError(
                 f"{snapshot} was written by {release}: reading it needs a server of that release "

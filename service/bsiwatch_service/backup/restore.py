@@ -4,10 +4,10 @@ from pathlib import Path
 
 from bsiwatch.formats.archive.files import MARKER
 from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE
-from bsiwatch_service.auth.audit import entry
+from bsiwatch_service.auth.audit import audit_entry
 from bsiwatch_service.backup import folder
 from bsiwatch_service.backup.folder import Advance, Manifest, copy_file
-from bsiwatch_service.backup.redis_restorer import Refill
+from bsiwatch_service.backup.redis_restorer import RedisRestorer
 from bsiwatch_service.store.cluster import Topology
 from bsiwatch_service.store.snapshots import redis_failures
 
@@ -25,7 +25,7 @@ async def restore_backup(
 
     The backup must have been verified. An admin key that is already in `data_dir` stays.
     """
-    refill, copied = Refill(topology), 0
+    refill, copied = RedisRestorer(topology), 0
     try:
         with redis_failures(), folder.filling(archive):
             await refill.begin()
@@ -37,7 +37,7 @@ async def restore_backup(
                 copy_file(backup / name, archive / Path(name).relative_to(folder.ARCHIVE))
             if ADMIN_KEY_FILE in manifest.files and not (data_dir / ADMIN_KEY_FILE).exists():
                 copy_file(backup / ADMIN_KEY_FILE, data_dir / ADMIN_KEY_FILE)
-            await refill.finish(entry(by, "restore", {"taken_at": manifest.taken_at}))
+            await refill.finish(audit_entry(by, "restore", {"taken_at": manifest.taken_at}))
     finally:
         await topology.close()
     return copied

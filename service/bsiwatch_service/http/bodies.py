@@ -10,16 +10,16 @@ from starlette.requests import ClientDisconnect, Request
 from bsiwatch.clinical.events import describe
 from bsiwatch_service.errors import RequestError, TooLarge, Unavailable, Unprocessable
 
-MOST_BYTES = 8 * 1024 * 1024
-MOST_BYTES_HELD = 3 * MOST_BYTES
+MAX_BYTES = 8 * 1024 * 1024
+MAX_BYTES_HELD = 3 * MAX_BYTES
 LARGE_BYTES = 100_000
-MOST_EVENTS_STORED = 10_000
-MOST_EVENTS_SCORED = 50_000
+MAX_EVENTS_STORED = 10_000
+MAX_EVENTS_SCORED = 50_000
 Outcome = TypeVar("Outcome")
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
-class Bodies:
+class BodyReader:
     """Reads bodies, and bounds the bytes that one worker holds for the requests under way."""
 
     def __init__(self, overloaded: Callable[[], bool]) -> None:
@@ -32,21 +32,21 @@ class Bodies:
         declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
         chunks, received = [], 0
         try:
-            while max(declared, received) <= MOST_BYTES:
+            while max(declared, received) <= MAX_BYTES:
                 message = await request.receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
                 chunks.append(message["body"])
                 received += len(chunks[-1])
                 self._held += len(chunks[-1])
-                if self._held > MOST_BYTES_HELD and received > LARGE_BYTES:
+                if self._held > MAX_BYTES_HELD and received > LARGE_BYTES:
                     raise Unavailable("too many large requests at once; send the request again")
                 if not urgent and self._overloaded():
                     raise Unavailable("the service is overloaded; send the request again")
-                if not message["more_body"] and received <= MOST_BYTES:
+                if not message["more_body"] and received <= MAX_BYTES:
                     chunks = [b"".join(chunks)]
                     return await work(chunks[0])
-            raise TooLarge(f"the body is too large: the limit is {MOST_BYTES} bytes")
+            raise TooLarge(f"the body is too large: the limit is {MAX_BYTES} bytes")
         finally:
             self._held -= received
 
@@ -60,7 +60,7 @@ async def read_model(request: Request, shape: type[Shape]) -> Shape:
         except ValidationError as error:
             raise Unprocessable(describe(error)) from None
 
-    bodies: Bodies = request.scope["state"]["context"].bodies
+    bodies: BodyReader = request.scope["state"]["context"].bodies
     return await bodies.handle(request, parse, urgent=True)
 
 

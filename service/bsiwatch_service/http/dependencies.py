@@ -8,18 +8,18 @@ from starlette.requests import Request
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch_service.alerts.engine import Alerts
-from bsiwatch_service.archive.client import Errands
-from bsiwatch_service.auth.audit import Audit
-from bsiwatch_service.auth.authenticator import Door
-from bsiwatch_service.auth.rate_limits import Limits
-from bsiwatch_service.http.bodies import Bodies
-from bsiwatch_service.ingest.messages import Feeds
-from bsiwatch_service.ingest.service import Intake
+from bsiwatch_service.archive.client import ArchiverClient
+from bsiwatch_service.auth.audit import AuditLog
+from bsiwatch_service.auth.authenticator import Authenticator
+from bsiwatch_service.auth.rate_limits import RateLimiter
+from bsiwatch_service.http.bodies import BodyReader
+from bsiwatch_service.ingest.messages import MessageService
+from bsiwatch_service.ingest.service import IngestService
 from bsiwatch_service.metrics import Metrics
-from bsiwatch_service.models.registry import Models
-from bsiwatch_service.monitoring.reports import Findings
-from bsiwatch_service.patients.explanations import Estimator
-from bsiwatch_service.patients.scoring import StateScorer
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.monitoring.reports import MonitoringReports
+from bsiwatch_service.patients.explanations import AttributionEstimator
+from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.store import Store
 
@@ -31,18 +31,18 @@ class Context:
     catalogue: Catalogue
     metrics: Metrics
     store: Store
-    door: Door
-    limits: Limits
-    audit: Audit
-    models: Models
-    scorer: StateScorer
-    intake: Intake
-    feeds: Feeds
+    authenticator: Authenticator
+    limits: RateLimiter
+    audit: AuditLog
+    models: ModelService
+    scorer: PatientScorer
+    ingest: IngestService
+    feeds: MessageService
     alerts: Alerts
-    errands: Errands
-    findings: Findings
-    bodies: Bodies
-    estimator: Estimator = field(default_factory=Estimator)
+    errands: ArchiverClient
+    findings: MonitoringReports
+    bodies: BodyReader
+    estimator: AttributionEstimator = field(default_factory=AttributionEstimator)
     # Held while a large request is worked on, so that memory is that of one, however many wait.
     large_work: asyncio.Lock = field(default_factory=asyncio.Lock)
 

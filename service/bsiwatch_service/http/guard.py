@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from bsiwatch_service.auth.principals import NOBODY, Caller, Role
-from bsiwatch_service.auth.rate_limits import Share
+from bsiwatch_service.auth.principals import ANONYMOUS, Principal, Role
+from bsiwatch_service.auth.rate_limits import Pool
 from bsiwatch_service.errors import (
     Forbidden,
     InternalError,
@@ -61,7 +61,9 @@ class JsonResponse(Response):
         ]
 
 
-def rules(role: Role, *errors: int, body: str | type[BaseModel] | None = None) -> dict[str, Any]:
+def route_options(
+    role: Role, *errors: int, body: str | type[BaseModel] | None = None
+) -> dict[str, Any]:
     """A route's options: who may call it, how it can fail, and the schema of a body it reads.
 
     That is a flat model, or the name of a schema that `openapi.py` adds.
@@ -87,13 +89,13 @@ def rules(role: Role, *errors: int, body: str | type[BaseModel] | None = None) -
     return {"openapi_extra": extra, "responses": responses}
 
 
-def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope.get("caller", NOBODY)
-    return caller
+def principal_of(request: Request) -> Principal:
+    principal: Principal = request.scope.get("caller", ANONYMOUS)
+    return principal
 
 
 class GuardedRoute(APIRoute):
-    """A route that does not take its options from `rules` cannot be made."""
+    """A route that does not take its options from `route_options` cannot be made."""
 
     def get_route_handler(self) -> Handler:
         return guard(self, super().get_route_handler())
@@ -106,24 +108,24 @@ class GuardedRoute(APIRoute):
 
 def guard(route: GuardedRoute, handler: Handler) -> Handler:
     role: Role = (route.openapi_extra or {})["x-role"]
-    template, logged = route.path_format, _Allowance()
+    template, stored_score = route.path_format, _LogThrottle()
     # Anyone can fill the public share with slow bodies, and that must not fail a health check.
-    share: Share = "health" if template in ("/healthz", "/readyz") else role
+    share: Pool = "health" if template in ("/healthz", "/readyz") else role
 
     async def guarded(request: Request) -> Response:
-        context, started, caller = context_of(request), time.perf_counter(), NOBODY
+        context, started, principal = context_of(request), time.perf_counter(), ANONYMOUS
         request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
         try:
             if role != "public":
                 # Several times quicker than `request.headers`.
                 if authorization := dict(request.scope["headers"]).get(b"authorization"):
-                    caller = context.door.bearer(authorization.decode("latin-1"))
+                    principal = context.authenticator.bearer(authorization.decode("latin-1"))
                 else:
-                    caller = await context.door.signed_in(request)
-                request.scope["caller"] = caller
-                if not caller.may(role):
+                    principal = await context.authenticator.signed_in(request)
+                request.scope["caller"] = principal
+                if not principal.has_role(role):
                     raise Forbidden(f"this needs the {role} role")
-            context.limits.enter(share, caller.name, started)
+            context.limits.enter(share, principal.name, started)
             try:
                 response = await handler(request)
             finally:
@@ -135,17 +137,17 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
         status, seconds = response.status_code, time.perf_counter() - started
         response.raw_headers.append((b"x-request-id", identifier))
         context.metrics.observe_request(template, status, seconds)
-        if context.settings.log_requests or (status >= 400 and logged.allows(started)):
+        if context.settings.log_requests or (status >= 400 and stored_score.allows(started)):
             # The template and never the path, which may hold a patient's identifier.
             details = {"method": request.method, "route": template, "status": status}
-            details |= {"caller": caller.name, "milliseconds": round(seconds * 1000, 1)}
+            details |= {"caller": principal.name, "milliseconds": round(seconds * 1000, 1)}
             log.info("Request", extra={"details": details})
         return response
 
     return guarded
 
 
-class _Allowance:
+class _LogThrottle:
     """So that shedding a flood does not flood the log."""
 
     second = count = 0

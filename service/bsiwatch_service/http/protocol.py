@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MOST_HEAD_BYTES = 128 * 1024
+MAX_HEAD_BYTES = 128 * 1024
 ARRIVAL_SECONDS = 30
 
 
@@ -33,7 +33,7 @@ class _Corked:
         self._held = b""
 
 
-class Protocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
@@ -51,7 +51,7 @@ class Protocol(HttpToolsProtocol):
             # A head's first piece is not counted, since it may end the request before.
             self._head_bytes = self._head_bytes + len(data) if self._head is self.scope else 0
             self._head = self.scope
-            if self._head_bytes > MOST_HEAD_BYTES:
+            if self._head_bytes > MAX_HEAD_BYTES:
                 self.send_400_response("The request's head is too large.")
 
     def _watch(self, before: object) -> None:

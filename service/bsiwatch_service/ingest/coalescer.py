@@ -12,41 +12,41 @@ from dataclasses import dataclass
 
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.errors import Unavailable
-from bsiwatch_service.patients.repository import ACCEPTED, Message, Snapshot
-from bsiwatch_service.patients.scoring import StateScorer
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.patients.repository import ACCEPTED, PatientEvents, PatientSnapshot
+from bsiwatch_service.patients.scoring import PatientScorer
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import PatientKeys
 
-MOST_WAITING = 4096
+MAX_WAITING = 4096
 _EVENTS_PER_BATCH = 2000
-_SMALLEST_SHARE = 8
+_MIN_SHARE = 8
 
 
 @dataclass(slots=True)
 class Applied:
     """`place` is the patient's, or their survivor's."""
 
-    place: Place
+    place: PatientKeys
     outcomes: bytes
-    score: Logged | None
+    score: StoredScore | None
 
 
 # A message, its caller's future, and whether that waits for the score.
-_Waiting = tuple[Message, asyncio.Future[Applied], bool]
+_Waiting = tuple[PatientEvents, asyncio.Future[Applied], bool]
 
 
 class Coalescer:
-    def __init__(self, scorer: StateScorer) -> None:
+    def __init__(self, scorer: PatientScorer) -> None:
         self._scorer = scorer
         self._waiting: deque[_Waiting] = deque()
-        self._unlogged: list[tuple[Place, Logged]] = []
+        self._unlogged: list[tuple[PatientKeys, StoredScore]] = []
         self._task: asyncio.Task[None] | None = None
 
-    def submit(self, message: Message, scored: bool = True) -> asyncio.Future[Applied]:
+    def submit(self, message: PatientEvents, scored: bool = True) -> asyncio.Future[Applied]:
         """Resolves once the events are durable and, if that is asked for, scored."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Applied] = loop.create_future()
-        if len(self._waiting) >= MOST_WAITING:
+        if len(self._waiting) >= MAX_WAITING:
             future.set_exception(Unavailable("the service is overloaded; send the request again"))
             return future
         self._waiting.append((message, future, scored))
@@ -56,7 +56,7 @@ class Coalescer:
 
     def overloaded(self) -> bool:
         """Early enough that the requests already let in can finish."""
-        return len(self._waiting) >= MOST_WAITING // 2
+        return len(self._waiting) >= MAX_WAITING // 2
 
     async def finish(self) -> None:
         if self._task is not None:
@@ -64,7 +64,7 @@ class Coalescer:
 
     async def _drain(self) -> None:
         batch: list[_Waiting] = []
-        committed: list[tuple[Snapshot, bytes]] = []
+        committed: list[tuple[PatientSnapshot, bytes]] = []
         while self._waiting or batch or self._unlogged:
             # With half the callers in each batch, Redis commits one while the other is scored.
             following = self._take((len(self._waiting) + len(batch) + 1) // 2)
@@ -87,13 +87,15 @@ class Coalescer:
 
     def _take(self, share: int) -> list[_Waiting]:
         batch: list[_Waiting] = []
-        events, most = 0, min(max(share, _SMALLEST_SHARE), BATCH_WINDOWS)
+        events, most = 0, min(max(share, _MIN_SHARE), BATCH_WINDOWS)
         while self._waiting and len(batch) < most and events < _EVENTS_PER_BATCH:
             batch.append(self._waiting.popleft())
             events += len(batch[-1][0].events)
         return batch
 
-    def _answer(self, batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> None:
+    def _answer(
+        self, batch: list[_Waiting], committed: list[tuple[PatientSnapshot, bytes]]
+    ) -> None:
         if not batch:
             return
         try:
@@ -118,7 +120,7 @@ class Coalescer:
                 future.set_exception(error)
 
 
-def _acknowledge(batch: list[_Waiting], committed: list[tuple[Snapshot, bytes]]) -> bool:
+def _acknowledge(batch: list[_Waiting], committed: list[tuple[PatientSnapshot, bytes]]) -> bool:
     """Answer those who do not wait for a score. Returns whether there were any."""
     answered = False
     for (_, future, scored), (snapshot, outcomes) in zip(batch, committed, strict=False):

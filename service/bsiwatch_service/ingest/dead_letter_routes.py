@@ -13,8 +13,8 @@ from bsiwatch.clinical.times import format_time
 from bsiwatch.evaluation.drift.report import FEED_KINDS
 from bsiwatch_service.errors import NotFound
 from bsiwatch_service.http.dependencies import Context, context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
-from bsiwatch_service.ingest.dead_letter_store import Label, Shelf
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
+from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey, Queue
 from bsiwatch_service.monitoring.feed_monitor import SenderState
 
 router = APIRouter(route_class=GuardedRoute, tags=["Feeds"])
@@ -38,13 +38,13 @@ class FeedsReport(BaseModel):
     since: str = Field(description="When the counts start: yesterday's first instant, in UTC")
     senders: list[SenderState]
     alarms: list[FeedAlarm]
-    kept: dict[Shelf, int]
+    kept: dict[Queue, int]
 
 
 class KeptMessage(BaseModel):
     id: str
     received_at: str
-    shelf: Shelf
+    shelf: Queue
     format: str
     sender: str
     reasons: list[str] = Field(description="Each starts with its segment's or entry's number")
@@ -64,7 +64,7 @@ class Replayed(BaseModel):
     next: str | None
 
 
-@router.get("/v1/monitoring/feeds", response_model=FeedsReport, **rules("monitor"))
+@router.get("/v1/monitoring/feeds", response_model=FeedsReport, **route_options("monitor"))
 async def get_feeds(request: Request) -> Response:
     """Each sender's last message, lag, rejects and unmapped codes, and the feeds' alarms."""
     context = context_of(request)
@@ -77,45 +77,45 @@ async def get_feeds(request: Request) -> Response:
         "since": format_time(since),
         "senders": list(map(asdict, senders)),
         "alarms": [FeedAlarm(**each).model_dump() for each in raised],
-        "kept": await context.feeds.kept.shelves.sizes(),
+        "kept": await context.feeds.kept.store.sizes(),
     }
     return JsonResponse(report)
 
 
-@router.delete("/v1/monitoring/feeds/{sender:path}", status_code=204, **rules("admin", 404))
+@router.delete("/v1/monitoring/feeds/{sender:path}", status_code=204, **route_options("admin", 404))
 async def forget_sender(request: Request, sender: str) -> Response:
     """Forget a sender that has been retired, which ends its alarms."""
     context = context_of(request)
     if not await context.feeds.watch.forget(sender):
         raise NotFound("no such sender")
-    await context.audit.change(caller_of(request).name, "forget_sender", {"sender": sender})
+    await context.audit.change(principal_of(request).name, "forget_sender", {"sender": sender})
     return Response(status_code=204)
 
 
-@router.get("/v1/rejects", response_model=KeptMessages, **rules("admin", 422))
+@router.get("/v1/rejects", response_model=KeptMessages, **route_options("admin", 422))
 async def list_rejects(
-    request: Request, shelf: Shelf | None = None, after: After = "", limit: Limit = 100
+    request: Request, shelf: Queue | None = None, after: After = "", limit: Limit = 100
 ) -> Response:
     """The messages kept for a reject or an unmapped code, oldest first. This is patient data."""
     context = context_of(request)
     labels, following = await _page(context, shelf, after, limit)
-    await context.audit.change(caller_of(request).name, "list_rejects", {"count": len(labels)})
+    await context.audit.change(principal_of(request).name, "list_rejects", {"count": len(labels)})
     messages = []
-    for label, packed in zip(labels, await context.feeds.kept.shelves.notes(labels), strict=True):
+    for label, packed in zip(labels, await context.feeds.kept.store.notes(labels), strict=True):
         if packed is not None:
             own = {"id": label.id, "received_at": format_time(label.received_at)}
             messages.append(KeptMessage(**own, shelf=label.shelf, **orjson.loads(packed)))
     return JsonResponse(KeptMessages(messages=messages, next=following).model_dump())
 
 
-@router.post("/v1/rejects/replay", response_model=Replayed, **rules("admin", 422))
+@router.post("/v1/rejects/replay", response_model=Replayed, **route_options("admin", 422))
 async def replay_rejects(
-    request: Request, shelf: Shelf | None = None, after: After = "", limit: Limit = 100
+    request: Request, shelf: Queue | None = None, after: After = "", limit: Limit = 100
 ) -> Response:
     """Take kept messages again, oldest first, under the site map that the service has now."""
     context = context_of(request)
     labels, following = await _page(context, shelf, after, limit)
-    await context.audit.change(caller_of(request).name, "replay_rejects", {"count": len(labels)})
+    await context.audit.change(principal_of(request).name, "replay_rejects", {"count": len(labels)})
     counts = {"replayed": len(labels), "rejected": 0, "unmapped": 0}
     for label in labels:
         if kept := await context.feeds.replay(label):
@@ -123,40 +123,40 @@ async def replay_rejects(
     return JsonResponse(counts | {"next": following})
 
 
-@router.get("/v1/rejects/{id}", response_class=Response, **rules("admin", 404, 422))
+@router.get("/v1/rejects/{id}", response_class=Response, **route_options("admin", 404, 422))
 async def get_reject(request: Request, name: MessageId) -> Response:
     """A kept message, byte for byte."""
     context = context_of(request)
-    (body, *_) = await context.feeds.kept.shelves.bodies(await _named(context, name))
-    await context.audit.change(caller_of(request).name, "read_reject", {"id": name})
+    (body, *_) = await context.feeds.kept.store.bodies(await _named(context, name))
+    await context.audit.change(principal_of(request).name, "read_reject", {"id": name})
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     return Response(body, headers=headers, media_type="application/octet-stream")
 
 
-@router.delete("/v1/rejects/{id}", status_code=204, **rules("admin", 404, 422))
+@router.delete("/v1/rejects/{id}", status_code=204, **route_options("admin", 404, 422))
 async def delete_reject(request: Request, name: MessageId) -> Response:
     """Discard a kept message."""
     context = context_of(request)
     labels = await _named(context, name)
-    await context.audit.change(caller_of(request).name, "delete_reject", {"id": name})
-    await context.feeds.kept.shelves.remove(labels)
+    await context.audit.change(principal_of(request).name, "delete_reject", {"id": name})
+    await context.feeds.kept.store.remove(labels)
     return Response(status_code=204)
 
 
-async def _named(context: Context, name: str) -> list[Label]:
-    if labels := [each for each in await context.feeds.kept.shelves.labels() if each.id == name]:
+async def _named(context: Context, name: str) -> list[DeadLetterKey]:
+    if labels := [each for each in await context.feeds.kept.store.labels() if each.id == name]:
         return labels
     raise NotFound("no such message is kept")
 
 
 async def _page(
-    context: Context, shelf: Shelf | None, after: str, limit: int
-) -> tuple[list[Label], str | None]:
+    context: Context, shelf: Queue | None, after: str, limit: int
+) -> tuple[list[DeadLetterKey], str | None]:
     await context.feeds.flush()
     time, _, name = after.partition("-")
     labels = [
         each
-        for each in await context.feeds.kept.shelves.labels()
+        for each in await context.feeds.kept.store.labels()
         if shelf in (None, each.shelf) and each[:2] > (int(time[:20] or 0), name)
     ]
     last = labels[limit - 1] if len(labels) > limit else None

@@ -10,20 +10,20 @@ import orjson
 
 from bsiwatch.clinical.events import Merge, Patient
 from bsiwatch.formats.messages.translation import Translation
-from bsiwatch_service.ingest.dead_letter_store import Label, Shelf, Shelves
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey, DeadLetterStore, Queue
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
 
 NOTE_VERSION = 1
 FLUSH_SECONDS = 1
-_MOST_REASONS = 20
-_MOST_BYTES_WAITING = 4 * 1024 * 1024
+_MAX_REASONS = 20
+_MAX_BYTES_WAITING = 4 * 1024 * 1024
 _PATIENT_SEGMENTS = re.compile(rb"(?:PID|MRG)\W[^\r\n]*")
 
 Format = Literal["hl7v2", "fhir", "ndjson"]
 
 
-class Parcel(NamedTuple):
+class RawMessage(NamedTuple):
     """A message as it came. `channel` names a sender that does not name itself.
 
     `url` is where a FHIR resource was PUT.
@@ -35,64 +35,68 @@ class Parcel(NamedTuple):
     url: str | None = None
 
 
-class Kept:
-    def __init__(self, link: Link) -> None:
-        self.shelves = Shelves(link)
-        self._waiting: list[tuple[Label, bytes, bytes]] = []
+class DeadLetterQueue:
+    def __init__(self, client: RedisClient) -> None:
+        self.store = DeadLetterStore(client)
+        self._waiting: list[tuple[DeadLetterKey, bytes, bytes]] = []
         self._waiting_bytes = 0
 
-    async def keep(self, parcel: Parcel, translation: Translation, at: int = 0) -> Label | None:
+    async def keep(
+        self, raw_message: RawMessage, translation: Translation, at: int = 0
+    ) -> DeadLetterKey | None:
         """A reject is durable on return. Unmapped codes are common, so they wait for `flush`."""
         if not (faults := translation.rejected()):
             faults = [each for each in translation.notes if each.kind == "unmapped"]
-        if not faults or not parcel.body:
+        if not faults or not raw_message.body:
             return None
-        name = blake2b(parcel.body + (parcel.url or "").encode(), digest_size=12).hexdigest()
-        shelf: Shelf = "rejected" if faults[0].kind == "rejected" else "unmapped"
-        label = Label(at or wall_time(), name, shelf)
+        name = blake2b(
+            raw_message.body + (raw_message.url or "").encode(), digest_size=12
+        ).hexdigest()
+        shelf: Queue = "rejected" if faults[0].kind == "rejected" else "unmapped"
+        label = DeadLetterKey(at or wall_time(), name, shelf)
         people = {each.patient for each in translation.events}
         people |= {each.into for each in translation.events if isinstance(each, Merge)}
         note = {
             "version": NOTE_VERSION,
-            "format": parcel.format,
-            "channel": parcel.channel,
-            "url": parcel.url,
-            "sender": translation.sender or parcel.channel,
-            "reasons": [f"{e.place + 1}: {e.in_full()}" for e in faults[:_MOST_REASONS]],
+            "format": raw_message.format,
+            "channel": raw_message.channel,
+            "url": raw_message.url,
+            "sender": translation.sender or raw_message.channel,
+            "reasons": [f"{e.place + 1}: {e.in_full()}" for e in faults[:_MAX_REASONS]],
             "identifiers": sorted({each.identifier for each in people}),
         }
         if label.shelf == "rejected":
-            await self.shelves.put([(label, parcel.body, orjson.dumps(note))])
+            await self.store.put([(label, raw_message.body, orjson.dumps(note))])
         else:
-            self._waiting.append((label, parcel.body, orjson.dumps(note)))
-            self._waiting_bytes += len(parcel.body) + 1000
-            if self._waiting_bytes > _MOST_BYTES_WAITING:
+            self._waiting.append((label, raw_message.body, orjson.dumps(note)))
+            self._waiting_bytes += len(raw_message.body) + 1000
+            if self._waiting_bytes > _MAX_BYTES_WAITING:
                 await self.flush()
         return label
 
     async def flush(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         for start in range(0, len(waiting), 200):
-            await self.shelves.put(waiting[start : start + 200])
+            await self.store.put(waiting[start : start + 200])
 
-    async def parcel(self, label: Label) -> Parcel | None:
-        (body,), (packed,) = await self.shelves.bodies([label]), await self.shelves.notes([label])
+    async def raw_message(self, label: DeadLetterKey) -> RawMessage | None:
+        (body,), (packed,) = await self.store.bodies([label]), await self.store.notes([label])
         if body is None or packed is None:
             return None
         note = orjson.loads(packed)
-        return Parcel(note["format"], body, note["channel"], note["url"])
+        return RawMessage(note["format"], body, note["channel"], note["url"])
 
 
-async def erase_kept(link: Link, patients: Sequence[Patient]) -> int:
+async def erase_dead_letters(client: RedisClient, patients: Sequence[Patient]) -> int:
     """Remove every message that names one of these identifiers, under any authority."""
     await asyncio.sleep(1.5 * FLUSH_SECONDS)  # for what workers have yet to write
-    shelves, erased = Shelves(link), 0
-    mentions, labels = _mentions({each.identifier for each in patients}), await shelves.labels()
+    store, erased = DeadLetterStore(client), 0
+    mentions, labels = _mentions({each.identifier for each in patients}), await store.labels()
     for start in range(0, len(labels) if patients else 0, 500):
         some = labels[start : start + 500]
-        held = zip(some, await shelves.bodies(some), await shelves.notes(some), strict=True)
+        held = zip(some, await store.bodies(some), await store.notes(some), strict=True)
         found = [label for label, body, note in held if body and note and mentions(body, note)]
-        await shelves.remove(found)
+        await store.remove(found)
         erased += len(found)
     return erased
 

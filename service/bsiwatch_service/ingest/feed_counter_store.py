@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY, MINUTE
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Command, Link
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.client import Command, RedisClient
+from bsiwatch_service.store.keys import PatientKeys
 
 SLOT = 5 * MINUTE
 SLOTS_A_DAY = DAY // SLOT
@@ -26,7 +26,7 @@ _COUNTS, _SLOTS, _LAG = b"counts", b"slots", b"lag"
 
 
 @dataclass(slots=True)
-class Tally:
+class SenderCounts:
     """What one worker has seen of a sender since it last wrote. `lag` is a sum over `timed`."""
 
     last: int = 0
@@ -39,21 +39,21 @@ class Tally:
     slots: dict[int, list[int]] = field(default_factory=dict)
 
 
-class FeedCounts:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+class FeedCounterStore:
+    def __init__(self, client: RedisClient) -> None:
+        self._client = client
 
-    async def add(self, tallies: Mapping[str, Tally], today: int) -> None:
+    async def add(self, counters: Mapping[str, SenderCounts], today: int) -> None:
         commands: list[Command] = []
-        for sender, tally in tallies.items():
-            counts = _key(sender, _COUNTS, today)
-            commands += [(b"HINCRBY", counts, k.encode(), n) for k, n in tally.counts.items()]
-            commands.append((b"EXPIRE", counts, 2 * 86_400))
-            if tally.timed:
-                lag = tally.lag // tally.timed
+        for sender, counts in counters.items():
+            key = _key(sender, _COUNTS, today)
+            commands += [(b"HINCRBY", key, k.encode(), n) for k, n in counts.counts.items()]
+            commands.append((b"EXPIRE", key, 2 * 86_400))
+            if counts.timed:
+                lag = counts.lag // counts.timed
                 commands.append((b"SET", _key(sender, _LAG), lag, b"PX", FORGOTTEN_AFTER // 1000))
             days: dict[int, list[bytes | int]] = {}
-            for slot, pair in tally.slots.items():
+            for slot, pair in counts.slots.items():
                 for side, count in enumerate(pair):
                     place = b"#%d" % (slot % SLOTS_A_DAY * 2 + side)
                     days.setdefault(slot // SLOTS_A_DAY, []).extend(
@@ -64,24 +64,24 @@ class FeedCounts:
                 commands.append((b"EXPIRE", _key(sender, _SLOTS, day), FORGOTTEN_AFTER // 10**6))
                 # A replay's days pass faster than keys expire.
                 commands.append((b"UNLINK", _key(sender, _SLOTS, day - HISTORY_DAYS - 1)))
-            commands.append((b"ZADD", _SENDERS, b"GT", tally.last, sender.encode()))
-        await self._link.run(commands)
+            commands.append((b"ZADD", _SENDERS, b"GT", counts.last, sender.encode()))
+        await self._client.run(commands)
 
     async def senders(self) -> dict[str, int]:
         """With the time of each one's last message."""
-        flat = await self._link.one(b"ZRANGE", _SENDERS, 0, -1, b"WITHSCORES")
+        flat = await self._client.one(b"ZRANGE", _SENDERS, 0, -1, b"WITHSCORES")
         return {s.decode(): int(float(t)) for s, t in zip(flat[::2], flat[1::2], strict=True)}
 
     async def forget(self, sender: str, last: int) -> None:
         days = range(last // DAY - HISTORY_DAYS, last // DAY + 1)
         own = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
-        await self._link.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *own)])
+        await self._client.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *own)])
 
     async def slots(self, senders: Mapping[str, int]) -> list[NDArray[np.int64]]:
         """Each one's (slot, 2) counts, for the `HISTORY_DAYS` up to and with its last slot."""
         days = range(1 - HISTORY_DAYS, 1)
         replies = iter(
-            await self._link.run(
+            await self._client.run(
                 [
                     (b"GET", _key(sender, _SLOTS, last // DAY + day))
                     for sender, last in senders.items()
@@ -99,7 +99,7 @@ class FeedCounts:
     async def details(self, sender: str, days: Sequence[int]) -> tuple[Counter[str], int | None]:
         """Its counts over these days, and its latest lag."""
         reads: list[Command] = [(b"HGETALL", _key(sender, _COUNTS, day)) for day in days]
-        lag, *hashes = await self._link.run([(b"GET", _key(sender, _LAG)), *reads])
+        lag, *hashes = await self._client.run([(b"GET", _key(sender, _LAG)), *reads])
         counts = Counter[str]()
         for flat in hashes:
             counts.update({k.decode(): int(n) for k, n in zip(flat[::2], flat[1::2], strict=True)})
@@ -111,12 +111,12 @@ def _key(sender: str, what: bytes, day: int = 0) -> bytes:
     return b"%bsender:%b:%b:%d" % (keys.COMMON.prefix, digest, what, day)
 
 
-async def survivors_of(link: Link, patients: Iterable[Patient]) -> dict[Patient, Patient]:
+async def survivors_of(client: RedisClient, patients: Iterable[Patient]) -> dict[Patient, Patient]:
     """For those of these that are retired."""
     found: dict[Patient, Patient] = {}
-    asked = {each: Place(each).member for each in patients}
+    asked = {each: PatientKeys(each).member for each in patients}
     while asked:
-        replies = await link.run([(b"HGET", keys.MERGED, member) for member in asked.values()])
+        replies = await client.run([(b"HGET", keys.MERGED, member) for member in asked.values()])
         asked = {each: into for each, into in zip(asked, replies, strict=True) if into}
-        found |= {each: Place.of_member(into).patient for each, into in asked.items()}
+        found |= {each: PatientKeys.of_member(into).patient for each, into in asked.items()}
     return found

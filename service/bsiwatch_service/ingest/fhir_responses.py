@@ -6,14 +6,14 @@ from typing import Any
 from uuid import uuid4
 
 from bsiwatch.clinical.times import format_time
-from bsiwatch.clinical.wording import Words
+from bsiwatch.clinical.wording import Wording
 from bsiwatch.formats.fhir.document import Document, Entry
 from bsiwatch.formats.fhir.resources import TYPES
 from bsiwatch.formats.messages.translation import Note
 
 Resource = dict[str, Any]
 
-_MOST_ISSUES = 100
+_MAX_ISSUES = 100
 _SEVERITIES = {"rejected": "error", "unmapped": "warning", "assumed": "warning"}
 _ISSUE_CODES = {"rejected": "processing", "unmapped": "code-invalid"}
 _FAILURE_CODES = {401: "login", 403: "forbidden", 404: "not-found", 413: "too-long"}
@@ -38,7 +38,7 @@ def outcome(notes: Sequence[Note], in_bundle: bool = False) -> Resource:
             "diagnostics": each.in_full(),
             **({"expression": [f"Bundle.entry[{each.place}]"]} if in_bundle else {}),
         }
-        for each in notes[:_MOST_ISSUES]
+        for each in notes[:_MAX_ISSUES]
     ]
     stored = {"severity": "information", "code": "informational", "diagnostics": "stored"}
     return {"resourceType": "OperationOutcome", "issue": issues or [stored]}
@@ -83,7 +83,7 @@ def search_result(found: Sequence[Resource]) -> Resource:
     return _bundle("searchset", entries) | {"total": len(entries)}
 
 
-def risk_assessment(score: dict[str, Any], subject: Resource, words: Words) -> Resource:
+def risk_assessment(score: dict[str, Any], subject: Resource, words: Wording) -> Resource:
     """A withheld score has no prediction, and a note says why. Each flag is a note too."""
     notes = []
     if score["mode"] == "shadow":

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.clinical.wording import Words
+from bsiwatch.clinical.wording import Wording
 from bsiwatch.formats.fhir.document import Document, Entry, literal
 from bsiwatch.formats.fhir.reading import identifiers_of
 from bsiwatch.formats.fhir.resources import TYPES
@@ -18,9 +18,9 @@ from bsiwatch.formats.messages.translation import Note, Refusal
 from bsiwatch_service.auth.principals import Role
 from bsiwatch_service.errors import NotFound, RequestError
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, route_options
 from bsiwatch_service.ingest import fhir_responses as answers
-from bsiwatch_service.ingest.dead_letters import Parcel
+from bsiwatch_service.ingest.dead_letters import RawMessage
 from bsiwatch_service.ingest.json_routes import channel_of
 from bsiwatch_service.patients.lookup import find_patient
 from bsiwatch_service.store.clock import wall_time
@@ -47,7 +47,7 @@ def _respond(resource: answers.Resource, status: int = 200) -> Response:
 
 
 def _rules(role: Role, *errors: int, takes: bool = False) -> dict[str, Any]:
-    options, content = rules(role, *errors), {MEDIA_TYPE: {"schema": {"type": "object"}}}
+    options, content = route_options(role, *errors), {MEDIA_TYPE: {"schema": {"type": "object"}}}
     options["responses"] = {
         status: {"description": f"{each['description']}: an OperationOutcome", "content": content}
         for status, each in options["responses"].items()
@@ -128,7 +128,7 @@ async def search_risk(
     except NotFound:
         return _respond(answers.search_result([]))
     score = context.scorer.json(snapshot.place.patient, context.scorer.score([snapshot])[0])
-    words = Words(context.catalogue, context.site.timezone or UTC)
+    words = Wording(context.catalogue, context.site.timezone or UTC)
     return _respond(answers.search_result([answers.risk_assessment(score, reference, words)]))
 
 
@@ -171,10 +171,10 @@ async def _take(request: Request, url: str | None) -> Response:
         raise _NotJson(f"only JSON is taken: send {MEDIA_TYPE}")
 
     async def store(body: bytes) -> Response:
-        parcel = Parcel(
+        raw_message = RawMessage(
             "ndjson" if "ndjson" in declared else "fhir", body, channel_of(request), url
         )
-        document, translation = await context.feeds.take_fhir(parcel)
+        document, translation = await context.feeds.ingest_fhir(raw_message)
         if document.bundle_type is None:
             return _answer_one(request, document.entries[0], translation.notes)
         return _answer_many(document, translation.notes)

@@ -9,14 +9,14 @@ from starlette.responses import Response
 from bsiwatch.formats.hl7v2.message import split_messages
 from bsiwatch_service.errors import RequestError, TooLarge, Unavailable
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, rules
+from bsiwatch_service.http.guard import GuardedRoute, route_options
 from bsiwatch_service.ingest.json_routes import channel_of
 
 MEDIA_TYPE = "x-application/hl7-v2+er7"
-MOST_MESSAGES = 1000
+MAX_MESSAGES = 1000
 
 router = APIRouter(route_class=GuardedRoute, tags=["HL7 v2"])
-_RULES = rules("ingest", 400, 413)
+_RULES = route_options("ingest", 400, 413)
 _RULES["openapi_extra"]["requestBody"] = {
     "required": True,
     "content": {MEDIA_TYPE: {"schema": {"type": "string"}}},
@@ -37,13 +37,13 @@ async def post_hl7v2(request: Request) -> Response:
     context = context_of(request)
 
     async def store(body: bytes) -> Response:
-        if not (messages := list(islice(split_messages(body), MOST_MESSAGES + 1))):
+        if not (messages := list(islice(split_messages(body), MAX_MESSAGES + 1))):
             raise RequestError("the body holds no message")
-        if len(messages) > MOST_MESSAGES:
-            raise TooLarge(f"the limit is {MOST_MESSAGES} messages in one request")
+        if len(messages) > MAX_MESSAGES:
+            raise TooLarge(f"the limit is {MAX_MESSAGES} messages in one request")
         answers, headers = [], {"Cache-Control": "no-store"}
         for message in messages:
-            answer = await context.feeds.take_hl7(message, channel_of(request))
+            answer = await context.feeds.ingest_hl7(message, channel_of(request))
             answers += answer.acknowledgements[-1:]
             if not answer.stored:
                 return Hl7Response(b"".join(answers), 503, {**headers, **Unavailable.headers})

@@ -15,12 +15,12 @@ from bsiwatch.formats.messages.translation import Note, label
 from bsiwatch_service.errors import Unprocessable
 from bsiwatch_service.http.bodies import (
     LARGE_BYTES,
-    MOST_EVENTS_SCORED,
-    MOST_EVENTS_STORED,
+    MAX_EVENTS_SCORED,
+    MAX_EVENTS_STORED,
     parse_body,
 )
 from bsiwatch_service.http.dependencies import Context, context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
 from bsiwatch_service.ingest.feed_counters import note_of
 from bsiwatch_service.ingest.service import Receipt
 from bsiwatch_service.patients.schemas import EventsReceipt, ServedScore
@@ -37,7 +37,7 @@ class _Unreadable(EventError):
 @router.post(
     "/v1/events",
     response_model=EventsReceipt,
-    **rules("ingest", 400, 413, 422, 503, body="Events"),
+    **route_options("ingest", 400, 413, 422, 503, body="Events"),
 )
 async def post_events(request: Request) -> Response:
     """Store events durably and score their patients. One bad event does not sink the rest."""
@@ -45,9 +45,9 @@ async def post_events(request: Request) -> Response:
 
     async def store(body: bytes) -> Response:
         catalogue = context.catalogue
-        sent = parse_body(body, MOST_EVENTS_STORED)
+        sent = parse_body(body, MAX_EVENTS_STORED)
         events = _events_or_reasons(sent.pop("events"), catalogue)
-        receipt = await context.intake.take(events)
+        receipt = await context.ingest.take(events)
         _count(context, request, events, receipt)
         return JsonResponse(receipt)
 
@@ -57,7 +57,7 @@ async def post_events(request: Request) -> Response:
 @router.post(
     "/v1/score",
     response_model=ServedScore,
-    **rules("ingest", 400, 413, 422, 503, body="EventsToScore"),
+    **route_options("ingest", 400, 413, 422, 503, body="EventsToScore"),
 )
 async def post_score(request: Request) -> Response:
     """Score one patient's events, storing nothing. Any bad event refuses the whole request."""
@@ -90,7 +90,7 @@ def _count(context: Context, request: Request, events: list[Any], receipt: Recei
     """A request is one message from each sender in it."""
     senders = {each.sender for each in events}
     if len(senders) == 1 and not receipt.rejected:
-        context.feeds.tallies.count(senders.pop() or channel_of(request), events)
+        context.feeds.counters.count(senders.pop() or channel_of(request), events)
         return
     reasons = {each.index: each.reason for each in receipt.rejected}
     shares: dict[str | None, tuple[list[Event], list[Note]]] = {each: ([], []) for each in senders}
@@ -100,19 +100,19 @@ def _count(context: Context, request: Request, events: list[Any], receipt: Recei
         else:
             shares[event.sender][0].append(event)
     for sender, (taken, notes) in shares.items():
-        context.feeds.tallies.count(sender or channel_of(request), taken, notes)
+        context.feeds.counters.count(sender or channel_of(request), taken, notes)
 
 
 def channel_of(request: Request) -> str:
     """What stands for a sender that does not name itself."""
-    return f"key:{caller_of(request).name}"
+    return f"key:{principal_of(request).name}"
 
 
 def _score(context: Context, body: bytes) -> Response:
-    fields = parse_body(body, MOST_EVENTS_SCORED, "at")
+    fields = parse_body(body, MAX_EVENTS_SCORED, "at")
     try:
         score = context.scorer.scorer.score(fields["events"], fields.get("at"))
     except EventError as error:
         raise Unprocessable(str(error)) from None
-    served = {"mode": context.models.lineup.mode, "revision": None, "official": False}
+    served = {"mode": context.models.registry.mode, "revision": None, "official": False}
     return JsonResponse(asdict(score) | served)

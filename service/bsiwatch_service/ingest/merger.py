@@ -6,21 +6,21 @@ from bsiwatch.clinical.events import Demographics, Merge
 from bsiwatch.clinical.times import SECOND
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch_service.ingest.coalescer import Coalescer
-from bsiwatch_service.models.registry import Models
-from bsiwatch_service.patients.repository import Message
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.patients.repository import PatientEvents
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.codec import OwnEvent
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.codec import PatientEvent
+from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.store import Store
 
-MoveAlerts = Callable[[Place, Place, int], Awaitable[None]]
-_EVENTS_AT_ONCE = 2000
+MoveAlerts = Callable[[PatientKeys, PatientKeys, int], Awaitable[None]]
+_EVENT_BATCH_SIZE = 2000
 _ABANDONED_AFTER = 5 * SECOND
 
 
 class Merger:
     def __init__(
-        self, store: Store, models: Models, coalescer: Coalescer, move_alerts: MoveAlerts
+        self, store: Store, models: ModelService, coalescer: Coalescer, move_alerts: MoveAlerts
     ) -> None:
         self._store, self._models = store, models
         self._coalescer, self._move_alerts = coalescer, move_alerts
@@ -44,17 +44,19 @@ class Merger:
         for retired, kept in await self._store.merges.unfinished(wall_time() - after):
             await self._move(retired, kept, now)
 
-    async def _move(self, retired: Place, kept: Place, now: int) -> None:
+    async def _move(self, retired: PatientKeys, kept: PatientKeys, now: int) -> None:
         merges = self._store.merges
         if (sealed := await merges.seal(retired, kept)) is not None:
-            events: list[OwnEvent] = sealed.facts
+            events: list[PatientEvent] = sealed.facts
             if await merges.knows_age(kept):  # then the survivor's record of who they are stands
                 events = [each for each in events if not isinstance(each, Demographics)]
             for versions in await self._store.patients.versions(retired):
                 events += versions
-            for start in range(0, len(events), _EVENTS_AT_ONCE):
-                some = events[start : start + _EVENTS_AT_ONCE]
-                message = Message(kept.patient, some, max(now, sealed.at), now, wall_time(), b"m")
+            for start in range(0, len(events), _EVENT_BATCH_SIZE):
+                some = events[start : start + _EVENT_BATCH_SIZE]
+                message = PatientEvents(
+                    kept.patient, some, max(now, sealed.at), now, wall_time(), b"m"
+                )
                 kept = (await self._coalescer.submit(message)).place
             # Before the scores, or the alert rule would see those hours twice.
             await self._move_alerts(retired, kept, now)

@@ -8,23 +8,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from bsiwatch.formats.hl7v2.message import MOST_BYTES, split_messages
+from bsiwatch.formats.hl7v2.message import MAX_BYTES, split_messages
 from bsiwatch_service.errors import StartError, log, log_failure
-from bsiwatch_service.ingest.messages import Feeds
-from bsiwatch_service.ingest.mllp_frames import Frames, NotMllp, framed
+from bsiwatch_service.ingest.messages import MessageService
+from bsiwatch_service.ingest.mllp_frames import FrameParser, NotMllp, framed
 from bsiwatch_service.settings import Settings
 
 _RETRY_SECONDS = 1
 _QUIET_SECONDS = 10  # between warnings, so that a flood does not flood the log
 
 
-class Limits(NamedTuple):
+class MllpLimits(NamedTuple):
     """For each worker. `frame_seconds` is also for a TLS handshake, and for reading an answer."""
 
     connections: int = 256
     idle_seconds: float = 600
     frame_seconds: float = 30
-    bytes_held: int = 16 * MOST_BYTES
+    bytes_held: int = 16 * MAX_BYTES
 
 
 def check_settings(settings: Settings) -> None:
@@ -51,12 +51,12 @@ def check_settings(settings: Settings) -> None:
 
 @asynccontextmanager
 async def serve_mllp(
-    settings: Settings, feeds: Feeds, limits: Limits | None = None
+    settings: Settings, feeds: MessageService, limits: MllpLimits | None = None
 ) -> AsyncIterator[None]:
     if settings.mllp_port is None:
         yield
         return
-    listener, tls = _Listener(settings, feeds, limits or Limits()), _tls(settings)
+    listener, tls = _Listener(settings, feeds, limits or MllpLimits()), _tls(settings)
     server = await asyncio.start_server(
         listener.accept,
         settings.mllp_host,
@@ -95,7 +95,7 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
 
 
 class _Listener:
-    def __init__(self, settings: Settings, feeds: Feeds, limits: Limits) -> None:
+    def __init__(self, settings: Settings, feeds: MessageService, limits: MllpLimits) -> None:
         self._allowed, self._feeds, self.limits = settings.mllp_allow, feeds, limits
         self.talks: set[asyncio.Task[None]] = set()
         self._held, self._warned = 0, -float(_QUIET_SECONDS)
@@ -113,7 +113,7 @@ class _Listener:
     async def _serve(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str
     ) -> None:
-        frames, counted = Frames(), 0
+        frames, counted = FrameParser(), 0
         clock, deadline = asyncio.get_running_loop().time, 0.0
         try:
             while True:
@@ -148,12 +148,12 @@ class _Listener:
             writer.close()
 
     async def _answer(self, frame: bytes, writer: asyncio.StreamWriter, peer: str) -> None:
-        for message in split_messages(frame) if len(frame) <= MOST_BYTES else [frame]:
-            answer = await self._feeds.take_hl7(message, f"mllp:{peer}")
+        for message in split_messages(frame) if len(frame) <= MAX_BYTES else [frame]:
+            answer = await self._feeds.ingest_hl7(message, f"mllp:{peer}")
             # A sender that wants no answer cannot be told to retry, so it is kept waiting instead.
             while not answer.stored and not answer.acknowledgements:
                 await asyncio.sleep(_RETRY_SECONDS)
-                answer = await self._feeds.take_hl7(message, f"mllp:{peer}")
+                answer = await self._feeds.ingest_hl7(message, f"mllp:{peer}")
             if answer.acknowledgements and not writer.is_closing():
                 writer.write(b"".join(map(framed, answer.acknowledgements)))
             if writer.transport.get_write_buffer_size():

@@ -1,6 +1,6 @@
 """Finding MLLP's frames in a stream of bytes, however it is cut."""
 
-from bsiwatch.formats.hl7v2.message import MOST_BYTES
+from bsiwatch.formats.hl7v2.message import MAX_BYTES
 
 START, END = b"\x0b", b"\x1c"
 _BETWEEN = b"\r\n\t \0"
@@ -10,7 +10,7 @@ class NotMllp(Exception):
     """Bytes came outside a frame. They may be a web page's request, with a frame in its body."""
 
 
-class Frames:
+class FrameParser:
     """Of an oversized frame, only just enough is kept to refuse it."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Frames:
             if self._open is not None:
                 frame, self._open = bytes(self._open), None
                 # A sender that gave up halfway starts again without ending the frame.
-                again = frame.rfind(START + b"MSH") if len(frame) <= MOST_BYTES else -1
+                again = frame.rfind(START + b"MSH") if len(frame) <= MAX_BYTES else -1
                 frames.append(frame[again + 1 :])
         self._add(rest)
         return frames
@@ -45,7 +45,7 @@ class Frames:
             if not piece.startswith(START):
                 raise NotMllp
             self._open, piece = bytearray(), piece[1:]
-        self._open += piece[: MOST_BYTES + 1 - len(self._open)]
+        self._open += piece[: MAX_BYTES + 1 - len(self._open)]
 
 
 def framed(message: bytes) -> bytes:

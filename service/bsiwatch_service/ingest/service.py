@@ -27,18 +27,18 @@ from bsiwatch_service.ingest.coalescer import Applied, Coalescer
 from bsiwatch_service.ingest.merger import Merger, MoveAlerts
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.patients import repository as patients
-from bsiwatch_service.patients.repository import Manner, Message
-from bsiwatch_service.patients.scoring import StateScorer
+from bsiwatch_service.patients.repository import CommitMode, PatientEvents
+from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.codec import OwnEvent
+from bsiwatch_service.store.codec import PatientEvent
 from bsiwatch_service.store.store import Store
 
 FUTURE_MINUTES = 15
 _LONG_AGO = -(2**63)
-_PATIENTS_AT_ONCE = 128  # so that a large request takes turns with small ones
+_PATIENT_BATCH_SIZE = 128  # so that a large request takes turns with small ones
 _ABANDONED_AFTER = 10 * SECOND
 _LIMITS = {
-    patients.TOO_MANY_VERSIONS: f"this observation already has {patients.MOST_VERSIONS} versions",
+    patients.TOO_MANY_VERSIONS: f"this observation already has {patients.MAX_VERSIONS} versions",
     patients.TOO_MANY_STAYS: "this patient has too many admissions and discharges",
 }
 
@@ -70,17 +70,17 @@ class _Group:
 
     patient: Patient
     indexes: list[int]
-    events: list[OwnEvent]
+    events: list[PatientEvent]
     newest: int
 
 
-class Intake:
+class IngestService:
     """Each call returns once all that it accepts is durable. An error is an unreadable event."""
 
     def __init__(
         self,
         store: Store,
-        scorer: StateScorer,
+        scorer: PatientScorer,
         metrics: Metrics,
         close_hours: Callable[[int], Awaitable[None]],
         move_alerts: MoveAlerts,
@@ -91,7 +91,7 @@ class Intake:
         self._merger = Merger(store, scorer.models, self.coalescer, move_alerts)
 
     async def take(
-        self, events: Sequence[Event | EventError], scored: bool = True, manner: Manner = b"e"
+        self, events: Sequence[Event | EventError], scored: bool = True, mode: CommitMode = b"e"
     ) -> Receipt:
         """Unless `scored`, it does not wait for the scores, and the receipt has none."""
         receipt = Receipt(0, 0, [], [], [])
@@ -110,12 +110,14 @@ class Intake:
                     receipt.duplicates += 1
             groups, _ = self._sort(events, [], received_at, with_survivors=scored)
 
-        for start in range(0, len(groups), _PATIENTS_AT_ONCE):
-            some = groups[start : start + _PATIENTS_AT_ONCE]
+        for start in range(0, len(groups), _PATIENT_BATCH_SIZE):
+            some = groups[start : start + _PATIENT_BATCH_SIZE]
             futures = [
                 self.coalescer.submit(
                     # A sender's clock may run a little fast. Its values must still count at once.
-                    Message(e.patient, e.events, max(now, e.newest), since, received_at, manner),
+                    PatientEvents(
+                        e.patient, e.events, max(now, e.newest), since, received_at, mode
+                    ),
                     scored,
                 )
                 for e in some
@@ -132,7 +134,7 @@ class Intake:
         self._finish(receipt)
         return receipt
 
-    async def take_whole(
+    async def ingest_atomic(
         self, events: Sequence[Event | EventError], scored: bool = True
     ) -> Receipt:
         """If any is refused, none is stored. Otherwise all are, even if this worker dies."""

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 
 from bsiwatch.scoring.results import NO_VALUE, Result
 from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_service.store.hashes import Documents
+from bsiwatch_service.store.hashes import HashStore
 
 _PREFIX = "arrived:"
 
 
-class Arrivals:
+class ArrivalLog:
     """Each worker notes what it scores, and shares each new variable through Redis."""
 
-    def __init__(self, control: Documents) -> None:
+    def __init__(self, control: HashStore) -> None:
         self._control = control
         self._arrived: set[str] = set()
         self._unshared: set[str] = set()

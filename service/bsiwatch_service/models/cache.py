@@ -27,7 +27,7 @@ def files_of(bundle: Bundle) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in paths if path.exists()}
 
 
-class Shelf:
+class ModelCache:
     """One worker's loaded bundles. Each is copied to `folder`, since its own may be moved."""
 
     def __init__(self, store: Store, catalogue: Catalogue, folder: Path) -> None:
@@ -38,7 +38,7 @@ class Shelf:
         return self._loaded[model]
 
     def hold(self, scorer: Scorer) -> None:
-        self._loaded[scorer.legend.model] = scorer
+        self._loaded[scorer.metadata.model] = scorer
 
     async def load(self, model: str) -> Scorer:
         if model not in self._loaded:
@@ -46,7 +46,7 @@ class Shelf:
         return self._loaded[model]
 
     async def put(self, scorer: Scorer) -> None:
-        await self._store.bundle(scorer.legend.model).put(files_of(scorer.bundle))
+        await self._store.bundle(scorer.metadata.model).put(files_of(scorer.bundle))
         self.hold(scorer)
 
     async def discard(self, model: str) -> None:
@@ -76,7 +76,7 @@ class Shelf:
     def _working(self, bundle: Bundle) -> Scorer:
         try:
             scorer = Scorer(bundle, self._catalogue)
-            empty = np.full((1, len(scorer.legend.variables), WINDOW_HOURS), np.nan, np.float32)
+            empty = np.full((1, len(scorer.metadata.variables), WINDOW_HOURS), np.nan, np.float32)
             scorer.graph.run(Windows(empty, empty))
         except BundleError:
             raise

@@ -11,13 +11,13 @@ from bsiwatch.evaluation.behaviour.check import Behaviour, check_behaviour, chec
 from bsiwatch.scoring.alerts import rule_for
 from bsiwatch.scoring.bundle import REPORT, Bundle
 from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_service.models.lineup import Approval, Lineup
+from bsiwatch_service.models.registry import Approval, ModelRegistry
 from bsiwatch_service.settings import Settings
 
 _SITE_SOURCES = ("site_tables", "events", "archive")
 
 
-class Verdict(NamedTuple):
+class LiveVerdict(NamedTuple):
     """Why a bundle cannot be live now, and what is wrong with it though it is."""
 
     blockers: list[str]
@@ -35,9 +35,9 @@ class LiveGate:
         return self._record_faults(scorer.bundle) + await self.behaviour_faults(scorer)
 
     async def verdict(
-        self, scorer: Scorer, approval: Approval | None, lineup: Lineup | None
-    ) -> Verdict:
-        """Bad behaviour does not stop the bundle that `lineup` has live: alerts would end."""
+        self, scorer: Scorer, approval: Approval | None, registry: ModelRegistry | None
+    ) -> LiveVerdict:
+        """Bad behaviour does not stop the bundle that `registry` has live: alerts would end."""
         bundle = scorer.bundle
         blockers = self._record_faults(bundle)
         if approval is None:
@@ -49,9 +49,9 @@ class LiveGate:
         if self._settings.clock != "wall":
             blockers.append("the service is not on the wall clock")
         faults = await self.behaviour_faults(scorer)
-        if lineup is not None and lineup.mode == "live" and lineup.champion == bundle.model:
-            return Verdict(blockers, faults)
-        return Verdict(faults + blockers, [])
+        if registry is not None and registry.mode == "live" and registry.champion == bundle.model:
+            return LiveVerdict(blockers, faults)
+        return LiveVerdict(faults + blockers, [])
 
     async def behaviour_faults(self, scorer: Scorer) -> list[str]:
         """One reason if it fails the behaviour check, and otherwise none."""

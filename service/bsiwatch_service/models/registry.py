@@ -1,102 +1,114 @@
-"""One worker's view of the lineup, which Redis holds for them all, and the way to change it."""
+"""The bundle in service, its challengers and the mode, and each way in which they can change."""
 
-import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
-from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.scoring.scorer import Scorer
-from bsiwatch_service.auth.audit import entry
-from bsiwatch_service.errors import Conflict, Unavailable, log
-from bsiwatch_service.models.arrivals import Arrivals
-from bsiwatch_service.models.cache import Files, Shelf
-from bsiwatch_service.models.gate import LiveGate, Verdict
-from bsiwatch_service.models.lineup import Flags, Lineup
-from bsiwatch_service.settings import Settings
-from bsiwatch_service.store.keys import LINEUP
-from bsiwatch_service.store.store import Store
+from pydantic import BaseModel, ConfigDict
+
+from bsiwatch_service.errors import Conflict, NotFound
+from bsiwatch_service.settings import Mode
+
+MAX_CHALLENGERS, MAX_FORMER = 3, 5
 
 
-class Models:
-    def __init__(
-        self, store: Store, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
-    ) -> None:
-        """`given` has the bundle of --model, or the default one, and then each --challenger's."""
-        self._store, self._settings = store, settings
-        self.shelf = Shelf(store, catalogue, settings.data_dir / "bundles")
-        self.gate = LiveGate(settings)
-        self.arrivals = Arrivals(store.control)
-        self._given = list(map(self.shelf.open, given))
-        for scorer in self._given:
-            self.shelf.hold(scorer)
-        # Until Redis has answered, this is only what the flags would make of an empty one.
-        self.lineup, self.settled = Lineup(champion=self._given[0].legend.model), False
-        self.challengers: list[Scorer] = []
-        self._champion, self._following = self._given[0], asyncio.Lock()
-        store.champion = self.champion
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
 
-    def champion(self) -> Scorer:
-        if not self.settled:
-            raise Unavailable("Redis is unavailable (not yet reached); send the request again")
-        return self._champion
 
-    async def verdict(self, model: str, lineup: Lineup) -> Verdict:
-        scorer = await self.shelf.load(model)
-        return await self.gate.verdict(scorer, lineup.approvals.get(model), lineup)
+class Approval(_Part):
+    """`approver` answers for the bundle, and for its data being this site's. `by` recorded it."""
 
-    async def start(self) -> Lineup:
-        """Apply the flags that have changed since the last start."""
-        model, *challengers = (each.legend.model for each in self._given)
-        flags = Flags(
-            model=model if self._settings.model else None,
-            challengers=tuple(challengers),
-            mode=self._settings.mode,
-        )
-        return await self.change(
-            "serve", "start", lambda each: each.started_with(flags), self._given
-        )
+    approver: str
+    note: str | None
+    by: str
+    at: str
+    report_sha256: str
 
-    async def change(
-        self, by: str, action: str, how: Callable[[Lineup], Lineup], adding: Sequence[Scorer] = ()
-    ) -> Lineup:
-        """Raises `Conflict`, and changes nothing, if that would be live without what live needs."""
-        for scorer in adding:
-            self.shelf.hold(scorer)
-        while True:
-            (stored,) = await self._store.control.get(LINEUP)
-            before = Lineup.model_validate_json(stored) if stored else None
-            after = how(before or Lineup(champion=self._given[0].legend.model))
-            if after.mode == "live":
-                champion = await self.shelf.load(after.champion)
-                approval = after.approvals.get(after.champion)
-                if reasons := (await self.gate.verdict(champion, approval, before)).blockers:
-                    raise Conflict(
-                        f"live mode is refused for {after.champion}: {'; '.join(reasons)}"
-                    )
-            kept = before.kept() if before else ()
-            for scorer in adding:
-                if scorer.legend.model in after.kept() and scorer.legend.model not in kept:
-                    await self.shelf.put(scorer)
-            why = entry(by, action, after.model_dump(mode="json", exclude={"flags"}))
-            packed = after.model_dump_json().encode()
-            if after == before or await self._store.control.swap(LINEUP, stored, packed, why):
-                for model in set(kept) - set(after.kept()):
-                    await self.shelf.discard(model)
-                await self.follow({LINEUP: packed})
-                return after
 
-    async def follow(self, control: Mapping[str, bytes]) -> None:
-        """The bundle in service goes on scoring until its successor is loaded."""
-        async with self._following:
-            lineup = Lineup.model_validate_json(control[LINEUP])
-            if self.settled and lineup == self.lineup:
-                return
-            if lineup.mode == "shadow":  # at once, whatever becomes of the loading
-                self.lineup = self.lineup.in_mode("shadow")
-            scorers = [await self.shelf.load(model) for model in lineup.scoring()]
-            for scorer in scorers:
-                await self._store.scores.register(scorer.legend)
-            if self.settled:
-                log.info("Now serving %s in %s mode", lineup.champion, lineup.mode)
-            self._champion, *self.challengers = scorers
-            self.lineup, self.settled = lineup, True
-            self.shelf.keep_only(lineup.scoring())
+class StartOptions(_Part):
+    """What `serve` was last started with, each bundle by the name that its scores carry."""
+
+    model: str | None = None
+    challengers: tuple[str, ...] = ()
+    mode: Mode | None = None
+
+
+class ModelRegistry(_Part):
+    """`former` lists the champions before this one, the latest last."""
+
+    champion: str
+    challengers: tuple[str, ...] = ()
+    former: tuple[str, ...] = ()
+    mode: Mode = "shadow"
+    approvals: dict[str, Approval] = {}
+    flags: StartOptions = StartOptions()
+
+    def scoring(self) -> tuple[str, ...]:
+        return (self.champion, *self.challengers)
+
+    def kept(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.scoring(), *self.former)))
+
+    def find(self, name: str) -> str:
+        """A bundle by its full name, or by the part before the @ if only one has that."""
+        found = [each for each in self.kept() if name in (each, each.partition("@")[0])]
+        if len(found) > 1:
+            raise Conflict(f"several bundles are called {name}: say {' or '.join(found)}")
+        if not found:
+            raise NotFound(f"the service has no such bundle; it has {', '.join(self.kept())}")
+        return found[0]
+
+    def with_challenger(self, model: str) -> Self:
+        if model in self.scoring():
+            return self
+        if len(self.challengers) >= MAX_CHALLENGERS:
+            raise Conflict(f"there are already {MAX_CHALLENGERS} challengers: remove one first")
+        return self._with(challengers=(*self.challengers, model))
+
+    def without_challenger(self, model: str) -> Self:
+        if model == self.champion:
+            raise Conflict(f"{model} is in service: promote another bundle first")
+        return self._with(challengers=tuple(each for each in self.challengers if each != model))
+
+    def promoted(self, model: str) -> Self:
+        if model == self.champion:
+            return self
+        return self._crowned(model, (*self.former, self.champion)[-MAX_FORMER:])
+
+    def rolled_back(self) -> Self:
+        if not self.former:
+            raise Conflict("no bundle was in service before this one")
+        return self._crowned(self.former[-1], self.former[:-1])
+
+    def approved(self, model: str, approval: Approval) -> Self:
+        return self._with(approvals=self.approvals | {model: approval})
+
+    def in_mode(self, mode: Mode) -> Self:
+        return self._with(mode=mode)
+
+    def started_with(self, flags: StartOptions) -> Self:
+        """Only a flag that differs from the last start's counts, so a restart undoes nothing.
+
+        Shadow mode is the exception: whoever asks for it always gets it.
+        """
+        before, registry = self.flags, self._with(flags=flags)
+        for model in set(before.challengers) - set(flags.challengers) - {self.champion}:
+            registry = registry.without_challenger(model)
+        if flags.model not in (None, before.model):
+            registry = registry.promoted(flags.model or "")
+            if self.champion not in (*flags.challengers, registry.champion):
+                registry = registry.without_challenger(self.champion)
+        for model in flags.challengers:
+            if model not in before.challengers:
+                registry = registry.with_challenger(model)
+        if flags.mode == "shadow" or (flags.mode == "live" and before.mode != "live"):
+            return registry.in_mode(flags.mode)
+        return registry
+
+    def _crowned(self, model: str, former: tuple[str, ...]) -> Self:
+        """The old champion goes on scoring as a challenger, so the two can be compared."""
+        others = [each for each in self.challengers if each != model]
+        challengers = (*others, self.champion)[:MAX_CHALLENGERS]
+        return self._with(champion=model, challengers=challengers, former=former)
+
+    def _with(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)

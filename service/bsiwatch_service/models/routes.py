@@ -16,12 +16,12 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.errors import Conflict, Unprocessable
 from bsiwatch_service.http.bodies import read_model
 from bsiwatch_service.http.dependencies import Context, context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
 from bsiwatch_service.models import gate
-from bsiwatch_service.models.lineup import Approval, Lineup
+from bsiwatch_service.models.registry import Approval, ModelRegistry
 from bsiwatch_service.settings import Mode
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.hashes import until_followed
+from bsiwatch_service.store.hashes import until_polled
 
 router = APIRouter(route_class=GuardedRoute, tags=["Models"])
 
@@ -72,18 +72,18 @@ class ListedModels(_Shape):
     models: list[ListedModel]
 
 
-@router.get("/v1/models", response_model=ListedModels, **rules("monitor"))
+@router.get("/v1/models", response_model=ListedModels, **route_options("monitor"))
 async def get_models(request: Request) -> Response:
     """The bundle in service, its challengers, and those that it could be rolled back to."""
     context = context_of(request)
     context.models.champion()
-    return await _listing(context, context.models.lineup)
+    return await _listing(context, context.models.registry)
 
 
 @router.post(
     "/v1/models",
     response_model=ListedModels,
-    **rules("admin", 400, 409, 413, 422, body=BundleFiles),
+    **route_options("admin", 400, 409, 413, 422, body=BundleFiles),
 )
 async def post_model(request: Request) -> Response:
     """Add a bundle as a challenger. It scores each hour from now on, and nobody is shown it."""
@@ -93,24 +93,28 @@ async def post_model(request: Request) -> Response:
         scorer = await run_in_threadpool(context.models.shelf.open, sent.files)
     except BundleError as error:
         raise Unprocessable(f"the bundle cannot be used: {error}") from None
-    model = scorer.legend.model
+    model = scorer.metadata.model
     return await _change(request, "add_model", lambda each: each.with_challenger(model), [scorer])
 
 
-@router.post("/v1/models/rollback", response_model=ListedModels, **rules("admin", 409))
+@router.post("/v1/models/rollback", response_model=ListedModels, **route_options("admin", 409))
 async def post_rollback(request: Request) -> Response:
     """Return to the bundle that was in service before this one."""
-    return await _change(request, "roll_back", Lineup.rolled_back)
+    return await _change(request, "roll_back", ModelRegistry.rolled_back)
 
 
-@router.delete("/v1/models/{model}", response_model=ListedModels, **rules("admin", 404, 409, 422))
+@router.delete(
+    "/v1/models/{model}", response_model=ListedModels, **route_options("admin", 404, 409, 422)
+)
 async def delete_model(request: Request, model: str) -> Response:
     """Stop a challenger. Its scores stay in the archive."""
     return await _change(request, "remove_model", lambda e: e.without_challenger(e.find(model)))
 
 
 @router.post(
-    "/v1/models/{model}/promote", response_model=ListedModels, **rules("admin", 404, 409, 422)
+    "/v1/models/{model}/promote",
+    response_model=ListedModels,
+    **route_options("admin", 404, 409, 422),
 )
 async def post_promotion(request: Request, model: str) -> Response:
     """Put a challenger in service. In live mode it must have been approved."""
@@ -120,18 +124,18 @@ async def post_promotion(request: Request, model: str) -> Response:
 @router.post(
     "/v1/models/{model}/approve",
     response_model=ListedModels,
-    **rules("admin", 400, 404, 409, 413, 422, body=NewApproval),
+    **route_options("admin", 400, 404, 409, 413, 422, body=NewApproval),
 )
 async def post_approval(request: Request, model: str) -> Response:
     """Record who approves a bundle for live mode, on the evaluation in its report."""
     context, sent = context_of(request), await read_model(request, NewApproval)
-    scorer = await context.models.shelf.load(context.models.lineup.find(model))
+    scorer = await context.models.shelf.load(context.models.registry.find(model))
     bundle = scorer.bundle
     if reasons := await context.models.gate.approval_blockers(scorer):
         raise Conflict(f"{bundle.model} cannot be approved: {'; '.join(reasons)}")
     approval = Approval(
         **sent.model_dump(),
-        by=caller_of(request).name,
+        by=principal_of(request).name,
         at=format_time(wall_time()),
         report_sha256=gate.report_digest(bundle),
     )
@@ -139,7 +143,9 @@ async def post_approval(request: Request, model: str) -> Response:
 
 
 @router.put(
-    "/v1/mode", response_model=ListedModels, **rules("admin", 400, 409, 413, 422, body=NewMode)
+    "/v1/mode",
+    response_model=ListedModels,
+    **route_options("admin", 400, 409, 413, 422, body=NewMode),
 )
 async def put_mode(request: Request) -> Response:
     """Go live, if the bundle in service may, or return to shadow, which nothing can refuse."""
@@ -148,32 +154,35 @@ async def put_mode(request: Request) -> Response:
 
 
 async def _change(
-    request: Request, action: str, how: Callable[[Lineup], Lineup], adding: Sequence[Scorer] = ()
+    request: Request,
+    action: str,
+    how: Callable[[ModelRegistry], ModelRegistry],
+    adding: Sequence[Scorer] = (),
 ) -> Response:
     context = context_of(request)
-    lineup = await context.models.change(caller_of(request).name, action, how, adding)
-    await until_followed()
-    return await _listing(context, lineup)
+    registry = await context.models.change(principal_of(request).name, action, how, adding)
+    await until_polled()
+    return await _listing(context, registry)
 
 
-async def _listing(context: Context, lineup: Lineup) -> Response:
+async def _listing(context: Context, registry: ModelRegistry) -> Response:
     listed = []
-    for model in lineup.kept():
+    for model in registry.kept():
         scorer = await context.models.shelf.load(model)
-        verdict = await context.models.verdict(model, lineup)
-        role = "challenger" if model in lineup.challengers else "former"
+        verdict = await context.models.verdict(model, registry)
+        role = "challenger" if model in registry.challengers else "former"
         listed.append(
             ListedModel(
                 model=model,
-                role="champion" if model == lineup.champion else role,
-                outcome=scorer.legend.outcome,
-                stand_in=scorer.legend.stand_in,
-                approval=lineup.approvals.get(model),
+                role="champion" if model == registry.champion else role,
+                outcome=scorer.metadata.outcome,
+                stand_in=scorer.metadata.stand_in,
+                approval=registry.approvals.get(model),
                 obstacles=verdict.blockers,
                 warnings=verdict.warnings,
                 unavailable=list(scorer.averaged_out),
                 never_arrived=context.models.arrivals.never_arrived(scorer),
             )
         )
-    answer = ListedModels(mode=lineup.mode, champion=lineup.champion, models=listed)
+    answer = ListedModels(mode=registry.mode, champion=registry.champion, models=listed)
     return JsonResponse(answer.model_dump())

@@ -16,14 +16,14 @@ from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.hours import read_hours
 from bsiwatch.scoring.bundle import MANIFEST
 from bsiwatch.scoring.manifest import Manifest
-from bsiwatch_service.auth.audit import entry
+from bsiwatch_service.auth.audit import audit_entry
 from bsiwatch_service.errors import Conflict, Unavailable
-from bsiwatch_service.models.lineup import Lineup
+from bsiwatch_service.models.registry import ModelRegistry
 from bsiwatch_service.monitoring import gauges
-from bsiwatch_service.monitoring.reports import Report
+from bsiwatch_service.monitoring.reports import ReportName
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.keys import FAULTS, LINEUP
+from bsiwatch_service.store.keys import FAULTS, REGISTRY
 from bsiwatch_service.store.store import Store
 
 # A change in the scores alone may be an outbreak, which must not hold its own alerts.
@@ -41,34 +41,37 @@ class Assessor:
     ) -> None:
         self._store, self._archive, self._settings = store, archive, settings
         self._organisms, self._drain = organisms, drain
-        self._running = {name: asyncio.Lock() for name in get_args(Report)}
+        self._running = {name: asyncio.Lock() for name in get_args(ReportName)}
         # For each report: its hour, lineup and baseline, and then the archive's last batch.
-        self._assessed: dict[Report, tuple[object, int]] = {}
+        self._assessed: dict[ReportName, tuple[object, int]] = {}
 
     async def assess_all(self) -> None:
         await self.assess("drift")
         await self.assess("performance")
 
-    async def assess(self, report: Report, whatever_is_new: bool = False) -> None:
+    async def assess(self, report: ReportName, whatever_is_new: bool = False) -> None:
         """Once for each hour, lineup and baseline, and if asked for any new record too."""
         async with self._running[report]:
             now, last = await self._last_closed_hour()
-            lineup, (baseline,) = await self._lineup(), await self._store.monitoring.get("baseline")
-            occasion = (last, lineup.scoring(), baseline if report == "drift" else None)
+            registry, (baseline,) = (
+                await self._registry(),
+                await self._store.monitoring.get("baseline"),
+            )
+            occasion = (last, registry.scoring(), baseline if report == "drift" else None)
             if occasion == self._assessed.get(report, [None])[0] and not whatever_is_new:
                 return
             await self._drain()
             if (state := (occasion, self._archive.last_batch())) == self._assessed.get(report):
                 return
-            manifest = await self._manifest(lineup.champion)
+            manifest = await self._manifest(registry.champion)
             if report == "drift":
-                await self._assess_drift(lineup.champion, manifest, last, baseline)
+                await self._assess_drift(registry.champion, manifest, last, baseline)
             else:
-                await self._assess_performance(lineup, manifest, now)
+                await self._assess_performance(registry, manifest, now)
             self._assessed[report] = state
 
     async def freeze(self, by: str, days: int) -> dict[str, Any]:
-        (_, last), champion = await self._last_closed_hour(), (await self._lineup()).champion
+        (_, last), champion = await self._last_closed_hour(), (await self._registry()).champion
         await self._drain()
         await self._manifest(champion)
         rows = await asyncio.to_thread(
@@ -80,7 +83,10 @@ class Assessor:
             raise Conflict(str(error)) from None
         summary = baseline.summary().model_dump(mode="json")
         (before,) = await self._store.monitoring.get("baseline")
-        packed, why = baseline.model_dump_json().encode(), entry(by, "freeze_baseline", summary)
+        packed, why = (
+            baseline.model_dump_json().encode(),
+            audit_entry(by, "freeze_baseline", summary),
+        )
         if not await self._store.monitoring.swap("baseline", before, packed, why):
             raise Conflict("another baseline was frozen meanwhile")
         await self.assess("drift")
@@ -105,12 +111,20 @@ class Assessor:
         faulty = sorted({each.unit for each in report.alarms if each.kind in _INPUT_FAULTS})
         await self._store.control.put({FAULTS: orjson.dumps(faulty)})
 
-    async def _assess_performance(self, lineup: Lineup, manifest: Manifest, now: int) -> None:
+    async def _assess_performance(
+        self, registry: ModelRegistry, manifest: Manifest, now: int
+    ) -> None:
         # The site's organism names, under the commensal rule that the bundle was trained with.
         rule = manifest.cultures.model_copy(
             update={"organisms": self._organisms.organisms or manifest.cultures.organisms}
         )
-        arguments = (now, lineup.champion, lineup.challengers, rule, self._settings.alert_budget)
+        arguments = (
+            now,
+            registry.champion,
+            registry.challengers,
+            rule,
+            self._settings.alert_budget,
+        )
         report = await asyncio.to_thread(assess_performance, self._archive, *arguments)
         await self._store.monitoring.put(
             {
@@ -125,10 +139,10 @@ class Assessor:
         due = await self._store.hours.due(now // HOUR - 1, each_partition=1)
         return now, min([now // HOUR, *(each.hour for each in due if each.hour > 0)]) - 1
 
-    async def _lineup(self) -> Lineup:
-        if (stored := (await self._store.control.get(LINEUP))[0]) is None:
+    async def _registry(self) -> ModelRegistry:
+        if (stored := (await self._store.control.get(REGISTRY))[0]) is None:
             raise Unavailable("the service is still starting; send the request again")
-        return Lineup.model_validate_json(stored)
+        return ModelRegistry.model_validate_json(stored)
 
     async def _manifest(self, model: str) -> Manifest:
         manifest = (await self._store.bundle(model).get(MANIFEST))[0] or b""

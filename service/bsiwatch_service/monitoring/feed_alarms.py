@@ -16,10 +16,10 @@ Slots = NDArray[np.int64]
 AlarmKind = Literal["silent", "rejects"]
 ALARM_KINDS: tuple[AlarmKind, ...] = ("silent", "rejects")
 
-SHORTEST_SILENCE_MINUTES = 30
-_FEWEST_ACTIVE_SLOTS = 20
+MIN_SILENCE_MINUTES = 30
+_MIN_ACTIVE_SLOTS = 20
 _STEADY_SLOTS = 500
-_FEWEST_REJECTS = 10
+_MIN_REJECTS = 10
 _RISE = 0.2
 _WINDOW_SLOTS = (12, 72)  # an hour, and six hours for a sender that sends little
 
@@ -33,7 +33,7 @@ class FeedAlarm(NamedTuple):
 def usual_silence_limit(slots: Slots) -> int | None:
     """In minutes. None until the sender has a day of history, so a one-off never alarms."""
     active = np.flatnonzero(slots[:, 0])
-    if len(active) < _FEWEST_ACTIVE_SLOTS or active[-1] - active[0] < SLOTS_A_DAY:
+    if len(active) < _MIN_ACTIVE_SLOTS or active[-1] - active[0] < SLOTS_A_DAY:
         return None
     longest = np.zeros(len(slots) // SLOTS_A_DAY + 1, np.int64)
     np.maximum.at(longest, active[1:] // SLOTS_A_DAY, np.diff(active))
@@ -41,7 +41,7 @@ def usual_silence_limit(slots: Slots) -> int | None:
     # With much to go by, the worst day is left out, so that one outage does not hide the next.
     steady = len(longest) >= 7 and len(active) >= _STEADY_SLOTS
     pause = 2 * longest[-2] if steady else 3 * longest[-1]
-    return max(SHORTEST_SILENCE_MINUTES, int(pause) * SLOT // MINUTE)
+    return max(MIN_SILENCE_MINUTES, int(pause) * SLOT // MINUTE)
 
 
 def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None) -> list[FeedAlarm]:
@@ -54,13 +54,13 @@ def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None)
     for window in _WINDOW_SLOTS:
         messages, faulty = slots[len(slots) - window + since :].sum(axis=0).tolist()
         enough = max(usual + _RISE, min(3 * usual, (1 + usual) / 2))
-        if faulty >= _FEWEST_REJECTS and faulty >= enough * messages:
+        if faulty >= _MIN_REJECTS and faulty >= enough * messages:
             message = (
                 f"{faulty} of {messages} messages in the last {window * SLOT // MINUTE} minutes "
                 f"had a reject; {usual:.0%} is usual"
             )
             return [*found, FeedAlarm(sender, "rejects", message)]
-        if messages >= 5 * _FEWEST_REJECTS:
+        if messages >= 5 * _MIN_REJECTS:
             break  # the hour can be judged by itself, so a fault that is mended clears soon
     return found
 

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY, SECOND, format_time
-from bsiwatch_service.ingest.feed_counter_store import FORGOTTEN_AFTER, FeedCounts
+from bsiwatch_service.ingest.feed_counter_store import FORGOTTEN_AFTER, FeedCounterStore
 from bsiwatch_service.monitoring.feed_alarms import (
     ALARM_KINDS,
     FeedAlarm,
@@ -16,7 +16,7 @@ from bsiwatch_service.monitoring.feed_alarms import (
 )
 from bsiwatch_service.store.clock import Clock, wall_time
 
-_COMMONEST = 20
+_MAX_LISTED = 20
 
 
 @dataclass(slots=True)
@@ -49,14 +49,14 @@ class SenderState:
 
 
 @dataclass(slots=True)
-class _Judged:
+class _SenderHealth:
     last: int
     limit: int | None
     alarms: list[FeedAlarm]
 
 
-class Watch:
-    def __init__(self, counts: FeedCounts, site: SiteMap, clock: Clock) -> None:
+class FeedMonitor:
+    def __init__(self, counts: FeedCounterStore, site: SiteMap, clock: Clock) -> None:
         self._counts, self._site, self._clock = counts, site, clock
 
     async def alarms(self) -> list[FeedAlarm]:
@@ -85,9 +85,9 @@ class Watch:
                     counts["faulty"],
                     counts["events"],
                     [Count(*pair) for pair in _commonest(counts, "rejected", None)],
-                    [UnmappedCode(*pair) for pair in _commonest(counts, "unmapped", _COMMONEST)],
-                    [Count(*pair) for pair in _commonest(counts, "ignored", _COMMONEST)],
-                    [Count(*pair) for pair in _commonest(counts, "assumed", _COMMONEST)],
+                    [UnmappedCode(*pair) for pair in _commonest(counts, "unmapped", _MAX_LISTED)],
+                    [Count(*pair) for pair in _commonest(counts, "ignored", _MAX_LISTED)],
+                    [Count(*pair) for pair in _commonest(counts, "assumed", _MAX_LISTED)],
                 )
             )
         return (today - 1) * DAY, states, [a for each in judged.values() for a in each.alarms]
@@ -105,13 +105,13 @@ class Watch:
                 await self._counts.forget(sender, last)
         return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
 
-    async def _judge(self) -> dict[str, _Judged]:
+    async def _judge(self) -> dict[str, _SenderHealth]:
         senders, now, judged = await self._counts.senders(), await self._clock.now() or 0, {}
         histories = await self._counts.slots(senders)
         for (sender, last), slots in zip(senders.items(), histories, strict=True):
             if (limit := self._site.sender(sender).silent_after_minutes) is None:
                 limit = usual_silence_limit(slots)
-            judged[sender] = _Judged(last, limit, alarms_of(sender, slots, last, now, limit))
+            judged[sender] = _SenderHealth(last, limit, alarms_of(sender, slots, last, now, limit))
         return judged
 
 

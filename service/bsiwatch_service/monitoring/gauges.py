@@ -5,11 +5,11 @@ from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch_service.metrics import exposition, gauge
 
 # A unit's name is a sender's text, so only the largest are labels. Any alarm is still counted.
-MOST_UNITS, MOST_ALARMS = 50, 500
+MAX_UNITS, MAX_ALARMS = 50, 500
 
 
 def of_drift(report: DriftReport) -> bytes:
-    units = sorted(report.units, key=lambda each: -(each.patients or 0))[:MOST_UNITS]
+    units = sorted(report.units, key=lambda each: -(each.patients or 0))[:MAX_UNITS]
     findings = [
         ((unit.unit, reference, variable, kind), finding)
         for unit in units
@@ -25,7 +25,7 @@ def of_drift(report: DriftReport) -> bytes:
         ]
     ]
     labels = ("unit", "reference", "variable", "kind")
-    alarms = {(e.unit, e.variable or "", e.kind): 1 for e in report.alarms[:MOST_ALARMS]}
+    alarms = {(e.unit, e.variable or "", e.kind): 1 for e in report.alarms[:MAX_ALARMS]}
     patients = {(each.unit,): each.patients for each in units if each.patients is not None}
     return exposition(
         [

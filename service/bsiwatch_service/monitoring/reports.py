@@ -5,27 +5,27 @@ from typing import Any, Literal
 
 import orjson
 
-from bsiwatch_service.archive.client import Errands
+from bsiwatch_service.archive.client import ArchiverClient
 from bsiwatch_service.store.keys import FAULTS
 from bsiwatch_service.store.store import Store
 
-Report = Literal["drift", "performance"]
+ReportName = Literal["drift", "performance"]
 
 
-class Findings:
-    def __init__(self, store: Store, errands: Errands) -> None:
+class MonitoringReports:
+    def __init__(self, store: Store, errands: ArchiverClient) -> None:
         self._store, self._errands = store, errands
         self.faulty_units: frozenset[str] = frozenset()
 
     def follow(self, control: Mapping[str, bytes]) -> None:
         self.faulty_units = frozenset(orjson.loads(control.get(FAULTS, b"[]")))
 
-    async def stored(self, name: Report) -> dict[str, Any] | None:
+    async def stored(self, name: ReportName) -> dict[str, Any] | None:
         """At once. None until the first assessment."""
         (document,) = await self._store.monitoring.get(name)
         return None if document is None else dict(orjson.loads(document))
 
-    async def latest(self, name: Report) -> dict[str, Any]:
+    async def latest(self, name: ReportName) -> dict[str, Any]:
         """A replay outruns the hourly assessment, so under the events clock this waits for one."""
         if self._store.clock.follows_events or (found := await self.stored(name)) is None:
             await self._errands.ask("assess", report=name)

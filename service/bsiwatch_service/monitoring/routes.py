@@ -11,24 +11,24 @@ from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch_service.archive.client import LEASE
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.http.dependencies import Context, context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, route_options
 from bsiwatch_service.metrics import exposition, gauge
 from bsiwatch_service.patients.schemas import Health
 
 router = APIRouter(route_class=GuardedRoute, tags=["Operations"])
 
 
-@router.get("/healthz", response_model=Health, **rules("public"))
+@router.get("/healthz", response_model=Health, **route_options("public"))
 async def get_liveness(request: Request) -> Response:
     """The worker is running, whether or not Redis is."""
     context = context_of(request)
-    lineup, clock = context.models.lineup, context.settings.clock
+    registry, clock = context.models.registry, context.settings.clock
     return JsonResponse(
-        Health(status="ok", model=lineup.champion, mode=lineup.mode, clock=clock).model_dump()
+        Health(status="ok", model=registry.champion, mode=registry.mode, clock=clock).model_dump()
     )
 
 
-@router.get("/readyz", response_model=Health, **rules("public"))
+@router.get("/readyz", response_model=Health, **route_options("public"))
 async def get_readiness(request: Request) -> Response:
     """The model is loaded and Redis answers."""
     context = context_of(request)
@@ -37,19 +37,21 @@ async def get_readiness(request: Request) -> Response:
     return await get_liveness(request)
 
 
-@router.get("/v1/monitoring/drift", response_model=DriftReport, **rules("monitor"))
+@router.get("/v1/monitoring/drift", response_model=DriftReport, **route_options("monitor"))
 async def get_drift(request: Request) -> Response:
     """Each unit against the site's baseline and the bundle's training data, as of the last hour."""
     return JsonResponse(await context_of(request).findings.latest("drift"))
 
 
-@router.get("/v1/monitoring/performance", response_model=PerformanceReport, **rules("monitor"))
+@router.get(
+    "/v1/monitoring/performance", response_model=PerformanceReport, **route_options("monitor")
+)
 async def get_performance(request: Request) -> Response:
     """Logged scores judged against cultures, and each challenger against the bundle in service."""
     return JsonResponse(await context_of(request).findings.latest("performance"))
 
 
-@router.get("/metrics", response_class=PlainTextResponse, **rules("monitor"))
+@router.get("/metrics", response_class=PlainTextResponse, **route_options("monitor"))
 async def get_metrics(request: Request) -> Response:
     """Counters are of this machine's workers, and gauges of the whole service."""
     context = context_of(request)
@@ -57,12 +59,15 @@ async def get_metrics(request: Request) -> Response:
         shared, up = await _shared_gauges(context), 1
     except Unavailable:
         shared, up = b"", 0
-    lineup, exposed = context.models.lineup, context.store.link.topology.shards_without_replica()
-    manifest = context.models.shelf[lineup.champion].bundle.manifest
-    model = {(lineup.champion, str(manifest.stand_in).lower(), lineup.mode): 1}
+    registry, exposed = (
+        context.models.registry,
+        context.store.client.topology.shards_without_replica(),
+    )
+    manifest = context.models.shelf[registry.champion].bundle.manifest
+    model = {(registry.champion, str(manifest.stand_in).lower(), registry.mode): 1}
     gauges = [
         gauge("model_info", "The bundle in service", model, "model", "stand_in", "mode"),
-        gauge("challenger_info", "A challenger", {(e,): 1 for e in lineup.challengers}, "model"),
+        gauge("challenger_info", "A challenger", {(e,): 1 for e in registry.challengers}, "model"),
         gauge("redis_up", "Whether Redis answers", up),
         gauge("redis_shards_without_replica", "Shards that have only one copy", exposed),
     ]
@@ -77,7 +82,7 @@ async def _shared_gauges(context: Context) -> bytes:
     *written, archived, assessed, backed_up = await store.monitoring.get(
         "drift_gauges", "performance_gauges", "archived_until", "assessed_at", "backed_up_at"
     )
-    used, most = await store.link.memory()
+    used, most = await store.client.memory()
     outbox = await context.alerts.backlog()
     gauges = [
         gauge("hourly_backlog", "Patients with an ended hour that is not yet closed", overdue),

@@ -12,16 +12,16 @@ import httpx
 import orjson
 
 from bsiwatch.clinical.times import SECOND, format_time
-from bsiwatch_service.alerts.lifecycle import Review
-from bsiwatch_service.alerts.records import Alert, Notice
-from bsiwatch_service.alerts.repository import Desk
+from bsiwatch_service.alerts.lifecycle import AlertLifecycle
+from bsiwatch_service.alerts.records import Alert, Notification
+from bsiwatch_service.alerts.repository import AlertRepository
 from bsiwatch_service.alerts.wording import as_json, patient_url
 from bsiwatch_service.errors import StartError, Unavailable, log, log_failure
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 
-TIMEOUT_SECONDS, LONGEST_WAIT_SECONDS = 10, 60
+TIMEOUT_SECONDS, MAX_WAIT_SECONDS = 10, 60
 # If the sender dies, another takes over after this long.
 CLAIM_SECONDS = TIMEOUT_SECONDS + 5
 _SECRET_BYTES = range(24, 65)
@@ -42,7 +42,7 @@ class Webhook:
             )
         self._trouble: str | None = None
 
-    async def deliver(self, desk: Desk) -> None:
+    async def deliver(self, repository: AlertRepository) -> None:
         """Runs until it is cancelled. Any number of workers may run it."""
         # The system's certificates, which hold a hospital's own authority. No proxy, no redirect.
         trust = ssl.create_default_context()
@@ -50,52 +50,64 @@ class Webhook:
             while True:
                 places = []
                 with suppress(Unavailable):  # the link has logged it
-                    if desk.policy().mode == "live":
+                    if repository.policy().mode == "live":
                         now = wall_time()
-                        places = await desk.store.claim(now, now + CLAIM_SECONDS * SECOND)
-                await asyncio.gather(*(self._attend(desk, client, place) for place in places))
+                        places = await repository.store.claim(now, now + CLAIM_SECONDS * SECOND)
+                await asyncio.gather(*(self._attend(repository, client, place) for place in places))
                 if not places:
                     await asyncio.sleep(0.5)
 
-    async def _attend(self, desk: Desk, client: httpx.AsyncClient, place: Place) -> None:
+    async def _attend(
+        self, repository: AlertRepository, client: httpx.AsyncClient, place: PatientKeys
+    ) -> None:
         """After any failure the claim runs out, and the message is sent again."""
         try:
             # Stored first, so that no message is sent for a change that might not be.
-            waiting = await desk.change(
-                place, wall_time(), lambda r: [(n, a) for a in r.dossier.alerts for n in a.unsent]
+            waiting = await repository.change(
+                place, wall_time(), lambda r: [(n, a) for a in r.record.alerts for n in a.unsent]
             )
             failed = []
-            for notice, alert in waiting:
-                if desk.policy().mode != "live":
+            for notification, alert in waiting:
+                if repository.policy().mode != "live":
                     return
-                await desk.store.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
-                if accepted := await self._post(client, notice, alert):
-                    await desk.change(place, wall_time(), partial(Review.delivered, notice=notice))
+                await repository.store.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
+                if accepted := await self._post(client, notification, alert):
+                    await repository.change(
+                        place,
+                        wall_time(),
+                        partial(AlertLifecycle.delivered, notification=notification),
+                    )
                 else:
-                    failed.append(notice.at)
+                    failed.append(notification.at)
                 # A message that the receiver refuses must not keep back the ones after it.
                 if accepted is None:
                     break
             waited = (wall_time() - max(failed)) // 4 if failed else 0
-            await desk.store.postpone(
-                place, wall_time() + min(max(waited, SECOND), LONGEST_WAIT_SECONDS * SECOND)
+            await repository.store.postpone(
+                place, wall_time() + min(max(waited, SECOND), MAX_WAIT_SECONDS * SECOND)
             )
         except Unavailable:
             pass
         except Exception as error:
             log_failure("Sending an alert", error)
 
-    async def _post(self, client: httpx.AsyncClient, notice: Notice, alert: Alert) -> bool | None:
+    async def _post(
+        self, client: httpx.AsyncClient, notification: Notification, alert: Alert
+    ) -> bool | None:
         """Whether the receiver accepted it, or None if it did not answer."""
         data = as_json(alert) | {"url": patient_url(self._public_url, alert.patient)}
         body = orjson.dumps(
-            {"type": f"alert.{notice.kind}", "timestamp": format_time(notice.at), "data": data}
+            {
+                "type": f"alert.{notification.kind}",
+                "timestamp": format_time(notification.at),
+                "data": data,
+            }
         )
         stamp = str(int(time.time()))
-        digest = hmac.digest(self._key, f"{notice.id}.{stamp}.".encode() + body, "sha256")
+        digest = hmac.digest(self._key, f"{notification.id}.{stamp}.".encode() + body, "sha256")
         headers = {
             "content-type": "application/json",
-            "webhook-id": notice.id,
+            "webhook-id": notification.id,
             "webhook-timestamp": stamp,
             "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
         }

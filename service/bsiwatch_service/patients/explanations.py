@@ -15,16 +15,16 @@ from bsiwatch.scoring.estimates import estimate_attributions
 from bsiwatch.windows.builder import Windows
 from bsiwatch_service.errors import NotInstalled, Unavailable
 
-MOST_WAITING = 8
+MAX_WAITING = 8
 
 
-class Estimator:
+class AttributionEstimator:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
         self._waiting = 0
 
     async def estimate(self, bundle: Bundle, windows: Windows) -> tuple[float, NDArray[np.float64]]:
-        if self._waiting >= MOST_WAITING:
+        if self._waiting >= MAX_WAITING:
             raise Unavailable("too many explanations are waiting; send the request again")
         if self._pool is None:
             self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_helper)

@@ -5,60 +5,60 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.charts import Chart, rewind
 from bsiwatch.clinical.times import DAY, HOUR, end_of_hour
-from bsiwatch.windows.builder import LONGEST_CARRY_HOURS, WINDOW_HOURS
+from bsiwatch.windows.builder import MAX_CARRY_HOURS, WINDOW_HOURS
 from bsiwatch_service.store import codec, keys, scripts
-from bsiwatch_service.store.client import Command, Link
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.client import Command, RedisClient
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import PatientKeys
 
 _CLOSE_HOURS = scripts.load(__name__, "close_hours")
 _READ_HOURS = scripts.load(__name__, "read_hours")
 # How long Redis keeps official scores, and a patient who has left and is no more heard of.
 HISTORY_DAYS = 32
-LONGEST_LOOKBACK_HOURS = WINDOW_HOURS + LONGEST_CARRY_HOURS
+MAX_LOOKBACK_HOURS = WINDOW_HOURS + MAX_CARRY_HOURS
 
 
-class Due(NamedTuple):
-    place: Place
+class DuePatient(NamedTuple):
+    place: PatientKeys
     hour: int
 
 
 class OpenHours(NamedTuple):
     """`chart` is exact at the end of `first_hour`, and at every instant after it."""
 
-    place: Place
+    place: PatientKeys
     revision: int
     first_hour: int
     chart: Chart
 
 
-class Official(NamedTuple):
+class HourlyScore(NamedTuple):
     """One bundle's score of one hour, with where the patient was and the last values it saw."""
 
-    logged: Logged
+    stored_score: StoredScore
     champion: bool
     location: str | None
     latest_values: bytes
 
 
-class Closing(NamedTuple):
-    place: Place
+class HourClosing(NamedTuple):
+    place: PatientKeys
     revision: int
     in_icu: bool
-    scores: list[Official]
+    scores: list[HourlyScore]
 
 
-class Hours:
-    def __init__(self, link: Link, retention: int) -> None:
-        self._link, self._retention = link, retention
+class HourStore:
+    def __init__(self, client: RedisClient, retention: int) -> None:
+        self._client, self._retention = client, retention
         self._history = max(HISTORY_DAYS * DAY, retention)
 
-    async def whole_since(self, place: Place, kinds: Sequence[bool], now: int) -> int | None:
+    async def whole_since(self, place: PatientKeys, kinds: Sequence[bool], now: int) -> int | None:
         """The patient's scores from before this may have left Redis. None if none has.
 
         `kinds` lists the values of `official` wanted.
         """
-        bits = await self._link.run(
+        bits = await self._client.run(
             [(b"GETBIT", place.partition.thinned, place.thinned_bit(each)) for each in kinds]
         )
         ages = [
@@ -68,9 +68,9 @@ class Hours:
         ]
         return now - min(ages) if ages else None
 
-    async def due(self, by_hour: int, each_partition: int = -1) -> list[Due]:
+    async def due(self, by_hour: int, each_partition: int = -1) -> list[DuePatient]:
         """Every patient in a stay is due by the running hour, as are those heard of in it."""
-        replies = await self._link.run(
+        replies = await self._client.run(
             [
                 (
                     b"ZRANGEBYSCORE",
@@ -86,22 +86,22 @@ class Hours:
             ]
         )
         return [
-            Due(Place.of_member(member), int(hour))
+            DuePatient(PatientKeys.of_member(member), int(hour))
             for flat in replies
             for member, hour in zip(flat[::2], flat[1::2], strict=True)
         ]
 
     async def count_due(self, by_hour: int) -> int:
         commands = [(b"ZCOUNT", each.due, b"-inf", by_hour) for each in keys.ALL_PARTITIONS]
-        return sum(await self._link.run(commands))
+        return sum(await self._client.run(commands))
 
-    async def read(self, due: Sequence[Due], last_hour: int) -> list[OpenHours]:
-        replies = await self._link.run(
+    async def read(self, due: Sequence[DuePatient], last_hour: int) -> list[OpenHours]:
+        replies = await self._client.run(
             [
                 (
                     *(b"EVALSHA", _READ_HOURS, 2),
-                    *(place.stem + key for key in (keys.STATE, keys.CHANGES)),
-                    *(hour, last_hour, LONGEST_LOOKBACK_HOURS),
+                    *(place.key_prefix + key for key in (keys.STATE, keys.CHANGES)),
+                    *(hour, last_hour, MAX_LOOKBACK_HOURS),
                 )
                 for place, hour in due
             ]
@@ -120,17 +120,17 @@ class Hours:
             found.append(OpenHours(place, revision, first, chart))
         return found
 
-    async def close(self, closings: Sequence[Closing], last_hour: int) -> list[Logged]:
+    async def close(self, closings: Sequence[HourClosing], last_hour: int) -> list[StoredScore]:
         """Returns the champion's scores that no other worker had logged first."""
-        before = await self._link.run([self._close(each, last_hour) for each in closings])
+        before = await self._client.run([self._close(each, last_hour) for each in closings])
         return [
-            score.logged
+            score.stored_score
             for each, closed in zip(closings, before, strict=True)
             for score in each.scores
-            if score.champion and score.logged.result.at // HOUR > closed
+            if score.champion and score.stored_score.result.at // HOUR > closed
         ]
 
-    def _close(self, closing: Closing, last_hour: int) -> Command:
+    def _close(self, closing: HourClosing, last_hour: int) -> Command:
         place = closing.place
         partition = place.partition
         used = (*place.keys(), partition.thinned, partition.journal, *partition.indexes)
@@ -143,7 +143,7 @@ class Hours:
         )
 
 
-def _pack(score: Official) -> Command:
+def _pack(score: HourlyScore) -> Command:
     context = b"%b\0%b" % ((score.location or "").encode(), score.latest_values)
     kind = b"hourly" if score.champion else b"challenger"
-    return score.logged.result.at, kind, codec.pack_score(score.logged), context
+    return score.stored_score.result.at, kind, codec.pack_score(score.stored_score), context

@@ -8,22 +8,22 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.timeline import Span, Timeline
 from bsiwatch_service.errors import log_failure
 from bsiwatch_service.metrics import Metrics
-from bsiwatch_service.patients.hour_store import Closing, Due, Official, OpenHours
-from bsiwatch_service.patients.scoring import StateScorer
-from bsiwatch_service.store.codec import Logged
+from bsiwatch_service.patients.hour_store import DuePatient, HourClosing, HourlyScore, OpenHours
+from bsiwatch_service.patients.scoring import PatientScorer
+from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.store import Store
 
 # After a longer outage or jump of the clock, the hours before these get no official score.
 CATCH_UP_HOURS = 31 * 24
-_PATIENTS_AT_ONCE = 64
-_HOURS_AT_ONCE = 1024
+_PATIENT_BATCH_SIZE = 64
+_HOUR_BATCH_SIZE = 1024
 
 
-class HourlyScoring:
+class HourlyScorer:
     def __init__(
         self,
         store: Store,
-        scorer: StateScorer,
+        scorer: PatientScorer,
         metrics: Metrics,
         then: Callable[[int], Awaitable[None]],
     ) -> None:
@@ -34,12 +34,12 @@ class HourlyScoring:
         """Log the official score of every hour that has ended by `now` and has none yet."""
         last = now // HOUR - 1
         async with self._running:
-            while due := await self._store.hours.due(last, each_partition=_PATIENTS_AT_ONCE):
+            while due := await self._store.hours.due(last, each_partition=_PATIENT_BATCH_SIZE):
                 for group in _groups(due, last):
                     await self._close(group, last)
             await self._then(now)
 
-    async def _close(self, due: list[Due], last: int) -> None:
+    async def _close(self, due: list[DuePatient], last: int) -> None:
         found, models = await self._store.hours.read(due, last), self._scorer.models
         champion, challengers = models.champion(), models.challengers
         scores = await self._score(champion, found, last, champion=True)
@@ -49,9 +49,9 @@ class HourlyScoring:
                 scores = [own + more for own, more in zip(scores, rival, strict=True)]
             except Exception as error:  # it must not cost any patient their official score
                 self._metrics.job_failures.inc()
-                log_failure(f"The challenger {challenger.legend.model}", error)
+                log_failure(f"The challenger {challenger.metadata.model}", error)
         closings = [
-            Closing(
+            HourClosing(
                 each.place,
                 each.revision,
                 any(stay.end is None or stay.end > (last + 1) * HOUR for stay in each.chart.stays),
@@ -63,7 +63,7 @@ class HourlyScoring:
 
     async def _score(
         self, scorer: Scorer, found: list[OpenHours], last: int, champion: bool
-    ) -> list[list[Official]]:
+    ) -> list[list[HourlyScore]]:
         spans, owners = [], []
         for owner, each in enumerate(found):
             for stay in each.chart.stays:
@@ -71,25 +71,30 @@ class HourlyScoring:
                 if hours := range(max(hours.start, each.first_hour), hours.stop):
                     spans.append(Span(each.chart, stay, hours))
                     owners.append(owner)
-        scores: list[list[Official]] = [[] for _ in found]
-        model, mode = scorer.legend.model, self._scorer.models.lineup.mode if champion else "shadow"
+        scores: list[list[HourlyScore]] = [[] for _ in found]
+        model, mode = (
+            scorer.metadata.model,
+            self._scorer.models.registry.mode if champion else "shadow",
+        )
         for batch in scorer.each_hour(Timeline(scorer.builder, spans)):
             self._scorer.models.arrivals.note(scorer, (result for _, result, _ in batch))
             for span, result, values in batch:
-                logged = Logged(found[owners[span]].revision, model, mode, result)
+                stored_score = StoredScore(found[owners[span]].revision, model, mode, result)
                 location = spans[span].stay.admission.location
-                scores[owners[span]].append(Official(logged, champion, location, values.tobytes()))
+                scores[owners[span]].append(
+                    HourlyScore(stored_score, champion, location, values.tobytes())
+                )
             await asyncio.sleep(0)  # requests take their turn
         return scores
 
 
-def _groups(due: list[Due], last: int) -> Iterator[list[Due]]:
-    group: list[Due] = []
+def _groups(due: list[DuePatient], last: int) -> Iterator[list[DuePatient]]:
+    group: list[DuePatient] = []
     hours = 0
     for each in due:
         group.append(each._replace(hour=max(each.hour, last + 1 - CATCH_UP_HOURS)))
         hours += last + 1 - group[-1].hour
-        if len(group) == _PATIENTS_AT_ONCE or hours >= _HOURS_AT_ONCE:
+        if len(group) == _PATIENT_BATCH_SIZE or hours >= _HOUR_BATCH_SIZE:
             yield group
             group, hours = [], 0
     if group:

@@ -12,24 +12,24 @@ from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.store import codec, keys, scripts
-from bsiwatch_service.store.client import Command, Link
-from bsiwatch_service.store.codec import OwnEvent
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.client import Command, RedisClient
+from bsiwatch_service.store.codec import PatientEvent
+from bsiwatch_service.store.keys import PatientKeys
 
 _COMMIT = scripts.load(__name__, "commit")
-MOST_VERSIONS = 50
-MOST_STAY_BYTES = 256 * 1024
+MAX_VERSIONS = 50
+MAX_STAY_BYTES = 256 * 1024
 # The commit script's letter for each event.
 ACCEPTED, DUPLICATE, JOURNALLED_ONLY, TOO_MANY_VERSIONS, TOO_MANY_STAYS = b"adjvs"
 # Each event by itself; as part of a whole, so that one past a limit is still journalled; or moved
 # from a retired patient, and so journalled already.
-Manner = Literal[b"e", b"w", b"m"]
+CommitMode = Literal[b"e", b"w", b"m"]
 _NUMBERS = struct.Struct("<6dc")
 _REDIRECTS_KEPT = 50_000
 _READING_BLOCKS = math.ceil((LOOKBACK_HOURS - 1) / keys.BLOCK_HOURS) + 1
 
 
-class Message(NamedTuple):
+class PatientEvents(NamedTuple):
     """One patient's events from one request.
 
     `at` is the least instant to score them at, `since` what the clock said when they came, and
@@ -37,20 +37,20 @@ class Message(NamedTuple):
     """
 
     patient: Patient
-    events: Sequence[OwnEvent]
+    events: Sequence[PatientEvent]
     at: int
     since: int
     received_at: int
-    manner: Manner = b"e"
+    mode: CommitMode = b"e"
 
 
-class Snapshot(NamedTuple):
+class PatientSnapshot(NamedTuple):
     """A patient at one revision. All that `cells` holds was known by `at`.
 
     The cells reach as far back as `scorer` looks, which was the bundle in service at the read.
     """
 
-    place: Place
+    place: PatientKeys
     revision: int
     at: int
     stays: list[Stay]
@@ -60,11 +60,11 @@ class Snapshot(NamedTuple):
     readings: bytes = b""
 
 
-class Patients:
+class PatientRepository:
     """A retired patient's place stands for their survivor's, wherever one is given."""
 
-    def __init__(self, link: Link, champion: Callable[[], Scorer], retention: int) -> None:
-        self._link, self._champion, self._retention = link, champion, retention
+    def __init__(self, client: RedisClient, champion: Callable[[], Scorer], retention: int) -> None:
+        self._client, self._champion, self._retention = client, champion, retention
         # Saves a round trip. A merge is never undone, so only an erasure can outdate one.
         self.redirects: dict[Patient, Patient] = {}
 
@@ -73,29 +73,31 @@ class Patients:
             patient = self.redirects[patient]
         return patient
 
-    def redirect(self, retired: Patient, member: bytes) -> Place:
+    def redirect(self, retired: Patient, member: bytes) -> PatientKeys:
         if len(self.redirects) >= _REDIRECTS_KEPT:
             self.redirects.clear()
-        self.redirects[retired] = (place := Place.of_member(member)).patient
+        self.redirects[retired] = (place := PatientKeys.of_member(member)).patient
         return place
 
     async def commit(
-        self, messages: Sequence[Message], alongside: Sequence[Command] = ()
-    ) -> list[tuple[Snapshot, bytes]]:
+        self, messages: Sequence[PatientEvents], alongside: Sequence[Command] = ()
+    ) -> list[tuple[PatientSnapshot, bytes]]:
         """Apply each message atomically. Returns the state after it, and a letter per event.
 
         `alongside` shares the round trip, and so the fsync.
         """
         return await self._commit(messages, alongside, self._champion())
 
-    async def read(self, places: Sequence[Place], now: int) -> list[Snapshot]:
+    async def read(self, places: Sequence[PatientKeys], now: int) -> list[PatientSnapshot]:
         """The patients among these that are known."""
         return await self._read(places, now, self._champion())
 
-    async def open_stays(self, places: Sequence[Place], now: int) -> list[tuple[Place, Stay]]:
+    async def open_stays(
+        self, places: Sequence[PatientKeys], now: int
+    ) -> list[tuple[PatientKeys, Stay]]:
         """Those among these who are in an ICU. Much quicker than `read`."""
-        replies = await self._link.run(
-            [(b"HMGET", place.stem + keys.STATE, b"at", b"stays") for place in places]
+        replies = await self._client.run(
+            [(b"HMGET", place.key_prefix + keys.STATE, b"at", b"stays") for place in places]
         )
         return [
             (place, stay)
@@ -106,38 +108,38 @@ class Patients:
             )
         ]
 
-    async def cultures(self, place: Place) -> list[Culture]:
+    async def cultures(self, place: PatientKeys) -> list[Culture]:
         """The newest culture versions, up to 128 kB of them, in order of arrival."""
-        lines = await self._link.one(b"HGET", place.stem + keys.STATE, b"cultures") or b""
+        lines = await self._client.one(b"HGET", place.key_prefix + keys.STATE, b"cultures") or b""
         return [codec.unpack_fact(place.patient, line) for line in lines.splitlines()]
 
-    async def versions(self, place: Place) -> list[list[Observation]]:
+    async def versions(self, place: PatientKeys) -> list[list[Observation]]:
         """The versions of each observation within its retention, in order of arrival."""
-        held = await self._link.whole_hash(place.stem + keys.VERSIONS)
+        held = await self._client.whole_hash(place.key_prefix + keys.VERSIONS)
         return [codec.unpack_versions(place.patient, *item) for item in held.items()]
 
-    async def unscored(self, received_before: int) -> list[Place]:
+    async def unscored(self, received_before: int) -> list[PatientKeys]:
         """Some of the patients whose last commit has no logged score."""
-        replies = await self._link.run(
+        replies = await self._client.run(
             [
                 (b"ZRANGEBYSCORE", partition.unscored, b"-inf", received_before, b"LIMIT", 0, 16)
                 for partition in keys.ALL_PARTITIONS
             ]
         )
-        return [Place.of_member(member) for members in replies for member in members]
+        return [PatientKeys.of_member(member) for members in replies for member in members]
 
     async def _commit(
-        self, messages: Sequence[Message], alongside: Sequence[Command], scorer: Scorer
-    ) -> list[tuple[Snapshot, bytes]]:
-        commands, places = list(alongside), [keys.place_of(each.patient) for each in messages]
+        self, messages: Sequence[PatientEvents], alongside: Sequence[Command], scorer: Scorer
+    ) -> list[tuple[PatientSnapshot, bytes]]:
+        commands, places = list(alongside), [keys.keys_of(each.patient) for each in messages]
         limits = _packed_limits(scorer.flag_rule)
         for place, message in zip(places, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may
             # come between the two, which only makes the snapshot newer.
             commands += (self._script(place, message, limits), _state(place, message.at, scorer))
-        replies = iter((await self._link.run(commands))[len(alongside) :])
+        replies = iter((await self._client.run(commands))[len(alongside) :])
         committed: list[Any] = []
-        redirected: dict[int, Message] = {}
+        redirected: dict[int, PatientEvents] = {}
         for place, message in zip(places, messages, strict=True):
             (revision, letters), state = next(replies), next(replies)
             if revision is None:
@@ -150,7 +152,9 @@ class Patients:
             if snapshot is None or snapshot.revision < int(revision):
                 again = await self._read([place], message.at, scorer)
                 snapshot = (
-                    again[0] if again else Snapshot(place, 0, message.at, [], (), b"", scorer)
+                    again[0]
+                    if again
+                    else PatientSnapshot(place, 0, message.at, [], (), b"", scorer)
                 )
             committed.append((snapshot, letters))
         if redirected:
@@ -159,8 +163,10 @@ class Patients:
                 committed[position] = each
         return committed
 
-    async def _read(self, places: Sequence[Place], now: int, scorer: Scorer) -> list[Snapshot]:
-        replies = await self._link.run([_state(place, now, scorer) for place in places])
+    async def _read(
+        self, places: Sequence[PatientKeys], now: int, scorer: Scorer
+    ) -> list[PatientSnapshot]:
+        replies = await self._client.run([_state(place, now, scorer) for place in places])
         found = []
         for place, state in zip(places, replies, strict=True):
             revision, newest, into = state[:3]
@@ -171,25 +177,25 @@ class Patients:
                 found += [snapshot] if snapshot else await self._read([place], int(newest), scorer)
         return found
 
-    def _script(self, place: Place, message: Message, limits: bytes) -> Command:
-        stem, partition = place.stem, place.partition
+    def _script(self, place: PatientKeys, message: PatientEvents, limits: bytes) -> Command:
+        key_prefix, partition = place.key_prefix, place.partition
         numbers = _NUMBERS.pack(
             message.at,
             message.since - self._retention,
             message.since,
             message.received_at,
-            MOST_VERSIONS,
-            MOST_STAY_BYTES,
-            message.manner,
+            MAX_VERSIONS,
+            MAX_STAY_BYTES,
+            message.mode,
         )
         return (
             b"EVALSHA",
             _COMMIT,
             b"8",
-            stem + keys.STATE,
-            stem + keys.VERSIONS,
-            stem + keys.CHANGES,
-            stem + keys.FACTS,
+            key_prefix + keys.STATE,
+            key_prefix + keys.VERSIONS,
+            key_prefix + keys.CHANGES,
+            key_prefix + keys.FACTS,
             partition.journal,
             partition.due,
             partition.unscored,
@@ -205,8 +211,8 @@ def _packed_limits(rule: FlagRule) -> bytes:
     return b"".join(struct.pack("<Hdd", code, *limits) for code, limits in rule.limits.items())
 
 
-def _state(place: Place, at: int, scorer: Scorer) -> Command:
-    return (b"HMGET", place.stem + keys.STATE, *_fields(at // HOUR, scorer.lookback_hours))
+def _state(place: PatientKeys, at: int, scorer: Scorer) -> Command:
+    return (b"HMGET", place.key_prefix + keys.STATE, *_fields(at // HOUR, scorer.lookback_hours))
 
 
 @lru_cache(maxsize=8)
@@ -217,15 +223,19 @@ def _fields(hour: int, lookback_hours: int) -> tuple[bytes, ...]:
     return (b"revision", b"at", b"into", b"stays", b"cultures", *readings, *cells)
 
 
-def _snapshot(place: Place, at: int, state: list[Any], scorer: Scorer) -> Snapshot | None:
+def _snapshot(
+    place: PatientKeys, at: int, state: list[Any], scorer: Scorer
+) -> PatientSnapshot | None:
     """None if the patient's own time is in a later hour than the one that was read."""
     revision, newest, _, stays, cultures, *blocks = state
     if revision is None:  # all their events were only journalled
-        return Snapshot(place, 0, at, [], (), b"", scorer)
+        return PatientSnapshot(place, 0, at, [], (), b"", scorer)
     if (newest := int(newest)) // HOUR > at // HOUR:
         return None
     stays = codec.unpack_stays(place.patient, stays or b"")
     cultures = codec.unpack_growth(place.patient, cultures) if cultures else ()
     readings = b"".join(filter(None, blocks[:_READING_BLOCKS]))
     cells = b"".join(filter(None, blocks[_READING_BLOCKS:]))
-    return Snapshot(place, int(revision), max(at, newest), stays, cultures, cells, scorer, readings)
+    return PatientSnapshot(
+        place, int(revision), max(at, newest), stays, cultures, cells, scorer, readings
+    )

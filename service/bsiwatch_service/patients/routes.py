@@ -17,7 +17,7 @@ from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.errors import NotFound
 from bsiwatch_service.http.dependencies import Context, context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
 from bsiwatch_service.patients.lookup import (
     UNKNOWN,
     Authority,
@@ -25,7 +25,7 @@ from bsiwatch_service.patients.lookup import (
     everyone_present,
     find_patient,
 )
-from bsiwatch_service.patients.repository import Snapshot
+from bsiwatch_service.patients.repository import PatientSnapshot
 from bsiwatch_service.patients.schemas import (
     Census,
     Explanation,
@@ -33,13 +33,13 @@ from bsiwatch_service.patients.schemas import (
     Observations,
     ServedScore,
 )
-from bsiwatch_service.patients.score_log import Entry, in_order
-from bsiwatch_service.patients.scoring import moments_of, score_json
+from bsiwatch_service.patients.score_log import HistoryEntry, in_order
+from bsiwatch_service.patients.scoring import score_json, scoring_batch_of
 from bsiwatch_service.store.codec import unpack_score
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 
 router = APIRouter(route_class=GuardedRoute, tags=["Patients"])
-_PATIENT_RULES = rules("clinician", 404, 422)
+_PATIENT_RULES = route_options("clinician", 404, 422)
 
 Bound = Annotated[Instant | None, Query(description="Inclusive, with a UTC offset")]
 
@@ -58,7 +58,7 @@ async def get_score(
 @router.get(
     "/v1/patients/{id:path}/explanation",
     response_model=Explanation,
-    **rules("clinician", 404, 422, 501),
+    **route_options("clinician", 404, 422, 501),
 )
 async def get_explanation(
     request: Request, identifier: Identifier, authority: Authority = ""
@@ -69,9 +69,9 @@ async def get_explanation(
     scorer = snapshot.scorer
     fields = context.scorer.json(snapshot.place.patient, context.scorer.score([snapshot])[0])
     if fields["status"] == "scored" and fields["attributions"] is None:
-        windows = scorer.windows_at(moments_of([snapshot]))
+        windows = scorer.windows_at(scoring_batch_of([snapshot]))
         fields["base_logit"], rows = await context.estimator.estimate(scorer.bundle, windows)
-        fields["attributions"] = dict(zip(scorer.legend.variables, rows[0].tolist(), strict=True))
+        fields["attributions"] = dict(zip(scorer.metadata.variables, rows[0].tolist(), strict=True))
     return JsonResponse(fields | {"method": scorer.bundle.manifest.attribution_method})
 
 
@@ -92,23 +92,25 @@ async def get_history(
     context = context_of(request)
     store, asked = context.store, Patient(authority, identifier)
     now, kinds = await store.clock.now() or 0, [False, True] if official is None else [official]
-    found = await store.patients.read([Place(asked)], now)
-    place = found[0].place if found else Place(store.patients.known_survivor(asked))
+    found = await store.patients.read([PatientKeys(asked)], now)
+    place = found[0].place if found else PatientKeys(store.patients.known_survivor(asked))
     entries = await store.scores.history(place, since, until, kinds, limit + 1)
     whole = await store.hours.whole_since(place, kinds, now)
-    wanted = entries[0].logged.result.at if len(entries) > limit else since
+    wanted = entries[0].stored_score.result.at if len(entries) > limit else since
     older = None
     if whole is not None and (not found or wanted is None or wanted < whole):
         older = await context.errands.ask(
             "history", patient=tuple(asked), bounds=(since, until), kinds=kinds, limit=limit + 1
         )
     if older is not None:
-        entries = in_order(Entry(unpack_score(b64decode(each)), kind) for each, kind in older)
+        entries = in_order(
+            HistoryEntry(unpack_score(b64decode(each)), kind) for each, kind in older
+        )
     elif not found:
         raise NotFound(UNKNOWN)
-    await context.audit.read(caller_of(request).name, "read_history", [place])
+    await context.audit.read(principal_of(request).name, "read_history", [place])
     scores = [
-        score_json(await store.scores.legend(each.logged.model), place.patient, *each)
+        score_json(await store.scores.metadata(each.stored_score.model), place.patient, *each)
         for each in entries[-limit:]
     ]
     return JsonResponse({"scores": scores, "truncated": len(entries) > limit})
@@ -142,7 +144,7 @@ async def get_observations(
         return await run_in_threadpool(answer)
 
 
-@router.get("/v1/census", response_model=Census, **rules("clinician", 422))
+@router.get("/v1/census", response_model=Census, **route_options("clinician", 422))
 async def get_census(request: Request, location: str | None = None) -> Response:
     """Every open stay, with its score now."""
     context = context_of(request)
@@ -151,7 +153,7 @@ async def get_census(request: Request, location: str | None = None) -> Response:
         return JsonResponse({"at": None, "patients": []})
     present = await everyone_present(context.store, now)
     places = [place for place, stay in present if location in (None, stay.admission.location)]
-    await context.audit.read(caller_of(request).name, "read_census", places)
+    await context.audit.read(principal_of(request).name, "read_census", places)
     entries = []
     for start in range(0, len(places), BATCH_WINDOWS):
         snapshots = await context.store.patients.read(places[start : start + BATCH_WINDOWS], now)
@@ -160,7 +162,7 @@ async def get_census(request: Request, location: str | None = None) -> Response:
     return JsonResponse({"at": format_time(now), "patients": entries})
 
 
-def _census_entries(context: Context, snapshots: list[Snapshot]) -> list[dict[str, Any]]:
+def _census_entries(context: Context, snapshots: list[PatientSnapshot]) -> list[dict[str, Any]]:
     present = [(e, stay.admission) for e in snapshots if (stay := open_stay(e.stays, e.at))]
     scores = context.scorer.score([snapshot for snapshot, _ in present])
     return [

@@ -8,24 +8,30 @@ from bsiwatch.clinical.charts import CELL
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.scoring.eligibility import STATUSES
-from bsiwatch.scoring.results import Legend
-from bsiwatch.scoring.scorer import Moments, Scorer
+from bsiwatch.scoring.results import ModelMetadata
+from bsiwatch.scoring.scorer import Scorer, ScoringBatch
 from bsiwatch_service.metrics import Metrics
-from bsiwatch_service.models.registry import Models
-from bsiwatch_service.patients.repository import Message, Snapshot
-from bsiwatch_service.store.codec import Logged, unpack_cells, unpack_readings
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.patients.repository import PatientEvents, PatientSnapshot
+from bsiwatch_service.store.codec import StoredScore, unpack_cells, unpack_readings
+from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.store import Store
 
 
-def score_json(legend: Legend, patient: Patient, logged: Logged, official: bool) -> dict[str, Any]:
-    fields = legend.spell_out(patient, logged.result)
-    fields["mode"], fields["revision"], fields["official"] = logged.mode, logged.revision, official
+def score_json(
+    metadata: ModelMetadata, patient: Patient, stored_score: StoredScore, official: bool
+) -> dict[str, Any]:
+    fields = metadata.to_dict(patient, stored_score.result)
+    fields["mode"], fields["revision"], fields["official"] = (
+        stored_score.mode,
+        stored_score.revision,
+        official,
+    )
     return fields
 
 
-def moments_of(snapshots: Sequence[Snapshot]) -> Moments:
-    return Moments(
+def scoring_batch_of(snapshots: Sequence[PatientSnapshot]) -> ScoringBatch:
+    return ScoringBatch(
         [each.at for each in snapshots],
         [open_stay(each.stays, each.at) for each in snapshots],
         [each.cultures for each in snapshots],
@@ -35,8 +41,8 @@ def moments_of(snapshots: Sequence[Snapshot]) -> Moments:
     )
 
 
-class StateScorer:
-    def __init__(self, models: Models, store: Store, metrics: Metrics) -> None:
+class PatientScorer:
+    def __init__(self, models: ModelService, store: Store, metrics: Metrics) -> None:
         self.models, self._store, self._metrics = models, store, metrics
 
     @property
@@ -44,30 +50,30 @@ class StateScorer:
         """The bundle in service now."""
         return self.models.champion()
 
-    def score(self, snapshots: Sequence[Snapshot]) -> list[Logged]:
+    def score(self, snapshots: Sequence[PatientSnapshot]) -> list[StoredScore]:
         """The snapshots must be from one read or commit, and so for one bundle."""
         if not snapshots:
             return []
-        scorer, mode = snapshots[0].scorer, self.models.lineup.mode
-        results = scorer.score_moments(moments_of(snapshots))
+        scorer, mode = snapshots[0].scorer, self.models.registry.mode
+        results = scorer.score_batch(scoring_batch_of(snapshots))
         self.models.arrivals.note(scorer, results)
         return [
-            Logged(each.revision, scorer.legend.model, mode, result)
+            StoredScore(each.revision, scorer.metadata.model, mode, result)
             for each, result in zip(snapshots, results, strict=True)
         ]
 
-    def json(self, patient: Patient, logged: Logged) -> dict[str, Any]:
-        legend = self._store.scores.known_legend(logged.model)
-        return score_json(legend, patient, logged, official=False)
+    def json(self, patient: Patient, stored_score: StoredScore) -> dict[str, Any]:
+        metadata = self._store.scores.known_metadata(stored_score.model)
+        return score_json(metadata, patient, stored_score, official=False)
 
     async def exchange(
-        self, messages: Sequence[Message], scores: Sequence[tuple[Place, Logged]]
-    ) -> list[tuple[Snapshot, bytes]]:
+        self, messages: Sequence[PatientEvents], scores: Sequence[tuple[PatientKeys, StoredScore]]
+    ) -> list[tuple[PatientSnapshot, bytes]]:
         """Commit these messages and log these scores, in one round trip."""
         committed = await self._store.patients.commit(messages, self._store.scores.commands(scores))
-        self.count("message", (logged for _, logged in scores))
+        self.count("message", (stored_score for _, stored_score in scores))
         return committed
 
-    def count(self, kind: str, scores: Iterable[Logged]) -> None:
+    def count(self, kind: str, scores: Iterable[StoredScore]) -> None:
         for verdict, count in Counter(each.result.verdict for each in scores).items():
             self._metrics.scores.labels(kind, STATUSES[verdict]).inc(count)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.stays import Stay
 from bsiwatch_service.store import codec, keys
-from bsiwatch_service.store.client import Link
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import ALL_PARTITIONS, Place
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import ALL_PARTITIONS, PatientKeys
 
 # How far each partition's index of changed stays has been read.
 Cursor = list[int]
 
 
-class Mark(NamedTuple):
+class PatientVersion(NamedTuple):
     """While this stays the same, so does all that is stored of a patient."""
 
     revision: bytes | None
@@ -22,55 +22,60 @@ class Mark(NamedTuple):
     alerts: bytes | None
 
 
-class Wards:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+class WardReader:
+    def __init__(self, client: RedisClient) -> None:
+        self._client = client
 
     async def cursor(self) -> Cursor:
-        replies = await self._link.run(
+        replies = await self._client.run(
             [(b"ZRANGE", each.moved, -1, -1, b"WITHSCORES") for each in ALL_PARTITIONS]
         )
         return [int(float(flat[1])) if flat else 0 for flat in replies]
 
-    async def moved_since(self, cursor: Cursor) -> tuple[list[Place], Cursor]:
+    async def moved_since(self, cursor: Cursor) -> tuple[list[PatientKeys], Cursor]:
         """The patients who have been admitted, moved or discharged since, and the next cursor."""
-        replies = await self._link.run(
+        replies = await self._client.run(
             [
                 (b"ZRANGEBYSCORE", partition.moved, seen + 1, b"+inf", b"WITHSCORES")
                 for partition, seen in zip(ALL_PARTITIONS, cursor, strict=True)
             ]
         )
-        return [Place.of_member(member) for flat in replies for member in flat[::2]], [
+        return [PatientKeys.of_member(member) for flat in replies for member in flat[::2]], [
             int(float(flat[-1])) if flat else seen
             for flat, seen in zip(replies, cursor, strict=True)
         ]
 
-    async def due(self, by_hour: int) -> AsyncIterator[list[Place]]:
+    async def due(self, by_hour: int) -> AsyncIterator[list[PatientKeys]]:
         """As `Hours.due`, but a partition at a time, so that no size of site holds up a worker."""
         for partition in ALL_PARTITIONS:
-            members = await self._link.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
-            yield list(map(Place.of_member, members))
+            members = await self._client.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
+            yield list(map(PatientKeys.of_member, members))
 
-    async def stays(self, places: Sequence[Place]) -> list[list[Stay]]:
-        replies = await self._link.run([(b"HGET", e.stem + keys.STATE, b"stays") for e in places])
+    async def stays(self, places: Sequence[PatientKeys]) -> list[list[Stay]]:
+        replies = await self._client.run(
+            [(b"HGET", e.key_prefix + keys.STATE, b"stays") for e in places]
+        )
         return [
             codec.unpack_stays(place.patient, lines or b"")
             for place, lines in zip(places, replies, strict=True)
         ]
 
-    async def marks(self, places: Sequence[Place]) -> list[Mark]:
-        replies = await self._link.run(
-            [(b"HMGET", each.stem + keys.STATE, b"revision", b"hour", b"into") for each in places]
-            + [(b"HGET", each.stem + keys.ALERTS, b"revision") for each in places]
+    async def marks(self, places: Sequence[PatientKeys]) -> list[PatientVersion]:
+        replies = await self._client.run(
+            [
+                (b"HMGET", each.key_prefix + keys.STATE, b"revision", b"hour", b"into")
+                for each in places
+            ]
+            + [(b"HGET", each.key_prefix + keys.ALERTS, b"revision") for each in places]
         )
         return [
-            Mark(revision, hour, into, alerts)
+            PatientVersion(revision, hour, into, alerts)
             for (revision, hour, into), alerts in zip(replies, replies[len(places) :], strict=False)
         ]
 
-    async def hourly(self, places: Sequence[Place], since: int) -> list[list[Logged]]:
+    async def hourly(self, places: Sequence[PatientKeys], since: int) -> list[list[StoredScore]]:
         """Each patient's official scores from this instant on, oldest first."""
-        replies = await self._link.run(
-            [(b"ZRANGEBYSCORE", each.stem + keys.HOURLY, since, b"+inf") for each in places]
+        replies = await self._client.run(
+            [(b"ZRANGEBYSCORE", each.key_prefix + keys.HOURLY, since, b"+inf") for each in places]
         )
         return [list(map(codec.unpack_score, members)) for members in replies]

@@ -12,7 +12,7 @@ from bsiwatch_service.store.cluster import FAILURES, Topology, key_of
 from bsiwatch_service.store.nodes import Command, Node
 from bsiwatch_service.store.scripts import READ_ONLY, SOURCES, even_when_full
 
-__all__ = ["Command", "Link"]
+__all__ = ["Command", "RedisClient"]
 
 # Leaves time to answer 503 within a second when Redis hangs.
 DEADLINE_SECONDS = 0.8
@@ -29,7 +29,7 @@ class ReplicaBehind(RedisError):
     pass
 
 
-class Link:
+class RedisClient:
     """Every failure is `Unavailable`. A write returns only once its shard's replicas have it.
 
     Nothing is retried here but a script that Redis forgot. Each command must start with its key.

@@ -3,7 +3,7 @@
 import time
 
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.client import RedisClient
 
 
 def wall_time() -> int:
@@ -11,15 +11,15 @@ def wall_time() -> int:
 
 
 class Clock:
-    def __init__(self, link: Link, follows_events: bool) -> None:
-        self._link, self.follows_events = link, follows_events
+    def __init__(self, client: RedisClient, follows_events: bool) -> None:
+        self._client, self.follows_events = client, follows_events
 
     async def now(self) -> int | None:
         """None only when it follows events, and there has been none."""
         if not self.follows_events:
             return wall_time()
-        newest = await self._link.one(b"ZSCORE", keys.CLOCK, b"now")
+        newest = await self._client.one(b"ZSCORE", keys.CLOCK, b"now")
         return None if newest is None else int(float(newest))
 
     async def advance(self, instant: int) -> None:
-        await self._link.one(b"ZADD", keys.CLOCK, b"GT", instant, b"now")
+        await self._client.one(b"ZADD", keys.CLOCK, b"GT", instant, b"now")

@@ -15,10 +15,10 @@ from bsiwatch.clinical.charts import CELL, CHANGE, READING, Records
 from bsiwatch.clinical.events import Culture, Observation, Patient, StayEvent
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.versions import STATUSES, identity, parse_identity
-from bsiwatch.scoring.results import Legend, Result
+from bsiwatch.scoring.results import ModelMetadata, Result
 
 # Any event but a merge, which is of two patients.
-OwnEvent = StayEvent | Observation | Culture
+PatientEvent = StayEvent | Observation | Culture
 
 _KINDS: dict[type, str] = {kind: kind.__name__.lower() for kind in (*get_args(StayEvent), Culture)}
 _TYPES: dict[str, Any] = {name: kind for kind, name in _KINDS.items()}
@@ -29,14 +29,14 @@ _CHANGES_HEAD = struct.Struct("<dI")  # revision, number of changes
 _REVISION = struct.Struct(">Q")  # big-endian, so that scores at one instant sort by it
 
 
-class Logged(NamedTuple):
+class StoredScore(NamedTuple):
     revision: int
     model: str
     mode: str
     result: Result
 
 
-def pack_event(event: OwnEvent) -> bytes:
+def pack_event(event: PatientEvent) -> bytes:
     """For the commit script and the journal. Each piece of text ends with a zero byte.
 
     An observation is b"o", its numbers, its identity and its sender. Any other event is b"c" for a
@@ -105,17 +105,17 @@ def unpack_changes(entries: list[bytes]) -> Records:
     return np.frombuffer(b"".join(parts()), CHANGE)
 
 
-def pack_score(logged: Logged) -> bytes:
-    *fields, attributions, data_ages, flags = logged.result
-    head = orjson.dumps((logged.model, logged.mode, len(data_ages), *fields, *flags))
-    return b"%b%b\n%b%b" % (_REVISION.pack(logged.revision), head, data_ages, attributions)
+def pack_score(stored_score: StoredScore) -> bytes:
+    *fields, attributions, data_ages, flags = stored_score.result
+    head = orjson.dumps((stored_score.model, stored_score.mode, len(data_ages), *fields, *flags))
+    return b"%b%b\n%b%b" % (_REVISION.pack(stored_score.revision), head, data_ages, attributions)
 
 
-def unpack_score(packed: bytes) -> Logged:
+def unpack_score(packed: bytes) -> StoredScore:
     head, _, tail = packed[_REVISION.size :].partition(b"\n")
     model, mode, variables, stay, at, icu_hour, verdict, risk, *flags = orjson.loads(head)
     result = Result(stay, at, icu_hour, verdict, risk, tail[variables:], tail[:variables], flags)
-    return Logged(_REVISION.unpack_from(packed)[0], model, mode, result)
+    return StoredScore(_REVISION.unpack_from(packed)[0], model, mode, result)
 
 
 def pack_record(kind: str, at: int, body: object, member: bytes = b"") -> tuple[bytes | int, ...]:
@@ -123,11 +123,11 @@ def pack_record(kind: str, at: int, body: object, member: bytes = b"") -> tuple[
     return (b"patient", member, b"record", kind.encode(), b"at", at, b"body", orjson.dumps(body))
 
 
-def pack_legend(legend: Legend) -> bytes:
-    return orjson.dumps(asdict(legend))
+def pack_metadata(metadata: ModelMetadata) -> bytes:
+    return orjson.dumps(asdict(metadata))
 
 
-def unpack_legend(packed: bytes) -> Legend:
+def unpack_metadata(packed: bytes) -> ModelMetadata:
     fields = orjson.loads(packed)
     tuples = {name: tuple(fields[name]) for name in ("variables", "reasons")}
-    return Legend(**{**fields, **tuples})
+    return ModelMetadata(**{**fields, **tuples})

@@ -20,7 +20,7 @@ from redis.retry import Retry
 from bsiwatch_service.errors import StartError, log
 
 _SOCKET = "redis.sock"
-_LONGEST_SOCKET_PATH = 100  # the limit is 108 bytes on Linux and 104 on macOS
+_MAX_SOCKET_PATH = 100  # the limit is 108 bytes on Linux and 104 on macOS
 _OPTIONS = {
     "port": "0",
     "unixsocket": _SOCKET,
@@ -42,7 +42,7 @@ _OPTIONS = {
 
 
 @contextmanager
-def private_redis(folder: Path) -> Iterator[str]:
+def embedded_redis(folder: Path) -> Iterator[str]:
     """Run Redis on `folder`, starting it again whenever it dies, and give its URL."""
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if program is None:
@@ -73,7 +73,7 @@ def private_redis(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def reach_private_redis(folder: Path) -> Iterator[str]:
+def reach_embedded_redis(folder: Path) -> Iterator[str]:
     """The URL of a running service's Redis or, if there is none, of one that runs for a while."""
     with ExitStack() as stack:
         if (lock := folder / "service.lock").exists():
@@ -81,7 +81,7 @@ def reach_private_redis(folder: Path) -> Iterator[str]:
                 if not _locked(file):
                     yield _url(_reachable(folder.resolve(), stack) / _SOCKET)
                     return
-        yield stack.enter_context(private_redis(folder))
+        yield stack.enter_context(embedded_redis(folder))
 
 
 def _url(socket: Path) -> str:
@@ -132,11 +132,11 @@ class _Child:
 
 def _reachable(folder: Path, stack: ExitStack) -> Path:
     """The folder or, if a socket's path in it would be too long, a short private link to it."""
-    if len(bytes(folder / _SOCKET)) <= _LONGEST_SOCKET_PATH:
+    if len(bytes(folder / _SOCKET)) <= _MAX_SOCKET_PATH:
         return folder
-    link = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "redis"
-    link.symlink_to(folder)
-    return link
+    client = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "redis"
+    client.symlink_to(folder)
+    return client
 
 
 def _locked(file: IO[str]) -> bool:

@@ -4,45 +4,45 @@ import asyncio
 from collections.abc import Mapping
 
 from bsiwatch_service.store import keys, scripts
-from bsiwatch_service.store.client import Command, Link
+from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.scripts import even_when_full
 
 _SWAP = scripts.load(__name__, "swap")
 # How often each worker reads the control documents.
-FOLLOW_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
-async def until_followed() -> None:
+async def until_polled() -> None:
     """After a change to those, so that the caller's next request finds it on any worker."""
-    await asyncio.sleep(3 * FOLLOW_SECONDS)
+    await asyncio.sleep(3 * POLL_SECONDS)
 
 
-class Documents:
+class HashStore:
     """They can be written at Redis's memory limit too, when an operator needs them most."""
 
-    def __init__(self, link: Link, key: bytes) -> None:
-        self._link, self._key = link, key
+    def __init__(self, client: RedisClient, key: bytes) -> None:
+        self._client, self._key = client, key
 
     async def all(self) -> dict[str, bytes]:
-        flat = await self._link.one(b"HGETALL", self._key)
+        flat = await self._client.one(b"HGETALL", self._key)
         return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
 
     async def get(self, *names: str) -> list[bytes | None]:
-        return list(await self._link.one(b"HMGET", self._key, *(name.encode() for name in names)))
+        return list(await self._client.one(b"HMGET", self._key, *(name.encode() for name in names)))
 
     async def names(self) -> list[str]:
-        return [name.decode() for name in await self._link.one(b"HKEYS", self._key)]
+        return [name.decode() for name in await self._client.one(b"HKEYS", self._key)]
 
     async def put(self, documents: Mapping[str, bytes], even_when_full: bool = True) -> None:
         flat = [part for name, value in documents.items() for part in (name.encode(), value)]
         command = (b"HSET", self._key, *flat)
-        await self._link.one(*(scripts.even_when_full(*command) if even_when_full else command))
+        await self._client.one(*(scripts.even_when_full(*command) if even_when_full else command))
 
     async def put_if_absent(self, name: str, document: bytes) -> None:
-        await self._link.one(*even_when_full(b"HSETNX", self._key, name.encode(), document))
+        await self._client.one(*even_when_full(b"HSETNX", self._key, name.encode(), document))
 
     async def remove(self, *names: str) -> None:
-        await self._link.one(b"HDEL", self._key, *(name.encode() for name in names))
+        await self._client.one(b"HDEL", self._key, *(name.encode() for name in names))
 
     async def swap(
         self, name: str, before: bytes | None, after: bytes | None, why: Command
@@ -50,23 +50,23 @@ class Documents:
         """Change one that is still `before`, and journal `why` with it. None is absent."""
         used = (self._key, keys.COMMON.journal)
         values = (name.encode(), before or b"", after or b"")
-        return bool(await self._link.one(b"EVALSHA", _SWAP, 2, *used, *values, *why))
+        return bool(await self._client.one(b"EVALSHA", _SWAP, 2, *used, *values, *why))
 
 
-class Passing:
+class TtlStore:
     """Values that Redis forgets after a time, such as sessions."""
 
-    def __init__(self, link: Link, prefix: bytes) -> None:
-        self._link, self._prefix = link, prefix
+    def __init__(self, client: RedisClient, prefix: bytes) -> None:
+        self._client, self._prefix = client, prefix
 
     async def put(self, name: bytes, value: bytes, seconds: int) -> None:
-        await self._link.one(*even_when_full(b"SET", self._prefix + name, value, b"EX", seconds))
+        await self._client.one(*even_when_full(b"SET", self._prefix + name, value, b"EX", seconds))
 
     async def get(self, name: bytes) -> bytes | None:
-        value: bytes | None = await self._link.one(b"GET", self._prefix + name)
+        value: bytes | None = await self._client.one(b"GET", self._prefix + name)
         return value
 
     async def take(self, name: bytes) -> bytes | None:
         """Only one caller ever gets it."""
-        value: bytes | None = await self._link.one(b"GETDEL", self._prefix + name)
+        value: bytes | None = await self._client.one(b"GETDEL", self._prefix + name)
         return value

@@ -12,7 +12,7 @@ PARTITIONS = 64
 BLOCK_HOURS = 6
 
 FORMAT = b"bsiwatch:format"
-LEGENDS = b"bsiwatch:legends"
+MODEL_METADATA = b"bsiwatch:legends"
 CLOCK = b"bsiwatch:clock"
 LEASE = b"bsiwatch:lease:"  # and its name -> holder and fencing token
 BUNDLE = b"bsiwatch:bundle:"  # and its model: hash of its files
@@ -32,7 +32,7 @@ class Partition:
             self.prefix + b"closed"
         )  # sorted set: hours that the alert rule has yet to see
         self.moved = self.prefix + b"moved"  # sorted set: patients by when their stays last changed
-        self.thinned = self.prefix + b"thinned"  # bitmap: see `Place.thinned_bit`
+        self.thinned = self.prefix + b"thinned"  # bitmap: see `PatientKeys.thinned_bit`
         # Every sorted set whose members are patients. The last three are the alerts'.
         alerts = (self.prefix + name for name in (b"alerted", b"standing", b"outbox"))
         self.indexes = (self.due, self.unscored, self.closed, self.moved, *alerts)
@@ -43,9 +43,9 @@ ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 # What concerns no one patient is with the first partition, so that it is journalled as it changes.
 COMMON = ALL_PARTITIONS[0]
 CONTROL = COMMON.prefix + b"control"  # hash: what every worker follows, with each key and these
-LINEUP, FAULTS, ERASURES, ARCHIVE, JOURNAL = "lineup", "faults", "erasures", "archive", "journal"
+REGISTRY, FAULTS, ERASURES, ARCHIVE, JOURNAL = "lineup", "faults", "erasures", "archive", "journal"
 MONITORING = COMMON.prefix + b"monitoring"  # hash: the archiver's findings, and the baseline
-ERRANDS = COMMON.prefix + b"errands"  # hash: what workers have asked of the archiver
+ARCHIVER_REQUESTS = COMMON.prefix + b"errands"  # hash: what workers have asked of the archiver
 MERGED = COMMON.prefix + b"merged"  # hash: retired patient -> the one that took their place
 MERGING = COMMON.prefix + b"merging"  # sorted set: retired patients whose data is still to move
 UNFINISHED = COMMON.prefix + b"unfinished"  # hash: transactions that are not yet wholly applied
@@ -64,28 +64,28 @@ ALERTS = b":alerts"
 OWN = (STATE, VERSIONS, CHANGES, FACTS, SCORES, HOURLY, ALERTS)
 
 
-class Place:
-    """A patient's keys are `stem` and a suffix. They hold a digest, never the sender's text."""
+class PatientKeys:
+    """Where one patient is in Redis. Their keys hold a digest, and never the sender's text."""
 
-    __slots__ = ("member", "partition", "patient", "stem")
+    __slots__ = ("key_prefix", "member", "partition", "patient")
 
     def __init__(self, patient: Patient) -> None:
         self.patient = patient
         self.member = orjson.dumps(tuple(patient))
         digest = blake2b(self.member, digest_size=16).digest()
         self.partition = ALL_PARTITIONS[digest[0] % PARTITIONS]
-        self.stem = self.partition.prefix + digest.hex().encode()
+        self.key_prefix = self.partition.prefix + digest.hex().encode()
 
     def keys(self) -> list[bytes]:
-        return [self.stem + suffix for suffix in OWN]
+        return [self.key_prefix + suffix for suffix in OWN]
 
     def thinned_bit(self, official: bool) -> int:
         """Set once scores of this kind have left Redis. Patients share a fixed number of bits."""
-        return int(self.stem[-4:], 16) // 4 * 2 + official
+        return int(self.key_prefix[-4:], 16) // 4 * 2 + official
 
     @classmethod
-    def of_member(cls, member: bytes) -> "Place":
+    def of_member(cls, member: bytes) -> "PatientKeys":
         return cls(Patient(*orjson.loads(member)))
 
 
-place_of = lru_cache(maxsize=16_384)(Place)
+keys_of = lru_cache(maxsize=16_384)(PatientKeys)

@@ -5,26 +5,26 @@ from collections.abc import Sequence
 
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Command, Link
+from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.cluster import FAILURES
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.nodes import Node
 
 
-async def remove_patients(link: Link, places: Sequence[Place]) -> None:
+async def remove_patients(client: RedisClient, places: Sequence[PatientKeys]) -> None:
     commands: list[Command] = []
     for place in places:
         commands.append((b"UNLINK", *place.keys()))
         commands += [(b"ZREM", index, place.member) for index in place.partition.indexes]
         commands += [(b"ZREM", keys.MERGING, place.member), (b"HDEL", keys.MERGED, place.member)]
-    await link.run(commands)
+    await client.run(commands)
 
 
-async def rewrite_files(link: Link) -> None:
+async def rewrite_files(client: RedisClient) -> None:
     """Have every server write its append-only file afresh, from what it holds now."""
-    nodes, extra = link.topology.members(), []
+    nodes, extra = client.topology.members(), []
     try:
-        if not link.topology.is_cluster:
+        if not client.topology.is_cluster:
             listed = await nodes[0].list_replicas()
             extra = [nodes[0].sibling(each["ip"], int(each["port"])) for each in listed]
         for node in (*nodes, *extra):

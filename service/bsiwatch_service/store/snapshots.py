@@ -12,7 +12,7 @@ from redis.exceptions import AuthenticationError, ResponseError
 
 from bsiwatch.errors import BsiwatchError
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Link
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.cluster import FAILURES, Topology
 from bsiwatch_service.store.nodes import Node
 
@@ -70,22 +70,22 @@ async def until_free_to_fork(topology: Topology) -> None:
             await asyncio.sleep(0.2)
 
 
-async def spanning_state(link: Link) -> object | None:
+async def spanning_state(client: RedisClient) -> object | None:
     """Shards fork moments apart, so their snapshots fit together only if this stayed the same.
 
     It is None while a merge or a slot is on its way between shards, or a primary is unknown.
     """
-    if not link.topology.is_cluster:
+    if not client.topology.is_cluster:
         return ()
-    merging, *state = await link.run(
+    merging, *state = await client.run(
         [
             (b"ZCARD", keys.MERGING),
             (b"HLEN", keys.MERGED),
-            (b"HGET", keys.CONTROL, keys.LINEUP.encode()),
+            (b"HGET", keys.CONTROL, keys.REGISTRY.encode()),
         ]
     )
     covered = 0
-    for node in link.topology.primaries:
+    for node in client.topology.primaries:
         lines = (await node.one(b"CLUSTER", b"NODES")).splitlines()
         own = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
         name, slots = own[0], own[8:]
@@ -96,7 +96,7 @@ async def spanning_state(link: Link) -> object | None:
     return None if merging or covered != REDIS_CLUSTER_HASH_SLOTS else state
 
 
-class Snapshot:
+class RdbSnapshot:
     """One that Redis has begun."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
@@ -125,14 +125,14 @@ class Snapshot:
 
 
 @asynccontextmanager
-async def snapshots_of(topology: Topology) -> AsyncIterator[list[Snapshot]]:
+async def snapshots_of(topology: Topology) -> AsyncIterator[list[RdbSnapshot]]:
     """Entered once every primary has forked. Nothing that is written later is in them."""
     async with AsyncExitStack() as stack:
         async with asyncio.timeout(ANSWER_SECONDS):
             readers = [await _ask(node, stack) for node in topology.primaries]
             for reader in readers:
                 await _line(reader)  # FULLRESYNC, which comes as it forks
-        yield list(map(Snapshot, readers))
+        yield list(map(RdbSnapshot, readers))
 
 
 async def _ask(node: Node, stack: AsyncExitStack) -> asyncio.StreamReader:

@@ -11,26 +11,26 @@ from bsiwatch.clinical.times import DAY, HOUR, MINUTE, end_of_hour
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.alerts.records import AlertState
 from bsiwatch_service.http.dependencies import Context
-from bsiwatch_service.patients.scoring import moments_of
-from bsiwatch_service.patients.wards import Mark, Wards
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.patients.scoring import scoring_batch_of
+from bsiwatch_service.patients.wards import PatientVersion, WardReader
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.web.charts import Frame, Point
-from bsiwatch_service.web.page_context import Backdrop
+from bsiwatch_service.web.page_context import PageContext
 from bsiwatch_service.web.rendering import Templates, View, tag_of
 from bsiwatch_service.web.roster import Roster
-from bsiwatch_service.web.shared_result import Shared
+from bsiwatch_service.web.shared_result import SharedResult
 
 # In the board's order. Those with no score come above the lower risks, never at the foot.
 Group = Literal["waiting", "high", "flagged", "unscored", "lower"]
-MOST_ROWS = 250
+MAX_ROWS = 250
 _SHARED_SECONDS = 0.6
-_DRIVERS, _LEAST_DRIVER = 3, 0.1  # in log-odds
-_MARKS_AT_ONCE = 1024
+_DRIVERS, _MIN_DRIVER = 3, 0.1  # in log-odds
+_VERSION_BATCH_SIZE = 1024
 
 
 class Row(NamedTuple):
-    place: Place
+    place: PatientKeys
     group: Group
     order: tuple[object, ...]
     stale: bool
@@ -46,12 +46,12 @@ class _Trend(NamedTuple):
     unbroken: bool
 
 
-class _Kept(NamedTuple):
+class _CachedRow(NamedTuple):
     """`row` is None for a patient who is not in the unit at this minute."""
 
     occasion: tuple[object, ...]
-    mark: Mark
-    place: Place
+    mark: PatientVersion
+    place: PatientKeys
     trend: _Trend
     row: Row | None
 
@@ -61,41 +61,43 @@ class Board:
         self,
         unit: str,
         context: Context,
-        wards: Wards,
+        wards: WardReader,
         roster: Roster,
         templates: Templates,
-        backdrop: Callable[[], Awaitable[Backdrop]],
+        page_context: Callable[[], Awaitable[PageContext]],
     ) -> None:
         self._unit, self._context, self._wards, self._roster = unit, context, wards, roster
-        self._templates, self._backdrop = templates, backdrop
-        self._kept: dict[bytes, _Kept] = {}
-        self.shared = Shared(self._work_out, _SHARED_SECONDS)
+        self._templates, self._page_context = templates, page_context
+        self._kept: dict[bytes, _CachedRow] = {}
+        self.shared = SharedResult(self._work_out, _SHARED_SECONDS)
 
-    async def _work_out(self) -> tuple[View, list[Place]]:
+    async def _work_out(self) -> tuple[View, list[PatientKeys]]:
         """With the patients that it shows."""
         members = (await self._roster.units()).get(self._unit, ())
         kept = self._kept = {each: self._kept[each] for each in members if each in self._kept}
-        listed = [kept[each].place if each in kept else Place.of_member(each) for each in members]
-        backdrop, now = await self._backdrop(), await self._context.store.clock.now() or 0
-        self.shared.seconds = _SHARED_SECONDS * max(1, len(listed) / (2 * MOST_ROWS))
-        occasion, changed = (backdrop.model, backdrop.mode, now // MINUTE), []
-        for start in range(0, len(listed), _MARKS_AT_ONCE):
-            some = listed[start : start + _MARKS_AT_ONCE]
+        listed = [
+            kept[each].place if each in kept else PatientKeys.of_member(each) for each in members
+        ]
+        page_context, now = await self._page_context(), await self._context.store.clock.now() or 0
+        self.shared.seconds = _SHARED_SECONDS * max(1, len(listed) / (2 * MAX_ROWS))
+        occasion, changed = (page_context.model, page_context.mode, now // MINUTE), []
+        for start in range(0, len(listed), _VERSION_BATCH_SIZE):
+            some = listed[start : start + _VERSION_BATCH_SIZE]
             for place, mark in zip(some, await self._wards.marks(some), strict=True):
                 if place.member not in kept or kept[place.member][:2] != (occasion, mark):
                     changed.append((place, mark))
         for start in range(0, len(changed), BATCH_WINDOWS):
-            await self._renew(changed[start : start + BATCH_WINDOWS], occasion, backdrop, now)
+            await self._renew(changed[start : start + BATCH_WINDOWS], occasion, page_context, now)
         await self._roster.recheck([e for e, _ in changed if kept[e.member].row is None])
-        if self._context.models.lineup.champion != backdrop.model:
+        if self._context.models.registry.champion != page_context.model:
             return await self._work_out()  # or its scores would meet the old model's threshold
 
         rows = sorted((each.row for each in kept.values() if each.row), key=lambda e: e.order)
-        shown = rows[:MOST_ROWS]
+        shown = rows[:MAX_ROWS]
         html = self._templates.part(
             "board",
             unit=self._unit,
-            backdrop=backdrop,
+            page_context=page_context,
             groups={name: [e.html for e in shown if e.group == name] for name in get_args(Group)},
             counts=Counter(each.group for each in rows),
             patients=len(rows),
@@ -108,12 +110,12 @@ class Board:
 
     async def _renew(
         self,
-        changed: Sequence[tuple[Place, Mark]],
+        changed: Sequence[tuple[PatientKeys, PatientVersion]],
         occasion: tuple[object, ...],
-        backdrop: Backdrop,
+        page_context: PageContext,
         now: int,
     ) -> None:
-        context, trends = self._context, await self._trends(changed, backdrop, now // HOUR)
+        context, trends = self._context, await self._trends(changed, page_context, now // HOUR)
         places = [place for place, mark in changed if mark.merged_into is None]
         present = [
             (each, stay)
@@ -125,19 +127,29 @@ class Board:
         snapshots, rows = [each for each, _ in present], {}
         if snapshots:
             states = await context.alerts.states([each.place for each in snapshots], now)
-            latest = snapshots[0].scorer.windows_at(moments_of(snapshots)).values[:, :, -1].tolist()
+            latest = (
+                snapshots[0]
+                .scorer.windows_at(scoring_batch_of(snapshots))
+                .values[:, :, -1]
+                .tolist()
+            )
             each_one = zip(present, context.scorer.score(snapshots), states, latest, strict=True)
-            for (snapshot, stay), logged, state, values in each_one:
+            for (snapshot, stay), stored_score, state, values in each_one:
                 place, trend = snapshot.place, trends[snapshot.place.member]
-                rows[place.member] = self._row(place, stay, logged, state, values, trend, backdrop)
+                rows[place.member] = self._row(
+                    place, stay, stored_score, state, values, trend, page_context
+                )
         for place, mark in changed:
             member = place.member
-            self._kept[member] = _Kept(occasion, mark, place, trends[member], rows.get(member))
+            self._kept[member] = _CachedRow(occasion, mark, place, trends[member], rows.get(member))
 
     async def _trends(
-        self, changed: Sequence[tuple[Place, Mark]], backdrop: Backdrop, hour: int
+        self,
+        changed: Sequence[tuple[PatientKeys, PatientVersion]],
+        page_context: PageContext,
+        hour: int,
     ) -> dict[bytes, _Trend]:
-        trends, wanted, model, frame = {}, [], backdrop.model, _frame(backdrop, hour)
+        trends, wanted, model, frame = {}, [], page_context.model, _frame(page_context, hour)
         for place, mark in changed:
             kept = self._kept.get(place.member)
             was = kept and (kept.occasion[0], kept.trend.hour, kept.mark.closed_hour)
@@ -158,22 +170,22 @@ class Board:
 
     def _row(
         self,
-        place: Place,
+        place: PatientKeys,
         stay: Stay,
-        logged: Logged,
+        stored_score: StoredScore,
         state: AlertState,
         values: list[float],
         trend: _Trend,
-        backdrop: Backdrop,
+        page_context: PageContext,
     ) -> Row:
-        score, at = self._context.scorer.json(place.patient, logged), logged.result.at
-        risk = logged.result.risk
-        group = _group(score, state, backdrop)
+        score, at = self._context.scorer.json(place.patient, stored_score), stored_score.result.at
+        risk = stored_score.result.risk
+        group = _group(score, state, page_context)
         flagged = {flag.get("variable") for flag in score["flags"]}
         attributions = (score["attributions"] or {}).items()
         pushes = sorted(zip(attributions, values, strict=False), key=lambda each: -each[0][1])
-        age = backdrop.freshest(score["data_age_hours"])
-        stale = age is None or age >= backdrop.stale_hours
+        age = page_context.freshest(score["data_age_hours"])
+        stale = age is None or age >= page_context.stale_hours
         html = self._templates.part(
             "row",
             patient=place.patient,
@@ -186,13 +198,13 @@ class Board:
             drivers=[
                 (name, value)
                 for (name, push), value in pushes[:_DRIVERS]
-                if push >= _LEAST_DRIVER and name not in flagged
+                if push >= _MIN_DRIVER and name not in flagged
             ],
             age=age,
             stale=stale,
-            frame=_frame(backdrop, trend.hour),
+            frame=_frame(page_context, trend.hour),
             trend=trend,
-            backdrop=backdrop,
+            page_context=page_context,
         )
         # An unknown risk comes first in its group, and an infection that is already known last.
         urgency = 0 if score["status"] == "known_bsi" else 1 if risk is None else risk
@@ -200,17 +212,17 @@ class Board:
         return Row(place, group, order, stale, html)
 
 
-def _group(score: Mapping[str, Any], state: AlertState, backdrop: Backdrop) -> Group:
+def _group(score: Mapping[str, Any], state: AlertState, page_context: PageContext) -> Group:
     if state.status in ("open", "escalated"):
         return "waiting"
-    if backdrop.is_high(score["risk"]):
+    if page_context.is_high(score["risk"]):
         return "high"
     if score["flags"]:
         return "flagged"
     return "unscored" if score["risk"] is None else "lower"
 
 
-def _frame(backdrop: Backdrop, hour: int) -> Frame:
+def _frame(page_context: PageContext, hour: int) -> Frame:
     """The same in every row, so that lines can be compared. The running hour is at its end."""
-    usual, end = backdrop.manifest.base_rate, end_of_hour(hour)
-    return Frame(end - DAY, end, usual / 6, 4 * max(backdrop.threshold or 0, 4 * usual))
+    usual, end = page_context.manifest.base_rate, end_of_hour(hour)
+    return Frame(end - DAY, end, usual / 6, 4 * max(page_context.threshold or 0, 4 * usual))

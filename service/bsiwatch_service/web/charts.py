@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Side, Variable
 from bsiwatch.clinical.times import HOUR, parse_time
-from bsiwatch.clinical.wording import Words
+from bsiwatch.clinical.wording import Wording
 
 _RISK_TICKS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _TICK_HOURS = (3, 6, 12, 24, 48, 96, 168)
-_MOST_TICKS = 8
+_MAX_TICKS = 8
 # An instant, and the risk then or None if it was withheld.
 Point = tuple[int, float | None]
 
@@ -61,12 +61,12 @@ class Frame(NamedTuple):
     def risk_ticks(self) -> list[tuple[float, str]]:
         return [(self.y(t), f"{100 * t:g}%") for t in _RISK_TICKS if self.low <= t <= self.high]
 
-    def time_ticks(self, words: Words) -> list[tuple[float, str]]:
+    def time_ticks(self, words: Wording) -> list[tuple[float, str]]:
         hours = (self.end - self.start) / HOUR
-        step = next((each for each in _TICK_HOURS if hours / each <= _MOST_TICKS), _TICK_HOURS[-1])
+        step = next((each for each in _TICK_HOURS if hours / each <= _MAX_TICKS), _TICK_HOURS[-1])
         midnight = words.local(self.start).replace(hour=0, minute=0, second=0, microsecond=0)
-        moments = (midnight + timedelta(hours=n) for n in range(0, int(hours) + 48, step))
-        placed = ((parse_time(each), each) for each in moments)
+        batch = (midnight + timedelta(hours=n) for n in range(0, int(hours) + 48, step))
+        placed = ((parse_time(each), each) for each in batch)
         return [(self.x(at), _tick(each)) for at, each in placed if self.start < at < self.end]
 
 

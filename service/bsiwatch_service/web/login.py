@@ -10,16 +10,16 @@ from fastapi import APIRouter, Query
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from bsiwatch_service.auth.principals import Caller
+from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.auth.sessions import COOKIE, TICKET_SECONDS
 from bsiwatch_service.errors import Forbidden, NotFound, RequestError, TooLarge, Unauthorized
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, caller_of, rules
+from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
 from bsiwatch_service.web.pages import pages_of, sign_in_page
 from bsiwatch_service.web.rendering import HEADERS, root_of
 
 ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "bsiwatch_sign_in", 600
-_LONGEST_FORM, _FORM_SECONDS = 16_384, 5
+_MAX_FORM_BYTES, _FORM_SECONDS = 16_384, 5
 # Only the pages themselves, so that no spelling of another site's address can pass.
 _PAGE = re.compile(r"/(board|monitoring|model|patients|estimates)([/?][!-\[\]-~]{0,2000})?")
 Following = Annotated[str, Query(alias="next")]
@@ -39,23 +39,23 @@ def redirect(request: Request, path: str) -> Response:
     return RedirectResponse(root_of(request) + path, 303, HEADERS)
 
 
-def home_of(caller: Caller) -> str:
-    if not caller.may("clinician") and not caller.may("monitor"):
+def home_of(principal: Principal) -> str:
+    if not principal.has_role("clinician") and not principal.has_role("monitor"):
         raise Forbidden(
-            f"pages need the clinician or the monitor role, and {caller.name} has neither"
+            f"pages need the clinician or the monitor role, and {principal.name} has neither"
         )
-    return "board" if caller.may("clinician") else "monitoring"
+    return "board" if principal.has_role("clinician") else "monitoring"
 
 
-@router.get("/sign-in", **rules("public"))
+@router.get("/sign-in", **route_options("public"))
 async def get_sign_in(request: Request, following: Following = "/") -> Response:
     return sign_in_page(request, following, None, 200)
 
 
-@router.post("/sign-in", **rules("public"))
+@router.post("/sign-in", **route_options("public"))
 async def post_sign_in(request: Request) -> Response:
     _require_own_origin(request)
-    if int(request.headers.get("content-length", _LONGEST_FORM + 1)) > _LONGEST_FORM:
+    if int(request.headers.get("content-length", _MAX_FORM_BYTES + 1)) > _MAX_FORM_BYTES:
         raise TooLarge("that is too long to be a key")
     try:
         async with asyncio.timeout(_FORM_SECONDS):  # or strangers could hold every public slot
@@ -63,14 +63,16 @@ async def post_sign_in(request: Request) -> Response:
     except TimeoutError:
         raise RequestError("the form took too long to arrive: send it again") from None
     request.scope["following"] = following = form.get("next", "/")
-    return await _enter(request, context_of(request).door.holder_of(form.get("key", "")), following)
+    return await _enter(
+        request, context_of(request).authenticator.holder_of(form.get("key", "")), following
+    )
 
 
-@router.post("/sign-out", **rules("public"))
+@router.post("/sign-out", **route_options("public"))
 async def post_sign_out(request: Request) -> Response:
     _require_own_origin(request)
     if cookie := request.cookies.get(COOKIE):
-        await context_of(request).door.sessions.close(cookie)
+        await context_of(request).authenticator.sessions.close(cookie)
     return _with_cookie(request, redirect(request, "sign-in"), COOKIE, "", 0)
 
 
@@ -79,10 +81,13 @@ async def post_link(request: Request) -> Response:
     context = context_of(request)
     if not request.headers.get("authorization"):  # or a session could renew itself for ever
         raise Forbidden("this needs the key itself, and not a session")
-    ticket = await context.door.sessions.issue_ticket(caller_of(request))
+    ticket = await context.authenticator.sessions.issue_ticket(principal_of(request))
     address = (context.settings.public_url or context.settings.address).rstrip("/")
-    link = {"url": f"{address}/sign-in/once?ticket={ticket}", "expires_in_seconds": TICKET_SECONDS}
-    return JsonResponse(link)
+    client = {
+        "url": f"{address}/sign-in/once?ticket={ticket}",
+        "expires_in_seconds": TICKET_SECONDS,
+    }
+    return JsonResponse(client)
 
 
 router.add_api_route(
@@ -90,18 +95,18 @@ router.add_api_route(
     post_link,
     methods=["POST"],
     route_class_override=GuardedRoute,
-    **rules("admin"),
+    **route_options("admin"),
 )
 
 
-@router.get("/sign-in/once", **rules("public"))
+@router.get("/sign-in/once", **route_options("public"))
 async def get_link(request: Request, ticket: str = "") -> Response:
-    if (caller := await context_of(request).door.sessions.redeem(ticket)) is None:
+    if (principal := await context_of(request).authenticator.sessions.redeem(ticket)) is None:
         raise Unauthorized("this link has been used, or is over an hour old")
-    return await _enter(request, caller, "/", by="link")
+    return await _enter(request, principal, "/", by="link")
 
 
-@router.get("/sign-in/oidc", **rules("public"))
+@router.get("/sign-in/oidc", **route_options("public"))
 async def get_oidc(request: Request, following: Following = "/") -> Response:
     _require_oidc(request)
     request.scope["following"] = following
@@ -112,34 +117,34 @@ async def get_oidc(request: Request, following: Following = "/") -> Response:
     return _with_cookie(request, response, ATTEMPT_COOKIE, kept, _ATTEMPT_SECONDS)
 
 
-@router.get("/sign-in/oidc/callback", **rules("public"))
+@router.get("/sign-in/oidc/callback", **route_options("public"))
 async def get_oidc_callback(request: Request, state: str = "", code: str = "") -> Response:
     _require_oidc(request)
-    from bsiwatch_service.auth.oidc import Attempt
+    from bsiwatch_service.auth.oidc import LoginAttempt
 
     kept = dict(parse_qsl(request.cookies.get(ATTEMPT_COOKIE, "")))
     request.scope["following"] = following = "/" + kept.get("next", "")
     if not code:
         raise Unauthorized("the hospital's sign-in service did not sign you in")
-    attempt = Attempt(*(kept.get(name, "") for name in Attempt._fields))
+    attempt = LoginAttempt(*(kept.get(name, "") for name in LoginAttempt._fields))
     if not all(attempt) or not hmac.compare_digest(state.encode(), attempt.state.encode()):
         raise Unauthorized(
             "this sign-in did not start in this browser, or took too long: try again"
         )
-    caller, subject = await pages_of(request).provider.finish(attempt, code)
-    response = await _enter(request, caller, following, by="oidc", subject=subject)
+    principal, subject = await pages_of(request).provider.finish(attempt, code)
+    response = await _enter(request, principal, following, by="oidc", subject=subject)
     return _with_cookie(request, response, ATTEMPT_COOKIE, "", 0)
 
 
 async def _enter(
-    request: Request, caller: Caller, following: str, by: str = "key", **details: str
+    request: Request, principal: Principal, following: str, by: str = "key", **details: str
 ) -> Response:
-    context, home = context_of(request), home_of(caller)
+    context, home = context_of(request), home_of(principal)
     if former := request.cookies.get(COOKIE):
-        await context.door.sessions.close(former)
-    about = {"with": by, "roles": sorted(caller.roles), **details}
-    await context.audit.change(caller.name, "sign_in", about)
-    cookie = await context.door.sessions.open(caller)
+        await context.authenticator.sessions.close(former)
+    about = {"with": by, "roles": sorted(principal.roles), **details}
+    await context.audit.change(principal.name, "sign_in", about)
+    cookie = await context.authenticator.sessions.open(principal)
     return _with_cookie(request, redirect(request, _page_or(following, home)), COOKIE, cookie, None)
 
 

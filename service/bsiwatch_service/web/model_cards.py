@@ -14,13 +14,13 @@ _MARKDOWN = MarkdownIt("zero").enable(
 )
 # A sandbox has no scripts, forms or cookies, and is not of this service's origin.
 _INERT = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
-_LONGEST_CARD = 100_000
+_MAX_CARD_LENGTH = 100_000
 
 
 def card_of(bundle: Bundle) -> Markup | None:
     if not (path := bundle.folder / CARD).is_file():
         return None
-    html = _MARKDOWN.render(path.read_text("utf-8", "replace")[:_LONGEST_CARD])
+    html = _MARKDOWN.render(path.read_text("utf-8", "replace")[:_MAX_CARD_LENGTH])
     return Markup(html.replace("<th></th>", "<td></td>"))  # or a screen reader names no column
 
 

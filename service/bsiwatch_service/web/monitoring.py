@@ -12,15 +12,15 @@ _LATE = 2 * HOUR
 
 async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
     since, senders, feed_alarms = await context.feeds.watch.report()
-    lineup, settings = context.models.lineup, context.settings
-    bundles = [(await context.models.shelf.load(model)).bundle for model in lineup.scoring()]
+    registry, settings = context.models.registry, context.settings
+    bundles = [(await context.models.shelf.load(model)).bundle for model in registry.scoring()]
     drift = await context.findings.stored("drift")
     return {
         "now": now,
         "since": since,
         "senders": senders,
         "feed_alarms": feed_alarms,
-        "kept": await context.feeds.kept.shelves.sizes(),
+        "kept": await context.feeds.kept.store.sizes(),
         "drift": drift,
         # A replay's clock outruns the assessments, and that is no fault.
         "overdue": bool(
@@ -30,8 +30,8 @@ async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
         "performance": await context.findings.stored("performance"),
         "burden": await context.alerts.burden(now, _BURDEN_DAYS),
         "bundles": [
-            (bundle, await context.models.verdict(bundle.model, lineup)) for bundle in bundles
+            (bundle, await context.models.verdict(bundle.model, registry)) for bundle in bundles
         ],
-        "approvals": lineup.approvals,
+        "approvals": registry.approvals,
         "dismiss_reasons": DISMISS_REASONS,
     }

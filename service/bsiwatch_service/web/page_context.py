@@ -6,10 +6,10 @@ from bsiwatch.scoring.manifest import Manifest
 from bsiwatch_service.http.dependencies import Context
 from bsiwatch_service.settings import Mode
 
-_FEWEST_STALE_HOURS = 2
+_MIN_STALE_HOURS = 2
 
 
-class Backdrop(NamedTuple):
+class PageContext(NamedTuple):
     """What a page's scores have in common.
 
     `threshold` is None if the model raises no alerts. `silent` has senders and their alarms.
@@ -30,7 +30,7 @@ class Backdrop(NamedTuple):
     @property
     def stale_hours(self) -> int:
         """Halfway to the silence at which the model withholds its score."""
-        return max(_FEWEST_STALE_HOURS, self.manifest.sufficiency.within_hours // 2)
+        return max(_MIN_STALE_HOURS, self.manifest.sufficiency.within_hours // 2)
 
     def is_high(self, risk: float | None) -> bool:
         return risk is not None and self.threshold is not None and risk >= self.threshold
@@ -55,14 +55,14 @@ async def silent_feeds(context: Context) -> tuple[tuple[str, str], ...]:
     return tuple(sorted((each.sender, each.message) for each in alarms if each.kind == "silent"))
 
 
-async def backdrop_of(context: Context, silent: tuple[tuple[str, str], ...]) -> Backdrop:
+async def page_context_of(context: Context, silent: tuple[tuple[str, str], ...]) -> PageContext:
     rule = await context.alerts.rule()
     models = context.models
     scorer = models.champion()
     bundle = scorer.bundle
-    mode = models.lineup.mode
+    mode = models.registry.mode
     needed = bundle.manifest.sufficiency.variables
-    return Backdrop(
+    return PageContext(
         bundle.model,
         bundle.manifest,
         mode,

@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import Response
 
-from bsiwatch.clinical.wording import Words
+from bsiwatch.clinical.wording import Wording
 from bsiwatch.formats.source import SIMULATED
 from bsiwatch_service.errors import RequestError
 from bsiwatch_service.http.dependencies import Context, context_of
 from bsiwatch_service.http.guard import GuardedRoute
-from bsiwatch_service.patients.wards import Wards
+from bsiwatch_service.patients.wards import WardReader
 from bsiwatch_service.web.board import Board
 from bsiwatch_service.web.monitoring import monitoring_values
-from bsiwatch_service.web.page_context import Backdrop, backdrop_of, silent_feeds
+from bsiwatch_service.web.page_context import PageContext, page_context_of, silent_feeds
 from bsiwatch_service.web.rendering import Templates, View, root_of, tag_of
 from bsiwatch_service.web.roster import Roster
-from bsiwatch_service.web.shared_result import Shared
+from bsiwatch_service.web.shared_result import SharedResult
 
 if TYPE_CHECKING:
-    from bsiwatch_service.auth.oidc import Provider
+    from bsiwatch_service.auth.oidc import OidcProvider
 
 _FEEDS_SECONDS, _MONITORING_SECONDS, _UNWATCHED_SECONDS = 5, 3, 300
-_MOST_BOARDS = 1000
+_MAX_BOARDS = 1000
 _ADDRESS = ("raw_path", "query_string")
 _HEADINGS = {403: "You cannot open this page", 404: "Not found", 503: "The service is unavailable"}
 
@@ -33,43 +33,43 @@ _HEADINGS = {403: "You cannot open this page", 404: "Not found", 503: "The servi
 class Pages:
     def __init__(self, context: Context) -> None:
         self._context, settings = context, context.settings
-        self.words = Words(context.catalogue, context.site.timezone or UTC)
+        self.words = Wording(context.catalogue, context.site.timezone or UTC)
         simulated = (settings.archive / SIMULATED).exists()
         self.templates = Templates(self.words, simulated, settings.clock == "events")
-        self.wards = Wards(context.store.link)
+        self.wards = WardReader(context.store.client)
         self.roster = Roster(context.store.clock, self.wards)
-        self.monitoring = Shared(self._monitoring, _MONITORING_SECONDS)
-        self._silent = Shared(partial(silent_feeds, context), _FEEDS_SECONDS)
+        self.monitoring = SharedResult(self._monitoring, _MONITORING_SECONDS)
+        self._silent = SharedResult(partial(silent_feeds, context), _FEEDS_SECONDS)
         self._boards: dict[str, Board] = {}
 
     @cached_property
-    def provider(self) -> "Provider":
-        from bsiwatch_service.auth.oidc import Provider  # slow to import, and often unused
+    def provider(self) -> "OidcProvider":
+        from bsiwatch_service.auth.oidc import OidcProvider  # slow to import, and often unused
 
-        return Provider(self._context.settings)
+        return OidcProvider(self._context.settings)
 
     async def keep_ready(self) -> None:
         """For the worker to call every few seconds."""
         await self.templates.compile()
         await self.roster.keep_up()
 
-    async def backdrop(self) -> Backdrop:
-        return await backdrop_of(self._context, await self._silent.get())
+    async def page_context(self) -> PageContext:
+        return await page_context_of(self._context, await self._silent.get())
 
     def board(self, unit: str) -> Board:
         if unit not in self._boards:
             since = time.monotonic() - _UNWATCHED_SECONDS
             watched = [each for each in self._boards.items() if each[1].shared.began > since]
-            self._boards = dict(watched[-_MOST_BOARDS:])
+            self._boards = dict(watched[-_MAX_BOARDS:])
             self._boards[unit] = Board(
-                unit, self._context, self.wards, self.roster, self.templates, self.backdrop
+                unit, self._context, self.wards, self.roster, self.templates, self.page_context
             )
         return self._boards[unit]
 
     async def _monitoring(self) -> View:
-        now, backdrop = await self._context.store.clock.now() or 0, await self.backdrop()
+        now, page_context = await self._context.store.clock.now() or 0, await self.page_context()
         values = await monitoring_values(self._context, now)
-        html = self.templates.part("monitoring", backdrop=backdrop, root="./", **values)
+        html = self.templates.part("monitoring", page_context=page_context, root="./", **values)
         return View(html, tag_of(html), self.templates.as_of(now))
 
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bsiwatch.clinical.times import HOUR
-from bsiwatch_service.patients.repository import Snapshot
-from bsiwatch_service.patients.scoring import moments_of
-from bsiwatch_service.store.codec import Logged
+from bsiwatch_service.patients.repository import PatientSnapshot
+from bsiwatch_service.patients.scoring import scoring_batch_of
+from bsiwatch_service.store.codec import StoredScore
 
-_MOST_STEPS, _MOST_MOVES = 8, 6
-_LEAST_MOVE = 0.02  # in log-odds
+_MAX_STEPS, _MAX_MOVES = 8, 6
+_MIN_MOVE = 0.02  # in log-odds
 
 
 class Step(NamedTuple):
@@ -47,7 +47,7 @@ class Move(NamedTuple):
 def waterfall(
     base_logit: float, attributions: Mapping[str, float], threshold: float | None
 ) -> Waterfall:
-    parts = _largest(attributions, _MOST_STEPS)
+    parts = _largest(attributions, _MAX_STEPS)
     levels = list(accumulate((push for _, push in parts), initial=base_logit))
     marks = [math.log(threshold / (1 - threshold))] if threshold and threshold < 1 else []
     low, high = min(levels + marks) - 0.1, max(levels + marks) + 0.1
@@ -63,15 +63,15 @@ def waterfall(
     return Waterfall(_risk(base_logit), steps, others, x(marks[0]) if marks else None)
 
 
-def moves(snapshot: Snapshot, score: Mapping[str, Any], earlier: Logged) -> list[Move]:
+def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredScore) -> list[Move]:
     """Both scores must be one bundle's and explained. The odds multiply to the whole change."""
-    scorer, moments = snapshot.scorer, moments_of([snapshot])
-    then = scorer.legend.spell_out(snapshot.place.patient, earlier.result)
+    scorer, batch = snapshot.scorer, scoring_batch_of([snapshot])
+    then = scorer.metadata.to_dict(snapshot.place.patient, earlier.result)
     changes = {
         name: now - then["attributions"][name] for name, now in score["attributions"].items()
     }
     hours = np.array([snapshot.at // HOUR])
-    means = scorer.builder.hourly_means(moments.cells, moments.shares, hours)[0]
+    means = scorer.builder.hourly_means(batch.cells, batch.shares, hours)[0]
     back = snapshot.at // HOUR - earlier.result.at // HOUR
 
     def before(name: str | None) -> float | None:
@@ -83,7 +83,7 @@ def moves(snapshot: Snapshot, score: Mapping[str, Any], earlier: Logged) -> list
         own, age = means[scorer.builder.measured.index(name)], back + then["data_age_hours"][name]
         return float(own[-1 - age]) if age < len(own) and not np.isnan(own[-1 - age]) else None
 
-    parts = _largest(changes, _MOST_MOVES, _LEAST_MOVE)
+    parts = _largest(changes, _MAX_MOVES, _MIN_MOVE)
     widest = max(0.5, *(abs(push) for _, push in parts))
     return [
         Move(name, before(name), math.exp(push), round(50 * abs(push) / widest, 1))

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from bsiwatch.clinical import wording
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY
-from bsiwatch_service.http.guard import caller_of
+from bsiwatch_service.http.guard import principal_of
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -72,7 +72,7 @@ class _Environment(Environment):
 
 
 class Templates:
-    def __init__(self, words: wording.Words, simulated: bool, replaying: bool) -> None:
+    def __init__(self, words: wording.Wording, simulated: bool, replaying: bool) -> None:
         self._words = words
         self._environment = environment = _Environment(
             loader=PackageLoader(__package__),
@@ -122,7 +122,7 @@ class Templates:
     ) -> Response:
         frame = {"view": None, "section": None, "after": "", "csrf": request.scope.get("csrf", "")}
         about = {"title": title, "main": main, "root": root_of(request)}
-        html = self.part("page", caller=caller_of(request), **frame | about | values)
+        html = self.part("page", principal=principal_of(request), **frame | about | values)
         return HTMLResponse(html, status, HEADERS)
 
     def live(

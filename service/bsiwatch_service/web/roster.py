@@ -5,12 +5,12 @@ import time
 from collections.abc import Sequence
 
 from bsiwatch.clinical.times import HOUR
-from bsiwatch_service.patients.wards import Cursor, Wards
+from bsiwatch_service.patients.wards import Cursor, WardReader
 from bsiwatch_service.store.clock import Clock
-from bsiwatch_service.store.keys import Place
-from bsiwatch_service.web.shared_result import Shared
+from bsiwatch_service.store.keys import PatientKeys
+from bsiwatch_service.web.shared_result import SharedResult
 
-_PATIENTS_AT_ONCE = 512
+_PATIENT_BATCH_SIZE = 512
 # Everyone is read again this often, which follows an erasure or a restored backup.
 _RESCAN_SECONDS = 300
 
@@ -19,13 +19,13 @@ class Roster:
     """A patient is listed wherever they have a stay that has not ended, though it may not have
     begun. A unit is a location, and is empty for stays with none."""
 
-    def __init__(self, clock: Clock, wards: Wards) -> None:
+    def __init__(self, clock: Clock, wards: WardReader) -> None:
         self._clock, self._wards = clock, wards
         self._units: dict[str, set[bytes]] = {}
         self._homes: dict[bytes, tuple[str, ...]] = {}
         self._cursor: Cursor | None = None
         self._scanned, self._turn = 0.0, asyncio.Lock()
-        self._followed = Shared(self._follow, 0.2)
+        self._followed = SharedResult(self._follow, 0.2)
 
     async def units(self) -> dict[str, set[bytes]]:
         """Each patient as their place's `member`."""
@@ -38,9 +38,9 @@ class Roster:
         if time.monotonic() - self._scanned > _RESCAN_SECONDS:
             await self._scan()
 
-    async def recheck(self, places: Sequence[Place]) -> None:
-        for start in range(0, len(places), _PATIENTS_AT_ONCE):
-            some = places[start : start + _PATIENTS_AT_ONCE]
+    async def recheck(self, places: Sequence[PatientKeys]) -> None:
+        for start in range(0, len(places), _PATIENT_BATCH_SIZE):
+            some = places[start : start + _PATIENT_BATCH_SIZE]
             async with self._turn:  # or an older read could land after a newer one
                 now = await self._clock.now() or 0
                 for place, stays in zip(some, await self._wards.stays(some), strict=True):
@@ -62,7 +62,7 @@ class Roster:
         async for places in self._wards.due((await self._clock.now() or 0) // HOUR + 1):
             await self.recheck(places)
             unseen.difference_update(each.member for each in places)
-        await self.recheck(list(map(Place.of_member, unseen)))
+        await self.recheck(list(map(PatientKeys.of_member, unseen)))
         self._scanned = time.monotonic()
 
     def _settle(self, member: bytes, units: set[str]) -> None:

@@ -11,10 +11,10 @@ from bsiwatch.clinical.times import MINUTE
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch_service.errors import NotFound, Unauthorized, Unavailable
 from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import caller_of, rules
+from bsiwatch_service.http.guard import principal_of, route_options
 from bsiwatch_service.patients.hour_store import HISTORY_DAYS
 from bsiwatch_service.patients.lookup import Authority, Identifier, find_patient
-from bsiwatch_service.patients.scoring import moments_of
+from bsiwatch_service.patients.scoring import scoring_batch_of
 from bsiwatch_service.web import login as signing
 from bsiwatch_service.web import model_cards as cards
 from bsiwatch_service.web.pages import PageRoute, pages_of
@@ -36,17 +36,24 @@ router.routes += signing.router.routes
 _NEW_MODEL = "the model was changed just now: load the page again"
 
 
-@router.get("/", **rules("public"))
+@router.get("/", **route_options("public"))
 async def get_root(request: Request) -> Response:
-    door, authorization = context_of(request).door, request.headers.get("authorization")
+    authenticator, authorization = (
+        context_of(request).authenticator,
+        request.headers.get("authorization"),
+    )
     try:
-        caller = door.bearer(authorization) if authorization else await door.signed_in(request)
+        principal = (
+            authenticator.bearer(authorization)
+            if authorization
+            else await authenticator.signed_in(request)
+        )
     except Unauthorized:
         return signing.redirect(request, "sign-in")
-    return signing.redirect(request, signing.home_of(caller))
+    return signing.redirect(request, signing.home_of(principal))
 
 
-@router.get("/static/{name}", **rules("public"))
+@router.get("/static/{name}", **route_options("public"))
 async def get_static(name: str) -> Response:
     if name not in STATIC:
         raise NotFound("there is no such file")
@@ -54,14 +61,14 @@ async def get_static(name: str) -> Response:
     return Response(static_file(name)[0], headers=headers, media_type=STATIC[name])
 
 
-@router.get("/board", **rules("clinician"))
+@router.get("/board", **route_options("clinician"))
 async def get_board(request: Request) -> Response:
     """Every open board asks once a second, so it reads its one parameter itself."""
     pages, unit = pages_of(request), request.query_params.get("unit")
     if unit is None:
         return await _units(request)
     view, shown = await pages.board(unit).shared.get()
-    await context_of(request).audit.read(caller_of(request).name, "read_board", shown)
+    await context_of(request).audit.read(principal_of(request).name, "read_board", shown)
     return pages.templates.live(request, unit or "No unit given", view, section="board")
 
 
@@ -70,12 +77,14 @@ async def _units(request: Request) -> Response:
     units = sorted((unit, len(listed)) for unit, listed in (await pages.roster.units()).items())
     if len(units) == 1 and SHOWN not in request.headers:
         return signing.redirect(request, board_path(units[0][0]))
-    html = pages.templates.part("units", units=units, backdrop=await pages.backdrop(), root="./")
+    html = pages.templates.part(
+        "units", units=units, page_context=await pages.page_context(), root="./"
+    )
     view = View(html, tag_of(html), pages.templates.as_of(now))
     return pages.templates.live(request, "Units", view, section="board")
 
 
-@router.get("/patients/{id:path}", **rules("clinician"))
+@router.get("/patients/{id:path}", **route_options("clinician"))
 async def get_patient_page(
     request: Request,
     identifier: Identifier,
@@ -85,74 +94,76 @@ async def get_patient_page(
 ) -> Response:
     context, pages, root = context_of(request), pages_of(request), root_of(request)
     snapshot = await find_patient(request, "read_patient_page", authority, identifier)
-    (mark,), backdrop = await pages.wards.marks([snapshot.place]), await pages.backdrop()
-    if backdrop.model != snapshot.scorer.legend.model:
+    (mark,), page_context = await pages.wards.marks([snapshot.place]), await pages.page_context()
+    if page_context.model != snapshot.scorer.metadata.model:
         raise Unavailable(_NEW_MODEL)
     occasion = (snapshot.place.member, snapshot.revision, snapshot.at // MINUTE, days, over)
-    tag, html = tag_of(occasion, mark, backdrop.mark()), Markup()
+    tag, html = tag_of(occasion, mark, page_context.mark()), Markup()
     if tag != request.headers.get(SHOWN):
         values = await patient_values(
-            context, pages.wards, pages.words, snapshot, backdrop, days, int(over)
+            context, pages.wards, pages.words, snapshot, page_context, days, int(over)
         )
-        html = pages.templates.part("patient", backdrop=backdrop, root=root, **values)
+        html = pages.templates.part("patient", page_context=page_context, root=root, **values)
     view = View(html, tag, pages.templates.as_of(snapshot.at))
     dialogs = "" if SHOWN in request.headers else pages.templates.part("dialogs", **CHOICES)
     title = f"Patient {snapshot.place.patient.identifier}"
     return pages.templates.live(request, title, view, after=dialogs)
 
 
-@router.get("/estimates/{id:path}", **rules("clinician"))
+@router.get("/estimates/{id:path}", **route_options("clinician"))
 async def get_estimate_page(
     request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
     """Reasons for a model whose scores carry none. They take seconds, so it does not update."""
     context, pages = context_of(request), pages_of(request)
     snapshot = await find_patient(request, "read_explanation", authority, identifier)
-    backdrop, scorer = await pages.backdrop(), snapshot.scorer
-    if backdrop.model != scorer.legend.model:
+    page_context, scorer = await pages.page_context(), snapshot.scorer
+    if page_context.model != scorer.metadata.model:
         raise Unavailable(_NEW_MODEL)
     values = patient_now(context, snapshot)
     if values["score"]["risk"] is None or values["score"]["attributions"] is not None:
         return signing.redirect(request, patient_path(snapshot.place.patient))
-    windows = scorer.windows_at(moments_of([snapshot]))
+    windows = scorer.windows_at(scoring_batch_of([snapshot]))
     base_logit, rows = await context.estimator.estimate(scorer.bundle, windows)
-    attributions = dict(zip(scorer.legend.variables, rows[0].tolist(), strict=True))
-    values["waterfall"] = waterfall(base_logit, attributions, backdrop.threshold)
-    main = pages.templates.part("estimate", backdrop=backdrop, root=root_of(request), **values)
+    attributions = dict(zip(scorer.metadata.variables, rows[0].tolist(), strict=True))
+    values["waterfall"] = waterfall(base_logit, attributions, page_context.threshold)
+    main = pages.templates.part(
+        "estimate", page_context=page_context, root=root_of(request), **values
+    )
     return pages.templates.page(request, "Estimated reasons", main)
 
 
-@router.get("/model", **rules("clinician"))
+@router.get("/model", **route_options("clinician"))
 async def get_card_page(request: Request) -> Response:
     return await _card(request, context_of(request).models.champion().bundle, "model/report")
 
 
-@router.get("/model/report", **rules("clinician"))
+@router.get("/model/report", **route_options("clinician"))
 async def get_report_page(request: Request) -> Response:
     return cards.report_of(context_of(request).models.champion().bundle)
 
 
-@router.get("/monitoring", **rules("monitor"))
+@router.get("/monitoring", **route_options("monitor"))
 async def get_monitoring_page(request: Request) -> Response:
     pages = pages_of(request)
     view = await pages.monitoring.get()
     return pages.templates.live(request, "Monitoring", view, seconds=5, section="monitoring")
 
 
-@router.get("/monitoring/models/{model}", **rules("monitor"))
+@router.get("/monitoring/models/{model}", **route_options("monitor"))
 async def get_any_card_page(request: Request, model: str) -> Response:
     bundle = await _kept_bundle(request, model)
     return await _card(request, bundle, f"monitoring/models/{bundle.model}/report")
 
 
-@router.get("/monitoring/models/{model}/report", **rules("monitor"))
+@router.get("/monitoring/models/{model}/report", **route_options("monitor"))
 async def get_any_report_page(request: Request, model: str) -> Response:
     return cards.report_of(await _kept_bundle(request, model))
 
 
 async def _kept_bundle(request: Request, model: str) -> Bundle:
     models = context_of(request).models
-    return (await models.shelf.load(models.lineup.find(model))).bundle
+    return (await models.shelf.load(models.registry.find(model))).bundle
 
 
 async def _card(request: Request, bundle: Bundle, report: str) -> Response:
@@ -162,7 +173,7 @@ async def _card(request: Request, bundle: Bundle, report: str) -> Response:
         bundle=bundle,
         card=cards.card_of(bundle),
         report=report if cards.has_report(bundle) else None,
-        backdrop=await pages.backdrop(),
+        page_context=await pages.page_context(),
         root=root_of(request),
     )
     return pages.templates.page(request, "Model card", main, section="model")

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Shared(Generic[Value]):
+class SharedResult(Generic[Value]):
     """A result lasts `seconds` from when its work began. A failure is never kept."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, Value]], seconds: float) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.evaluation.performance import Truth
+from bsiwatch.evaluation.performance import Outcomes
 from bsiwatch.windows.builder import Integers, WindowBuilder, Windows
 from bsiwatch.windows.timeline import Timeline
 from bsiwatch_training.cohorts.selection import Selection
@@ -30,7 +30,7 @@ class Cohort:
 
         self.used: NDArray[np.bool_] = joined("used", bool).astype(np.bool_)
         self.hours_to_positive = joined("wait", float).astype(np.float64)
-        self.truth = Truth(
+        self.truth = Outcomes(
             joined("labels", bool).astype(np.bool_),
             np.array(owners, np.int64)[timeline.span_of],
             timeline.hours,

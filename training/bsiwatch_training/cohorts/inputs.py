@@ -10,7 +10,7 @@ from bsiwatch.clinical.charts import Chart
 from bsiwatch.scoring.manifest import Input, Sufficiency
 from bsiwatch_training.errors import TrainingError
 
-_RAREST = 0.02
+_MIN_SHARE = 0.02
 # Peng et al. keep a lab only if over 60% of patients have it, and look back 48 hours in all.
 _PAPER_LAB_SHARE, _PAPER_CARRY_HOURS = 0.6, 24
 PAPER_VARIABLES = (
@@ -29,7 +29,7 @@ def choose_inputs(
     for each in catalogue:
         share = counts[variable_code(each.name)] / max(len(charts), 1)
         carry = RECENT_HOURS[each.kind]
-        wanted = share >= _RAREST and each.name not in catalogue.unavailable
+        wanted = share >= _MIN_SHARE and each.name not in catalogue.unavailable
         if recipe == "paper":
             carry = _PAPER_CARRY_HOURS
             wanted &= each.name in PAPER_VARIABLES and (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY, HOUR, format_time
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.windows.builder import Integers
 from bsiwatch.windows.outcomes import HORIZON
 from bsiwatch_training.cohorts.cohort import Cohort
@@ -13,7 +13,7 @@ from bsiwatch_training.cohorts.selection import Selection
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.errors import TrainingError
 
-FEWEST_TO_FIT = 20
+MIN_POSITIVES_TO_FIT = 20
 
 
 class Split(NamedTuple):
@@ -56,16 +56,15 @@ def split_patients(study: Study, selection: Selection, seed: int) -> Split:
 
 def require_positives(cohort: Cohort, fitting: Integers, testing: Integers) -> None:
     fitted, tested = (cohort.truth[rows].count()[1] for rows in (fitting, testing))
-    if fitted < FEWEST_TO_FIT or tested < FEWEST_PATIENTS:
+    if fitted < MIN_POSITIVES_TO_FIT or tested < MIN_PATIENTS:
         raise TrainingError(
             f"too few positives: the cohort has {cohort.truth.count()[1]} positive patients, "
-            f"of whom {fitted} can be fitted on and {tested} tested on; at least {FEWEST_TO_FIT} "
-            f"are needed to fit and {FEWEST_PATIENTS} to test, which takes about 40 in all"
+            f"of whom {fitted} can be fitted on and {tested} tested on; at least "
+            f"{MIN_POSITIVES_TO_FIT} are needed to fit and {MIN_PATIENTS} to test, "
+            "which takes about 40 in all"
         )
     if not (cohort.truth[fitting].enough() and cohort.truth[testing].enough()):
-        raise TrainingError(
-            f"too few negatives: each part needs {FEWEST_PATIENTS} patients with some"
-        )
+        raise TrainingError(f"too few negatives: each part needs {MIN_PATIENTS} patients with some")
 
 
 def _draw(patient: Patient, seed: int) -> float:

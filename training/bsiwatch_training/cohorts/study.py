@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from bsiwatch.clinical.cultures import CultureRule, Labeller
 from bsiwatch.formats.physionet import PhysioNet
-from bsiwatch.formats.source import Reading, Source
+from bsiwatch.formats.source import ReadOptions, Source
 from bsiwatch.formats.tables.features import FeatureTable
 from bsiwatch_training.cohorts import cultured, labelled
 from bsiwatch_training.cohorts.selection import Criteria, Selection
@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 
 class Study:
     def __init__(
-        self, source: Source, reading: Reading, rule: CultureRule, progress: Progress = silent
+        self, source: Source, reading: ReadOptions, rule: CultureRule, progress: Progress = silent
     ) -> None:
         self.source, self.catalogue, self.site = source, reading.catalogue, reading.site
         self.credit = reading.site.about.credit or source.credit

@@ -40,13 +40,13 @@ def mean_of(values: Scores, overlap: float = 0.0) -> Mean:
     return Mean(mean, error, mean - reach, mean + reach)
 
 
-class Contest(NamedTuple):
+class PairedComparison(NamedTuple):
     """`behind` has each entrant's paired shortfall from the leader, the leader's first."""
 
     behind: dict[str, Mean]
 
     @classmethod
-    def of(cls, scores: Mapping[str, Scores], overlap: float = 0.0) -> "Contest":
+    def of(cls, scores: Mapping[str, Scores], overlap: float = 0.0) -> "PairedComparison":
         """Higher is better. Each entrant's scores are from the same data, in the same order."""
         order = sorted(scores, key=lambda name: -scores[name].mean())
         return cls({name: mean_of(scores[order[0]] - scores[name], overlap) for name in order})

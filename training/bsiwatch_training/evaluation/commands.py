@@ -7,10 +7,10 @@ import numpy as np
 
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.evaluation.metrics import logit
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.reporting.documents import Report, bundle_documents, report_files
 from bsiwatch.scoring.bundle import GRAPH, WEIGHTS, Bundle
-from bsiwatch.scoring.eligibility import Care
+from bsiwatch.scoring.eligibility import EligibilityInputs
 from bsiwatch.scoring.manifest import Calibration, ModelFacts
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.scoring.writing import new_folder, write_bundle
@@ -20,8 +20,8 @@ from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.errors import TrainingError
-from bsiwatch_training.evaluation.reference import with_usual
-from bsiwatch_training.evaluation.report import Comparator, Trial
+from bsiwatch_training.evaluation.reference import with_reference
+from bsiwatch_training.evaluation.report import Comparator, Evaluation
 from bsiwatch_training.evaluation.risks import risks
 from bsiwatch_training.facts import overlap_notes, question_facts
 from bsiwatch_training.fitting.calibration import calibrate
@@ -36,13 +36,13 @@ def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report
         patients, positives = cohort.truth[cohort.used].count()
         raise TrainingError(
             f"too few positives or negatives: {positives} of the cohort's {patients} patients are "
-            f"positive, and at least {FEWEST_PATIENTS} of each are needed"
+            f"positive, and at least {MIN_PATIENTS} of each are needed"
         )
     notes, cutoff = overlap_notes(bundle, study), bundle.manifest.training.cutoff
     if cutoff and study.source.dated:
         early = cohort.truth.hours[cohort.used] * HOUR < parse_time(f"{cutoff}T00:00Z")
         notes = notes if early.any() else []
-    trial = Trial(
+    trial = Evaluation(
         study,
         cohort,
         {chart.patient for chart in study.charts},
@@ -88,12 +88,15 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
             ),
         }
     )
-    facts = with_usual(facts, scorer.graph.run, cohort, split.fitting_rows(cohort))
+    facts = with_reference(facts, scorer.graph.run, cohort, split.fitting_rows(cohort))
     earlier = Comparator(
-        lambda windows: scorer.score_windows(windows, Care.eligible(len(windows.ages))).risk, before
+        lambda windows: (
+            scorer.score_windows(windows, EligibilityInputs.eligible(len(windows.ages))).risk
+        ),
+        before,
     )
     comparators = {"Before recalibration": earlier}
-    trial = Trial(
+    trial = Evaluation(
         study, cohort, split.tested, split.description, comparators, overlap_notes(bundle, study)
     )
     weights = read_weights(bundle.folder)._replace(facts=facts).to_bytes()

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.evaluation.performance import Figures, divisions
 from bsiwatch.evaluation.summaries import attribution_summary, cohort_table
-from bsiwatch.scoring.eligibility import Care
+from bsiwatch.scoring.eligibility import EligibilityInputs
 from bsiwatch.scoring.estimates import estimate_attributions
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers
@@ -36,14 +36,16 @@ def patients_table(cohort: Cohort, catalogue: Catalogue) -> list[Figures]:
 
 
 def attributions_of(scorer: Scorer, cohort: Cohort, rows: Integers) -> list[Figures]:
-    exact = scorer.legend.base_logit is not None
+    exact = scorer.metadata.base_logit is not None
     rows = np.random.default_rng(0).permutation(rows)[: 3000 if exact else 120]
     windows = cohort.timeline.windows(rows)
     if exact:
-        values = scorer.score_windows(windows, Care.eligible(len(rows))).attributions.astype(
-            np.float64
-        )
+        values = scorer.score_windows(
+            windows, EligibilityInputs.eligible(len(rows))
+        ).attributions.astype(np.float64)
     else:
         values = estimate_attributions(scorer.bundle, windows, samples=150)[1]
     latest = windows.values[:, :, -1].astype(np.float64)
-    return attribution_summary(scorer.legend.variables, values, latest, cohort.truth.patients[rows])
+    return attribution_summary(
+        scorer.metadata.variables, values, latest, cohort.truth.patients[rows]
+    )

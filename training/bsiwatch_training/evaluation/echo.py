@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.evaluation.performance import Figures, Truth, figures
+from bsiwatch.evaluation.performance import Figures, Outcomes, figures
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.cohort import Cohort
@@ -13,7 +13,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 _EARLY_HOURS = (12, 24)
 
 
-def early_figures(truth: Truth, risks: Mapping[str, Scores]) -> dict[str, Figures]:
+def early_figures(truth: Outcomes, risks: Mapping[str, Scores]) -> dict[str, Figures]:
     """Each model's ranking of the hours 12 to 24 before an outcome, against those far from one.
 
     Orders and charting give away the last hours before an outcome far more than these.
@@ -21,7 +21,9 @@ def early_figures(truth: Truth, risks: Mapping[str, Scores]) -> dict[str, Figure
     lead = truth.event_hour - truth.hours - 1
     early = (lead >= _EARLY_HOURS[0]) & (lead <= _EARLY_HOURS[1])
     kept = early | ((lead > _EARLY_HOURS[1]) & ~truth.labels)
-    relabelled = Truth(early, truth.patients, truth.hours, truth.icu_hours, truth.event_hour)[kept]
+    relabelled = Outcomes(early, truth.patients, truth.hours, truth.icu_hours, truth.event_hour)[
+        kept
+    ]
     return {
         name: figures(relabelled, risk[kept], None, ("auroc", "hour_matched_auroc"))
         for name, risk in risks.items()

@@ -8,8 +8,8 @@ from bsiwatch.evaluation.drift.histograms import training_reference
 from bsiwatch.evaluation.metrics import sigmoid
 from bsiwatch.evaluation.thresholds import choose_thresholds
 from bsiwatch.formats.archive.hours import HourlyRows
-from bsiwatch.scoring.alerts import Course
-from bsiwatch.scoring.eligibility import SCORED, Care, Eligibility
+from bsiwatch.scoring.alerts import HourlyCourse
+from bsiwatch.scoring.eligibility import SCORED, Eligibility, EligibilityInputs
 from bsiwatch.scoring.manifest import ModelFacts
 from bsiwatch.scoring.results import NO_VALUE
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
@@ -18,16 +18,16 @@ from bsiwatch_training.cohorts.cohort import Cohort
 
 # Gives uncalibrated logits and then, if the recipe has them, attributions.
 Model = Callable[[Windows], Sequence[Floats]]
-_MOST_ROWS = 200_000
+_MAX_ROWS = 200_000
 
 
-def with_usual(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> ModelFacts:
+def with_reference(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> ModelFacts:
     """`facts` with thresholds and a drift reference, from these rows of a sample of patients."""
     owners = cohort.truth.patients[rows]
     draws = np.random.default_rng(facts.training.seed).random(len(cohort.patients))
-    rows = np.sort(rows[draws[owners] < _MOST_ROWS / len(rows)])
+    rows = np.sort(rows[draws[owners] < _MAX_ROWS / len(rows)])
     hours = _score(facts, model, cohort, rows)
-    course = Course.of(cohort.timeline, rows) if cohort.hourly else None
+    course = HourlyCourse.of(cohort.timeline, rows) if cohort.hourly else None
     return facts.model_copy(
         update={
             "thresholds": choose_thresholds(hours.risk, course),
@@ -40,7 +40,7 @@ def _score(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> H
     line, variables = facts.calibration, cohort.builder.variables
     eligibility, batches = Eligibility(facts.population, facts.sufficiency, variables), []
     for some, windows in cohort.batches(rows, BATCH_WINDOWS):
-        verdicts = eligibility.verdicts(windows, Care.eligible(len(some)))
+        verdicts = eligibility.verdicts(windows, EligibilityInputs.eligible(len(some)))
         batches.append((verdicts, *(each[:, :, -1].copy() for each in windows), *model(windows)))
     verdicts, values, ages, logits, *rest = map(np.concatenate, zip(*batches, strict=True))
     risk = sigmoid(line.slope * logits.astype(np.float64) + line.intercept)

@@ -11,10 +11,10 @@ from bsiwatch.clinical.events import Patient
 from bsiwatch.evaluation import curves
 from bsiwatch.evaluation.behaviour.check import WINDOWS, check_behaviour
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, METRICS, Figures, figures, subgroups
+from bsiwatch.evaluation.performance import METRICS, MIN_PATIENTS, Figures, figures, subgroups
 from bsiwatch.evaluation.thresholds import REPORTED_SHARE, threshold_table
 from bsiwatch.reporting.documents import REPORT_VERSION, Report
-from bsiwatch.scoring.alerts import Course
+from bsiwatch.scoring.alerts import HourlyCourse
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
@@ -37,7 +37,7 @@ class Comparator(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Evaluation:
     """`split` says in a sentence who `tested` are."""
 
     study: Study
@@ -57,7 +57,7 @@ class Trial:
             anchored = Cohort(windows, cohort.builder)
             leads[str(lead)] = self._compare(scorer, anchored, anchored.rows_of(self.tested))[1]
         thresholds = scorer.bundle.manifest.thresholds
-        course = Course.of(cohort.timeline, rows) if cohort.hourly else None
+        course = HourlyCourse.of(cohort.timeline, rows) if cohort.hourly else None
         sample = np.random.default_rng(0).permutation(rows[~np.isnan(risk)])[:WINDOWS]
         behaviour = check_behaviour(
             scorer, cohort.timeline.windows(sample) if len(sample) else None
@@ -65,7 +65,7 @@ class Trial:
         early = {name: scored[name] for name in (OURS, TIMING_ALONE) if name in scored}
         return {
             "format_version": REPORT_VERSION,
-            "model": scorer.legend.model,
+            "model": scorer.metadata.model,
             "question": selection.criteria.question,
             "outcome": selection.outcome,
             "source": {
@@ -141,6 +141,6 @@ class Trial:
 
 def _common(reasons: Counter[str]) -> dict[str, int]:
     """A rare reason may quote a stray cell of the source, so those are only added up."""
-    common = {reason: count for reason, count in reasons.most_common() if count >= FEWEST_PATIENTS}
+    common = {reason: count for reason, count in reasons.most_common() if count >= MIN_PATIENTS}
     rest = reasons.total() - sum(common.values())
     return common | ({"rarer reasons, which bsiwatch cohort lists": rest} if rest else {})

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.scoring.eligibility import SCORED, Care, Eligibility
+from bsiwatch.scoring.eligibility import SCORED, Eligibility, EligibilityInputs
 from bsiwatch.scoring.scorer import BATCH_WINDOWS, Scorer
 from bsiwatch.windows.builder import UNKNOWN_AGE, Integers
 from bsiwatch_training.cohorts.cohort import Cohort
@@ -20,13 +20,13 @@ def risks(scorer: Scorer, cohort: Cohort, rows: Integers, without: Collection[st
     for some, windows in cohort.batches(rows, BATCH_WINDOWS):
         windows.values[:, hidden] = np.nan
         windows.ages[:, hidden] = UNKNOWN_AGE
-        found.append(scorer.score_windows(windows, Care.eligible(len(some))).risk)
+        found.append(scorer.score_windows(windows, EligibilityInputs.eligible(len(some))).risk)
     return np.concatenate(found)
 
 
 def scorable(eligibility: Eligibility, cohort: Cohort, rows: Integers) -> Integers:
     kept = (
-        some[eligibility.verdicts(windows, Care.eligible(len(some))) == SCORED]
+        some[eligibility.verdicts(windows, EligibilityInputs.eligible(len(some))) == SCORED]
         for some, windows in cohort.batches(rows)
     )
     return np.concatenate([rows[:0], *kept])

@@ -17,7 +17,7 @@ from bsiwatch_training.evaluation.report import TIMING_ALONE, Comparator
 from bsiwatch_training.progress import Progress
 from bsiwatch_training.recipes.features import mean_features, timing_features, trend_features
 
-_MOST_NEGATIVES = 80_000
+_MAX_NEGATIVES = 80_000
 Features = Callable[[Windows], Floats]
 
 
@@ -39,7 +39,7 @@ def fit_comparators(
     cohort: Cohort, rows: Integers, seed: int, progress: Progress
 ) -> dict[str, Comparator]:
     random, labels = np.random.default_rng(seed), cohort.truth.labels
-    share = min(1.0, _MOST_NEGATIVES / (~labels[rows]).sum())
+    share = min(1.0, _MAX_NEGATIVES / (~labels[rows]).sum())
     drawn = rows[labels[rows] | (random.random(len(rows)) < share)]
     # Their thresholds come from a plain sample, in which positives are as rare as they really are.
     usual = cohort.timeline.windows(random.permutation(rows)[:10_000])

@@ -18,7 +18,7 @@ from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Terms
 
 ORDERING_LIMIT = 0.1
 # Asked of every other bad direction, or a flat response would wander either side of flat.
-_LEAST_RISE = 0.05
+_MIN_RISE = 0.05
 # What all of a patient's normal results may add together. It is short of doubling the risk.
 _JOINT_ORDERING_LIMIT = 0.6
 # A worsening may also start this far inside the normal range, so that no dip lies at its edge.
@@ -42,9 +42,9 @@ class Penalties:
         # A heavier weight costs accuracy, but a short fit needs it to learn the rule in time.
         self._direction_weight = 1.2 + 2000 / steps
         self.variants = Variants(builder, catalogue)
-        self._rises = np.full(len(builder.variables), _LEAST_RISE, np.float32)
+        self._rises = np.full(len(builder.variables), _MIN_RISE, np.float32)
         for column, name in enumerate(builder.measured):
-            self._rises[column] = max(catalogue[name].assumed_rise, _LEAST_RISE)
+            self._rises[column] = max(catalogue[name].assumed_rise, _MIN_RISE)
 
     def logits_and_penalty(
         self, network: PairwiseTransformer, batch: Windows, random: np.random.Generator

@@ -24,7 +24,7 @@ _BACKGROUND_ROWS = 100_000
 def distil(
     cohort: Cohort,
     rows: Integers,
-    origin: network.Origin,
+    origin: network.Initialisation,
     catalogue: Catalogue,
     seed: int,
     progress: Progress,
@@ -34,7 +34,7 @@ def distil(
 
     # Risky rows are drawn more often. That shifts the logit by a constant; calibration undoes it.
     chances = risks + negative_share(cohort) * (1 - risks)
-    lessons = network.Lessons(rows, risks / chances, chances)
+    lessons = network.TrainingSet(rows, risks / chances, chances)
     steps = int(np.clip(len(rows) / 40, MIN_STEPS, _MAX_STEPS))
     schedule = network.Schedule(steps, 4e-3, weight_decay=0.05)
     penalties = Penalties(cohort.builder, catalogue, steps)

@@ -35,14 +35,14 @@ class Schedule(NamedTuple):
     hidden: float = 0.0
 
 
-class Origin(NamedTuple):
+class Initialisation(NamedTuple):
     """What each new network begins as."""
 
     start: PairwiseTransformer | None = None
     latest_only: bool = False
 
 
-class Lessons(NamedTuple):
+class TrainingSet(NamedTuple):
     rows: Integers
     targets: Scores
     chances: Scores
@@ -70,7 +70,7 @@ def seeded(random: np.random.Generator) -> Iterator[None]:
 
 
 def new_network(
-    cohort: Cohort, rows: Integers, origin: Origin, random: np.random.Generator
+    cohort: Cohort, rows: Integers, origin: Initialisation, random: np.random.Generator
 ) -> PairwiseTransformer:
     centre, spread = scaling(cohort, rows, random)
     sizes = origin.start.sizes if origin.start else Sizes()
@@ -93,7 +93,7 @@ def shift_levels(values: Floats, sizes: Floats, random: np.random.Generator) -> 
 def fit(
     network: PairwiseTransformer,
     cohort: Cohort,
-    lessons: Lessons,
+    lessons: TrainingSet,
     schedule: Schedule,
     random: np.random.Generator,
     advance: Advance,

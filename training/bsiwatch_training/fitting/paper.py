@@ -20,7 +20,7 @@ from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
 TRIALS, FOLDS, BATCH = 10, 4, 128
 POSITIVES_PER_NEGATIVE = 0.5
 # An hourly cohort has a million windows. A sample keeps SMOTE and the search to minutes.
-_MOST_POSITIVES, _MOST_NEGATIVES, _MOST_STEPS = 5000, 15_000, 600
+_MAX_POSITIVES, _MAX_NEGATIVES, _MAX_STEPS = 5000, 15_000, 600
 
 
 class Settings(NamedTuple):
@@ -50,7 +50,7 @@ def fit_examples(
         network.parameters(), chosen.learning_rate, weight_decay=chosen.decay
     )
     order = torch.cat([torch.randperm(len(labels)) for _ in range(chosen.epochs)])
-    for batch in order.split(BATCH)[:_MOST_STEPS]:  # type: ignore[no-untyped-call]
+    for batch in order.split(BATCH)[:_MAX_STEPS]:  # type: ignore[no-untyped-call]
         logits = network.classify(examples[batch].to(device()))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
             logits, labels[batch].to(device())
@@ -137,4 +137,4 @@ def _suggest(trial: optuna.trial.BaseTrial) -> Settings:
 def _sample(cohort: Cohort, rows: Integers, random: np.random.Generator) -> Integers:
     rows = random.permutation(rows)
     positive = cohort.truth.labels[rows]
-    return np.concatenate([rows[positive][:_MOST_POSITIVES], rows[~positive][:_MOST_NEGATIVES]])
+    return np.concatenate([rows[positive][:_MAX_POSITIVES], rows[~positive][:_MAX_NEGATIVES]])

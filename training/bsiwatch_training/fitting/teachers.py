@@ -22,7 +22,7 @@ from bsiwatch_training.progress import Advance, Progress
 from bsiwatch_training.recipes.features import teacher_features
 
 FOLDS = 5
-_MOST_EPOCHS = 8
+_MAX_EPOCHS = 8
 Mask = NDArray[np.bool_]
 # Given which rows to learn from and which to predict, gives the latter's logits.
 Teacher = Callable[[Mask, Mask], Scores]
@@ -30,14 +30,18 @@ Teacher = Callable[[Mask, Mask], Scores]
 
 class Teachers:
     def __init__(
-        self, cohort: Cohort, rows: Integers, origin: network.Origin, random: np.random.Generator
+        self,
+        cohort: Cohort,
+        rows: Integers,
+        origin: network.Initialisation,
+        random: np.random.Generator,
     ) -> None:
         self._cohort, self._rows, self._origin, self._random = cohort, rows, origin, random
         self._targets, self._chances = soft_targets(cohort, rows)
         positives = cohort.truth[rows].count()[1]
         self._trees_count = min(1800, 150 + 4 * positives)
         self._steps = min(
-            3000, 60 + 2 * positives, int(_MOST_EPOCHS * self._chances.sum() / network.BATCH) + 30
+            3000, 60 + 2 * positives, int(_MAX_EPOCHS * self._chances.sum() / network.BATCH) + 30
         )
 
     def risks(self, progress: Progress) -> Scores:
@@ -97,7 +101,7 @@ class Teachers:
     def _network(self, learn: Mask, predict: Mask) -> Scores:
         cohort, rows = self._cohort, self._rows
         model = network.new_network(cohort, rows[learn], self._origin, self._random)
-        lessons = network.Lessons(rows[learn], self._targets[learn], self._chances[learn])
+        lessons = network.TrainingSet(rows[learn], self._targets[learn], self._chances[learn])
         rate = 1e-3 if self._origin.start else 3e-3
         schedule = network.Schedule(self._steps, rate, weight_decay=0.3, shift=0.7, hidden=0.05)
         network.fit(model, cohort, lessons, schedule, self._random, lambda amount: None)

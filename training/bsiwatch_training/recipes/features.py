@@ -7,7 +7,7 @@ import numpy as np
 
 from bsiwatch.windows.builder import (
     DEMOGRAPHICS,
-    LONGEST_CARRY_HOURS,
+    MAX_CARRY_HOURS,
     WINDOW_HOURS,
     Floats,
     Windows,
@@ -30,7 +30,7 @@ def trend_features(windows: Windows) -> Floats:
         recent = zeroed[-_RECENT_HOURS:].sum(axis=0) / present[-_RECENT_HOURS:].sum(axis=0)
     columns = [
         values[-1],
-        np.fmin(ages[-1], LONGEST_CARRY_HOURS + 1),
+        np.fmin(ages[-1], MAX_CARRY_HOURS + 1),
         mean,
         recent,
         np.fmin.reduce(values),
@@ -52,7 +52,7 @@ def mean_features(windows: Windows) -> Floats:
 def timing_features(windows: Windows) -> Floats:
     """When and how often each variable was measured, and no value."""
     ages = windows.ages[:, : -len(DEMOGRAPHICS)]
-    latest, measured = np.fmin(ages[:, :, -1], LONGEST_CARRY_HOURS + 1), ages == 0
+    latest, measured = np.fmin(ages[:, :, -1], MAX_CARRY_HOURS + 1), ages == 0
     counts = (measured.sum(axis=2), measured[:, :, -_RECENT_HOURS:].sum(axis=2))
     return np.concatenate([latest, *counts], axis=1, dtype=np.float32)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bsiwatch.clinical.times import HOUR, format_time
-from bsiwatch.evaluation.drift.baseline import Norms, scores_of
+from bsiwatch.evaluation.drift.baseline import BaselineStats, scores_of
 from bsiwatch.evaluation.drift.checks import (
     CHECKS,
     FEED_SCORES,
@@ -15,7 +15,7 @@ from bsiwatch.evaluation.drift.checks import (
     tabulate,
 )
 from bsiwatch.evaluation.drift.evidence import Numbers, trend_z
-from bsiwatch.evaluation.drift.histograms import SMALLEST_SHIFT
+from bsiwatch.evaluation.drift.histograms import MIN_SHIFT
 from bsiwatch.evaluation.drift.report import Alarm, Kind
 from bsiwatch.evaluation.drift.units import Flags, UnitHours
 from bsiwatch.windows.builder import Integers
@@ -26,7 +26,7 @@ _MEMORY_HOURS, _LULL_HOURS = 72, 24
 _KEEPING_Z, _KEEPING_EXCESS = 3.0, 0.8
 
 
-class Looks(NamedTuple):
+class CheckResults(NamedTuple):
     """One check's results, by look and then by name.
 
     `counts` and `expected` are the patients and the baseline's shares in each bin. `excess` is 1
@@ -46,7 +46,7 @@ class Looks(NamedTuple):
         return (self.z >= self.check.needed_z(self.names)) & (self.excess >= 1)
 
 
-def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
+def take_looks(unit: UnitHours, norms: BaselineStats, hours: range) -> Iterator[CheckResults]:
     """Every look that bears on whether an alarm is up in these hours."""
     first, last = hours.start - _MEMORY_HOURS + 1, hours.stop - 1
     for check in CHECKS:
@@ -69,16 +69,16 @@ def take_looks(unit: UnitHours, norms: Norms, hours: range) -> Iterator[Looks]:
             needed = np.where((low > 0) & (change < 0), usual - check.margin * low, np.inf)
         else:
             needed = check.margin * np.where(change > 0, high - usual, usual - low)
-        excess = np.abs(change) / np.maximum(needed, 0.01 if check.of_feed else SMALLEST_SHIFT)
+        excess = np.abs(change) / np.maximum(needed, 0.01 if check.of_feed else MIN_SHIFT)
         tested = (excess >= _KEEPING_EXCESS) & (patients >= check.fewest_patients)
         reference = expected * np.array([each.patients for each in own])[:, None]
         z, trend = np.zeros(tested.shape), 0 * scores + FEED_SCORES if check.of_feed else scores
         z[tested] = trend_z(counts[tested], reference[tested], trend[tested])
         demanding = check._replace(z=check.z + norms.extra_z)
-        yield Looks(demanding, looks, names, counts, expected, change > 0, excess, z)
+        yield CheckResults(demanding, looks, names, counts, expected, change > 0, excess, z)
 
 
-def alarm_hours(taken: list[Looks], hours: range) -> dict[tuple[Kind, str], Flags]:
+def alarm_hours(taken: list[CheckResults], hours: range) -> dict[tuple[Kind, str], Flags]:
     """For each kind and name that was raised at all: whether it is up in each of these hours."""
     clock = np.arange(hours.start - _MEMORY_HOURS + 1, hours.stop)
     signs: dict[tuple[Kind, str], Flags] = {}
@@ -103,7 +103,7 @@ def alarm_hours(taken: list[Looks], hours: range) -> dict[tuple[Kind, str], Flag
 
 
 def alarms_of(
-    name: str, taken: list[Looks], up: list[tuple[Kind, str]], reference: str
+    name: str, taken: list[CheckResults], up: list[tuple[Kind, str]], reference: str
 ) -> Iterator[Alarm]:
     """Attributions move together, so all of a unit's make one alarm."""
     moved = [variable for kind, variable in up if kind == "attributions"]
@@ -118,7 +118,9 @@ def alarms_of(
             )
 
 
-def _last_raised(taken: list[Looks], kind: Kind, name: str) -> tuple[Looks, tuple[int, int]]:
+def _last_raised(
+    taken: list[CheckResults], kind: Kind, name: str
+) -> tuple[CheckResults, tuple[int, int]]:
     """The latest look that raised this alarm and, of several, the one with the shortest window."""
     candidates = [
         (looks, (int(look), looks.names.index(name)))
@@ -129,7 +131,7 @@ def _last_raised(taken: list[Looks], kind: Kind, name: str) -> tuple[Looks, tupl
     return max(candidates, key=lambda each: each[0].hours[each[1][0]])
 
 
-def _sentence(looks: Looks, cell: tuple[int, int], subject: str, reference: str) -> str:
+def _sentence(looks: CheckResults, cell: tuple[int, int], subject: str, reference: str) -> str:
     counts, shares = looks.counts[cell].astype(np.int64), looks.expected[cell]
     patients, end = counts.sum(), format_time(int(looks.hours[cell[0]] + 1) * HOUR)
     way = "higher" if looks.rose[cell] else "lower"

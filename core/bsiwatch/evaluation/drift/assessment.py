@@ -5,7 +5,7 @@ from typing import get_args
 
 from bsiwatch.clinical.times import end_of_hour, format_time
 from bsiwatch.evaluation.drift.alarms import alarm_hours, alarms_of, take_looks
-from bsiwatch.evaluation.drift.baseline import Baseline, Norms, UnitBaseline, learn_norms
+from bsiwatch.evaluation.drift.baseline import Baseline, BaselineStats, UnitBaseline, learn_norms
 from bsiwatch.evaluation.drift.checks import CHECKS, MODEL_KINDS
 from bsiwatch.evaluation.drift.histograms import WINDOW_HOURS, compare, samples
 from bsiwatch.evaluation.drift.report import (
@@ -19,16 +19,16 @@ from bsiwatch.evaluation.drift.report import (
     VariableDrift,
 )
 from bsiwatch.evaluation.drift.units import UnitHours, by_unit
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.eligibility import SCORED
 from bsiwatch.scoring.manifest import DriftReference
 
 LOOKBACK_HOURS = 15 * 24
-_FEWEST_EARLIER_HOURS = 48
+_MIN_EARLIER_HOURS = 48
 # A short reference that changes daily is a poorer guide to what is usual than a baseline is.
 _EARLIER_EXTRA_Z = 0.5
-NO_NORMS = Norms(ranges={}, companions={}, checks={})
+NO_NORMS = BaselineStats(ranges={}, companions={}, checks={})
 
 
 def assess_drift(
@@ -77,15 +77,15 @@ def assess_drift(
     )
 
 
-def earlier_norms(unit: UnitHours, last_hour: int, frozen: Norms) -> Norms:
+def earlier_norms(unit: UnitHours, last_hour: int, frozen: BaselineStats) -> BaselineStats:
     """Feed norms from the days before the last three, for whatever `frozen` has none for.
 
     They change only at midnight. A unit that is under five days old uses its first two.
     """
     midnight = last_hour - last_hour % 24
     first = max(midnight + 48 - LOOKBACK_HOURS, int(unit.rows.hours.min()))
-    earlier = unit.between(first, max(midnight - WINDOW_HOURS, first + _FEWEST_EARLIER_HOURS) - 1)
-    if earlier.count_patients() < FEWEST_PATIENTS:
+    earlier = unit.between(first, max(midnight - WINDOW_HOURS, first + _MIN_EARLIER_HOURS) - 1)
+    if earlier.count_patients() < MIN_PATIENTS:
         return NO_NORMS
     feed = [check for check in CHECKS if check.of_feed]
     covered = {(c.kind, name) for c in feed for name in frozen.checks.get(c.name, ())}

@@ -16,7 +16,7 @@ from bsiwatch.evaluation.drift.checks import (
     FEED_SCORES,
     PRESENT,
     Check,
-    Habits,
+    ExpectedRanges,
     Stored,
     tabulate,
 )
@@ -24,13 +24,13 @@ from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores,
 from bsiwatch.evaluation.drift.histograms import reference_of
 from bsiwatch.evaluation.drift.report import BaselineSummary, Kind
 from bsiwatch.evaluation.drift.units import UnitHours, by_unit
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.manifest import DriftReference
 from bsiwatch.windows.builder import Integers
 
 BASELINE_DAYS = 30
-_FEWEST_DAYS, _FEWEST_PATIENTS = 7, 30
+_MIN_DAYS, _MIN_PATIENTS = 7, 30
 _LEVELS = ndtr(np.linspace(-2, 2, 13))
 # A round of labs may come this much earlier or later than in the baseline.
 _GRACE_HOURS = 2
@@ -40,7 +40,7 @@ class DriftError(BsiwatchError):
     """A baseline cannot be frozen or read."""
 
 
-class Norm(Stored):
+class BaselineStat(Stored):
     """What one check usually finds for one variable. All but `edges` have an entry for each slot.
 
     `patients` is the effective number behind `shares`, since a long stay is in many windows.
@@ -54,17 +54,17 @@ class Norm(Stored):
     high: list[float]
 
 
-class Norms(Habits):
+class BaselineStats(ExpectedRanges):
     """`checks` is by check, then by variable. An alarm needs `extra_z` more evidence."""
 
-    checks: dict[str, dict[str, Norm]]
+    checks: dict[str, dict[str, BaselineStat]]
     extra_z: float = 0.0
 
 
 class UnitBaseline(Stored):
     patients: int
     histograms: DriftReference
-    norms: Norms
+    norms: BaselineStats
 
 
 class Baseline(Stored):
@@ -100,15 +100,15 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
     for name, unit in by_unit(rows):
         patients, days = unit.count_patients(), len(np.unique(unit.rows.hours)) // 24
         sizes.append((patients, days))
-        if patients >= _FEWEST_PATIENTS and days >= _FEWEST_DAYS:
+        if patients >= _MIN_PATIENTS and days >= _MIN_DAYS:
             units[name] = UnitBaseline(
                 patients=patients, histograms=reference_of(unit), norms=learn_norms(unit, CHECKS)
             )
     if not units:
         patients, days = max(sizes)
         raise DriftError(
-            f"too little data for a baseline: a unit needs {_FEWEST_DAYS} days of hourly scores "
-            f"and {_FEWEST_PATIENTS} patients, and the largest has {days} and {patients}"
+            f"too little data for a baseline: a unit needs {_MIN_DAYS} days of hourly scores "
+            f"and {_MIN_PATIENTS} patients, and the largest has {days} and {patients}"
         )
     first, last = int(rows.hours.min()), int(rows.hours.max())
     return Baseline(model=rows.model, first_hour=first, last_hour=last, units=units)
@@ -116,17 +116,17 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
 
 def learn_norms(
     unit: UnitHours, checks: Sequence[Check], unwanted: Collection[tuple[Kind, str]] = ()
-) -> Norms:
+) -> BaselineStats:
     """A check or variable with too few patients, or too few hours for its window, gets no norm."""
     watched = {name for name in unit.rows.variables if ("vanished", name) not in unwanted}
     ranges, norms = _usual_ranges(unit, watched), {}
-    habits = Habits(ranges=ranges, companions=_companions(unit) if ranges else {})
+    habits = ExpectedRanges(ranges=ranges, companions=_companions(unit) if ranges else {})
     for check in checks:
         wanted = {name for name in check.names(unit.rows) if (check.kind, name) not in unwanted}
         if check.kind == "vanished":
             wanted &= ranges.keys()
         norms[check.name] = _learn(check, unit, habits, wanted)
-    return Norms(**dict(habits), checks=norms)
+    return BaselineStats(**dict(habits), checks=norms)
 
 
 def scores_of(check: Check, shares: Numbers) -> Numbers:
@@ -140,7 +140,7 @@ def _usual_ranges(unit: UnitHours, wanted: set[str]) -> dict[str, tuple[float, f
     for name, values, fresh in zip(
         unit.rows.variables, unit.rows.values.T, unit.fresh.T, strict=True
     ):
-        if name in wanted and len(np.unique(unit.rows.patients[fresh])) >= FEWEST_PATIENTS:
+        if name in wanted and len(np.unique(unit.rows.patients[fresh])) >= MIN_PATIENTS:
             low, middle, high = np.quantile(values[fresh].astype(np.float64), [0.01, 0.5, 0.99])
             ends = middle + 1.25 * (np.array([low, high]) - middle)
             low, high = rounded(ends + tolerance(ends) * [-1, 1])
@@ -152,12 +152,14 @@ def _companions(unit: UnitHours) -> dict[str, list[str]]:
     """Such as the rest of a lab panel: in 9 of their 10 hours, the variable has a result too."""
     fresh, names = unit.fresh.astype(np.float32), np.array(unit.rows.variables)
     together = fresh.T @ fresh
-    implied = (together >= 0.9 * together.diagonal()) & (together >= _FEWEST_PATIENTS)
+    implied = (together >= 0.9 * together.diagonal()) & (together >= _MIN_PATIENTS)
     np.fill_diagonal(implied, False)
     return dict(zip(unit.rows.variables, (names[each].tolist() for each in implied), strict=True))
 
 
-def _learn(check: Check, unit: UnitHours, habits: Habits, wanted: set[str]) -> dict[str, Norm]:
+def _learn(
+    check: Check, unit: UnitHours, habits: ExpectedRanges, wanted: set[str]
+) -> dict[str, BaselineStat]:
     hours = unit.rows.hours
     looks = check.looks(hours.min() + check.window_hours - 1, hours.max())
     if not (wanted and len(looks)):
@@ -169,7 +171,7 @@ def _learn(check: Check, unit: UnitHours, habits: Habits, wanted: set[str]) -> d
         known = ~np.isnan(column)
         windows = np.bincount(owners[known])
         patients = np.count_nonzero(windows)
-        if patients < FEWEST_PATIENTS or name not in wanted:
+        if patients < MIN_PATIENTS or name not in wanted:
             continue
         # No edge is so far out that it gives away the most extreme patient's value.
         levels = np.unique(np.clip(_LEVELS, 3 / patients, 1 - 3 / patients))
@@ -183,7 +185,7 @@ def _learn(check: Check, unit: UnitHours, habits: Habits, wanted: set[str]) -> d
 
 def _norm(
     check: Check, table: Numbers, slots: Integers, edges: list[float], patients: float
-) -> Norm | None:
+) -> BaselineStat | None:
     """`table` is (look, bin). A slot with no look of enough patients expects nothing."""
     sizes = table.sum(axis=1)
     enough = sizes >= check.fewest_patients
@@ -199,7 +201,7 @@ def _norm(
         ends[slot] = levels[[len(levels) // 15, -1 - len(levels) // 15]]
     near = (np.arange(check.slots)[:, None] + range(-_GRACE_HOURS, _GRACE_HOURS + 1)) % check.slots
     poorest = near[range(check.slots), (shares @ scores)[near].argmin(axis=1)]
-    return Norm(
+    return BaselineStat(
         patients=round(patients, 1),
         edges=edges,
         shares=shares[poorest].round(4).tolist(),

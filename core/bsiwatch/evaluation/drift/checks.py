@@ -25,7 +25,7 @@ class Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Habits(Stored):
+class ExpectedRanges(Stored):
     """Each variable's usual range, and the others that hardly ever come without it."""
 
     ranges: dict[str, tuple[float, float]]
@@ -83,7 +83,7 @@ class Check(NamedTuple):
         return rows.variables if self.kind != "attributions" or rows.attributions.shape[1] else ()
 
     def summarise(
-        self, unit: UnitHours, looks: Integers, habits: Habits
+        self, unit: UnitHours, looks: Integers, habits: ExpectedRanges
     ) -> tuple[Presences, Numbers]:
         """(presence, column) numbers, NaN where a patient has nothing to say."""
         rows, found = unit.rows, unit.presences(looks, self.window_hours, self.fewest_hours)

@@ -8,18 +8,18 @@ import numpy as np
 from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, trend_z
 from bsiwatch.evaluation.drift.report import Finding
 from bsiwatch.evaluation.drift.units import UnitHours
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.manifest import DriftReference, Histogram
 from bsiwatch.windows.builder import Integers
 
 WINDOW_HOURS = 72
 Aspect = Literal["scores", "values", "measurement_rate", "attributions"]
-_FEWEST_HOURS_FOR_A_RATE = 12
+_MIN_HOURS_FOR_A_RATE = 12
 _DECILES = np.linspace(0.1, 0.9, 9)
 # About 1% for one assessment, shared among two tests each of a hundred findings.
 _DIFFERENT_Z = 4.0
-SMALLEST_SHIFT = 0.25
+MIN_SHIFT = 0.25
 
 
 class Sample(NamedTuple):
@@ -51,7 +51,7 @@ def samples(unit: UnitHours, windows: Integers) -> Iterator[tuple[Aspect, str, S
 
     yield "scores", "", hourly(rows.risk)
     hours = np.bincount(window)
-    long = hours >= _FEWEST_HOURS_FOR_A_RATE
+    long = hours >= _MIN_HOURS_FOR_A_RATE
     for column, name in enumerate(rows.variables):
         yield "values", name, hourly(rows.values[:, column].astype(np.float64))
         rates = (24 * np.bincount(window, unit.fresh[:, column]) / hours)[long]
@@ -68,7 +68,7 @@ def reference_of(unit: UnitHours) -> DriftReference:
     found: dict[str, dict[str, Histogram]] = {}
     for aspect, name, sample in samples(unit, windows):
         histograms = found.setdefault(aspect, {})
-        if sample.count_patients() >= 2 * FEWEST_PATIENTS:
+        if sample.count_patients() >= 2 * MIN_PATIENTS:
             histograms[name] = histogram_of(sample)
     return DriftReference(scores=found.pop("scores").get(""), **found)
 
@@ -85,7 +85,7 @@ def histogram_of(sample: Sample) -> Histogram:
     means = np.array([*edges, edges[-1]])
     for place in range(len(shares)):
         inside = places == place
-        if len(np.unique(patients[inside])) >= FEWEST_PATIENTS:
+        if len(np.unique(patients[inside])) >= MIN_PATIENTS:
             means[place] = np.average(numbers[inside], weights=weights[inside])
     return Histogram(
         patients=sample.count_patients(), edges=edges, shares=rounded(shares), means=rounded(means)
@@ -97,13 +97,13 @@ def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Findin
     patients = sample.count_patients()
     if reference is None:
         return Finding(state="no_reference", patients=patients)
-    if patients < FEWEST_PATIENTS:
+    if patients < MIN_PATIENTS:
         return Finding(state="too_few_patients", patients=patients)
     expected, shares = np.array(reference.shares), sample.bins(reference.edges)[1]
     # By the scores for a shift, and by their sizes for a change in spread.
     scores = normal_scores(expected)
     ways = np.array([scores, 2 * np.abs(scores)])
-    ways = ways[tested & (np.abs(ways @ (shares - expected)) >= SMALLEST_SHIFT)]
+    ways = ways[tested & (np.abs(ways @ (shares - expected)) >= MIN_SHIFT)]
     counts = (patients * shares + 0 * ways, reference.patients * expected + 0 * ways)
     different = len(ways) and trend_z(*counts, ways).max() >= _DIFFERENT_Z
     # An empty bin would make the index infinite, so each holds at least half a patient.

@@ -10,9 +10,9 @@ from bsiwatch.clinical.times import HOUR, format_time
 from bsiwatch.evaluation.curves import calibration_curve
 from bsiwatch.evaluation.metrics import Labels
 from bsiwatch.evaluation.performance import (
-    FEWEST_PATIENTS,
+    MIN_PATIENTS,
     Figures,
-    Truth,
+    Outcomes,
     divisions,
     figures,
     subgroups,
@@ -95,13 +95,13 @@ def _bundle(judged: Judged, role: Role) -> BundlePerformance:
     )
 
 
-def _hours(truth: Truth, mask: Labels) -> int | None:
-    return int(mask.sum()) if truth[mask].count()[0] >= FEWEST_PATIENTS else None
+def _hours(truth: Outcomes, mask: Labels) -> int | None:
+    return int(mask.sum()) if truth[mask].count()[0] >= MIN_PATIENTS else None
 
 
-def _figures(truth: Truth, rows: Rows) -> Figures:
+def _figures(truth: Outcomes, rows: Rows) -> Figures:
     found = figures(truth, rows.risk, None, _METRICS)
-    if 0 < found["patients"] < FEWEST_PATIENTS:
+    if 0 < found["patients"] < MIN_PATIENTS:
         found |= {"patients": None, "windows": None}
     return found
 

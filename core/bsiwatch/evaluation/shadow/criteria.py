@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 
 from bsiwatch.clinical.events import describe
 from bsiwatch.errors import BsiwatchError, SourceError
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.files import Archive
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -21,7 +21,7 @@ class Criteria(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, strict=True)
 
     alert_budget: Rate | None = None
-    min_episodes: Annotated[int, Field(ge=FEWEST_PATIENTS, le=100_000)] = 20
+    min_episodes: Annotated[int, Field(ge=MIN_PATIENTS, le=100_000)] = 20
     min_auroc: Share = 0.7
     min_sensitivity: Share = 0.5
     min_ppv: Share = 0.05

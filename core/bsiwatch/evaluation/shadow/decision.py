@@ -10,7 +10,7 @@ from scipy import stats
 
 from bsiwatch.evaluation.metrics import logit, sigmoid
 from bsiwatch.evaluation.performance import (
-    FEWEST_PATIENTS,
+    MIN_PATIENTS,
     Figures,
     interval,
     number,
@@ -24,7 +24,7 @@ from bsiwatch.evaluation.shadow.judged import Rows
 # Wider than 95%, since a report may be read month after month until it says yes.
 LEVEL = 0.99
 MONTH_HOURS = 730.5
-LONGEST_WAIT_MONTHS = 60
+MAX_WAIT_MONTHS = 60
 _TIMES_THE_EVIDENCE = np.geomspace(1, 1000, 350)
 Result = Literal["met", "not_met", "undecided"]
 Range = tuple[float, float]
@@ -100,7 +100,7 @@ def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | No
 def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, _Measure]:
     truth, scored = rows.truth, ~np.isnan(rows.risk)
     (patients, positives), found = truth.count(), {}
-    if patients < FEWEST_PATIENTS:
+    if patients < MIN_PATIENTS:
         return {}
     if hourly["auroc"] is not None:
         found["auroc"] = _auroc(hourly, positives)
@@ -231,8 +231,8 @@ def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int
     failing = [each for each in waiting if each.leaning == "not_met"]
     waits = [each.more_months or math.inf for each in failing or waiting]
     longest = (min if failing else max)(waits)
-    if longest > LONGEST_WAIT_MONTHS:
-        sentence = f"over {_months(LONGEST_WAIT_MONTHS)}: a figure is very near its criterion."
+    if longest > MAX_WAIT_MONTHS:
+        sentence = f"over {_months(MAX_WAIT_MONTHS)}: a figure is very near its criterion."
         return None if longest == math.inf else int(longest), f"Insufficient evidence, {sentence}"
     outlook = " On the figures so far, it would then fail." * bool(failing)
     return int(longest), f"Insufficient evidence, about {_months(int(longest))}.{outlook}"

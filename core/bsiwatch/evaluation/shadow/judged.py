@@ -13,12 +13,12 @@ from bsiwatch.clinical.events import Culture, Patient, StayEvent
 from bsiwatch.clinical.stays import resolve_stays
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.evaluation.metrics import Labels, Scores
-from bsiwatch.evaluation.performance import Truth
-from bsiwatch.formats.archive.facts import cultures_as_heard, read_facts
+from bsiwatch.evaluation.performance import Outcomes
+from bsiwatch.formats.archive.facts import cultures_as_received, read_facts
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.hours import HourlyRows, read_hours
 from bsiwatch.formats.archive.microbiology import MicrobiologyFeed
-from bsiwatch.scoring.alerts import AlertRule, Course, alert_rows, rule_for
+from bsiwatch.scoring.alerts import AlertRule, HourlyCourse, alert_rows, rule_for
 from bsiwatch.scoring.eligibility import STATUSES
 from bsiwatch.scoring.holds import after_cultures
 from bsiwatch.scoring.manifest import Manifest
@@ -45,7 +45,7 @@ class Rows:
     would have held an alert back.
     """
 
-    truth: Truth
+    truth: Outcomes
     risk: Scores
     alerted: Labels
     held: Labels
@@ -98,7 +98,7 @@ class Record:
         self.cultures: dict[Patient, list[Culture]] = defaultdict(list)
         self._as_heard: dict[Patient, list[Culture]] = defaultdict(list)
         self._stay_events: dict[Patient, list[StayEvent]] = defaultdict(list)
-        for culture in cultures_as_heard(heard):
+        for culture in cultures_as_received(heard):
             self._as_heard[culture.patient].append(culture)
         for event, _ in heard:
             if isinstance(event, Culture):
@@ -111,7 +111,7 @@ class Record:
         written = self.archive.manifests().get(model)
         if written is None:
             none = np.empty(0, np.int64)
-            truth = Truth(none > 0, none, none, none, np.empty(0))
+            truth = Outcomes(none > 0, none, none, none, np.empty(0))
             rows = Rows(truth, *[np.empty(0, kind) for kind in "d?????ddOO"])
             return Judged(model, None, None, rows, {}, rows)
         manifest = Manifest.model_validate_json(written)
@@ -121,12 +121,14 @@ class Record:
         until, flags = self._outcomes(hours, manifest.lead_hours or 0)
         numbers = [self.patients.setdefault(each, len(self.patients)) for each in hours.identities]
         patients = np.array(numbers, np.int64)[hours.patients]
-        truth = Truth(
+        truth = Outcomes(
             until <= HORIZON, patients, hours.hours, hours.icu_hours, (ats + until) / HOUR
         )
         alerted = np.zeros(len(hours), np.bool_)
         if rule := rule_for(manifest.thresholds, budget):
-            alerted[alert_rows(rule, Course(stays, hours.hours, flags["held"]), hours.risk)] = True
+            alerted[
+                alert_rows(rule, HourlyCourse(stays, hours.hours, flags["held"]), hours.risk)
+            ] = True
         logged = Rows(
             truth,
             hours.risk,

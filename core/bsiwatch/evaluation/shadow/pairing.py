@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Ranking, Scores
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, Figures, figures, with_intervals
+from bsiwatch.evaluation.performance import MIN_PATIENTS, Figures, figures, with_intervals
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
 from bsiwatch.evaluation.shadow.judged import Judged, Rows
 from bsiwatch.evaluation.shadow.schemas import Comparison, Verdict
@@ -32,7 +32,7 @@ def compare(challenger: Judged, champion: Judged) -> Comparison:
     verdict: Verdict = "too_few_episodes"
     sentence = (
         "{} and {} cannot be compared until ".format(*names)
-        + f"{FEWEST_PATIENTS} patients have had an episode in the hours that both are judged on."
+        + f"{MIN_PATIENTS} patients have had an episode in the hours that both are judged on."
     )
     if enough := new.truth.enough():
         sides = [

@@ -17,7 +17,7 @@ from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.tables import INSTANT, Table
 
 
-class Heard(NamedTuple):
+class ReceivedEvent(NamedTuple):
     """`at` is the later of when the event was known, and when the service received it."""
 
     event: StayEvent | Culture
@@ -28,7 +28,7 @@ class Heard(NamedTuple):
 class Facts:
     """In order of arrival, without resends, and under each patient's surviving identifier."""
 
-    heard: list[Heard]
+    heard: list[ReceivedEvent]
     survivors: dict[Patient, Patient]
 
 
@@ -50,7 +50,7 @@ def read_facts(archive: Archive, until: int | None = None) -> Facts:
             if event.patient in kept:
                 event = event._replace(patient=kept[event.patient])
             first.setdefault(event, max(known_at(event), instant))
-    return Facts([Heard(*each) for each in first.items()], kept)
+    return Facts([ReceivedEvent(*each) for each in first.items()], kept)
 
 
 def newest_instant(archive: Archive) -> int | None:
@@ -60,7 +60,7 @@ def newest_instant(archive: Archive) -> int | None:
     return max((each for each in found if each is not None), default=None)
 
 
-def cultures_as_heard(heard: Iterable[Heard]) -> list[Culture]:
+def cultures_as_received(heard: Iterable[ReceivedEvent]) -> list[Culture]:
     """Each version that was ever in force, with the instant that it came to be as `recorded_at`.
 
     The sender's own `recorded_at` picks the winners first, so a late message does not beat a newer

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from bsiwatch.clinical.events import Culture, known_at
 from bsiwatch.clinical.times import DAY, HOUR
-from bsiwatch.formats.archive.facts import Heard
+from bsiwatch.formats.archive.facts import ReceivedEvent
 
 # By this long after its draw, a culture has been reported whether it grew or not.
 REPORTING = 7 * DAY
-_SHORTEST_OUTAGE = 36 * HOUR
+_MIN_OUTAGE = 36 * HOUR
 # Of results that come at random, one gap in a million is this many times the gaps' ninth decile.
 # Real ones come in bursts, and make long gaps commoner.
 _DECILES = 6
@@ -26,7 +26,7 @@ class MicrobiologyFeed:
     Orders do not count: they can go on coming while the results do not.
     """
 
-    def __init__(self, heard: Iterable[Heard], now: int) -> None:
+    def __init__(self, heard: Iterable[ReceivedEvent], now: int) -> None:
         times = np.array(
             [
                 at if each.recorded_at is None else known_at(each)
@@ -38,7 +38,7 @@ class MicrobiologyFeed:
         self.now, self.reports = now, np.unique(times // HOUR * HOUR)
         gaps = np.diff(self.reports)
         usual = _DECILES * np.quantile(gaps, 0.9) if len(gaps) else REPORTING
-        self.longest_silence = int(np.clip(usual, _SHORTEST_OUTAGE, REPORTING))
+        self.longest_silence = int(np.clip(usual, _MIN_OUTAGE, REPORTING))
         silent = np.diff(self.reports, append=now) > self.longest_silence
         self.live = len(silent) > 0 and not silent[-1]
         resumed = np.roll(silent, 1)

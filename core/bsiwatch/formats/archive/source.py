@@ -15,10 +15,15 @@ from bsiwatch.clinical.events import Culture, Event, Observation, Patient
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import STATUSES, in_force
 from bsiwatch.errors import SourceError
-from bsiwatch.formats.archive.facts import Heard, cultures_as_heard, newest_instant, read_facts
+from bsiwatch.formats.archive.facts import (
+    ReceivedEvent,
+    cultures_as_received,
+    newest_instant,
+    read_facts,
+)
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import MicrobiologyFeed
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.formats.tables.database import literal
 from bsiwatch.formats.tables.source import Columns, TableSource
 
@@ -38,7 +43,7 @@ class ArchiveSource(TableSource):
     kind, dated = "archive", True
     credit = "The site's own records, as the service received them."
 
-    def __init__(self, folder: Path, reading: Reading) -> None:
+    def __init__(self, folder: Path, reading: ReadOptions) -> None:
         super().__init__(reading._replace(lab_delay=0))  # the true delays are in the archive
         archive = Archive(folder)
         with archive.reading():
@@ -50,7 +55,7 @@ class ArchiveSource(TableSource):
         if not self.patients:
             raise SourceError(f"{folder} has no events yet")
         self.facts = [each for each, _ in self._heard if not isinstance(each, Culture)]
-        self.facts += cultures_as_heard(self._heard)
+        self.facts += cultures_as_received(self._heard)
         self.finish()
         now = (self._last_hour + 1) * HOUR if now is None else now
         self._last_hour = max(self._last_hour, now // HOUR)
@@ -170,7 +175,7 @@ def _as_heard(versions: dict[Observation, int]) -> Iterator[Observation]:
         before = after
 
 
-def _in_turn(heard: Sequence[Heard]) -> list[tuple[int, Event]]:
+def _in_turn(heard: Sequence[ReceivedEvent]) -> list[tuple[int, Event]]:
     """A patient's stay events, and a specimen's versions, keep their order of arrival."""
     turns: dict[object, int] = {}
     found: list[tuple[int, Event]] = []

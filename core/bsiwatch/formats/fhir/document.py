@@ -40,7 +40,7 @@ class Entry:
     inner: "dict[str, Entry] | None" = None
 
 
-class Tie(NamedTuple):
+class IdentityLink(NamedTuple):
     """The place of a merge among a translation's events, and all that the Patient goes by."""
 
     event: int
@@ -54,7 +54,7 @@ class Document:
     def __init__(self, most_entries: float = math.inf) -> None:
         """Adding more than `most_entries` raises `OverflowError`."""
         self.entries: list[Entry] = []
-        self.ties: list[Tie] = []
+        self.ties: list[IdentityLink] = []
         self.bundle_type: str | None = None
         self._most_entries = most_entries
         self._named: dict[str, Entry] = {}

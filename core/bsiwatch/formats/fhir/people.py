@@ -6,8 +6,8 @@ from typing import NamedTuple
 from bsiwatch.clinical.events import UNDATED, Demographics, Merge, Movement
 from bsiwatch.clinical.schema import MovementKind, Sex
 from bsiwatch.formats.fhir import resources
-from bsiwatch.formats.fhir.document import Entry, Tie, literal, searched
-from bsiwatch.formats.fhir.reading import Reading, identifiers_of
+from bsiwatch.formats.fhir.document import Entry, IdentityLink, literal, searched
+from bsiwatch.formats.fhir.reading import ResourceReader, identifiers_of
 from bsiwatch.formats.messages.directory import add_demographics
 from bsiwatch.formats.messages.translation import Refusal, label
 
@@ -28,7 +28,7 @@ class _Place(NamedTuple):
     is_bed: bool
 
 
-def read_patient(reading: Reading, entry: Entry) -> None:
+def read_patient(reading: ResourceReader, entry: Entry) -> None:
     resource: resources.Patient = entry.resource
     into, sender = reading.into, entry.sender
     patient, logical = reading.known_as(entry), reading.logical(entry)
@@ -41,7 +41,7 @@ def read_patient(reading: Reading, entry: Entry) -> None:
     if logical != patient and entry.container is None:
         listed = identifiers_of(resource.get("identifier", []), old=True)
         others = [*reading.directory.patients(listed, sender), *(other for _, other in links)]
-        reading.document.ties.append(Tie(len(into.events), logical, [patient, *others]))
+        reading.document.ties.append(IdentityLink(len(into.events), logical, [patient, *others]))
         into.add(Merge(logical, UNDATED, patient, sender))
     for kind, other in links:
         retired, kept = (other, patient) if kind == "replaces" else (patient, other)
@@ -55,7 +55,7 @@ def read_patient(reading: Reading, entry: Entry) -> None:
     add_demographics(Demographics(patient, time, sex, born, sender), into)
 
 
-def read_encounter(reading: Reading, entry: Entry) -> None:
+def read_encounter(reading: ResourceReader, entry: Entry) -> None:
     """Each version of an Encounter is an account of its visit, and replaces the last."""
     resource: resources.Encounter = entry.resource
     patient, status = reading.patient(resource.get("subject"), entry), resource.get("status")
@@ -93,7 +93,9 @@ def read_encounter(reading: Reading, entry: Entry) -> None:
         reading.into.add(step._replace(account=account, recorded_at=recorded))
 
 
-def _steps(reading: Reading, entry: Entry, places: list[_Place], blank: Movement) -> list[Movement]:
+def _steps(
+    reading: ResourceReader, entry: Entry, places: list[_Place], blank: Movement
+) -> list[Movement]:
     """A movement for each change of ICU or bed. A place with no end is left for the next."""
     resource: resources.Encounter = entry.resource
     period, finished = resource.get("period", {}), resource["status"] == "finished"
@@ -127,11 +129,11 @@ def _steps(reading: Reading, entry: Entry, places: list[_Place], blank: Movement
     return steps or [blank._replace(cancelled=True)]
 
 
-def _instant(reading: Reading, entry: Entry, text: str | None) -> int | None:
+def _instant(reading: ResourceReader, entry: Entry, text: str | None) -> int | None:
     return reading.moment(text, entry, "an Encounter's period").instant if text else None
 
 
-def _place(reading: Reading, entry: Entry, given: resources.Whereabouts) -> _Place:
+def _place(reading: ResourceReader, entry: Entry, given: resources.Whereabouts) -> _Place:
     reference: resources.Reference | None = given.get("location", {})
     kind, names, shown = given.get("physicalType"), list[str](), None
     for _ in range(_DEEPEST_PLACE):

@@ -10,14 +10,14 @@ from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.fhir import resources
 from bsiwatch.formats.fhir.document import Document, Entry, literal, searched
 from bsiwatch.formats.messages.directory import Directory, Identifier
-from bsiwatch.formats.messages.local_times import Moment, moment_of
+from bsiwatch.formats.messages.local_times import MessageTime, moment_of
 from bsiwatch.formats.messages.translation import Refusal, Translation
 
 _DAY = re.compile(r"\d{4}(-\d\d){0,2}", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*", re.ASCII)
 
 
-class Reading:
+class ResourceReader:
     """One document on its way into one translation."""
 
     def __init__(
@@ -26,7 +26,7 @@ class Reading:
         self.document, self.site, self.directory, self.into = document, site, directory, into
         self._patients: dict[object, Patient] = {}
 
-    def moment(self, text: str, source: Entry, field: str) -> Moment:
+    def moment(self, text: str, source: Entry, field: str) -> MessageTime:
         zone = self.site.timezone
         if self.site.senders:
             zone = self.site.sender(source.sender).timezone or zone
@@ -94,7 +94,7 @@ def identifiers_of(given: list[resources.Identifier], old: bool = False) -> list
 
 
 @lru_cache(maxsize=256)
-def _moment(text: str, zone: ZoneInfo | None, field: str) -> Moment:
+def _moment(text: str, zone: ZoneInfo | None, field: str) -> MessageTime:
     if _DAY.fullmatch(text):
         raise Refusal(f"{field} has no time of day", text)
     try:

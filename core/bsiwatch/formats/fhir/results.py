@@ -9,10 +9,10 @@ from bsiwatch.clinical.schema import CultureStatus, Status
 from bsiwatch.clinical.site_map import SpecimenKind
 from bsiwatch.formats.fhir import resources
 from bsiwatch.formats.fhir.document import Entry, literal
-from bsiwatch.formats.fhir.reading import Reading
+from bsiwatch.formats.fhir.reading import ResourceReader
 from bsiwatch.formats.fhir.resources import pairs, words
-from bsiwatch.formats.messages.growth import Finding, Growth
-from bsiwatch.formats.messages.local_times import Moment, exactly
+from bsiwatch.formats.messages.growth import Finding, GrowthReader
+from bsiwatch.formats.messages.local_times import MessageTime, exactly
 from bsiwatch.formats.messages.measurements import CULTURE_TESTS, LIMIT, Measurements
 from bsiwatch.formats.messages.translation import Refusal, identifier
 
@@ -30,7 +30,9 @@ _DEEPEST = 4  # a result, in a panel, in a report
 class Results:
     """A result takes what it lacks from the panel or report that lists it in the same document."""
 
-    def __init__(self, reading: Reading, measurements: Measurements, growth: Growth) -> None:
+    def __init__(
+        self, reading: ResourceReader, measurements: Measurements, growth: GrowthReader
+    ) -> None:
         self._reading, self._measurements, self._growth = reading, measurements, growth
         self._into, self._resolve = reading.into, reading.document.resolve
         self._parents: dict[Entry, Entry] = {}
@@ -258,7 +260,7 @@ class Results:
                     return str(value)
         return line[-1].id
 
-    def _collected(self, line: list[Entry]) -> Moment | None:
+    def _collected(self, line: list[Entry]) -> MessageTime | None:
         source, references = self._specimens(line)
         if len(references) == 1 and (found := self._resolve(references[0], source, "Specimen")):
             own: resources.Collection = found.resource.get("collection", {})
@@ -266,7 +268,7 @@ class Results:
                 return self._reading.moment(text, source, "Specimen.collection")
         return None
 
-    def _effective(self, line: list[Entry]) -> Moment | None:
+    def _effective(self, line: list[Entry]) -> MessageTime | None:
         for each in line:
             own = each.resource
             text = own.get("effectiveDateTime") or own.get("effectiveInstant")

@@ -4,10 +4,10 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.fhir import people
 from bsiwatch.formats.fhir.document import Document, Entry
-from bsiwatch.formats.fhir.reading import Reading
+from bsiwatch.formats.fhir.reading import ResourceReader
 from bsiwatch.formats.fhir.results import Results
 from bsiwatch.formats.messages.directory import Directory
-from bsiwatch.formats.messages.growth import Growth
+from bsiwatch.formats.messages.growth import GrowthReader
 from bsiwatch.formats.messages.measurements import Measurements
 from bsiwatch.formats.messages.translation import Refusal, Translation
 
@@ -17,12 +17,12 @@ class FhirTranslator:
 
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
         self._site, self._directory = site, Directory(site)
-        self._measurements, self._growth = Measurements(site, catalogue), Growth(site)
+        self._measurements, self._growth = Measurements(site, catalogue), GrowthReader(site)
 
     def translate(self, document: Document) -> Translation:
         """Never raises for bad input. Places are the positions of the document's entries."""
         into = Translation(document.entries[0].sender if document.entries else None)
-        reading = Reading(document, self._site, self._directory, into)
+        reading = ResourceReader(document, self._site, self._directory, into)
         results = Results(reading, self._measurements, self._growth)
         for into.place, entry in enumerate(document.entries):
             _read(entry, reading, results)
@@ -33,7 +33,7 @@ class FhirTranslator:
         return into
 
 
-def _read(entry: Entry, reading: Reading, results: Results) -> None:
+def _read(entry: Entry, reading: ResourceReader, results: Results) -> None:
     try:
         if entry.fault is not None:
             reading.into.reject(entry.fault)

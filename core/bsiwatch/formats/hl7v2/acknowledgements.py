@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from bsiwatch.formats.hl7v2.message import Message
 from bsiwatch.formats.messages.translation import Note
 
-_MOST_ERRORS = 10
+_MAX_ERRORS = 10
 _NO_HEADER = ["MSH", "|", "^~\\&", *[""] * 8, "P", "2.5"]
 # The conditions of HL7's table 0155 under which an acknowledgement is not sent.
 _SILENT_IF_WELL, _SILENT_IF_NOT = ("NE", "ER"), ("NE", "SU")
@@ -23,7 +23,7 @@ def acknowledge(message: Message | None, rejected: Sequence[Note]) -> list[bytes
         codes = ["CE"]
     elif accept not in _SILENT_IF_WELL and (codes or not rejected):
         codes.insert(0, "CA")
-    faults = [(each.place, each.in_full()) for each in rejected[:_MOST_ERRORS]]
+    faults = [(each.place, each.in_full()) for each in rejected[:_MAX_ERRORS]]
     return [_answer(message, code, faults if code[1] == "E" else []) for code in codes]
 
 

@@ -9,7 +9,7 @@ from bsiwatch.clinical.codes import Coding
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.hl7v2.message import Message
 from bsiwatch.formats.messages.directory import Identifier
-from bsiwatch.formats.messages.local_times import Moment, moment_of
+from bsiwatch.formats.messages.local_times import MessageTime, moment_of
 from bsiwatch.formats.messages.translation import Refusal
 
 _TIME = re.compile(
@@ -27,7 +27,7 @@ class Times:
         self._offset = sent[8] if sent else None
         self._zone = site.sender(message.sender).timezone or site.timezone
 
-    def first(self, *fields: tuple[str, str]) -> Moment | None:
+    def first(self, *fields: tuple[str, str]) -> MessageTime | None:
         """The first of these (name, field) pairs that is not empty."""
         for name, field in fields:
             if text := self._text(field):
@@ -46,7 +46,7 @@ class Times:
 
 
 @lru_cache(maxsize=256)
-def _moment(text: str, offset: str | None, zone: ZoneInfo | None, name: str) -> Moment:
+def _moment(text: str, offset: str | None, zone: ZoneInfo | None, name: str) -> MessageTime:
     unreadable = Refusal(f"{name} is not a time such as 202603020800+0100", text)
     if not (found := _TIME.fullmatch(text)) or (found[7] and not found[6]):
         raise unreadable

@@ -8,9 +8,9 @@ from typing import TypeAlias
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.messages.translation import Refusal, label
 
-MOST_BYTES = 4 * 1024 * 1024  # a report may carry a PDF
-MOST_SEGMENTS = 10_000
-MOST_REPEATS = 100
+MAX_BYTES = 4 * 1024 * 1024  # a report may carry a PDF
+MAX_SEGMENTS = 10_000
+MAX_REPEATS = 100
 _FIELDS = 46  # up to PV1-45, the last that is read
 
 # Its name, then its fields by their numbers, still escaped.
@@ -72,10 +72,10 @@ class Message:
         if not self.codec:
             raise Refusal("MSH-18 names a character set that is not supported")
         text, bar = self._data.decode(self.codec, "replace"), self.delimiters[0]
-        most = MOST_SEGMENTS
+        most = MAX_SEGMENTS
         lines = _line_ends(bar).split(text, most) if "\n" in text else text.split("\r", most)
         if len(lines) > most:
-            raise Refusal(f"the message has over {MOST_SEGMENTS} segments")
+            raise Refusal(f"the message has over {MAX_SEGMENTS} segments")
         return [line.split(bar, _FIELDS) for line in lines]
 
     def text(self, field: str) -> str:
@@ -96,8 +96,8 @@ class Message:
         return [self.unescape(part) for part in (parts + [""] * count)[:count]]
 
     def repetitions(self, field: str) -> list[str]:
-        if len(parts := field.split(self.delimiters[2], MOST_REPEATS)) > MOST_REPEATS:
-            raise Refusal(f"a field repeats over {MOST_REPEATS} times")
+        if len(parts := field.split(self.delimiters[2], MAX_REPEATS)) > MAX_REPEATS:
+            raise Refusal(f"a field repeats over {MAX_REPEATS} times")
         return parts
 
     def unescape(self, text: str) -> str:

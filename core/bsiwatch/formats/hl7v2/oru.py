@@ -11,8 +11,8 @@ from bsiwatch.clinical.site_map import SiteMap, SpecimenKind
 from bsiwatch.formats.hl7v2.fields import Times, codings, identifiers
 from bsiwatch.formats.hl7v2.message import Message, Segment, padded
 from bsiwatch.formats.messages.directory import Directory
-from bsiwatch.formats.messages.growth import Finding, Growth
-from bsiwatch.formats.messages.local_times import Moment, exactly
+from bsiwatch.formats.messages.growth import Finding, GrowthReader
+from bsiwatch.formats.messages.local_times import MessageTime, exactly
 from bsiwatch.formats.messages.measurements import CULTURE_TESTS, Measurements
 from bsiwatch.formats.messages.translation import Refusal, Translation, identifier
 
@@ -57,7 +57,7 @@ class _Order:
     status: str = ""
     recorded: int | None = None
     kind: tuple[SpecimenKind | None, str] | None = None
-    moments: dict[str, Moment | None] = field(default_factory=dict)
+    moments: dict[str, MessageTime | None] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
 
 
@@ -66,7 +66,7 @@ class Oru:
 
     def __init__(self, site: SiteMap, measurements: Measurements, directory: Directory) -> None:
         self._site, self._measurements, self._directory = site, measurements, directory
-        self._growth = Growth(site)
+        self._growth = GrowthReader(site)
         # A feed repeats the same few fields, so each is taken apart once.
         self._tests = lru_cache(maxsize=4096)(self._find_test)
         self._units = lru_cache(maxsize=1024)(self._find_units)
@@ -226,7 +226,7 @@ class Oru:
         )
         self._growth.add(culture, findings, into)
 
-    def _drawn(self, order: _Order, tests: list[_Test]) -> Moment:
+    def _drawn(self, order: _Order, tests: list[_Test]) -> MessageTime:
         observed = (
             ("OBX-14", result[14])
             for (_, result), test in zip(order.results, tests, strict=True)

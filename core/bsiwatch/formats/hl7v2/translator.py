@@ -3,7 +3,7 @@
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.hl7v2 import adt, oru
-from bsiwatch.formats.hl7v2.message import MOST_BYTES, Message
+from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.messages.directory import Directory
 from bsiwatch.formats.messages.measurements import Measurements
 from bsiwatch.formats.messages.translation import Refusal, Translation
@@ -22,8 +22,8 @@ class Hl7Translator:
         try:
             message = Message(data, self._site)
             into.sender = message.sender
-            if len(data) > MOST_BYTES:
-                raise Refusal(f"the message is over {MOST_BYTES} bytes")
+            if len(data) > MAX_BYTES:
+                raise Refusal(f"the message is over {MAX_BYTES} bytes")
             self._read(message, into)
         except Refusal as refusal:
             into.place = 0

@@ -11,7 +11,7 @@ from bsiwatch.clinical.organisms import Organisms
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.messages.translation import Refusal, Translation, label
 
-MOST_ORGANISMS = 50
+MAX_ORGANISMS = 50
 _NO_GROWTH = re.compile(
     r"(?:(?:final|preliminary)(?: report)? )?"
     r"no (?:(?:bacterial |fungal )?growth|(?:organisms?|bacteria|fungus|fungi|mycobacteria))"
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
     text: str
 
 
-class Growth:
+class GrowthReader:
     def __init__(self, site: SiteMap) -> None:
         self._organisms = Organisms(site.organisms)
 
@@ -65,8 +65,8 @@ class Growth:
                 names.add(UNNAMED_GROWTH if words in _POSITIVE else name)
         if any(map(self._organisms.grew, names - {UNNAMED_GROWTH})):
             names.discard(UNNAMED_GROWTH)
-        if len(names) > MOST_ORGANISMS:
-            raise Refusal(f"a blood culture names over {MOST_ORGANISMS} organisms")
+        if len(names) > MAX_ORGANISMS:
+            raise Refusal(f"a blood culture names over {MAX_ORGANISMS} organisms")
 
         status, closed = culture.status, culture.status in ("final", "corrected")
         if unread:

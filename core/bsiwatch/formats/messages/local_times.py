@@ -9,20 +9,20 @@ from bsiwatch.errors import EventError
 from bsiwatch.formats.messages.translation import Refusal
 
 
-class Moment(NamedTuple):
+class MessageTime(NamedTuple):
     """A local time in a change of the clocks has two readings. `instant` is then the earlier."""
 
     instant: int
     ambiguous: bool = False
 
 
-def moment_of(written: datetime, zone: ZoneInfo | None, field: str) -> Moment:
+def moment_of(written: datetime, zone: ZoneInfo | None, field: str) -> MessageTime:
     try:
         if written.tzinfo is not None:
-            return Moment(parse_time(written))
+            return MessageTime(parse_time(written))
         if zone is not None:
             first, second = (parse_time(written.replace(tzinfo=zone, fold=n)) for n in (0, 1))
-            return Moment(min(first, second), first != second)
+            return MessageTime(min(first, second), first != second)
     except EventError as error:
         raise Refusal(f"{field} is in an impossible year", str(error)) from None
     raise Refusal(
@@ -30,7 +30,7 @@ def moment_of(written: datetime, zone: ZoneInfo | None, field: str) -> Moment:
     )
 
 
-def exactly(moment: Moment) -> int:
+def exactly(moment: MessageTime) -> int:
     """For a measurement, which must not be put in the wrong hour."""
     if moment.ambiguous:
         raise Refusal("the time falls in a change of the clocks, so it needs a UTC offset")

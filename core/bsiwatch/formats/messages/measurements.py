@@ -20,7 +20,7 @@ _PRESSURES = re.compile(r"\s*(\d{1,3})\s*/\s*(\d{1,3})\s*(?:\(\s*(\d{1,3})\s*\)\
 
 # What a measurement's values share: the patient, time, status, `recorded_at`, id and sender.
 Result: TypeAlias = tuple[Patient, int, Status, int | None, str, str | None]
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 
 
 class Measurements:
@@ -150,7 +150,7 @@ class Measurements:
 
 def _keep(memory: dict[object, Value], key: object, value: Value) -> Value:
     """Remember a value, within bounds that no sender can push."""
-    if len(memory) >= _MOST_REMEMBERED:
+    if len(memory) >= _MAX_REMEMBERED:
         memory.clear()
     if len(repr(key)) < 1000:
         memory[key] = value

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from bsiwatch.clinical.events import Event
 from bsiwatch.errors import EventError
 
-LONGEST_NAME = 200
+MAX_NAME_LENGTH = 200
 _CONTROL = re.compile(r"[\x00-\x1f]+")
 
 NoteKind = Literal["rejected", "ignored", "assumed", "unmapped"]
@@ -61,8 +61,8 @@ class Translation:
 
 def identifier(text: str, what: str) -> str:
     """Text that something is known by. Shortened or cleaned, it might name something else."""
-    if len(text) > LONGEST_NAME or (not text.isprintable() and _CONTROL.search(text)):
-        raise Refusal(f"{what} is over {LONGEST_NAME} characters or holds control characters")
+    if len(text) > MAX_NAME_LENGTH or (not text.isprintable() and _CONTROL.search(text)):
+        raise Refusal(f"{what} is over {MAX_NAME_LENGTH} characters or holds control characters")
     if "\ufffd" in text:
         raise Refusal(f"{what} is not in the message's character set")
     return text
@@ -72,5 +72,7 @@ def label(text: str | None) -> str | None:
     """Text that is only shown, on one line and of a length that can be stored."""
     if not text:
         return None
-    text = text[: 2 * LONGEST_NAME]
-    return (text if text.isprintable() else _CONTROL.sub(" ", text)).strip()[:LONGEST_NAME] or None
+    text = text[: 2 * MAX_NAME_LENGTH]
+    return (text if text.isprintable() else _CONTROL.sub(" ", text)).strip()[
+        :MAX_NAME_LENGTH
+    ] or None

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from bsiwatch.clinical.events import Admission, Discharge, Patient
-from bsiwatch.clinical.schema import OLDEST_AGE
+from bsiwatch.clinical.schema import MAX_AGE
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.errors import SourceError
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.formats.tables import casting, observations
 from bsiwatch.formats.tables.database import literal, name
 from bsiwatch.formats.tables.files import open_table, plain
@@ -16,7 +16,7 @@ from bsiwatch.formats.tables.words import Words
 
 # The table has no times. Each row becomes a stay of one hour, and one patient's are 30 days apart.
 _START, _APART = parse_time("2020-01-01T00:00:00Z"), 30 * 24 * HOUR
-_MOST_ROWS_EACH = 2000
+_MAX_ROWS_EACH = 2000
 OUTCOMES = dict.fromkeys(["1", "1.0", "yes", "y", "true", "positive"], True)
 OUTCOMES |= dict.fromkeys(["0", "0.0", "no", "n", "false", "negative"], False)
 EMPTY = "('na', 'n/a', 'nan', 'null')"
@@ -27,7 +27,7 @@ class FeatureTable(TableSource):
 
     kind = "feature_table"
 
-    def __init__(self, file: Path, label: str, reading: Reading) -> None:
+    def __init__(self, file: Path, label: str, reading: ReadOptions) -> None:
         super().__init__(reading._replace(lab_delay=0))
         self.outcomes: dict[str, bool] = {}
         self._file, self._words, site = file, Words(reading.site, reading.catalogue), reading.site
@@ -79,10 +79,10 @@ class FeatureTable(TableSource):
             patient, stay = Patient("", who or f"row-{row}"), f"row-{row}"
             if (result := OUTCOMES.get(plain(outcome or ""))) is None:
                 self.reject(self._file.name, row, "the label is not 1 or 0, or yes or no")
-            elif age is None or not 0 <= age <= OLDEST_AGE:
-                self.reject(self._file.name, row, f"age is not a number from 0 to {OLDEST_AGE}")
-            elif (seen := places.setdefault(patient, [len(places), 0]))[1] >= _MOST_ROWS_EACH:
-                self.reject(self._file.name, row, f"the patient has over {_MOST_ROWS_EACH} rows")
+            elif age is None or not 0 <= age <= MAX_AGE:
+                self.reject(self._file.name, row, f"age is not a number from 0 to {MAX_AGE}")
+            elif (seen := places.setdefault(patient, [len(places), 0]))[1] >= _MAX_ROWS_EACH:
+                self.reject(self._file.name, row, f"the patient has over {_MAX_ROWS_EACH} rows")
             else:
                 if (known := self._words.sex(sex)) is None:
                     self.assumed[f"rows with the sex {sex[:20]!r}, taken as unknown"] += 1

@@ -10,7 +10,7 @@ from bsiwatch.clinical.site_map import Code
 from bsiwatch.clinical.times import DAY
 from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.errors import SourceError
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.formats.tables import observations
 from bsiwatch.formats.tables.database import literal
 from bsiwatch.formats.tables.files import open_table, stem
@@ -45,7 +45,7 @@ class Mimic(TableSource):
     kind = "mimic_iv"
     credit = "Tables in the layout of MIMIC-IV (Johnson et al., PhysioNet)."
 
-    def __init__(self, files: Mapping[str, Path], reading: Reading) -> None:
+    def __init__(self, files: Mapping[str, Path], reading: ReadOptions) -> None:
         super().__init__(reading)
         self._files = files
         # DuckDB cannot tell a gzip file's size, and would build its joins' hash tables from it.

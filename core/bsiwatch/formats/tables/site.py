@@ -11,7 +11,7 @@ from bsiwatch.clinical.site_map import SiteMap, TableName
 from bsiwatch.clinical.times import DAY, format_time
 from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.errors import EventError, SourceError
-from bsiwatch.formats.source import Reading
+from bsiwatch.formats.source import ReadOptions
 from bsiwatch.formats.tables import casting, observations
 from bsiwatch.formats.tables.culture_rows import join_rows
 from bsiwatch.formats.tables.database import literal, name
@@ -53,7 +53,7 @@ def headers(table: TableName, site: SiteMap) -> dict[str, str]:
 class SiteTables(TableSource):
     kind, dated = "site_tables", True
 
-    def __init__(self, files: Mapping[TableName, Path], reading: Reading) -> None:
+    def __init__(self, files: Mapping[TableName, Path], reading: ReadOptions) -> None:
         super().__init__(reading)
         self._files, self._words = files, Words(reading.site, reading.catalogue)
         self.has_cultures = "cultures" in files

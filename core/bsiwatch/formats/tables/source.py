@@ -22,7 +22,7 @@ from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import STATUSES, group_versions
 from bsiwatch.formats.source import (
-    Reading,
+    ReadOptions,
     Rejected,
     Source,
     in_replay_order,
@@ -32,7 +32,7 @@ from bsiwatch.formats.source import (
 from bsiwatch.formats.tables import observations
 from bsiwatch.formats.tables.database import Database
 
-_ROWS_AT_ONCE = 4_000_000
+_ROW_BATCH_SIZE = 4_000_000
 _NEVER = -(2**62)
 Columns = dict[str, NDArray[Any]]
 
@@ -40,7 +40,7 @@ Columns = dict[str, NDArray[Any]]
 class TableSource(Source):
     """A subclass fills `observations`, `patients`, `facts` and `undated`, and calls `finish`."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         super().__init__()
         self.reading, self.database = reading, Database()
         self.database.run(observations.CREATE)
@@ -130,7 +130,7 @@ class TableSource(Source):
             "SELECT patient, count(*) AS n FROM observations WHERE reason IS NULL "
             "GROUP BY 1 ORDER BY 1"
         ).fetchnumpy()
-        share = np.cumsum(sizes["n"]) // _ROWS_AT_ONCE
+        share = np.cumsum(sizes["n"]) // _ROW_BATCH_SIZE
         return [0, *sizes["patient"][1:][np.diff(share) > 0].tolist(), len(self.patients)]
 
     def _changes(self, first: int, stop: int) -> list[Records]:

@@ -42,7 +42,7 @@ class Fold(ABC):
         raise NotImplementedError
 
 
-class Material(ABC):
+class Dataset(ABC):
     """`positive` and `negative` say whether each patient has a row of that kind.
 
     `digest` changes whenever the data does. `notes` say what was done to the source.

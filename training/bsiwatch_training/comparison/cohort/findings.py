@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS
+from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch_training.comparison.cohort.validation import Validation
-from bsiwatch_training.comparison.intervals import NO_WINNER, Contest, mean_of
+from bsiwatch_training.comparison.intervals import NO_WINNER, PairedComparison, mean_of
 from bsiwatch_training.comparison.ledger import Result
 
 MARGINS = (0.05, 0.03, 0.02)
@@ -49,7 +49,7 @@ def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -
         return np.array([results[cell.name(model)][metric] for cell in cells], np.float64)
 
     aurocs = {model: values(model, "auroc") for model in validation.models}
-    contest, rows = Contest.of(aurocs, overlap), []
+    contest, rows = PairedComparison.of(aurocs, overlap), []
     for model, behind in contest.behind.items():
         row: dict[str, Any] = {"positives": size, "model": model}
         for metric in ("auroc", *["hour_matched_auroc"] * validation.material.hourly, "auprc"):
@@ -64,7 +64,9 @@ def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -
         "positives": size,
         "winner": contest.winner(),
         "verdict": _verdict(contest),
-        "servable_verdict": _verdict(Contest.of(recipes, overlap)) if len(recipes) > 1 else None,
+        "servable_verdict": _verdict(PairedComparison.of(recipes, overlap))
+        if len(recipes) > 1
+        else None,
         "models": rows,
         "differences": [
             {"first": first, "second": second}
@@ -75,7 +77,7 @@ def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -
     }
 
 
-def _verdict(contest: Contest) -> str:
+def _verdict(contest: PairedComparison) -> str:
     leader, *level = contest.leaders()
     if len(contest.behind) == 1:
         return f"only {leader} took part"
@@ -96,4 +98,4 @@ def positives_needed(auroc: float, controls_each: float, margin: float) -> int:
         variance += (controls - 1) * (2 * a * a / (1 + a) - a * a)
         return variance / (cases * controls) <= (margin / 1.96) ** 2
 
-    return bisect_left(range(10**9), True, lo=FEWEST_PATIENTS, key=enough)
+    return bisect_left(range(10**9), True, lo=MIN_PATIENTS, key=enough)

@@ -20,7 +20,7 @@ from bsiwatch_training.comparison.cohort.dataset import Examples, patient_folds,
 from bsiwatch_training.fitting.comparators import boosted
 
 INNER_FOLDS, TOP_FEATURES = 3, 25
-MOST_TUNING_ROWS = 4500
+MAX_TUNING_ROWS = 4500
 _BATCH = 2000
 
 
@@ -120,9 +120,7 @@ class Tuner:
 
     def __init__(self, learned: Examples, tested: Examples, seed: int) -> None:
         self._outer = _Split(learned, tested, seed)
-        some = learned[
-            sample_rows(learned.labels, MOST_TUNING_ROWS, np.random.default_rng(seed))[0]
-        ]
+        some = learned[sample_rows(learned.labels, MAX_TUNING_ROWS, np.random.default_rng(seed))[0]]
         _, patient = np.unique(some.patients, return_inverse=True)
         folds = patient_folds(np.bincount(patient, some.labels) > 0, INNER_FOLDS, seed)
         sides = (np.isin(patient, held) for _, held in folds)

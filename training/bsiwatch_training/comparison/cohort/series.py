@@ -20,22 +20,22 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.inputs import choose_inputs, sufficiency_of
 from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
 from bsiwatch_training.cohorts.study import Study
-from bsiwatch_training.comparison.cohort.dataset import Examples, Fold, Material, sample_rows
+from bsiwatch_training.comparison.cohort.dataset import Dataset, Examples, Fold, sample_rows
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.evaluation.risks import scorable
 from bsiwatch_training.facts import overlap_notes, population_of
 from bsiwatch_training.fitting.distillation import distil
-from bsiwatch_training.fitting.network import Network, Origin, predict
+from bsiwatch_training.fitting.network import Initialisation, Network, predict
 from bsiwatch_training.fitting.paper import fit_paper
 from bsiwatch_training.progress import silent
 from bsiwatch_training.recipes.features import trend_features
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 
 # A stay's hours are much alike, so a sample of them holds nearly all that there is to learn.
-MOST_LEARNED, MOST_TESTED, LEARNED_FOR_EACH_POSITIVE = 24_000, 12_000, 60
+MAX_LEARNED, MAX_TESTED, LEARNED_FOR_EACH_POSITIVE = 24_000, 12_000, 60
 
 
-class Series(Material):
+class Series(Dataset):
     """With `start`, fine-tuning that bundle is a third recipe."""
 
     def __init__(self, study: Study, asked: Criteria, start: Bundle | None = None) -> None:
@@ -91,22 +91,22 @@ class _SeriesFold(Fold):
     def learned_examples(self) -> Examples:
         cohort = self._cohorts[0]
         positives = cohort.truth.count()[1]
-        most = LEARNED_FOR_EACH_POSITIVE * positives if cohort.hourly else MOST_LEARNED
-        return self._examples(cohort, min(most, MOST_LEARNED))
+        most = LEARNED_FOR_EACH_POSITIVE * positives if cohort.hourly else MAX_LEARNED
+        return self._examples(cohort, min(most, MAX_LEARNED))
 
     def tested_examples(self) -> Examples:
-        return self._examples(self._cohorts[1], MOST_TESTED)
+        return self._examples(self._cohorts[1], MAX_TESTED)
 
     def recipe_scores(self, recipe: str, seed: int) -> Scores:
         learned, tested = self._cohorts
         rows = scorable(self._eligibility, learned, np.flatnonzero(learned.used))
-        asked, _ = self._sample(tested, MOST_TESTED)
+        asked, _ = self._sample(tested, MAX_TESTED)
         network: Network
         if recipe == "paper":
             learned, tested = self._seen_through(self._inputs("paper"))
             network, _ = fit_paper(learned, rows, seed, silent)
             return predict(network, tested, asked)
-        origin = Origin(None, self.latest_only)
+        origin = Initialisation(None, self.latest_only)
         if recipe == "fine_tuned":
             assert self.start is not None
             start = read_checkpoint(self.start)

@@ -18,9 +18,9 @@ from bsiwatch.formats.tables.database import Database
 from bsiwatch.formats.tables.features import EMPTY, OUTCOMES
 from bsiwatch.formats.tables.files import open_table, plain, stem
 from bsiwatch.windows.builder import Integers
-from bsiwatch_training.comparison.cohort.dataset import Examples, Fold, Material
+from bsiwatch_training.comparison.cohort.dataset import Dataset, Examples, Fold
 
-MOST_COLUMNS, MOST_CATEGORIES = 5000, 20
+MAX_COLUMNS, MAX_CATEGORIES = 5000, 20
 # The first of these that a table has says whose each row is. None of them is ever a feature.
 PATIENT_COLUMNS = (
     *("patient", "patient_id", "patientid", "subject_id", "subject", "person_id", "mrn", "pid"),
@@ -29,7 +29,7 @@ PATIENT_COLUMNS = (
 Texts = NDArray[Any]  # of str, with "" for a missing cell
 
 
-class PlainTable(Material):
+class PlainTable(Dataset):
     """Numbers are features as they stand, and a column of a few words is one feature for each."""
 
     def __init__(
@@ -116,7 +116,7 @@ class PlainTable(Material):
             why = "it does not vary"
         else:
             words, which = np.unique([plain(cell) for cell in cells], return_inverse=True)
-            if 1 < len(words) <= MOST_CATEGORIES:
+            if 1 < len(words) <= MAX_CATEGORIES:
                 return [(which == each) * 1.0 for each in range(len(words) == 2, len(words))]
             why = "it does not vary" if len(words) < 2 else "it is text with many different values"
         self.notes.append(f"The column {header} is left out: {why}.")
@@ -147,10 +147,8 @@ def _read(
         raise SourceError(f"{file} has no column named {', '.join(absent)}")
     if len(set(map(plain, named))) < len(named):
         raise SourceError("--label, --patient and --drop must each name a different column")
-    if len(table.columns) > MOST_COLUMNS:
-        raise SourceError(
-            f"{file} has {len(table.columns):,} columns; the most is {MOST_COLUMNS:,}"
-        )
+    if len(table.columns) > MAX_COLUMNS:
+        raise SourceError(f"{file} has {len(table.columns):,} columns; the most is {MAX_COLUMNS:,}")
     # A column with no header holds a program's row numbers, or nothing.
     headers = sorted(table.columns.keys() - {"", *map(plain, dropped)})
     wanted = {f"f{place}": header for place, header in enumerate(headers)}

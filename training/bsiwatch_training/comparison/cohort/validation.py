@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bsiwatch.evaluation.metrics import MatchedRanking, Ranking
-from bsiwatch.evaluation.performance import FEWEST_PATIENTS, number
+from bsiwatch.evaluation.performance import MIN_PATIENTS, number
 from bsiwatch.windows.builder import Integers
-from bsiwatch_training.cohorts.split import FEWEST_TO_FIT
-from bsiwatch_training.comparison.cohort.dataset import Fold, Material, patient_folds
+from bsiwatch_training.cohorts.split import MIN_POSITIVES_TO_FIT
+from bsiwatch_training.comparison.cohort.dataset import Dataset, Fold, patient_folds
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
 from bsiwatch_training.comparison.ledger import Piece, Result, generator_for, open_ledger
 from bsiwatch_training.errors import TrainingError
@@ -45,7 +45,7 @@ class Cell(NamedTuple):
 
 
 class Validation:
-    def __init__(self, material: Material, protocol: Protocol) -> None:
+    def __init__(self, material: Dataset, protocol: Protocol) -> None:
         self.material, self.protocol = material, protocol
         offered = [*MODELS, *material.recipes]
         self.models = list(dict.fromkeys(protocol.models)) or offered
@@ -85,7 +85,7 @@ class Validation:
         learned = generator_for(protocol.seed, cell.repeat, cell.fold, "order").permutation(learned)
         cases, controls = learned[positive[learned]], learned[~positive[learned]]
         count = round(len(controls) * cell.positives / len(cases))
-        kept = [cases[: cell.positives], controls[: max(count, FEWEST_PATIENTS)]]
+        kept = [cases[: cell.positives], controls[: max(count, MIN_PATIENTS)]]
         return np.sort(np.concatenate(kept)), tested
 
     def _pieces(self, waiting: Mapping[Cell, list[str]]) -> Iterator[Piece]:
@@ -100,7 +100,7 @@ class Validation:
 
     def _sizes(self) -> list[int]:
         material, folds = self.material, self.protocol.folds
-        fewest = FEWEST_PATIENTS if set(self.models) <= set(MODELS) else FEWEST_TO_FIT
+        fewest = MIN_PATIENTS if set(self.models) <= set(MODELS) else MIN_POSITIVES_TO_FIT
         needed = max(-(-fewest * folds // (folds - 1)), 2 * folds)
         for kind, has in (("positive", material.positive), ("negative", material.negative)):
             if has.sum() < needed:

@@ -22,7 +22,7 @@ from bsiwatch_training.comparison.simulated.estimators import Estimator
 from bsiwatch_training.comparison.simulated.generator import Distribution, Setting
 from bsiwatch_training.errors import TrainingError
 
-MOST_DATA_SETS = 1_000_000
+MAX_DATA_SETS = 1_000_000
 Tuning = Literal["nested", "same-data", "none"]
 Level = TypeVar("Level")
 Levels = Annotated[
@@ -73,8 +73,8 @@ class Design(BaseModel):
     @model_validator(mode="after")
     def _is_finite(self) -> "Design":
         sizes = (e.replications * math.prod(map(len, e.levels().values())) for e in self.parts)
-        if (total := sum(sizes)) > MOST_DATA_SETS:
-            raise ValueError(f"it asks for {total:,} data sets; the most is {MOST_DATA_SETS:,}")
+        if (total := sum(sizes)) > MAX_DATA_SETS:
+            raise ValueError(f"it asks for {total:,} data sets; the most is {MAX_DATA_SETS:,}")
         return self
 
 

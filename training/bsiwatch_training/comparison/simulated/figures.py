@@ -8,7 +8,7 @@ from markupsafe import Markup
 from bsiwatch.reporting import plots
 from bsiwatch_training.comparison.simulated.generator import Setting
 
-MOST_PLOTS = 40  # of each kind, in each part
+MAX_PLOTS = 40  # of each kind, in each part
 CONDITIONS = (*Setting._fields, "tuning", "estimator")
 Row = Mapping[str, Any]
 

@@ -22,7 +22,7 @@ from bsiwatch.windows.builder import Integers
 from bsiwatch_training.comparison.simulated import discriminant
 
 TUNING_GROUPS = 5
-Candidate = dict[str, Any]
+Parameters = dict[str, Any]
 
 
 class Subjects:
@@ -45,10 +45,10 @@ class Method(ABC):
         self.candidates = self.grid() if tuned else [self.grid()[self.usual]]
 
     @abstractmethod
-    def grid(self) -> list[Candidate]: ...
+    def grid(self) -> list[Parameters]: ...
 
     @abstractmethod
-    def estimator(self, candidate: Candidate) -> Any:
+    def estimator(self, candidate: Parameters) -> Any:
         """An unfitted scikit-learn estimator."""
 
     @abstractmethod
@@ -82,11 +82,11 @@ class Lda(Method):
     # With no shrinkage it is erratic where features about equal subjects, so that loses a tie.
     usual = -1
 
-    def grid(self) -> list[Candidate]:
+    def grid(self) -> list[Parameters]:
         shrunk = ({"solver": "lsqr", "shrinkage": each} for each in (0.5, 0.1, 0.9))
         return [*shrunk, {"solver": "svd", "shrinkage": None}]
 
-    def estimator(self, candidate: Candidate) -> Any:
+    def estimator(self, candidate: Parameters) -> Any:
         return LinearDiscriminantAnalysis(**candidate)
 
     def among(self, rows: Integers) -> Labels:
@@ -97,15 +97,15 @@ class Lda(Method):
 class PlainLda(Lda):
     """The classical method, which has nothing to tune."""
 
-    def grid(self) -> list[Candidate]:
+    def grid(self) -> list[Parameters]:
         return [super().grid()[self.usual]]
 
 
 class Knn(Method):
-    def grid(self) -> list[Candidate]:
+    def grid(self) -> list[Parameters]:
         return [{"n_neighbors": k} for k in (5, 1, 3, 9, 15) if k <= max(5, self.count // 2)]
 
-    def estimator(self, candidate: Candidate) -> Any:
+    def estimator(self, candidate: Parameters) -> Any:
         return KNeighborsClassifier(**candidate)
 
     def among(self, rows: Integers) -> Labels:
@@ -117,10 +117,10 @@ class Knn(Method):
 
 
 class Svm(Method):
-    def grid(self) -> list[Candidate]:
+    def grid(self) -> list[Parameters]:
         return [{"C": c, "gamma": g / self.width} for g in (1, 0.1) for c in (1.0, 0.1, 10.0)]
 
-    def estimator(self, candidate: Candidate) -> Any:
+    def estimator(self, candidate: Parameters) -> Any:
         return SVC(**candidate)
 
     def among(self, rows: Integers) -> Labels:
@@ -169,12 +169,12 @@ class Forest(Method):
     refitted forest's. Enough are grown for each subject to have `trees` of them on average.
     """
 
-    def grid(self) -> list[Candidate]:
+    def grid(self) -> list[Parameters]:
         usual = math.isqrt(self.width)
         sizes = dict.fromkeys([usual, max(usual // 2, 1), min(2 * usual, self.width)])
         return [{"max_features": size} for size in sizes]
 
-    def estimator(self, candidate: Candidate) -> Any:
+    def estimator(self, candidate: Parameters) -> Any:
         return RandomForestClassifier(self.trees, random_state=self.seed, **candidate)
 
     def among(self, rows: Integers) -> Labels:
@@ -204,7 +204,7 @@ class Forest(Method):
         votes = [self._votes(each, drawn, self.subjects.features) for each in self.candidates]
         return drawn == 0, np.array(votes) * (drawn == 0)
 
-    def _votes(self, candidate: Candidate, drawn: Integers, features: Scores) -> Scores:
+    def _votes(self, candidate: Parameters, drawn: Integers, features: Scores) -> Scores:
         """(tree, row), positive for a case. `drawn` is how often each tree drew each subject.
 
         This is the forest's own tree builder, without the checks that take most of its time.

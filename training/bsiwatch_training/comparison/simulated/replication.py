@@ -16,7 +16,7 @@ from bsiwatch_training.comparison.simulated.methods import METHODS, Subjects
 FRESH_SUBJECTS = 400
 
 
-class Entrant(NamedTuple):
+class Candidate(NamedTuple):
     method: str
     tuning: Tuning
     estimators: tuple[Estimator, ...]
@@ -26,7 +26,7 @@ class Replication(NamedTuple):
     setting: Setting
     number: int
 
-    def name(self, entrant: Entrant) -> str:
+    def name(self, entrant: Candidate) -> str:
         words = (*self.setting, self.number, entrant.method, entrant.tuning, *entrant.estimators)
         return " ".join(map(str, words))
 
@@ -41,7 +41,7 @@ class Replication(NamedTuple):
         subjects = Subjects((features - mean) / deviation, labels)
         return population, subjects, ((fresh - mean) / deviation, truth)
 
-    def run(self, design: Design, entrants: Sequence[Entrant]) -> dict[str, Result]:
+    def run(self, design: Design, entrants: Sequence[Candidate]) -> dict[str, Result]:
         """Each has the controls' and the cases' error, by each estimator and on fresh ones."""
         population, subjects, (fresh, truth) = self.draw(design.seed)
         seed = int(generator_for(design.seed, *self.setting, self.number, "fit").integers(2**31))

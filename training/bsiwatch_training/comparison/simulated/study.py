@@ -10,11 +10,11 @@ import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.evaluation.performance import number
-from bsiwatch_training.comparison.intervals import NO_WINNER, Contest, mean_of
+from bsiwatch_training.comparison.intervals import NO_WINNER, PairedComparison, mean_of
 from bsiwatch_training.comparison.ledger import Result, open_ledger
 from bsiwatch_training.comparison.simulated.design import Design, Part
 from bsiwatch_training.comparison.simulated.generator import Setting
-from bsiwatch_training.comparison.simulated.replication import Entrant, Replication
+from bsiwatch_training.comparison.simulated.replication import Candidate, Replication
 from bsiwatch_training.progress import Progress, silent
 
 Row = dict[str, Any]
@@ -25,12 +25,12 @@ def run_study(
 ) -> "Findings":
     """Do whatever `out` does not hold yet. Settings and replications can be added between runs."""
     with open_ledger(out, {"kind": "study"} | design.model_dump(exclude={"parts"})) as ledger:
-        waiting: dict[Replication, dict[Entrant, None]] = {}
+        waiting: dict[Replication, dict[Candidate, None]] = {}
         for part in design.parts:
             for count, setting in itertools.product(range(part.replications), part.settings()):
                 replication = Replication(setting, count)
                 for method, tuning in itertools.product(part.methods, part.tuning):
-                    entrant = Entrant(method, tuning, tuple(part.estimators))
+                    entrant = Candidate(method, tuning, tuple(part.estimators))
                     if replication.name(entrant) not in ledger.results:
                         waiting.setdefault(replication, {})[entrant] = None
         pieces = (partial(each.run, design, list(own)) for each, own in waiting.items())
@@ -45,7 +45,7 @@ class Findings:
 
     def values(self, part: Part, setting: Setting, method: str, tuning: Any, name: str) -> Scores:
         """A row for each replication: the controls' and the cases' error, or the Bayes error."""
-        entrant = Entrant(method, tuning, tuple(part.estimators))
+        entrant = Candidate(method, tuning, tuple(part.estimators))
         names = (Replication(setting, count).name(entrant) for count in range(part.replications))
         return np.array([self._results[each][name] for each in names], np.float64)
 
@@ -54,7 +54,7 @@ class Findings:
             part.settings(), part.tuning, part.estimators
         ):
             errors = {e: self.values(part, setting, e, tuning, estimator) for e in part.methods}
-            contest = Contest.of({name: -own.mean(axis=1) for name, own in errors.items()})
+            contest = PairedComparison.of({name: -own.mean(axis=1) for name, own in errors.items()})
             for method, own in errors.items():
                 fresh = self.values(part, setting, method, tuning, "fresh").mean(axis=1)
                 row: Row = {"part": part.name, **setting._asdict(), "tuning": tuning}

@@ -7,17 +7,19 @@ from bsiwatch.clinical.events import Admission, Culture, Discharge, Patient
 from bsiwatch.clinical.stays import resolve_stays
 from bsiwatch.clinical.times import HOUR, MINUTE, end_of_hour
 from bsiwatch.scoring.alerts import AlertRule
-from bsiwatch.scoring.results import Legend, Result
-from bsiwatch_service.alerts.lifecycle import MOST_ALERTS, Policy, Review
-from bsiwatch_service.alerts.records import Dossier, Wish
+from bsiwatch.scoring.results import ModelMetadata, Result
+from bsiwatch_service.alerts.lifecycle import MAX_ALERTS, AlertLifecycle, AlertPolicy
+from bsiwatch_service.alerts.records import ActionRequest, PatientAlertRecord
 from bsiwatch_service.alerts.wording import describe
 from bsiwatch_service.errors import Conflict, Unprocessable
-from bsiwatch_service.store.codec import Logged
-from bsiwatch_service.store.keys import Place
+from bsiwatch_service.store.codec import StoredScore
+from bsiwatch_service.store.keys import PatientKeys
 
 PATIENT = Patient("", "p")
-LEGEND = Legend("m@1", "an outcome", False, None, (), (None,))
-LIVE = Policy(AlertRule(0.5), Labeller(CultureRule()), 10, LEGEND, "live", True, False, 30 * MINUTE)
+LEGEND = ModelMetadata("m@1", "an outcome", False, None, (), (None,))
+LIVE = AlertPolicy(
+    AlertRule(0.5), Labeller(CultureRule()), 10, LEGEND, "live", True, False, 30 * MINUTE
+)
 
 
 class Bedside:
@@ -28,8 +30,8 @@ class Bedside:
         self.moves, self.cultures = [Admission(PATIENT, 0, "s1", "male", age=70, location="A")], []
 
     def at(self, now, hourly=(), work=lambda review: None):
-        dossier, stays = Dossier.unpack(self.packed), resolve_stays(self.moves)
-        review = Review(self.policy, Place(PATIENT), dossier, stays, self.cultures)
+        dossier, stays = PatientAlertRecord.unpack(self.packed), resolve_stays(self.moves)
+        review = AlertLifecycle(self.policy, PatientKeys(PATIENT), dossier, stays, self.cultures)
         review.catch_up(hourly, round(now * HOUR))
         work(review)
         self.packed = dossier.pack()
@@ -42,20 +44,22 @@ class Bedside:
             Result(self.moves[-1].stay, end_of_hour(hour), 1, 0, risk, b"", b"")
             for hour in range(first, self.hour)
         )
-        return [Logged(1, model, self.policy.mode, each) for each in results]
+        return [StoredScore(1, model, self.policy.mode, each) for each in results]
 
     def hours(self, count, **how):
         return [self.at(each.result.at / HOUR, [each]) for each in self.scores(count, **how)][-1]
 
-    def wish(self, now, kind, **more):
-        wish = Wish(kind, "Dr A", **more)
+    def action_request(self, now, kind, **more):
+        action_request = ActionRequest(kind, "Dr A", **more)
         if "mute" in kind:
-            return self.at(now, work=lambda review: review.mute(wish))
-        return self.at(now, work=lambda review: review.act(review.dossier.alerts[-1], wish))
+            return self.at(now, work=lambda review: review.mute(action_request))
+        return self.at(
+            now, work=lambda review: review.act(review.record.alerts[-1], action_request)
+        )
 
     @property
     def alerts(self):
-        return Dossier.unpack(self.packed).alerts
+        return PatientAlertRecord.unpack(self.packed).alerts
 
 
 @pytest.fixture
@@ -77,23 +81,23 @@ def test_an_unanswered_alert_escalates_once_and_is_repeated_the_next_day(alerted
 
 
 def test_an_acknowledged_alert_does_not_escalate_and_a_second_click_adds_nothing(alerted):
-    alerted.wish(2.1, "acknowledge")
-    alerted.wish(2.2, "acknowledge")
+    alerted.action_request(2.1, "acknowledge")
+    alerted.action_request(2.2, "acknowledge")
     assert "acknowledged by Dr A" in describe(alerted.hours(3))
     assert alerted.events == ["raised", "acknowledge"]
 
 
 def test_a_snoozed_alert_opens_again_and_can_then_escalate(alerted):
-    alerted.wish(2.1, "snooze", hours=2)
+    alerted.action_request(2.1, "snooze", hours=2)
     statuses = [alerted.at(now).status for now in (4, 4.2, 4.7)]
     assert statuses == ["snoozed", "open", "escalated"]
     assert len({each.id for each in alerted.alerts[0].unsent}) == 3
 
 
 def test_a_dismissal_is_final_but_does_not_stop_the_next_days_alert(alerted):
-    alerted.wish(2.1, "dismiss", reason="other_cause")
+    alerted.action_request(2.1, "dismiss", reason="other_cause")
     with pytest.raises(Conflict, match="dismissed"):
-        alerted.wish(2.2, "snooze", hours=1)
+        alerted.action_request(2.2, "snooze", hours=1)
     assert [alerted.hours(count).status for count in (23, 1)] == ["dismissed", "open"]
 
 
@@ -110,20 +114,20 @@ def test_a_dismissal_is_final_but_does_not_stop_the_next_days_alert(alerted):
 )
 def test_a_wish_that_cannot_be_granted_names_the_cause(kind, fields, cause):
     with pytest.raises(Unprocessable, match=cause):
-        Wish(kind, "Dr A", **fields)
+        ActionRequest(kind, "Dr A", **fields)
 
 
 def test_a_mute_outlasts_a_transfer_and_unmuting_alerts_at_the_next_hour(alerted):
-    assert alerted.wish(2.1, "mute", reason="comfort_care").status == "muted"
+    assert alerted.action_request(2.1, "mute", reason="comfort_care").status == "muted"
     alerted.moves.append(Admission(PATIENT, round(2.5 * HOUR), "s2", "male", age=70, location="B"))
     assert alerted.hours(5).status == "muted"
-    alerted.wish(7.1, "unmute")
+    alerted.action_request(7.1, "unmute")
     assert alerted.hours(1).alert.location == "B"
     assert alerted.events == ["raised", "ended", "mute", "unmute", "raised"]
 
 
 def test_a_mute_does_not_reach_a_readmission(alerted):
-    alerted.wish(2.1, "mute", reason="comfort_care")
+    alerted.action_request(2.1, "mute", reason="comfort_care")
     alerted.moves.append(Discharge(PATIENT, 3 * HOUR, "s1"))
     alerted.moves.append(Admission(PATIENT, 9 * HOUR, "s2", "male", age=70))
     alerted.hour = 9
@@ -195,9 +199,11 @@ def test_another_bundles_scores_are_not_held_to_this_ones_threshold():
 def test_merging_keeps_the_more_urgent_alert_in_view_and_can_be_repeated(alerted):
     survivor = Bedside()
     survivor.hours(2)
-    survivor.wish(2.1, "dismiss", reason="assessed")
+    survivor.action_request(2.1, "dismiss", reason="assessed")
     for _ in range(2):
-        state = survivor.at(2.2, work=lambda review: review.absorb(Dossier.unpack(alerted.packed)))
+        state = survivor.at(
+            2.2, work=lambda review: review.absorb(PatientAlertRecord.unpack(alerted.packed))
+        )
     assert (state.alert.id, len(survivor.alerts)) == (alerted.alerts[0].id, 2)
     assert survivor.hours(5).alert.id == state.alert.id
 
@@ -205,4 +211,4 @@ def test_merging_keeps_the_more_urgent_alert_in_view_and_can_be_repeated(alerted
 def test_a_long_stay_keeps_a_bounded_number_of_alerts():
     bedside = Bedside(LIVE._replace(sending=False, replaying=True))
     bedside.at(24 * 70, bedside.scores(24 * 70))
-    assert (bedside.events.count("raised"), len(bedside.alerts)) == (70, MOST_ALERTS)
+    assert (bedside.events.count("raised"), len(bedside.alerts)) == (70, MAX_ALERTS)

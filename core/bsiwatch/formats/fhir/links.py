@@ -12,16 +12,16 @@ TAKEN = (
 )
 
 
-def tied_patients(document: Document) -> set[Patient]:
+def linked_patients(document: Document) -> set[Patient]:
     return {each for tie in document.ties for each in (tie.logical, *tie.numbers)}
 
 
-def drop_false_ties(
+def drop_false_links(
     document: Document, translation: Translation, survivors: Mapping[Patient, Patient]
 ) -> dict[Patient, Patient]:
     """Two servers may give out one id, and a merge cannot be undone. Returns the ties that stand.
 
-    `survivors` must cover the retired among `tied_patients`.
+    `survivors` must cover the retired among `linked_patients`.
     """
     false, made = set(), dict[Patient, Patient]()
     for index, logical, numbers in document.ties:

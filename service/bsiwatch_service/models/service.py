@@ -1,0 +1,106 @@
+"""One worker's view of the lineup, which Redis holds for them all, and the way to change it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+
+from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.scoring.scorer import Scorer
+from bsiwatch_service.auth.audit import audit_entry
+from bsiwatch_service.errors import Conflict, Unavailable, log
+from bsiwatch_service.models.arrivals import ArrivalLog
+from bsiwatch_service.models.cache import Files, ModelCache
+from bsiwatch_service.models.gate import LiveGate, LiveVerdict
+from bsiwatch_service.models.registry import ModelRegistry, StartOptions
+from bsiwatch_service.settings import Settings
+from bsiwatch_service.store.keys import REGISTRY
+from bsiwatch_service.store.store import Store
+
+
+class ModelService:
+    def __init__(
+        self, store: Store, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
+    ) -> None:
+        """`given` has the bundle of --model, or the default one, and then each --challenger's."""
+        self._store, self._settings = store, settings
+        self.shelf = ModelCache(store, catalogue, settings.data_dir / "bundles")
+        self.gate = LiveGate(settings)
+        self.arrivals = ArrivalLog(store.control)
+        self._given = list(map(self.shelf.open, given))
+        for scorer in self._given:
+            self.shelf.hold(scorer)
+        # Until Redis has answered, this is only what the flags would make of an empty one.
+        self.registry, self.settled = ModelRegistry(champion=self._given[0].metadata.model), False
+        self.challengers: list[Scorer] = []
+        self._champion, self._following = self._given[0], asyncio.Lock()
+        store.champion = self.champion
+
+    def champion(self) -> Scorer:
+        if not self.settled:
+            raise Unavailable("Redis is unavailable (not yet reached); send the request again")
+        return self._champion
+
+    async def verdict(self, model: str, registry: ModelRegistry) -> LiveVerdict:
+        scorer = await self.shelf.load(model)
+        return await self.gate.verdict(scorer, registry.approvals.get(model), registry)
+
+    async def start(self) -> ModelRegistry:
+        """Apply the flags that have changed since the last start."""
+        model, *challengers = (each.metadata.model for each in self._given)
+        flags = StartOptions(
+            model=model if self._settings.model else None,
+            challengers=tuple(challengers),
+            mode=self._settings.mode,
+        )
+        return await self.change(
+            "serve", "start", lambda each: each.started_with(flags), self._given
+        )
+
+    async def change(
+        self,
+        by: str,
+        action: str,
+        how: Callable[[ModelRegistry], ModelRegistry],
+        adding: Sequence[Scorer] = (),
+    ) -> ModelRegistry:
+        """Raises `Conflict`, and changes nothing, if that would be live without what live needs."""
+        for scorer in adding:
+            self.shelf.hold(scorer)
+        while True:
+            (stored,) = await self._store.control.get(REGISTRY)
+            before = ModelRegistry.model_validate_json(stored) if stored else None
+            after = how(before or ModelRegistry(champion=self._given[0].metadata.model))
+            if after.mode == "live":
+                champion = await self.shelf.load(after.champion)
+                approval = after.approvals.get(after.champion)
+                if reasons := (await self.gate.verdict(champion, approval, before)).blockers:
+                    raise Conflict(
+                        f"live mode is refused for {after.champion}: {'; '.join(reasons)}"
+                    )
+            kept = before.kept() if before else ()
+            for scorer in adding:
+                if scorer.metadata.model in after.kept() and scorer.metadata.model not in kept:
+                    await self.shelf.put(scorer)
+            why = audit_entry(by, action, after.model_dump(mode="json", exclude={"flags"}))
+            packed = after.model_dump_json().encode()
+            if after == before or await self._store.control.swap(REGISTRY, stored, packed, why):
+                for model in set(kept) - set(after.kept()):
+                    await self.shelf.discard(model)
+                await self.follow({REGISTRY: packed})
+                return after
+
+    async def follow(self, control: Mapping[str, bytes]) -> None:
+        """The bundle in service goes on scoring until its successor is loaded."""
+        async with self._following:
+            registry = ModelRegistry.model_validate_json(control[REGISTRY])
+            if self.settled and registry == self.registry:
+                return
+            if registry.mode == "shadow":  # at once, whatever becomes of the loading
+                self.registry = self.registry.in_mode("shadow")
+            scorers = [await self.shelf.load(model) for model in registry.scoring()]
+            for scorer in scorers:
+                await self._store.scores.register(scorer.metadata)
+            if self.settled:
+                log.info("Now serving %s in %s mode", registry.champion, registry.mode)
+            self._champion, *self.challengers = scorers
+            self.registry, self.settled = registry, True
+            self.shelf.keep_only(registry.scoring())
