@@ -27,7 +27,9 @@ from bsiwatch_training.cohorts.split import split_patients
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.evaluation.risks import risks
 
-WARNED_SHARE, WARNING_HOURS, DRAWS = 0.5, 24, 1000
+WARNED_SHARE = 0.5
+WARNING_HOURS = 24
+DRAWS = 1000
 LEVELS = np.geomspace(0.15, 0.03, 160)
 SNOOZED = AlertRule(0, persistence_hours=1, repeat_hours=8)
 RULES = {"The alert rule": AlertRule(0), "Plain threshold, 8-hour snooze": SNOOZED}
@@ -58,7 +60,8 @@ class Sweep:
 
 def sirs(cohort: Cohort, rows: Integers) -> Scores:
     """How many of the four criteria the latest values meet. The data has no band counts."""
-    names, counts = ("temperature", "heart_rate", "respiratory_rate", "paco2", "wbc"), []
+    names = ("temperature", "heart_rate", "respiratory_rate", "paco2", "wbc")
+    counts = []
     columns = [cohort.builder.variables.index(name) for name in names]
     for _, windows in cohort.batches(rows):
         degrees, pulse, breaths, paco2, wbc = windows.values[:, columns, -1].T
@@ -77,14 +80,16 @@ def show(name: str, truth: Outcomes, alerts: Integers) -> None:
 
 
 def main(source: Path) -> None:
-    reading, scorer = ReadOptions(load_catalogue()), Scorer(open_bundle())
+    reading = ReadOptions(load_catalogue())
+    scorer = Scorer(open_bundle())
     study = Study(open_source(source, reading), reading, CultureRule())
     selection = study.select(Criteria("hourly"))
     tested = split_patients(study, selection, scorer.bundle.manifest.training.seed).tested
     selection.hours = [each for each in selection.hours if each.span.chart.patient in tested]
     cohort = Cohort(selection, scorer.builder)
     rows = cohort.rows_of(tested)
-    course, risk = HourlyCourse.of(cohort.timeline, rows), risks(scorer, cohort, rows)
+    course = HourlyCourse.of(cohort.timeline, rows)
+    risk = risks(scorer, cohort, rows)
     ahead = cohort.truth.event_hour - cohort.truth.hours
     truth = replace(cohort.truth, labels=(ahead > 0) & (ahead <= WARNING_HOURS))
     print("{:,} stays, {} septic".format(*truth.count()), f"and {len(rows) / 24:,.0f} patient-days")

@@ -25,13 +25,15 @@ from bsiwatch.simulation.ward import simulate_ward
 from tests.support.archives import START, add, add_events, add_model, hour_rows
 from tests.support.processes import BSIWATCH
 
-BEDS, END = 20, START + 180 * DAY
+BEDS = 20
+END = START + 180 * DAY
 MODELS = ("champion", "challenger")
 
 
 def seed(folder: Path) -> Archive:
     """Risks are noise: only the time is measured."""
-    archive, random = Archive.create(folder), np.random.default_rng(0)
+    archive = Archive.create(folder)
+    random = np.random.default_rng(0)
     events = simulate_ward(load_catalogue(), BEDS, START, END)
     add_events(archive, events)
     ends = {each.stay: each.time for each in events if isinstance(each, Discharge)}
@@ -88,7 +90,8 @@ def write_site_tables(archive: Archive, out: Path) -> None:
 def main(folder: Path) -> None:
     small = seed(folder / "seed")
     for times in map(int, sys.argv[1:] or (1, 10)):
-        archive, site = enlarge(small, folder / f"archive{times}", times), folder / f"site{times}"
+        archive = enlarge(small, folder / f"archive{times}", times)
+        site = folder / f"site{times}"
         write_site_tables(archive, site)
         runs = [
             (*measure([*BSIWATCH, "cohort", site]), *measure([*BSIWATCH, "cohort", archive.folder]))

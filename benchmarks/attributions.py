@@ -17,7 +17,8 @@ from tests.support.explaining import with_background
 
 
 def main() -> None:
-    scorer, random = bsiwatch.load(), np.random.default_rng(0)
+    scorer = bsiwatch.load()
+    random = np.random.default_rng(0)
     network = read_checkpoint(scorer.bundle.folder).network
     probes = probe_windows(scorer.builder, scorer.catalogue)
     # shap warns above 100 background rows, and is the faster the fewer there are.
@@ -28,7 +29,9 @@ def main() -> None:
         kernel = shap.KernelExplainer(game, game.points(background))
         masker = shap.maskers.Independent(game.points(background))
         permutation = shap.PermutationExplainer(game, masker, seed=0)
-        ours, theirs, gaps = [], [], []
+        ours = []
+        theirs = []
+        gaps = []
         for row in rows:
             window = Windows(probes.values[[row]], probes.ages[[row]])
             started = time.perf_counter()
@@ -39,7 +42,8 @@ def main() -> None:
             kernel.shap_values(game.points([row]), silent=True)
             theirs.append(time.perf_counter() - started)
             gaps.append(np.abs(exact - permutation(game.points([row]), silent=True).values).max())
-        one, other = statistics.median(ours), statistics.median(theirs)
+        one = statistics.median(ours)
+        other = statistics.median(theirs)
         print(
             f"Background of {size}: score and attributions {one * 1000:.3f} ms, KernelExplainer "
             f"{other * 1000:,.0f} ms, ratio {other / one:,.0f}; "

@@ -12,7 +12,9 @@ EACH_HOUR = 12
 
 
 def main(folder: Path, stays: int) -> None:
-    patients, data, out = [f"p{n}" for n in range(stays)], folder / "bsiwatch-data", folder / "out"
+    patients = [f"p{n}" for n in range(stays)]
+    data = folder / "bsiwatch-data"
+    out = folder / "out"
     with Service(folder, "--clock", "events") as service:
         service.post([admission(each) for each in patients])
         for hour in range(24):

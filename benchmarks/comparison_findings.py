@@ -63,7 +63,8 @@ class Claims:
     """Each counts the settings that clearly agree, are unclear, or clearly disagree."""
 
     def __init__(self, findings: Findings) -> None:
-        self._findings, self.parts = findings, {each.name: each for each in findings.design.parts}
+        self._findings = findings
+        self.parts = {each.name: each for each in findings.design.parts}
 
     def errors(self, part: str, setting: Setting, method: str) -> Any:
         values = self._findings.values(self.parts[part], setting, method, "nested", "leave-one-out")
@@ -77,7 +78,8 @@ class Claims:
         for setting in filter(where, self.parts[part].settings()):
             ours = self.errors(part, setting, method)
             gaps = [mean_of(self.errors(part, setting, e) - ours) for e in rivals if e != method]
-            ahead, behind = all(e.low > 0 for e in gaps), any(e.high < 0 for e in gaps)
+            ahead = all(e.low > 0 for e in gaps)
+            behind = any(e.high < 0 for e in gaps)
             verdict = "agree" if ahead else "disagree" if behind else "unclear"
             found[verdict].append(tuple(getattr(setting, name) for name in levels))
         print(
@@ -89,7 +91,8 @@ class Claims:
     def improves(self, part: str, method: str, factor: str) -> None:
         """From the factor's first level to its last. Different settings have different data."""
         first, *_, last = self.parts[part].levels()[factor]
-        found, shown = Counter[str](), []
+        found = Counter[str]()
+        shown = []
         for setting in self.parts[part].settings():
             if getattr(setting, factor) == first:
                 before = self.errors(part, setting, method)
@@ -101,7 +104,8 @@ class Claims:
 
 
 def claims(findings: Findings) -> None:
-    each, main = Claims(findings), "Features and subjects"
+    each = Claims(findings)
+    main = "Features and subjects"
     print("LDA is best while features are under half the subjects")
     for part in (main, "Many subjects", "Counts"):
         each.beats(part, "plain_lda", FOUR, lambda s: s.features < s.subjects / 2)

@@ -25,7 +25,9 @@ from bsiwatch.formats.archive.hours import HourlyRows
 
 SEED = 2019
 BASELINE = range(BASELINE_DAYS * 24)
-QUIET_DAYS, FAULT_RUNS, WEEK = 60, 200, 168
+QUIET_DAYS = 60
+FAULT_RUNS = 200
+WEEK = 168
 Alarms = dict[tuple[str, str], np.ndarray]
 
 
@@ -44,7 +46,8 @@ FAULTS = {
 
 def alarms(rows: HourlyRows, baseline: Baseline | None, hours: range) -> Alarms:
     """What `assess_drift` would have up in each of these hours, without calling it for each."""
-    unit, found = UnitHours.of(rows), {}
+    unit = UnitHours.of(rows)
+    found = {}
     frozen = baseline.units[UNIT].norms if baseline else NO_NORMS
     parts = [(frozen, hours)]
     for midnight in range(hours.start - hours.start % 24, hours.stop, 24):
@@ -76,7 +79,8 @@ def quiet_runs(
 ) -> Iterator[tuple[Hospital, Beds, range]]:
     hours = range(BASELINE.stop, BASELINE.stop + QUIET_DAYS * 24)
     for run in range(runs):
-        hospital, random = both[run % 2], np.random.default_rng([SEED, beds, run])
+        hospital = both[run % 2]
+        random = np.random.default_rng([SEED, beds, run])
         yield hospital, hospital.admit(beds, hours.stop, random, **style), hours
 
 
@@ -89,7 +93,8 @@ def false_pages(
         rows = hospital.rows(layout, range(hours.stop))
         confirm(rows, baseline, found := alarms(rows, baseline, hours), hours)
         kinds += Counter(kind for (kind, _), up in found.items() for _ in range(pages(up)))
-    days, words = runs * QUIET_DAYS, [f"{beds} beds", *style, *["no baseline"] * (not frozen)]
+    days = runs * QUIET_DAYS
+    words = [f"{beds} beds", *style, *["no baseline"] * (not frozen)]
     print(
         f"{', '.join(words)}: {kinds.total()} false pages in {days:,} unit-days, "
         f"{kinds.total() / days * 180:.2f} per 180 {dict(kinds)}"
@@ -101,7 +106,8 @@ def fault_runs(
 ) -> Iterator[tuple[Hospital, Beds, int]]:
     """Twenty beds. A fault begins at any hour of the ten days after the baseline."""
     for run in range(runs):
-        hospital, random = both[run % 2], np.random.default_rng([SEED, run])
+        hospital = both[run % 2]
+        random = np.random.default_rng([SEED, run])
         layout = hospital.admit(20, BASELINE.stop + 35 * 24, random, rhythm)
         yield hospital, layout, BASELINE.stop + int(random.integers(240))
 
@@ -161,7 +167,8 @@ def faults_found(both: list[Hospital], runs: int, rhythm: bool) -> None:
 
 def each_lab_lost(both: list[Hospital], runs: int) -> None:
     """All are lost in one run. An alarm that names a lab depends on that lab alone."""
-    scorer, delays = both[0].scorer, {}
+    scorer = both[0].scorer
+    delays = {}
     labs = [name for name in scorer.builder.measured if scorer.catalogue[name].kind == "lab"]
     for hospital, layout, onset in fault_runs(both, runs):
         baseline = freeze_baseline(hospital.rows(layout, BASELINE))

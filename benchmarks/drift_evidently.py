@@ -16,7 +16,8 @@ from benchmarks.drift import BASELINE, FAULTS, fault_runs, quiet_runs, switched
 from benchmarks.drift_unit import Hospital, hospitals
 from bsiwatch.formats.archive.hours import HourlyRows
 
-QUIET_RUNS, FAULT_RUNS = 30, 40
+QUIET_RUNS = 30
+FAULT_RUNS = 40
 EVERY_DAYS = 6
 Tabulate = Callable[[HourlyRows], np.ndarray]
 

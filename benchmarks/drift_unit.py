@@ -42,7 +42,8 @@ class Hospital:
     """One hospital's stays with even file numbers (for tuning) or with odd ones."""
 
     def __init__(self, folder: Path, name: str, odd: bool, scorer: Scorer) -> None:
-        self.name, self.scorer = name, scorer
+        self.name = name
+        self.scorer = scorer
         files = [f for f in folder.glob(f"training_set{name}/*.psv") if int(f.stem[1:]) % 2 == odd]
         labs = [variable_code(each.name) for each in scorer.catalogue if each.kind == "lab"]
         self.spans = []
@@ -71,11 +72,13 @@ class Hospital:
         wanted = np.interp(clock, turns, random.uniform(0.6, 1.0, len(turns))) * beds
         pool = np.flatnonzero(self.lengths > 72 * long_stays)
         rounds = random.integers(4, 7, len(clock) // 24 + 20)
-        free_at, taken = np.full(beds, clock[0]), []
+        free_at = np.full(beds, clock[0])
+        taken = []
         for hour, target in zip(clock.tolist(), wanted, strict=True):
             # Half of the wanted admissions come each hour, so that beds stand empty for a while.
             for _ in range(random.binomial(max(round(target) - (free_at > hour).sum(), 0), 0.5)):
-                stay, start = pool[random.integers(len(pool))], hour
+                stay = pool[random.integers(len(pool))]
+                start = hour
                 if rhythm and (drawn := self._last_creatinine(stay)) is not None:
                     start += (5 - hour - drawn) % 24
                     start += rounds[(start + drawn) // 24] - 5
@@ -129,10 +132,8 @@ class Hospital:
         late = (since >= 0) & (since < fault.lasts_hours)
         for name in fault.variables:
             hit = late & (changes["code"] == variable_code(name))
-            variable, sent = (
-                self.scorer.catalogue[name],
-                fault.change(changes["sum"][hit] / MILLION),
-            )
+            variable = self.scorer.catalogue[name]
+            sent = fault.change(changes["sum"][hit] / MILLION)
             changes["sum"][hit] = variable.column_millionths(sent, variable.unit)
         accepted = Chart(chart.patient, chart.stays, changes[~np.isnan(changes["sum"])])
         return Span(accepted, admitted, hours[max(after_hours, 0) :][:count])

@@ -30,7 +30,9 @@ from bsiwatch.simulation.ward import simulate_ward
 from tests.support.draining import archiver_pid
 from tests.support.processes import RedisServer, Service, eventually, is_whole, start_cluster
 
-BEDS, DAYS, EVENTS_A_REQUEST = 20, 60, 25
+BEDS = 20
+DAYS = 60
+EVENTS_A_REQUEST = 25
 Batch = list[dict[str, Any]]
 
 
@@ -39,14 +41,18 @@ class Sender(threading.Thread):
 
     def __init__(self, services: list[Service], batches: list[Batch]) -> None:
         super().__init__(daemon=True)
-        self.services, self.batches, self.acknowledged = services, batches, 0
+        self.services = services
+        self.batches = batches
+        self.acknowledged = 0
         self.answers: Counter[object] = Counter()
-        self.longest_wait, self.stopping = 0.0, False
+        self.longest_wait = 0.0
+        self.stopping = False
 
     def run(self) -> None:
         clients = cycle([each.client() for each in self.services])
         for batch in self.batches:
-            began, answer = time.monotonic(), None
+            began = time.monotonic()
+            answer = None
             while answer != 200:
                 try:
                     response = next(clients).post("/v1/events", json={"events": batch}, timeout=10)
@@ -76,7 +82,10 @@ class Faults:
     def __init__(
         self, nodes: list[RedisServer], sender: Sender, archive: Path, order: random.Random
     ) -> None:
-        self.nodes, self.sender, self.archive, self.order = nodes, sender, archive, order
+        self.nodes = nodes
+        self.sender = sender
+        self.archive = archive
+        self.order = order
 
     def node(self, role: str) -> RedisServer:
         return self.order.choice([e for e in self.nodes if e.client.info()["role"] == role])
@@ -135,7 +144,8 @@ class Faults:
             os.kill(pid, signal.SIGCONT)
 
     def fill_redis(self) -> None:
-        refused, node = self.sender.answers[503], self.node("master")
+        refused = self.sender.answers[503]
+        node = self.node("master")
         node.client.config_set("maxmemory", 1)
         eventually(lambda: self.sender.answers[503] > refused + 20)
         node.client.config_set("maxmemory", 0)
@@ -174,7 +184,8 @@ def final_state(service: Service, folder: Path, patients: set[str]) -> dict[str,
 
     census = read("/v1/census")
     # What is past the retention leaves Redis when its patient is next looked at, which may vary.
-    oldest, census = parse_time(census["at"]) - 7 * DAY, census["patients"]
+    oldest = parse_time(census["at"]) - 7 * DAY
+    census = census["patients"]
     held = [
         e for p in patients for e in read(f"/v1/patients/{p}/observations").get("observations", [])
     ]
@@ -201,7 +212,9 @@ def final_state(service: Service, folder: Path, patients: set[str]) -> dict[str,
 
 
 def main(folder: Path, seed: int) -> None:
-    catalogue, start, order = load_catalogue(), parse_time("2026-01-01T00:00Z"), random.Random(seed)
+    catalogue = load_catalogue()
+    start = parse_time("2026-01-01T00:00Z")
+    order = random.Random(seed)
     events = [
         event_to_json(e, catalogue)
         for e in simulate_ward(catalogue, BEDS, start, start + DAYS * DAY)
@@ -255,7 +268,8 @@ def main(folder: Path, seed: int) -> None:
     risks = [each.pop("risks") for each in (disturbed, expected)]
     furthest = max(abs(risks[0].get(key, 1) - risk) for key, risk in risks[1].items())
     for name, wanted in expected.items():
-        lost, extra = (wanted - disturbed[name]).total(), (disturbed[name] - wanted).total()
+        lost = (wanted - disturbed[name]).total()
+        extra = (disturbed[name] - wanted).total()
         print(f"{name}: {wanted.total():,}, lost {lost}, doubled or extra {extra}")
     print(f"Largest difference in a risk: {furthest:.1e}")
     assert (disturbed, furthest < 1e-6, failures) == (expected, True, 0)

@@ -34,9 +34,14 @@ from tests.support.events import NORMAL, VITALS, observation
 from tests.support.messages import LOINC, bundle, concept, obx, oru, result
 from tests.support.processes import Service, eventually, free_port
 
-PATIENTS, CONNECTIONS, SECONDS, ROUNDS = 100, 32, 3, 5
+PATIENTS = 100
+CONNECTIONS = 32
+SECONDS = 3
+ROUNDS = 5
 # Stand-ins of the same length as what replaces them, so that Content-Length holds.
-WHO, ISO, V2 = "p#WHO", "#ISO".ljust(27, "#"), "#V2".ljust(26, "#")
+WHO = "p#WHO"
+ISO = "#ISO".ljust(27, "#")
+V2 = "#V2".ljust(26, "#")
 
 
 def vitals_message(who=WHO, when=V2):
@@ -66,7 +71,10 @@ class Sender(asyncio.Protocol):
     sent = 0
 
     def __init__(self, template, until, done):
-        self.template, self.until, self.done, self.held = template, until, done, b""
+        self.template = template
+        self.until = until
+        self.done = done
+        self.held = b""
 
     def connection_made(self, transport):
         self.transport = transport
@@ -94,7 +102,8 @@ class Sender(asyncio.Protocol):
 
 
 async def drive(port, template, seconds):
-    loop, until = asyncio.get_running_loop(), time.monotonic() + seconds
+    loop = asyncio.get_running_loop()
+    until = time.monotonic() + seconds
     finished = [loop.create_future() for _ in range(CONNECTIONS)]
     for done in finished:
         await loop.create_connection(partial(Sender, template, until, done), "127.0.0.1", port)
@@ -114,10 +123,13 @@ def cpu_seconds(pid):
 
 def run(service, port, template, seconds):
     """Observations a second, and the service's CPU microseconds for each message."""
-    before, first, used = counts(service), Sender.sent, cpu_seconds(service.process.pid)
+    before = counts(service)
+    first = Sender.sent
+    used = cpu_seconds(service.process.pid)
     started = time.monotonic()
     uvloop.run(drive(port, template, seconds))
-    lasted, messages = time.monotonic() - started, Sender.sent - first
+    lasted = time.monotonic() - started
+    messages = Sender.sent - first
     least = [before[0] + len(VITALS) * messages, before[1] + messages]
     eventually(lambda: all(a >= b for a, b in zip(counts(service), least, strict=True)), seconds=5)
     used = cpu_seconds(service.process.pid) - used
@@ -154,8 +166,10 @@ def microseconds(work):
 
 
 def parsers():
-    site, text = SiteMap(), vitals_message("7^^^H^MR", "20260302120000+0000")
-    data, translator = text.encode(), Hl7Translator(site, site.catalogue())
+    site = SiteMap()
+    text = vitals_message("7^^^H^MR", "20260302120000+0000")
+    data = text.encode()
+    translator = Hl7Translator(site, site.catalogue())
 
     def ours():
         message = Message(data, site)
@@ -181,13 +195,15 @@ def parsers():
             lambda: hl7.parse(data),
         ),
     ):
-        mine, other = microseconds(own), microseconds(peer)
+        mine = microseconds(own)
+        other = microseconds(peer)
         print(f"{what}: {mine:.0f} us, python-hl7 {other:.0f} us, {other / mine:.1f} times")
 
 
 def false_silences(beds, seed, days=180):
     """How often the simulated ward's three senders, which never fail, would be called silent."""
-    ward, count = simulate_ward(SiteMap().catalogue(), beds, 20 * DAY, (20 + days) * DAY, seed), 0
+    ward = simulate_ward(SiteMap().catalogue(), beds, 20 * DAY, (20 + days) * DAY, seed)
+    count = 0
     for sender in {each.sender for each in ward}:
         times = np.unique([known_at(each) for each in ward if each.sender == sender])
         slots = np.zeros(((20 + days) * SLOTS_A_DAY, 2), np.int64)

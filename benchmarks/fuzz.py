@@ -28,7 +28,8 @@ from tests.support import messages as m
 
 SITE = SiteMap.model_validate({"timezone": "Europe/Vienna", "codes": {"UREA": "bun"}})
 CATALOGUE = SITE.catalogue()
-HL7, FHIR = Hl7Translator(SITE, CATALOGUE), FhirTranslator(SITE, CATALOGUE)
+HL7 = Hl7Translator(SITE, CATALOGUE)
+FHIR = FhirTranslator(SITE, CATALOGUE)
 LONGEST = 12_000
 ODD = [None, True, 0, -999, 1e308, 10**30, "", "#", "x" * 300, "a\0b", [], {}, [{}], [None], [[]]]
 
@@ -128,7 +129,8 @@ def hl7_seeds():
 DONORS = [slot for seed in fhir_seeds() for slot in slots(seed)]
 
 if __name__ == "__main__":
-    parser, seconds = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 600
+    parser = sys.argv[1]
+    seconds = int(sys.argv[2]) if len(sys.argv) > 2 else 600
     seeds = hl7_seeds() if parser == "hl7v2" else [json.dumps(each) for each in fhir_seeds()]
     corpus = Path(tempfile.mkdtemp(prefix="bsiwatch-fuzz-"))
     samples = [f for folder in sys.argv[3:] for f in Path(folder).rglob("*") if f.is_file()]

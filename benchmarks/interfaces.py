@@ -22,7 +22,9 @@ from tests.support.draining import drained
 from tests.support.events import vitals
 from tests.support.processes import Service, run
 
-BEDS, DAYS, START = (20, 200), 30, parse_time("2026-01-01T00:00Z")
+BEDS = (20, 200)
+DAYS = 30
+START = parse_time("2026-01-01T00:00Z")
 NOW = format_time(START + DAYS * DAY - 1)
 Timing = tuple[str, float]
 
@@ -48,7 +50,8 @@ def requests_of(service: Service) -> dict[str, tuple[str, dict[str, Any]]]:
     """For each route that changes nothing or can be repeated, a path and a request."""
     census = service.http.get("/v1/census").json()["patients"]
     patient = max(census, key=lambda each: (each["risk"] is not None, each["icu_hour"]))["patient"]
-    model, alerts = census[0]["model"], service.http.get("/v1/alerts?active=true").json()["alerts"]
+    model = census[0]["model"]
+    alerts = service.http.get("/v1/alerts?active=true").json()["alerts"]
     named = {"id": patient, "model": model, "name": "pages.css"}
     found: dict[str, tuple[str, dict[str, Any]]] = {
         f"GET {route.path_format}": (route.path_format.format_map(named), {})
@@ -104,10 +107,8 @@ def routes(service: Service) -> Iterator[Timing]:
 
 
 def service_commands(service: Service, folder: Path) -> Iterator[Timing]:
-    own, data = (
-        ("--url", service.url, "--key", service.key),
-        ("--data-dir", folder / "bsiwatch-data"),
-    )
+    own = ("--url", service.url, "--key", service.key)
+    data = ("--data-dir", folder / "bsiwatch-data")
     archive = drained(service).folder
     for words in [
         ("keys", "create", "one", "--role", "ingest", *data),
@@ -149,7 +150,8 @@ def file_commands(folder: Path, beds: int) -> Iterator[Timing]:
 
 
 def at_size(folder: Path, beds: int, wanted: set[str]) -> Iterator[Timing]:
-    catalogue, service = load_catalogue(), Service(folder, "--clock", "events")
+    catalogue = load_catalogue()
+    service = Service(folder, "--clock", "events")
     yield "serve, to start", seconds(service.__enter__)
     try:
         events = simulate_ward(catalogue, beds, START, START + DAYS * DAY)

@@ -52,7 +52,8 @@ def main(source: Path, folder: Path) -> None:
         for cores in ((1, CORES), (CORES, 1))
     }
     best = max(trials, key=trials.__getitem__)
-    bare, ours = [], []
+    bare = []
+    ours = []
     for _ in range(3):
         bare.append(bare_rate(scorer, *best, total=400_000))
         rows, rate = command_rate(source, folder / "scores.csv")

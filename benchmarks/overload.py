@@ -17,13 +17,17 @@ from tests.support.events import vitals
 from tests.support.processes import Service
 
 # Large requests, since two cores cannot make ten times as many small ones as one of them can take.
-PATIENTS_A_REQUEST, WARDS, SECONDS, MAX_CONNECTIONS = 50, 20, 15, 900
+PATIENTS_A_REQUEST = 50
+WARDS = 20
+SECONDS = 15
+MAX_CONNECTIONS = 900
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Load:
     def __init__(self, service: Service) -> None:
-        self._service, self._numbers = service, itertools.count()
+        self._service = service
+        self._numbers = itertools.count()
         self._idle: list[Connection] = []
         self._start = datetime.now(UTC) - timedelta(minutes=30)
         wards = [range(n * PATIENTS_A_REQUEST, (n + 1) * PATIENTS_A_REQUEST) for n in range(WARDS)]
@@ -34,7 +38,9 @@ class Load:
         self.answers: list[tuple[int, float]] = []
 
     async def post(self) -> None:
-        number, began, service = next(self._numbers), time.perf_counter(), self._service
+        number = next(self._numbers)
+        began = time.perf_counter()
+        service = self._service
         when = (self._start + timedelta(milliseconds=number)).isoformat().encode()
         body = self._bodies[number % WARDS].replace(b"WHEN", when)
         reader, writer = (
@@ -54,13 +60,16 @@ class Load:
             while time.monotonic() < until:
                 await self.post()
 
-        self.answers, until = [], time.monotonic() + 5
+        self.answers = []
+        until = time.monotonic() + 5
         await asyncio.gather(*(again_and_again() for _ in range(4)))
         assert {status for status, _ in self.answers} == {200}
         return len(self.answers) / 5
 
     async def offer(self, rate: float, label: str) -> None:
-        self.answers, began, unsent = [], time.monotonic(), 0
+        self.answers = []
+        began = time.monotonic()
+        unsent = 0
         tasks: set[asyncio.Task[None]] = set()
         for number in range(int(rate * SECONDS)):
             if (early := began + number / rate - time.monotonic()) > 0 or number % 20 == 0:

@@ -19,7 +19,9 @@ from tests.support.browser import chromium, visit
 from tests.support.events import admission, vitals
 from tests.support.processes import BSIWATCH, Service, eventually
 
-PATIENTS, BOARDS, ELSEWHERE = 100, 50, 10_000
+PATIENTS = 100
+BOARDS = 50
+ELSEWHERE = 10_000
 BOARD = "/board?unit=ICU"
 
 
@@ -55,7 +57,8 @@ def serve(label: str, service: Service, path: str, before: Callable[[], object],
         response = service.http.get(path).raise_for_status()
         seconds.append(time.perf_counter() - started)
     assert path != BOARD or response.text.count('<tr id="p-') == PATIENTS
-    middle, worst = 1000 * statistics.median(seconds), 1000 * max(seconds)
+    middle = 1000 * statistics.median(seconds)
+    worst = 1000 * max(seconds)
     print(f"{label}: median {middle:.0f} ms, slowest {worst:.0f} ms of {n}")
 
 
@@ -70,7 +73,8 @@ def until_shown(service: Service) -> None:
         visit(page := browser.new_page(), service, BOARD)
         for number in range(10):
             time.sleep(random.random())
-            name, started = f"new{number}", time.perf_counter()
+            name = f"new{number}"
+            started = time.perf_counter()
             events = [admission(name, now(), location="ICU"), *vitals(name, now())]
             risk = service.post(events)["scores"][0]["risk"]
             page.wait_for_function(
@@ -80,14 +84,16 @@ def until_shown(service: Service) -> None:
                 polling=20,
             )
             seconds.append(time.perf_counter() - started)
-    middle, worst = statistics.median(seconds), max(seconds)
+    middle = statistics.median(seconds)
+    worst = max(seconds)
     print(f"A new patient's score in Chromium: median {middle:.2f} s, slowest {worst:.2f} s of 10")
 
 
 @contextmanager
 def open_boards(service: Service) -> Iterator[None]:
     """Each has a session and asks once a second, as the page's script does."""
-    stop, statuses = threading.Event(), []
+    stop = threading.Event()
+    statuses = []
 
     def watch(cookie: str, delay: float) -> None:
         headers = {"Cookie": f"{COOKIE}={cookie}", "X-Shown": ""}
@@ -96,7 +102,8 @@ def open_boards(service: Service) -> Iterator[None]:
                 connection.request("GET", BOARD, headers=headers)
                 (response := connection.getresponse()).read()
                 statuses.append(response.status)
-                headers["X-Shown"], delay = response.headers["X-Shown"], 1
+                headers["X-Shown"] = response.headers["X-Shown"]
+                delay = 1
 
     threads = []
     with service.client() as client:
@@ -119,7 +126,8 @@ def open_boards(service: Service) -> Iterator[None]:
 
 def cost_to_ingest(service: Service) -> None:
     """Every message is for a patient on the board, so every row is worked out afresh each time."""
-    alone, watched = [], []
+    alone = []
+    watched = []
     for _ in range(5):
         alone.append(post_vitals(service, "p", PATIENTS, 32, 3)["rate"])
         with open_boards(service):

@@ -14,7 +14,9 @@ from typing import Any
 
 from tests.support.processes import run
 
-STAYS, POSITIVE, DRAWS = 2408, 149, 5
+STAYS = 2408
+POSITIVE = 149
+DRAWS = 5
 Report = dict[str, Any]
 
 
@@ -45,7 +47,8 @@ def leads(source: Path, folder: Path) -> None:
 
 
 def sites(source: Path, folder: Path) -> None:
-    first, second = source / "training_setA", source / "training_setB"
+    first = source / "training_setA"
+    second = source / "training_setB"
     for recipe in ("default", "paper"):
         home = report("train", first, "--recipe", recipe, "--out", folder / recipe)
         away = report(

@@ -63,7 +63,8 @@ def main(folder: Path) -> None:
     for times in map(int, sys.argv[1:] or (1, 10)):
         out = folder / str(times)
         enlarge(folder / "seed", out, times)
-        chart, labs = out / "icu/chartevents.csv.gz", out / "hosp/labevents.csv.gz"
+        chart = out / "icu/chartevents.csv.gz"
+        labs = out / "hosp/labevents.csv.gz"
         (rows,) = duckdb.sql(f"SELECT count(*) FROM '{chart}'").fetchall()[0]
         bare = [sys.executable, "-c", BARE, chart, ",".join(CHART_ITEMS), labs, ",".join(LAB_ITEMS)]
         runs = [(*measure(bare), *measure([*BSIWATCH, "cohort", out])) for _ in range(3)]

@@ -27,7 +27,10 @@ from tests.support.bundles import site_bundle
 from tests.support.draining import archiver_pid, drained
 from tests.support.processes import Service, eventually, free_port, stop_group
 
-PATIENTS, CONNECTIONS, SECONDS, RUNS = 1000, 32, 8, 5
+PATIENTS = 1000
+CONNECTIONS = 32
+SECONDS = 8
+RUNS = 5
 # (inference processes, largest batch, longest wait for a batch in seconds)
 PEER_SETTINGS = [
     (0, 0, 0),
@@ -100,7 +103,8 @@ def settle(service: Service) -> float:
 
 
 def main(folder: Path) -> None:
-    scorer, tensor = bsiwatch.load(), folder / "tensor.json"
+    scorer = bsiwatch.load()
+    tensor = folder / "tensor.json"
     graph = scorer.bundle.folder / "model.onnx"
     ready_tensor(scorer, tensor)
     rates = {}
@@ -116,7 +120,9 @@ def main(folder: Path) -> None:
     with mlserver(folder, graph, *best) as url, Service(folder, "--challenger", rival) as service:
         fill(service, "p", PATIENTS, hours=72, minutes_apart=60)
         service.http.get("/v1/monitoring/drift").raise_for_status()
-        ours, bare, theirs = [], [], []
+        ours = []
+        bare = []
+        theirs = []
         for _ in range(RUNS):
             settle(service)
             theirs.append(wrk(url, CONNECTIONS, SECONDS, tensor))
@@ -129,7 +135,8 @@ def main(folder: Path) -> None:
                 f"  bsiwatch {describe(ours[-1])} | archiver stopped {bare[-1]['rate']:,.0f} "
                 f"| MLServer {describe(theirs[-1])}"
             )
-        own, peer = medians(ours), medians(theirs)
+        own = medians(ours)
+        peer = medians(theirs)
         print(f"bsiwatch, median: {describe(own)}")
         print(f"MLServer {best}, median: {describe(peer)}")
         print(f"Ratio: {own['rate'] / peer['rate']:.2f}")

@@ -16,7 +16,8 @@ from tests.support.draining import archiver_pid, drained
 from tests.support.events import vitals
 from tests.support.processes import Service
 
-STAYS, CONNECTIONS = 10_000, 8
+STAYS = 10_000
+CONNECTIONS = 8
 
 
 def admit(service: Service) -> None:
@@ -28,7 +29,8 @@ def admit(service: Service) -> None:
 
 async def minute(service: Service) -> list[float]:
     """Every stay's seven vitals, evenly spread. Returns each request's seconds."""
-    began, times = time.monotonic(), []
+    began = time.monotonic()
+    times = []
 
     async def send(numbers: range) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", service.port)

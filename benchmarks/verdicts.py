@@ -17,12 +17,15 @@ from bsiwatch.evaluation.shadow.decision import decide
 from bsiwatch.evaluation.shadow.judged import Judged, Rows
 from bsiwatch.evaluation.shadow.pairing import compare
 
-MONTHS, PATIENTS_A_MONTH, EPISODES_A_MONTH = 36, 30, 10 / 6
+MONTHS = 36
+PATIENTS_A_MONTH = 30
+EPISODES_A_MONTH = 10 / 6
 CRITERIA = Criteria()
 
 
 def rows_of(labels: np.ndarray, random: np.random.Generator) -> Rows:
-    numbers, none = np.arange(len(labels)), labels & False
+    numbers = np.arange(len(labels))
+    none = labels & False
     shift = math.sqrt(2) * stats.norm.ppf(CRITERIA.min_auroc)
     risk = stats.norm.cdf(random.normal(size=len(labels)) + shift * labels - 2)
     alerted = random.random(len(labels)) < CRITERIA.min_sensitivity
@@ -32,7 +35,9 @@ def rows_of(labels: np.ndarray, random: np.random.Generator) -> Rows:
 
 def unit(random: np.random.Generator) -> list[bool]:
     labels = random.random(MONTHS * PATIENTS_A_MONTH) < EPISODES_A_MONTH / PATIENTS_A_MONTH
-    ours, theirs, met = rows_of(labels, random), rows_of(labels, random), set()
+    ours = rows_of(labels, random)
+    theirs = rows_of(labels, random)
+    met = set()
     for month in range(1, MONTHS + 1):
         rows = ours[: month * PATIENTS_A_MONTH]
         if rows.truth.labels.sum() >= CRITERIA.min_episodes:
@@ -45,7 +50,8 @@ def unit(random: np.random.Generator) -> list[bool]:
 
 
 if __name__ == "__main__":
-    units, random = int(sys.argv[1]) if sys.argv[1:] else 200, np.random.default_rng(0)
+    units = int(sys.argv[1]) if sys.argv[1:] else 200
+    random = np.random.default_rng(0)
     counts = np.sum([unit(random) for _ in range(units)], axis=0)
     titles = ("sensitivity ever met", "AUROC ever met", "an equal challenger better after a year")
     for title, count in zip(titles, counts, strict=True):

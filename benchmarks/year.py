@@ -12,7 +12,8 @@ from bsiwatch_cli.client import Client
 from tests.support.draining import drained
 from tests.support.processes import Service
 
-BEDS, START = 20, parse_time("2025-01-01T00:00Z")
+BEDS = 20
+START = parse_time("2025-01-01T00:00Z")
 
 
 def main(service: Service) -> None:
@@ -23,7 +24,8 @@ def main(service: Service) -> None:
             sum(client.post(own))
             archive = drained(service)
             with service.redis() as redis:
-                used, keys = redis.info()["used_memory"], redis.dbsize()
+                used = redis.info()["used_memory"]
+                keys = redis.dbsize()
             stored = sum(path.stat().st_size for path in archive.folder.rglob("*.parquet"))
             print(
                 f"Day {30 * month + 30}: Redis {used / 1e6:.1f} MB in {keys:,} keys, "

@@ -23,7 +23,8 @@ def drifted(reference: pd.DataFrame, current: pd.DataFrame) -> list[str]:
     """
     flagged = []
     for name in reference:
-        then, now = reference[name].dropna(), current[name].dropna()
+        then = reference[name].dropna()
+        now = current[name].dropna()
         kind = ColumnType.Categorical if name == "sex" else ColumnType.Numerical
         if now.empty or get_stattest(then, now, kind, None)(then, now, kind, None).drifted:
             flagged.append(name)

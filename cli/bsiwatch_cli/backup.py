@@ -72,7 +72,8 @@ def restore(
     from bsiwatch_service.store.cluster import Topology
     from bsiwatch_service.store.embedded import embedded_redis
 
-    manifest, archive = read_manifest(folder), archive_dir or data_dir / "archive"
+    manifest = read_manifest(folder)
+    archive = archive_dir or data_dir / "archive"
     if not check:
         require_empty(archive)
     with progress("Bytes verified", manifest.size()) as advance:

@@ -13,7 +13,8 @@ from bsiwatch.clinical.wire import event_to_json
 from bsiwatch_cli.connection import Connection
 
 # As many as the service takes, since each request costs a score for every patient in it.
-EVENTS_PER_REQUEST, BYTES_PER_REQUEST = 10_000, 7_000_000
+EVENTS_PER_REQUEST = 10_000
+BYTES_PER_REQUEST = 7_000_000
 # The service gives official scores only to the last 31 days of any jump of its clock.
 _MAX_BATCH_SPAN = 7 * DAY
 
@@ -31,7 +32,8 @@ class Client(Connection):
 
     def __init__(self, url: str, key: str, catalogue: Catalogue) -> None:
         super().__init__(url, key)
-        self.tally, self._catalogue = Tally(), catalogue
+        self.tally = Tally()
+        self._catalogue = catalogue
 
     def post(self, events: Iterable[Event]) -> Iterable[int]:
         """Yields the size of each batch once the service has acknowledged it."""
@@ -54,7 +56,8 @@ def _batches(events: Iterable[Event], catalogue: Catalogue) -> Iterator[list[byt
             yield batch
             batch = []
         if not batch:
-            until, size = known_at(event) + _MAX_BATCH_SPAN, 0
+            until = known_at(event) + _MAX_BATCH_SPAN
+            size = 0
         batch.append(orjson.dumps(event_to_json(event, catalogue)))
         size += len(batch[-1])
     if batch:

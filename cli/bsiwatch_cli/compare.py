@@ -102,7 +102,8 @@ def compare(
         bundle = open_bundle(start) if start else None
         flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
         opened, asked = flags.open(source, reading)
-        material, lines = Series(opened, asked, bundle), source_lines(opened.source)
+        material = Series(opened, asked, bundle)
+        lines = source_lines(opened.source)
     sizes = [int(each) for each in _listed(positives)]
     validation = Validation(
         material, Protocol(_listed(models.lower()), sizes, folds, repeats, seed)
@@ -126,7 +127,8 @@ def _refuse(context: typer.Context, names: set[str], what: str) -> None:
 def _study_lines(report: dict[str, Any]) -> Iterator[str]:
     from bsiwatch_training.comparison.simulated.figures import varying
 
-    rows, setting = report["results"], None
+    rows = report["results"]
+    setting = None
     factors = varying(rows)
     yield "Simulated data. Each error has its standard error."
     for row in rows:

@@ -45,7 +45,8 @@ class Connection:
         self, method: str, path: str, body: bytes | None = None, patience: float = PATIENCE_SECONDS
     ) -> Any:
         """An outage is waited out for `patience` seconds, so give none unless a repeat is safe."""
-        deadline, pause = time.monotonic() + patience, 0.1
+        deadline = time.monotonic() + patience
+        pause = 0.1
         while True:
             try:
                 headers = {"Content-Type": "application/json"}

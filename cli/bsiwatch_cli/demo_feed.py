@@ -14,20 +14,25 @@ from bsiwatch_cli.output import progress
 from bsiwatch_service.store.clock import wall_time
 
 _DAYS_AHEAD = 10
-_SECONDS_PER_STEP, _STEP = 5, 5 * MINUTE
+_SECONDS_PER_STEP = 5
+_STEP = 5 * MINUTE
 _OPENING = 8 * HOUR + 15 * MINUTE  # so that an alert raised on the hour has not yet escalated
 _MAX_HOURS_TO_AN_ALERT = 72
 
 
 class _Ward:
     def __init__(self, client: Client, events: list[Event], now: int) -> None:
-        self._client, self._events, self._now, self._sent = client, events, now, 0
+        self._client = client
+        self._events = events
+        self._now = now
+        self._sent = 0
 
     def due(self) -> int:
         return bisect_left(self._events, self._now, key=known_at) - self._sent
 
     def send(self) -> Iterable[int]:
-        start, self._sent = self._sent, self._sent + self.due()
+        start = self._sent
+        self._sent = self._sent + self.due()
         return self._client.post(self._events[start : self._sent])
 
     def advance(self, by: int) -> bool:
@@ -39,7 +44,8 @@ class _Ward:
 
 def feed_ward(url: str, key: str, beds: int, days: int, seed: int) -> None:
     # The same time of day each time, since lab rounds follow the clock: a seed gives one ward.
-    catalogue, now = load_catalogue(), wall_time() // DAY * DAY + _OPENING
+    catalogue = load_catalogue()
+    now = wall_time() // DAY * DAY + _OPENING
     events = simulate_ward(catalogue, beds, now - days * DAY, now + _DAYS_AHEAD * DAY, seed)
     try:
         with Client(url, key, catalogue) as client:

@@ -37,7 +37,8 @@ def inspect(
         return
 
     # Written as they come, since a source may have more events than memory holds.
-    write, cultures = sys.stdout.buffer.write, []
+    write = sys.stdout.buffer.write
+    cultures = []
     write(b'{"events": [')
     for number, event in enumerate(opened.events()):
         write(b",\n"[not number :] + orjson.dumps(event_to_json(event, reading.catalogue)))

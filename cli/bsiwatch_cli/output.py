@@ -16,7 +16,8 @@ def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
     from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
 
     report = json.loads((folder / REPORT).read_bytes())
-    test, names = report["test"], ("auroc", "auprc", "calibration_slope")
+    test = report["test"]
+    names = ("auroc", "auprc", "calibration_slope")
     show(
         as_json,
         report,
@@ -57,7 +58,8 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
             yield lambda amount: bar.advance(task, amount)
         return
 
-    done, step = 0, max(total // 10, 1) if total else 100_000
+    done = 0
+    step = max(total // 10, 1) if total else 100_000
 
     started = time.monotonic()
 

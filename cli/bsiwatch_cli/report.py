@@ -72,7 +72,8 @@ def report(
         return
 
     require_free(out)
-    site, model = read_site_map(site_map), _choose(opened, model)
+    site = read_site_map(site_map)
+    model = _choose(opened, model)
     rule = culture_rule(site, Manifest.model_validate_json(opened.manifests()[model]))
     with progress("Judging the logged scores", 1) as advance:
         found = period.review_period(opened, model, rule, given)

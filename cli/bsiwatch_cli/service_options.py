@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_URL, DEFAULT_DATA_DIR = "http://127.0.0.1:8000", Path("bsiwatch-data")
+DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_DATA_DIR = Path("bsiwatch-data")
 
 Url = Annotated[str, typer.Option(envvar="BSIWATCH_URL", help="The service's address")]
 AdminKey = Annotated[

@@ -54,7 +54,8 @@ class CohortFlags:
     def open(
         self, path: Path, reading: ReadOptions, bundle: ModelFacts | None = None
     ) -> tuple[Study, Criteria]:
-        criteria, rule = self._criteria(bundle), culture_rule(reading.site, bundle, self.nhsn)
+        criteria = self._criteria(bundle)
+        rule = culture_rule(reading.site, bundle, self.nhsn)
         if reading.label and self.question == "hourly":
             raise BsiwatchError("a feature table has no hours, so it answers --question culture")
         reading = reading._replace(lab_delay=self.lab_delay_minutes * MINUTE)
@@ -66,7 +67,8 @@ class CohortFlags:
     def _criteria(self, bundle: ModelFacts | None) -> Criteria:
         usual = Criteria()
         if bundle is not None:
-            lead, after = bundle.lead_hours or 0, bundle.population.after_icu_hours
+            lead = bundle.lead_hours or 0
+            after = bundle.population.after_icu_hours
             after += lead + 1 if after and bundle.question == "culture" else 0
             # These sources have no hour 48 to wait for, which says nothing of this one.
             if not after and bundle.training.source in ("physionet2019", "feature_table"):

@@ -43,7 +43,8 @@ def train(
     require_free(out)
     if name is not None and not re.fullmatch(NAME_PATTERN, name):
         raise BsiwatchError("--name takes up to 64 letters, digits, dots, hyphens and underscores")
-    reading, bundle = reading_of(site_map, timezone, label), open_bundle(start) if start else None
+    reading = reading_of(site_map, timezone, label)
+    bundle = open_bundle(start) if start else None
     if bundle is not None:
         Scorer(bundle, reading.catalogue)  # the catalogue must hold its variables
         if "paper" in (recipe, bundle.manifest.recipe):

@@ -45,7 +45,9 @@ def verify(
     graph: bytes, module: torch.nn.Module, base_logit: float | None, probes: Windows
 ) -> float:
     """The largest difference from torch, at several batch sizes. Raises past `TOLERANCE`."""
-    runtime, random, largest = Graph(graph), np.random.default_rng(0), 0.0
+    runtime = Graph(graph)
+    random = np.random.default_rng(0)
+    largest = 0.0
     for size in BATCH_SIZES:
         rows = np.append(random.integers(len(probes.values), size=size - 1), -1)
         windows = Windows(probes.values[rows], probes.ages[rows])

@@ -25,9 +25,11 @@ def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -
     random = np.random.default_rng(seed)
     for column, name in enumerate(builder.measured):
         if np.isnan(windows.values[:, column]).all():
-            low, high = catalogue[name].low, catalogue[name].high
+            low = catalogue[name].low
+            high = catalogue[name].high
             shares = random.random((len(windows.values[::2]), 1)) ** 3
-            windows.values[::2, column], windows.ages[::2, column] = low + (high - low) * shares, 0
+            windows.values[::2, column] = low + (high - low) * shares
+            windows.ages[::2, column] = 0
     unknown = random.random(windows.values.shape[:2]) < 0.2
     unknown[::2] = unknown[:, len(builder.measured) :] = False
     windows.values[unknown] = np.nan

@@ -94,7 +94,9 @@ def create_api(lifespan: Lifespan[FastAPI] | None) -> FastAPI:
 @asynccontextmanager
 async def _lifespan(plan: WorkerConfig, _: FastAPI) -> AsyncIterator[dict[str, object]]:
     context, hourly = _assemble(plan)
-    store, ingest, failed = context.store, context.ingest, context.metrics.job_failures.inc
+    store = context.store
+    ingest = context.ingest
+    failed = context.metrics.job_failures.inc
     follower = ConfigPoller(store, context.authenticator, context.models, context.findings)
     await attempt("Reading the lineup", follower.follow, failed)
     shown = Pages(context)
@@ -126,14 +128,14 @@ async def _lifespan(plan: WorkerConfig, _: FastAPI) -> AsyncIterator[dict[str, o
 
 
 def _assemble(plan: WorkerConfig) -> tuple[Context, HourlyScorer]:
-    settings, catalogue, metrics = plan.settings, plan.site.catalogue(), Metrics()
+    settings = plan.settings
+    catalogue = plan.site.catalogue()
+    metrics = Metrics()
     store = Store(RedisClient(plan.redis_url, settings.trial), settings)
     registry = ModelService(store, settings, catalogue, plan.bundles)
-    scorer, errands, audit = (
-        PatientScorer(registry, store, metrics),
-        ArchiverClient(store),
-        AuditLog(store.journal),
-    )
+    scorer = PatientScorer(registry, store, metrics)
+    errands = ArchiverClient(store)
+    audit = AuditLog(store.journal)
     findings = MonitoringReports(store, errands)
     alerting = Alerts(store, settings, registry, audit, lambda: findings.faulty_units)
     hourly = HourlyScorer(store, scorer, metrics, alerting.evaluate)

@@ -30,12 +30,10 @@ class ConfigPoller:
         models: ModelService,
         findings: MonitoringReports,
     ) -> None:
-        self._store, self._authenticator, self._models, self._findings = (
-            store,
-            authenticator,
-            models,
-            findings,
-        )
+        self._store = store
+        self._authenticator = authenticator
+        self._models = models
+        self._findings = findings
         self._seen: Mapping[str, bytes] = {}
 
     async def follow(self) -> None:

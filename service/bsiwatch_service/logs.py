@@ -27,7 +27,8 @@ class _Formatter(logging.Formatter):
             details["request_id"] = identifier.decode()
         if record.exc_info and record.exc_info[0]:
             details["error"] = record.exc_info[0].__name__
-        level, message = record.levelname.lower(), record.getMessage().strip()
+        level = record.levelname.lower()
+        message = record.getMessage().strip()
         if self._as_json:
             head = {"time": time, "level": level, "process": record.process, "message": message}
             return orjson.dumps(head | details).decode()

@@ -49,7 +49,8 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Redis is stopped too
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
-        admin_key, redis_url = _admin_key(settings, listener), _redis(settings, stack)
+        admin_key = _admin_key(settings, listener)
+        redis_url = _redis(settings, stack)
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
         config = uvicorn.Config(

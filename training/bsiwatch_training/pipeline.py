@@ -48,7 +48,9 @@ class Training:
     def __init__(
         self, study: Study, asked: Criteria, plan: Plan, progress: Progress = silent
     ) -> None:
-        self.study, self.plan, self._progress = study, plan, progress
+        self.study = study
+        self.plan = plan
+        self._progress = progress
         selection = study.select(asked)
         self.split = split_patients(study, selection, plan.seed)
         charts = [chart for chart in study.charts if chart.patient in self.split.fitted]
@@ -68,7 +70,8 @@ class Training:
         require_positives(self.cohort, self.rows, self.cohort.rows_of(self.split.tested))
 
     def run(self, out: Path) -> Bundle:
-        plan, study = self.plan, self.study
+        plan = self.plan
+        study = self.study
         checkpoint = self._checkpoint(*self.fit(self.rows))
         comparators = fit_comparators(self.cohort, self.rows, plan.seed, self._progress)
         notes = overlap_notes(plan.start, study) if plan.start else []
@@ -99,7 +102,8 @@ class Training:
         return sigmoid(line.slope * predict(network, self.cohort, rows) + line.intercept)
 
     def _cross_validate(self, count: int) -> Figures:
-        cohort, used = self.cohort, np.flatnonzero(self.cohort.used)
+        cohort = self.cohort
+        used = np.flatnonzero(self.cohort.used)
         rows = scorable(self._eligibility, cohort, used)
         folds = cohort.folds(count, np.random.default_rng(self.plan.seed))[rows]
         risk = np.full(len(cohort.used), np.nan)
@@ -111,10 +115,13 @@ class Training:
         return {"folds": count, **figures(cohort.truth[used], risk[used], None, wanted)}
 
     def _checkpoint(self, network: Network, calibration: Calibration) -> Checkpoint:
-        plan, source, rows = self.plan, self.study.source, self.rows
+        plan = self.plan
+        source = self.study.source
+        rows = self.rows
         patients, positives = self.cohort.truth[rows].count()
         kind, constants = network.preparation()
-        stand_in, settings = source.kind == "physionet2019", network.sizes._asdict()
+        stand_in = source.kind == "physionet2019"
+        settings = network.sizes._asdict()
         if plan.start:
             settings["fine_tuned_from"] = (
                 f"{plan.start.model}. {plan.start.manifest.training.credit}"

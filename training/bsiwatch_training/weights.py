@@ -25,10 +25,8 @@ class Weights(NamedTuple):
     def to_bytes(self) -> bytes:
         facts = self.facts.model_dump(mode="json")
         about = json.dumps({"format_version": FORMAT_VERSION, "sizes": self.sizes, "facts": facts})
-        buffer, arrays = (
-            io.BytesIO(),
-            self.arrays | {_ABOUT: np.frombuffer(about.encode(), np.uint8)},
-        )
+        buffer = io.BytesIO()
+        arrays = self.arrays | {_ABOUT: np.frombuffer(about.encode(), np.uint8)}
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
 

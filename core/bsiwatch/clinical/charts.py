@@ -88,7 +88,8 @@ def cells_at(changes: Records, instant: int, hours: int) -> Records:
     keys = known["hour"].astype(np.int64) * CODES + known["code"]
     _, first, cell_of = np.unique(keys, return_index=True, return_inverse=True)
     cells = np.empty(len(first), CELL)
-    cells["hour"], cells["code"] = known["hour"][first], known["code"][first]
+    cells["hour"] = known["hour"][first]
+    cells["code"] = known["code"][first]
     for name in ("count", "sum"):
         cells[name] = np.bincount(cell_of, known[name])
     return cells

@@ -37,7 +37,8 @@ class Specimen(NamedTuple):
 
 class Labeller:
     def __init__(self, rule: CultureRule) -> None:
-        self.rule, self.organisms = rule, Organisms(rule.organisms)
+        self.rule = rule
+        self.organisms = Organisms(rule.organisms)
 
     def label(self, culture: Culture) -> Label:
         """Until it is final, only growth is an answer: "no growth to date" is not a negative."""

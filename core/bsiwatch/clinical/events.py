@@ -199,7 +199,8 @@ def describe(error: ValidationError, skip: int = 0) -> str:
 def check_birth(birth_date: str, time: int, occasion: str) -> None:
     """Raise unless someone with this birth date can be alive at `time`."""
     # A birth date has no time zone, so it may be a day ahead of the occasion in UTC.
-    born, today = birth_day(birth_date), to_datetime(time + DAY).date()
+    born = birth_day(birth_date)
+    today = to_datetime(time + DAY).date()
     if born > today or today.year - born.year > MAX_AGE:
         raise EventError(
             f"birth_date: {birth_date} is after the {occasion}, or over {MAX_AGE} years before it"
@@ -208,8 +209,10 @@ def check_birth(birth_date: str, time: int, occasion: str) -> None:
 
 def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue) -> Observation:
     variable = catalogue[sent["variable"]]
-    status, identifier = sent.get("status") or "final", sent.get("id")
-    value, unit = sent.get("value"), sent.get("unit")
+    status = sent.get("status") or "final"
+    identifier = sent.get("id")
+    value = sent.get("value")
+    unit = sent.get("unit")
     if status == "retracted" and identifier is not None:
         millionths = 0  # What is being withdrawn may well be impossible, so it is not checked.
     elif value is None:
@@ -218,14 +221,16 @@ def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue)
         raise EventError(f"unit: required; {variable.name} takes {', '.join(variable.units)}")
     else:
         millionths = variable.millionths(value, unit)
-    time, recorded_at = sent["time"], sent.get("recorded_at")
+    time = sent["time"]
+    recorded_at = sent.get("recorded_at")
     fields = (patient, time, variable.name, millionths, status, recorded_at, identifier)
     # A named tuple's own constructor takes twice as long, and this is the busiest line there is.
     return tuple.__new__(Observation, (*fields, sent.get("sender")))
 
 
 def _admission(patient: Patient, sent: AdmissionEvent) -> Admission:
-    birth_date, age = sent.get("birth_date"), sent.get("age")
+    birth_date = sent.get("birth_date")
+    age = sent.get("age")
     if (birth_date is None) == (age is None):
         raise EventError("an admission needs either birth_date or age, and not both")
     if birth_date is not None:

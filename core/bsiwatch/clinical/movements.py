@@ -27,10 +27,12 @@ def icu_spells(
 
 def _person(demographics: Iterable[Demographics]) -> tuple[Sex, str | None]:
     sex: Sex = "unknown"
-    birth_date, newest = None, UNDATED
+    birth_date = None
+    newest = UNDATED
     for each in demographics:
         if each.time == UNDATED or each.time >= newest:
-            sex, birth_date = each.sex or sex, each.birth_date or birth_date
+            sex = each.sex or sex
+            birth_date = each.birth_date or birth_date
             newest = max(newest, each.time)
         else:
             sex = (each.sex or sex) if sex == "unknown" else sex
@@ -46,7 +48,8 @@ def _standing(visit: list[Movement]) -> list[Movement]:
     account = None
     for each in visit:
         if each.account not in (None, account):
-            account, whole = each.account, each.kind == "admit"
+            account = each.account
+            whole = each.kind == "admit"
             standing = [e for e in standing if not e.account or (not whole and e.time < each.time)]
         if each.cancelled:
             standing = _without(standing, each)
@@ -101,7 +104,8 @@ def _spells(
 ) -> Iterator[Admission | Discharge]:
     """Yields a stay's admission again whenever its bed changes."""
     inside: Admission | None = None
-    stays, placed = 0, False
+    stays = 0
+    placed = False
     for each in movements:
         in_icu = each.icu and each.kind != "discharge"
         if inside and in_icu and each.location == inside.location:

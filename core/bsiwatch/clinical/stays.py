@@ -33,7 +33,8 @@ class Stay(NamedTuple):
         """Completed years, or NaN if unknown. An age given as such holds for the whole stay."""
         if self.admission.birth_date is None:
             return math.nan if self.admission.age is None else int(self.admission.age)
-        born, today = birth_day(self.admission.birth_date), to_datetime(at)
+        born = birth_day(self.admission.birth_date)
+        today = to_datetime(at)
         years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
         # Undated demographics cannot be checked when they come, and may hold a placeholder.
         return max(0, years) if -1 <= years <= MAX_AGE + 1 else math.nan

@@ -19,7 +19,8 @@ Hours = TypeVar("Hours", int, NDArray[np.int64])
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # Redis scripts hold instants in doubles, which are exact until the year 2255.
-FIRST_YEAR, LAST_YEAR = 1900, 2250
+FIRST_YEAR = 1900
+LAST_YEAR = 2250
 
 
 def parse_time(given: object) -> int:

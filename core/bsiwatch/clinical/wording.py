@@ -34,7 +34,8 @@ def sentence(text: str) -> str:
 
 class Wording:
     def __init__(self, catalogue: Catalogue, zone: tzinfo) -> None:
-        self._catalogue, self.zone = catalogue, zone
+        self._catalogue = catalogue
+        self.zone = zone
         self._labels = {each.name: each.label for each in catalogue} | _PEOPLE
 
     def label(self, variable: str) -> str:
@@ -45,7 +46,8 @@ class Wording:
         return _UNITS.get(unit, unit)
 
     def number(self, variable: str, value: float) -> str:
-        unit, size = self._catalogue[variable].unit, abs(value)
+        unit = self._catalogue[variable].unit
+        size = abs(value)
         if size >= 100 or (size >= 10 and unit in _WHOLE_UNITS):
             return f"{value:.0f}"
         text = f"{round(value, 2 if size < 10 else 1) + 0:g}"

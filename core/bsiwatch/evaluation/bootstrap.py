@@ -13,7 +13,8 @@ def patient_intervals(
 ) -> dict[str, tuple[float, float]]:
     """The 95% percentile interval of each `metric(row weights)`, resampling whole patients."""
     distinct, patient_of = np.unique(patients, return_inverse=True)
-    count, random = len(distinct), np.random.default_rng(0)
+    count = len(distinct)
+    random = np.random.default_rng(0)
     values = np.empty((len(metrics), draws))
     for draw in range(draws):
         drawn = np.bincount(random.integers(count, size=count), minlength=count)

@@ -27,7 +27,8 @@ class Ranking:
 
     def __init__(self, labels: Labels, scores: Scores) -> None:
         distinct, level = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)
-        self._cells, self._size = level * 2 + labels, len(distinct) * 2
+        self._cells = level * 2 + labels
+        self._size = len(distinct) * 2
         # Neither area depends on the order among the negatives that lie between two positives.
         marked = np.bincount(level, labels, len(distinct)) > 0
         self._pooled = (2 * np.cumsum(marked) - marked)[level] * 2 + labels
@@ -107,7 +108,8 @@ def calibration_line(
         # A full Newton step overshoots when the outcome is rare.
         while (tried := loss(line + step)) > best and np.abs(step).max() > 1e-8:
             step /= 2
-        line, best = line + step, tried
+        line = line + step
+        best = tried
         if np.abs(step).max() < 1e-6:
             break
     return Line(float(line[0]), float(line[1]))

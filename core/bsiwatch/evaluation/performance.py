@@ -99,15 +99,18 @@ def interval(low: float, high: float) -> list[float | None] | None:
 
 def share(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
     """The metric that divides one weighted sum of rows by another."""
-    above, below = top.astype(np.float64), bottom.astype(np.float64)
+    above = top.astype(np.float64)
+    below = bottom.astype(np.float64)
     return lambda weights: float(weights @ above / total) if (total := weights @ below) else np.nan
 
 
 def _metrics(
     truth: Outcomes, risk: Scores, threshold: float | None
 ) -> dict[str, Callable[[Scores], float]]:
-    labels, scored = truth.labels, ~np.isnan(risk)
-    ranking, logits = Ranking(labels, risk), logit(np.clip(risk[scored], 1e-9, 1 - 1e-9))
+    labels = truth.labels
+    scored = ~np.isnan(risk)
+    ranking = Ranking(labels, risk)
+    logits = logit(np.clip(risk[scored], 1e-9, 1 - 1e-9))
     # Rows of nearly equal logit are pooled, so that each resample's fit is on a few hundred points.
     levels, level_of = np.unique(logits.round(2), return_inverse=True)
     cells = np.full(len(risk), 2 * len(levels))  # withheld rows go to a spare cell at the end

@@ -26,9 +26,11 @@ def cohort_table(names: Sequence[str], values: Scores, positive: Labels) -> list
 def _counts(groups: list[Scores]) -> Figures:
     cells = np.array([[each.sum(), len(each) - each.sum()] for each in groups], np.int64)
     if stats.contingency.expected_freq(cells).min() < 5:
-        test, p = "Fisher", stats.fisher_exact(cells).pvalue
+        test = "Fisher"
+        p = stats.fisher_exact(cells).pvalue
     else:
-        test, p = "chi-square", stats.chi2_contingency(cells).pvalue
+        test = "chi-square"
+        p = stats.chi2_contingency(cells).pvalue
     if cells.min() < MIN_PATIENTS:
         return _row([None, None], test, p)
     return _row([f"{men} male ({men / (men + women):.0%})" for men, women in cells], test, p)
@@ -53,10 +55,12 @@ def attribution_summary(
     """The 20 largest variables, with attribution quantiles by the level of the latest value."""
     summary = []
     for column in np.argsort(-np.abs(attributions).mean(axis=0))[:20]:
-        own, value = attributions[:, column], latest[:, column]
+        own = attributions[:, column]
+        value = latest[:, column]
         missing = np.isnan(value)
         low, high = np.quantile(value[~missing], [1 / 3, 2 / 3]) if not missing.all() else (0, 0)
-        below, above = (value <= low) & (value < high), (value >= high) & (value > low)
+        below = (value <= low) & (value < high)
+        above = (value >= high) & (value > low)
         levels = {
             "missing": missing,
             "middle": ~(missing | below | above),

@@ -29,7 +29,8 @@ def choose_thresholds(risk: Scores, course: HourlyCourse | None = None) -> list[
     """
     chosen = []
     for share in FLAGGED_SHARES if course is None else HOURLY_SHARES:
-        level, rate = float(np.nanquantile(risk, 1 - share)), None
+        level = float(np.nanquantile(risk, 1 - share))
+        rate = None
         if course is not None:
             rate = round(alert_rate(len(alert_rows(AlertRule(level), course, risk)), len(risk)), 3)
         chosen.append(Threshold(flagged=share, risk=level, alerts_per_100_patient_days=rate))
@@ -65,7 +66,8 @@ def leads_of(truth: Outcomes, alerts: Integers) -> dict[tuple[int, float], float
 
 
 def alert_figures(truth: Outcomes, alerts: Integers) -> Figures:
-    positive, leads = truth[truth.labels], list(leads_of(truth, alerts).values())
+    positive = truth[truth.labels]
+    leads = list(leads_of(truth, alerts).values())
     events = len(set(zip(positive.patients, positive.event_hour, strict=True)))
     return {
         "sensitivity": number(len(leads) / events) if events else None,

@@ -34,7 +34,8 @@ class InMemorySource(Source):
 
     def __init__(self, reading: ReadOptions) -> None:
         super().__init__()
-        self._reading, self._rejected = reading, list[Rejected]()
+        self._reading = reading
+        self._rejected = list[Rejected]()
         self._events: list[Event] = []
 
     @cached_property
@@ -45,7 +46,8 @@ class InMemorySource(Source):
         return len({event.patient for event in apply_merges(self._events)})
 
     def charts(self) -> Iterator[Chart]:
-        delay, catalogue = self._reading.lab_delay, self._reading.catalogue
+        delay = self._reading.lab_delay
+        catalogue = self._reading.catalogue
         labs: dict[Patient, list[Observation]] = {}
         events = []
         for each in apply_merges(self._events):

@@ -59,7 +59,8 @@ class FhirFiles(_MessageFiles):
         super().__init__(reading)
         self._translator = FhirTranslator(reading.site, reading.catalogue)
         self._tied: dict[Patient, Patient] = {}
-        loose, origins = Document(), list[tuple[str, int, str]]()
+        loose = Document()
+        origins = list[tuple[str, int, str]]()
         for file in files:
             try:
                 if file.name.lower().endswith(_LINES):

@@ -69,7 +69,8 @@ class SepsisStay(NamedTuple):
 
 
 class PhysioNet(Source):
-    kind, has_cultures = "physionet2019", False
+    kind = "physionet2019"
+    has_cultures = False
     credit = (
         "PhysioNet/Computing in Cardiology Challenge 2019, training sets A and B. Reyna et al., "
         "doi:10.1097/CCM.0000000000004145 and doi:10.13026/v64v-d857, CC BY 4.0."
@@ -137,8 +138,11 @@ def _stay(name: str, table: Table, values: Table) -> SepsisStay:
     changes = np.empty(len(row), CHANGE)
     changes["hour"] = row + hours.start
     changes["known"] = (row + hours.start) * HOUR
-    changes["code"], changes["count"], changes["sum"] = _CODES[column], 1, values[row, column]
-    patient, sex = Patient("", name), _SEXES.get(gender[0], "unknown")
+    changes["code"] = _CODES[column]
+    changes["count"] = 1
+    changes["sum"] = values[row, column]
+    patient = Patient("", name)
+    sex = _SEXES.get(gender[0], "unknown")
     admission = Admission(patient, (HOUR_ZERO + 1) * HOUR, name, sex, age=float(age[0]))
     chart = Chart(patient, [Stay(admission, hours.stop * HOUR)], changes)
     return SepsisStay(chart, hours, labels == 1 if np.isin(labels, (0, 1)).all() else None)
@@ -154,7 +158,8 @@ def _read(file: Path) -> Table:
     if len(wanted) == len(_REQUIRED):
         table = np.column_stack([table, np.full(len(table), np.nan)])
     table = table[np.argsort(table[:, -2], kind="stable")]
-    age, icu_hours = table[:, -4], table[:, -2]
+    age = table[:, -4]
+    icu_hours = table[:, -2]
     first = icu_hours[0]
     if not (1 <= first <= MAX_STAY_HOURS and first % 1 == 0) or (np.diff(icu_hours) != 1).any():
         raise SourceError(f"{file}: ICULOS must count whole hours from 1 up, with no gap or repeat")
@@ -167,7 +172,8 @@ def _numbers(body: str, separator: str, wanted: list[int], width: int, file: Pat
     # loadtxt takes neither an empty cell nor a decimal comma, and spreadsheets write both.
     if separator != "," and "," in body:
         body = body.replace(",", ".")
-    empty, filled = separator * 2, f"{separator}nan{separator}"
+    empty = separator * 2
+    filled = f"{separator}nan{separator}"
     lines = [line for line in body.replace('"', "").splitlines() if line.strip(f" {separator}")]
     if not lines:
         raise SourceError(f"{file} has no rows")

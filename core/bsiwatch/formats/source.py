@@ -114,7 +114,8 @@ def lab_delay_note(delay: int) -> str:
 
 def with_lab_delay(versions: list[Observation], delay: int) -> list[Observation]:
     """Give each version with no `recorded_at` one that is `delay` late and keeps their order."""
-    delayed, latest = [], versions[0].time + delay - 1
+    delayed = []
+    latest = versions[0].time + delay - 1
     for each in versions:
         latest = max(latest + 1, each.time + delay)
         delayed.append(each._replace(recorded_at=latest) if each.recorded_at is None else each)

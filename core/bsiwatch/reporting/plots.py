@@ -17,7 +17,8 @@ _LEVELS = {
     "high": ("#d55e00", "▲"),
     "missing": ("#52606d", "○"),
 }
-_WIDTH, _ROW = 440, 23
+_WIDTH = 440
+_ROW = 23
 
 
 class _Axis(NamedTuple):
@@ -34,7 +35,8 @@ def _axis(low: float, high: float, start: float, end: float) -> _Axis:
     span = high - low or 1
     power = 10 ** math.floor(math.log10(span / 5))
     step = next(each * power for each in (1, 2, 5, 10) if span / (each * power) <= 6)
-    first, last = math.floor(low / step + 1e-9), math.ceil((low + span) / step - 1e-9)
+    first = math.floor(low / step + 1e-9)
+    last = math.ceil((low + span) / step - 1e-9)
     return _Axis([round(n * step, 10) for n in range(first, last + 1)], start, end)
 
 
@@ -85,7 +87,8 @@ def lines(
     if diagonal:
         parts.append(_tag("path", d=f"M58 290L{x.end} 10", stroke="#9aa5b1"))
     for n, (name, points) in reversed(list(enumerate(series.items()))):
-        colour, dashes = _COLOURS[n % len(_COLOURS)], _DASHES[n % len(_DASHES)]
+        colour = _COLOURS[n % len(_COLOURS)]
+        dashes = _DASHES[n % len(_DASHES)]
         pen = {"stroke": colour, "stroke_dasharray": dashes, "fill": "none"}
         pen["stroke_width"] = "1.6" if n or equals else "2.6"
         places = [(x.at(point[0]), y.at(point[1])) for point in points]
@@ -95,7 +98,8 @@ def lines(
         for at, _, low, high in (point for point in points if len(point) == 4):
             bar = f"M{x.at(at) - 3} {y.at(max(low, floor))}h6h-3V{y.at(high)}h-3h6"
             parts.append(_tag("path", d=bar, stroke=colour, fill="none"))
-        left, top = 40 + n % 2 * 195, 346 + n // 2 * 18
+        left = 40 + n % 2 * 195
+        top = 346 + n // 2 * 18
         parts += [
             _tag("path", d=f"M{left} {top}h26", **pen),
             _tag("text", name, x=left + 32, y=top + 4),
@@ -125,7 +129,8 @@ def bars(summary: Sequence[Mapping[str, Any]]) -> Markup:
 
 def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
     every = [0, *(value for each in summary for own in each["quantiles"].values() for value in own)]
-    x, bottom = _axis(min(every), max(every), 112, _WIDTH - 14), len(summary) * _ROW
+    x = _axis(min(every), max(every), 112, _WIDTH - 14)
+    bottom = len(summary) * _ROW
     parts = _rows(summary, x, "SHAP value (logit)")
     for n, each in enumerate(summary):
         stacked: Counter[int] = Counter()
@@ -145,11 +150,13 @@ def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
 def gaps(rows: Mapping[str, Sequence[float]], label: str) -> Markup:
     """Each row is a difference and its interval's ends. One that may be zero has a hollow mark."""
     every = [0, *(value for row in rows.values() for value in row)]
-    x, bottom = _axis(min(every), max(every), 112, _WIDTH - 14), len(rows) * _ROW
+    x = _axis(min(every), max(every), 112, _WIDTH - 14)
+    bottom = len(rows) * _ROW
     parts = _rows([{"variable": name} for name in rows], x, label)
     parts.append(_tag("path", d=f"M{x.at(0)} 0V{bottom}", stroke="#52606d"))
     for n, (value, low, high) in enumerate(rows.values()):
-        pen, y = {"stroke": _COLOURS[0], "stroke_width": 1.6}, (n + 0.5) * _ROW
+        pen = {"stroke": _COLOURS[0], "stroke_width": 1.6}
+        y = (n + 0.5) * _ROW
         fill = "#fff" if low <= 0 <= high else _COLOURS[0]
         parts.append(_tag("path", d=f"M{x.at(low)} {y}H{x.at(high)}", **pen))
         parts.append(_tag("circle", cx=x.at(value), cy=y, r=4, fill=fill, **pen))
@@ -164,7 +171,8 @@ def surface(
     z = _axis(0, top, 0, 150)
 
     def at(i: float, j: float, height: float = 0) -> tuple[float, float]:
-        across, along = i / (len(xs) - 1), j / (len(ys) - 1)
+        across = i / (len(xs) - 1)
+        along = j / (len(ys) - 1)
         left = round(230 + 160 * (along - across), 1)
         return left, round(165 + 62 * (across + along) - z.at(height), 1)
 
@@ -176,7 +184,9 @@ def surface(
         anchor = "end" if right < 0 else "start"
         return _tag("text", words, x=place[0] + right, y=place[1] + down, text_anchor=anchor)
 
-    last_x, last_y, parts = len(xs) - 1, len(ys) - 1, []
+    last_x = len(xs) - 1
+    last_y = len(ys) - 1
+    parts = []
     for tick in z.ticks:
         parts.append(path(at(last_x, 0, tick), at(0, 0, tick), at(0, last_y, tick)))
         parts.append(text(f"{tick:g}", at(last_x, 0, tick), -6, 0))

@@ -10,7 +10,8 @@ from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
 from bsiwatch.scoring.table import csv_cells
 from bsiwatch.scoring.writing import new_folder
 
-SUMMARY_PAGE, REVIEW_TABLE = "summary.html", "chart-review.csv"
+SUMMARY_PAGE = "summary.html"
+REVIEW_TABLE = "chart-review.csv"
 
 
 def write_report(period: ShadowPeriod, out: Path) -> None:

@@ -108,7 +108,8 @@ def alert_rows(rule: AlertRule, course: HourlyCourse, risk: NDArray[np.float64])
     alerts: list[int] = []
     states: dict[int, RuleState] = {}
     # To the rule, a low hour is the same as a missing one, and most hours are low.
-    rows, fresh = np.flatnonzero(risk >= rule.threshold), RuleState()
+    rows = np.flatnonzero(risk >= rule.threshold)
+    fresh = RuleState()
     columns = (each[rows].tolist() for each in (*course, risk))
     for row, stay, hour, held, high in zip(rows.tolist(), *columns, strict=True):
         states[stay], verdict = step(rule, states.get(stay, fresh), hour, high, held)

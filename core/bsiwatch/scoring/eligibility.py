@@ -36,7 +36,8 @@ class EligibilityInputs(NamedTuple):
 
 class Eligibility:
     def __init__(self, population: Population, need: Sufficiency, names: Sequence[str]) -> None:
-        self._population, self._need = population, need
+        self._population = population
+        self._need = need
         self._needed = np.array([names.index(name) for name in self._need.variables])
         self._age = names.index("age")
         self.reasons = (

@@ -18,7 +18,8 @@ class Coalitions:
     """A graph as shap sees it. A point says which of `windows` each variable's trace is from."""
 
     def __init__(self, graph: Graph, windows: Windows) -> None:
-        self._graph, self._windows = graph, windows
+        self._graph = graph
+        self._windows = windows
         self._variables = np.arange(windows.values.shape[1])
 
     def points(self, rows: object) -> NDArray[np.float64]:
@@ -52,10 +53,8 @@ def estimate_attributions(
     except ModuleNotFoundError:
         raise BsiwatchError("estimating attributions needs bsiwatch's [explain] extra") from None
 
-    background, line = (
-        synthetic_background(bundle.manifest.preparation),
-        bundle.manifest.calibration,
-    )
+    background = synthetic_background(bundle.manifest.preparation)
+    line = bundle.manifest.calibration
     # With no value in the background either, an unknown variable gets no attribution.
     background[:, (windows.ages[:, :, -1] == UNKNOWN_AGE).all(axis=0)] = np.nan
     values = np.concatenate([background, windows.values])

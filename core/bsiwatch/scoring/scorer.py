@@ -61,8 +61,10 @@ class Scorer:
         self._eligibility = Eligibility(
             manifest.population, manifest.sufficiency, self.builder.variables
         )
-        self._slope, self._intercept = manifest.calibration.slope, manifest.calibration.intercept
-        self._labeller, base = Labeller(manifest.cultures), manifest.graph_base_logit
+        self._slope = manifest.calibration.slope
+        self._intercept = manifest.calibration.intercept
+        self._labeller = Labeller(manifest.cultures)
+        base = manifest.graph_base_logit
         self.flag_rule = FlagRule(self.catalogue, self._labeller)
         self._screen = FlagScreen(self.flag_rule, self.builder)
         self.metadata = ModelMetadata(
@@ -154,9 +156,12 @@ class Scorer:
 
     def score_timeline(self, timeline: Timeline) -> Iterator[tuple[Integers, Results]]:
         """Score every row at its hour's last instant, a batch at a time."""
-        ends, spans = end_of_hour(timeline.hours), timeline.spans
+        ends = end_of_hour(timeline.hours)
+        spans = timeline.spans
         began = np.array([span.stay.in_care_since() for span in spans], np.int64)
-        lasted, known, first = ends - began[timeline.span_of], np.zeros(len(ends), np.bool_), 0
+        lasted = ends - began[timeline.span_of]
+        known = np.zeros(len(ends), np.bool_)
+        first = 0
         for span in spans:
             own = slice(first, first := first + len(span.hours))
             known[own] = self._labeller.known_infection(span.chart.cultures, ends[own])
@@ -172,7 +177,8 @@ class Scorer:
     def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result, Floats]]]:
         """`score_timeline`, with each row as its span's number, a `Result` and its last values."""
         for rows, results in self.score_timeline(timeline):
-            spans, hours = timeline.span_of[rows].tolist(), timeline.hours[rows].tolist()
+            spans = timeline.span_of[rows].tolist()
+            hours = timeline.hours[rows].tolist()
             pairs = [
                 (timeline.spans[span].stay, end_of_hour(hour))
                 for span, hour in zip(spans, hours, strict=True)
@@ -206,7 +212,8 @@ class Scorer:
 def _each(
     results: Results, batch: Sequence[tuple[Stay | None, int]], flags: Sequence[Sequence[Flag]]
 ) -> list[Result]:
-    verdicts, risks = results.verdicts.tolist(), results.risk.tolist()
+    verdicts = results.verdicts.tolist()
+    risks = results.risk.tolist()
     return [
         Result(
             stay.admission.stay if stay else None,

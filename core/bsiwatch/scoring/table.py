@@ -66,7 +66,8 @@ def _parts(source: Source, scorer: Scorer, on_patient: Callable[[], None]) -> It
         yield from (_score(scorer, spans) for spans in first)
         return
     # Threads lose a third of their time waiting for the interpreter.
-    workers, spawn = min(os.cpu_count() or 1, 6), multiprocessing.get_context("spawn")
+    workers = min(os.cpu_count() or 1, 6)
+    spawn = multiprocessing.get_context("spawn")
     pending: deque[Future[_Part]] = deque()
     with ProcessPoolExecutor(workers, spawn, _start, (scorer.bundle, scorer.catalogue)) as pool:
         for spans in chain(first, groups):
@@ -97,14 +98,16 @@ def _span_groups(source: Source, on_patient: Callable[[], None]) -> Iterator[lis
                 hours += len(spans[-1].hours)
                 if hours >= _HOUR_BATCH_SIZE:
                     yield spans
-                    spans, hours = [], 0
+                    spans = []
+                    hours = 0
         on_patient()
     if spans:
         yield spans
 
 
 def _score(scorer: Scorer, spans: list[Span]) -> _Part:
-    timeline, metadata = Timeline(scorer.builder, spans), scorer.metadata
+    timeline = Timeline(scorer.builder, spans)
+    metadata = scorer.metadata
     batches = [results for _, results in scorer.score_timeline(timeline)]
     verdicts = np.concatenate([each.verdicts for each in batches])
     numbers = np.full((len(timeline), len(metadata.variables) + 2), np.nan, np.float32)

@@ -34,8 +34,11 @@ class Charting:
         catalogue: Catalogue,
         random: np.random.Generator,
     ) -> None:
-        self._patient, self._admitted, self._course = patient, admitted, course
-        self._catalogue, self._random = catalogue, random
+        self._patient = patient
+        self._admitted = admitted
+        self._course = course
+        self._catalogue = catalogue
+        self._random = random
         self._pathogen = str(random.choice(_PATHOGENS))
         self._glucose_every = int(random.choice([4, 6, 0, 0]))
         self._last_culture = -24
@@ -48,7 +51,8 @@ class Charting:
             yield from self._rounds(hour, time)
 
     def _bedside(self, hour: int, time: int) -> Iterator[Event]:
-        course, names = self._course, list(_VITALS)
+        course = self._course
+        names = list(_VITALS)
         fever = course.values["temperature"][hour] >= 38.3
         if hour % 4 == 0 or (fever and hour % 2 == 0):
             names.append("temperature")

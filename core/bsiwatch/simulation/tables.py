@@ -20,7 +20,8 @@ from bsiwatch.scoring.writing import new_folder
 from bsiwatch.simulation.ward import simulate_stays
 
 Row = tuple[str, list[object]]
-_START, _STAYS_PER_BED = parse_time("2023-01-01T00:00:00Z"), 100
+_START = parse_time("2023-01-01T00:00:00Z")
+_STAYS_PER_BED = 100
 _SITE_HEADERS = {
     "stays.csv": "patient stay admitted discharged birth_date sex location bed disposition",
     "observations.csv": "patient time variable value unit recorded_at id status",
@@ -51,7 +52,8 @@ def write_tables(
     on_stay: Callable[[], None] = lambda: None,
 ) -> Counter[str]:
     """Returns the rows of each file. Beds fill side by side, for about a year."""
-    catalogue, beds = load_catalogue(), -(-stays // _STAYS_PER_BED)
+    catalogue = load_catalogue()
+    beds = -(-stays // _STAYS_PER_BED)
     headers, rows_of = (_SITE_HEADERS, _site) if layout == "site" else (_MIMIC_HEADERS, _mimic)
     every = simulate_stays(catalogue, beds, _START, _START + 3650 * DAY, seed, -(-stays // beds))
     counts: Counter[str] = Counter()
@@ -73,7 +75,8 @@ def write_tables(
 
 
 def _ends(events: list[Event]) -> tuple[Admission, Discharge]:
-    first, last = events[0], events[-1]
+    first = events[0]
+    last = events[-1]
     assert isinstance(first, Admission)
     assert isinstance(last, Discharge)
     return first, last
@@ -81,7 +84,8 @@ def _ends(events: list[Event]) -> tuple[Admission, Discharge]:
 
 def _site(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[Row]:
     came, left = _ends(events)
-    who, person = came.patient.identifier, [came.birth_date, came.sex, came.location, came.bed]
+    who = came.patient.identifier
+    person = [came.birth_date, came.sex, came.location, came.bed]
     yield "stays.csv", [who, came.stay, _iso(came.time), _iso(left.time), *person, left.disposition]
     for each in events:
         if isinstance(each, Observation):
@@ -99,8 +103,10 @@ def _mimic(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[R
         text = _iso(instant or 0)
         return f"{text[:10]} {'00:00:00' if day_only else text[11:19]}"
 
-    (came, left), ids = _ends(events), [n * 10_000_000 + number for n in (1, 2, 3)]
-    age, year = Stay(came).age_years(came.time), to_datetime(came.time).year
+    (came, left) = _ends(events)
+    ids = [n * 10_000_000 + number for n in (1, 2, 3)]
+    age = Stay(came).age_years(came.time)
+    year = to_datetime(came.time).year
     yield "hosp/patients.csv.gz", [ids[0], came.sex[0].upper(), age, year, "", ""]
     stay = [came.location, came.location, local(came.time), local(left.time)]
     yield "icu/icustays.csv.gz", [*ids, *stay, (left.time - came.time) / DAY]

@@ -19,10 +19,12 @@ def simulate_stays(
     """The whole record of each stay that begins from `start` up to `end`, bed by bed."""
     for bed in range(1, beds + 1):
         random = np.random.default_rng([seed, bed])
-        admitted, number = start + int(random.integers(0, 12 * 60)) * MINUTE, 1
+        admitted = start + int(random.integers(0, 12 * 60)) * MINUTE
+        number = 1
         while admitted < end and number <= each_bed:
             patient = Patient("", f"sim-{bed:02}-{number:03}")
-            stay, course = f"{patient.identifier}-icu", simulate_course(random)
+            stay = f"{patient.identifier}-icu"
+            course = simulate_course(random)
             age_days = int(np.clip(random.normal(63, 16), 19, 94) * 365.25)
             admission = Admission(
                 patient,
@@ -37,7 +39,8 @@ def simulate_stays(
             disposition = "died" if random.random() < 0.08 * course.severity else "ward"
             charted = Charting(patient, admitted, course, catalogue, random).events()
             yield [admission, *charted, Discharge(patient, left, stay, disposition)]
-            admitted, number = left + int(random.integers(60, 14 * 60)) * MINUTE, number + 1
+            admitted = left + int(random.integers(60, 14 * 60)) * MINUTE
+            number = number + 1
 
 
 def simulate_ward(

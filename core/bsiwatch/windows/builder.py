@@ -68,7 +68,8 @@ class WindowBuilder:
 
     def hourly_means(self, cells: Records, shares: Sequence[int], last_hours: Integers) -> Floats:
         """(window, measured variable, lookback hour) means. `cells` has each window's in turn."""
-        lookback, size = self.lookback_hours, self.lookback_hours * len(self.measured)
+        lookback = self.lookback_hours
+        size = self.lookback_hours * len(self.measured)
         column = self.columns(cells["code"])
         step = cells["hour"] - (last_hours - lookback + 1).astype(np.uint16).repeat(shares)
         starts = np.arange(0, len(shares) * size, size).repeat(shares)

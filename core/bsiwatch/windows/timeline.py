@@ -78,11 +78,14 @@ class Timeline:
         place = changes["hour"] + shifts
         known = np.maximum(changes["known"] // HOUR + shifts, place)
         wanted = (column >= 0) & (place >= starts) & (known < np.minimum(ends, length))
-        cell, delay = (column * length + place)[wanted], (known - place)[wanted]
+        cell = (column * length + place)[wanted]
+        delay = (known - place)[wanted]
         # A change that comes after its hour has left every lookback can affect no window.
         keep = np.flatnonzero(delay < lookback)
         keep = keep[np.argsort(cell[keep] * lookback + delay[keep], kind="stable")]
-        cell, delay, changes = cell[keep], delay[keep], changes[np.flatnonzero(wanted)[keep]]
+        cell = cell[keep]
+        delay = delay[keep]
+        changes = changes[np.flatnonzero(wanted)[keep]]
 
         opens = np.diff(cell, prepend=-1) != 0
         closes = np.diff(cell, append=-1) != 0
@@ -95,7 +98,8 @@ class Timeline:
         lag, change = spread(since, delay - since)
         places = cell[change] % length + lag
         order = np.argsort(places, kind="stable")
-        lag, change = lag[order], change[order]
+        lag = lag[order]
+        change = change[order]
         self._patch_places = places[order]
         self._patch_columns = cell[change] // length
         self._patch_steps = lookback - 1 - lag

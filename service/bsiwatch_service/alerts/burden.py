@@ -30,7 +30,8 @@ def burden_tables(counts: BurdenCounts, days: range) -> dict[str, Any]:
 
 
 def _row(counts: Counter[str]) -> dict[str, Any]:
-    hours, reasons = counts["hours"], (name for name in sorted(counts) if ":" in name)
+    hours = counts["hours"]
+    reasons = (name for name in sorted(counts) if ":" in name)
     return {
         "patient_days": round(hours / 24, 1),
         "alerts_per_100_patient_days": round(alert_rate(counts["alerts"], hours), 1)

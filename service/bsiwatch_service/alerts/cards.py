@@ -32,7 +32,8 @@ _CAUTION = "A low risk, or no card, never rules out infection. This is not a dia
 class CardBuilder:
     def __init__(self, scorer: Scorer, zone: tzinfo | None, public_url: str | None) -> None:
         self._manifest = scorer.bundle.manifest
-        self._zone, self._public_url = zone or UTC, public_url
+        self._zone = zone or UTC
+        self._public_url = public_url
         self._words = Wording(scorer.catalogue, self._zone)
 
     def of(self, patient: Patient, state: AlertState, score: dict[str, Any]) -> list[Any]:
@@ -110,7 +111,8 @@ def action_request_of(
         return ActionRequest("mute", by, code, note[:MAX_NOTE_LENGTH] or None)
     if code not in DISMISS_REASONS or code == "other":
         told = f"Overridden in the EHR ({code or 'no reason given'})"
-        code, note = "other", f"{told}: {note}" if note else told
+        code = "other"
+        note = f"{told}: {note}" if note else told
     return ActionRequest("dismiss", by, code, note[:MAX_NOTE_LENGTH] or None)
 
 

@@ -28,7 +28,8 @@ from bsiwatch_service.http.guard import (
 from bsiwatch_service.patients.lookup import find_patient
 
 _DISCOVERY = "/cds-services"
-_CALL, _FEEDBACK = f"{_DISCOVERY}/{SERVICE}", f"{_DISCOVERY}/{SERVICE}/feedback"
+_CALL = f"{_DISCOVERY}/{SERVICE}"
+_FEEDBACK = f"{_DISCOVERY}/{SERVICE}/feedback"
 _PREFLIGHT = {
     "access-control-allow-methods": "GET, POST, OPTIONS",
     "access-control-allow-headers": "Authorization, Content-Type, Accept",
@@ -62,7 +63,8 @@ class EhrRoute(GuardedRoute):
 
 
 async def _caller(request: Request, authorization: str, path: str) -> Principal:
-    context, (scheme, _, token) = context_of(request), authorization.partition(" ")
+    context = context_of(request)
+    (scheme, _, token) = authorization.partition(" ")
     if scheme.lower() == "bearer" and token.startswith("eyJ") and token.count(".") == 2:
         name = await context.alerts.ehr_caller(token.strip(), path)
         return Principal(name, frozenset({"clinician"}))
@@ -96,7 +98,9 @@ async def discover_cds_services() -> Response:
 @router.post(_CALL, **_signed("HookCall"))
 async def call_patient_view(request: Request) -> Response:
     """At most one card, and none in shadow mode. Send the EHR's JWT, or a clinician's key."""
-    context, call, cards = context_of(request), await read_model(request, HookCall), []
+    context = context_of(request)
+    call = await read_model(request, HookCall)
+    cards = []
     scorer = context.models.champion()  # 503 until the mode is known
     try:
         patient = Directory(context.site).fhir_patient(call.context.patientId, "", None)
@@ -117,12 +121,14 @@ async def call_patient_view(request: Request) -> Response:
 async def take_card_feedback(request: Request) -> Response:
     """Accepting a card acknowledges its alert, and overriding it dismisses the alert or mutes."""
     body = await read_model(request, Feedback)
-    alerts, now = context_of(request).alerts, await now_of(request)
+    alerts = context_of(request).alerts
+    now = await now_of(request)
     places = await alerts.locate([each.card for each in body.feedback])
     for each in body.feedback:
         if place := places.get(each.card):
             why = each.overrideReason or OverrideReason()
-            code, comment = why.reason.code if why.reason else None, why.userComment
+            code = why.reason.code if why.reason else None
+            comment = why.userComment
             action_request = action_request_of(
                 principal_of(request).name, each.outcome == "accepted", code, comment
             )

@@ -14,7 +14,9 @@ _ALGORITHMS = {
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
     "EC": ["ES256", "ES384", "ES512"],
 }
-SKEW_SECONDS, MAX_LIFETIME_SECONDS, _MIN_RSA_BITS = 30, 3600, 2048
+SKEW_SECONDS = 30
+MAX_LIFETIME_SECONDS = 3600
+_MIN_RSA_BITS = 2048
 _REQUIRED = ["iss", "aud", "exp", "iat", "jti"]
 
 
@@ -77,7 +79,8 @@ class TrustedEhrs:
 def _key(fields: dict[str, Any]) -> _Key:
     if "d" in fields or fields["kty"] == "oct":
         raise StartError(f"the CDS key {fields['kid']!r} is secret: give the EHR's public key")
-    allowed, key = _ALGORITHMS[fields["kty"]], jwt.PyJWK(fields).key
+    allowed = _ALGORITHMS[fields["kty"]]
+    key = jwt.PyJWK(fields).key
     if fields["kty"] == "RSA" and key.key_size < _MIN_RSA_BITS:
         raise StartError(f"the CDS key {fields['kid']!r} has under {_MIN_RSA_BITS} bits")
     return _Key(key, [each for each in allowed if fields.get("alg", each) == each])

@@ -41,12 +41,14 @@ class Alerts:
         faulty_units: Callable[[], Collection[str]],
     ) -> None:
         """`faulty_units` gives those with a feed or drift alarm. No location is the empty one."""
-        self._store, self._settings, self._models = AlertStore(store.client), settings, models
-        self._audit, self._faulty_units, self._counted_from = audit, faulty_units, 0
-        self._repository, self._ehrs = (
-            AlertRepository(self._store, self._policy),
-            TrustedEhrs(settings.cds_keys),
-        )
+        self._store = AlertStore(store.client)
+        self._settings = settings
+        self._models = models
+        self._audit = audit
+        self._faulty_units = faulty_units
+        self._counted_from = 0
+        self._repository = AlertRepository(self._store, self._policy)
+        self._ehrs = TrustedEhrs(settings.cds_keys)
 
     async def evaluate(self, now: int) -> None:
         """Put newly closed hours through the rule, and escalate or end what is due by `now`."""
@@ -145,7 +147,8 @@ class Alerts:
 
     async def locate(self, alert_ids: Collection[str]) -> dict[str, PatientKeys]:
         """Whose these alerts are. Only a merge moves one from the partition that its id names."""
-        wanted, homes = set(), set()
+        wanted = set()
+        homes = set()
         for each in alert_ids:
             with suppress(ValueError):
                 if (number := uuid.UUID(each).bytes[0]) < PARTITIONS:
@@ -175,7 +178,8 @@ class Alerts:
 
     async def burden(self, now: int, days: int = 7) -> dict[str, Any]:
         """Of the last `days` UTC days, today among them."""
-        policy, span = self._policy(), range(now // DAY - days + 1, now // DAY + 1)
+        policy = self._policy()
+        span = range(now // DAY - days + 1, now // DAY + 1)
         return {
             "mode": policy.mode,
             "budget": policy.budget,
@@ -200,7 +204,8 @@ class Alerts:
         return checked.principal
 
     def _policy(self) -> AlertPolicy:
-        scorer, settings = self._models.champion(), self._settings
+        scorer = self._models.champion()
+        settings = self._settings
         mode = self._models.registry.mode
         return AlertPolicy(
             *_of_bundle(scorer, settings.alert_budget),

@@ -32,7 +32,9 @@ from bsiwatch_service.store.keys import PatientKeys
 
 # On the wall clock, an hour that is scored later than this is past, and raises nothing.
 LATEST_MINUTES = 15
-MAX_ALERTS, MAX_ACTIONS, DRIVERS = 60, 30, 3
+MAX_ALERTS = 60
+MAX_ACTIONS = 30
+DRIVERS = 3
 _AFTER: dict[str, ActiveStatus] = {
     "acknowledge": "acknowledged",
     "snooze": "snoozed",
@@ -65,8 +67,12 @@ class AlertLifecycle:
         stays: Sequence[Stay],
         cultures: Sequence[Culture],
     ) -> None:
-        self.place, self.record, self.at = place, record, 0
-        self._policy, self._stays, self._cultures = policy, stays, cultures
+        self.place = place
+        self.record = record
+        self.at = 0
+        self._policy = policy
+        self._stays = stays
+        self._cultures = cultures
         self.records: list[tuple[int, dict[str, Any]]] = []
         self.counts: BurdenCounts = Counter()
 
@@ -125,7 +131,8 @@ class AlertLifecycle:
             self._count(alert.at, alert.location, _AFTER[action_request.kind])
         if action_request.kind == "dismiss":
             self._count(alert.at, alert.location, f"reason:{action_request.reason}")
-        alert.status, alert.wake_at = _AFTER[action_request.kind], until
+        alert.status = _AFTER[action_request.kind]
+        alert.wake_at = until
         alert.actions += (action,)
         self._record(action_request.kind, self.at, alert=alert, action=action)
 
@@ -133,16 +140,14 @@ class AlertLifecycle:
         """Mute or unmute. A mute lasts while ICU care is unbroken, so also across a transfer."""
         if (stay := self.stay()) is None:
             raise Conflict("the patient has no open ICU stay")
-        action, muting = (
-            Action(
-                action_request.kind,
-                action_request.by,
-                self.at,
-                action_request.reason,
-                action_request.note,
-            ),
-            False,
+        action = Action(
+            action_request.kind,
+            action_request.by,
+            self.at,
+            action_request.reason,
+            action_request.note,
         )
+        muting = False
         if action_request.kind == "mute":
             muting = self.record.mute is None
             for alert in self.record.standing():
@@ -151,7 +156,8 @@ class AlertLifecycle:
                 muting = True
         if muting:
             self._count(self.at, stay.admission.location, "muted")
-            self.record.mute, self.record.held = action, None
+            self.record.mute = action
+            self.record.held = None
         elif action_request.kind == "unmute" and self.record.mute:
             self.record.mute = None
         else:
@@ -172,26 +178,34 @@ class AlertLifecycle:
         alerts = {each.id: each for each in own.alerts}
         for alert in other.alerts:
             if alert.id not in alerts or len(alert.actions) > len(alerts[alert.id].actions):
-                alert.patient, alerts[alert.id] = self.place.patient, alert
+                alert.patient = self.place.patient
+                alerts[alert.id] = alert
         own.alerts = sorted(alerts.values(), key=lambda each: each.at)
         own.mute = max(filter(None, (own.mute, other.mute)), key=lambda e: e.at, default=None)
         watches = (own.watch, other.watch)
         alerted = [each.alerted_hour for each in watches if each.alerted_hour is not None]
         latest = max(watches, key=lambda each: (each.hour or 0, each.high_hours))
         own.watch = latest._replace(alerted_hour=max(alerted, default=None))
-        own.stay, own.held = None, own.held or other.held
+        own.stay = None
+        own.held = own.held or other.held
 
     def _take(self, stored_score: StoredScore, timely: bool, raised_at: int) -> None:
-        policy, record, result = self._policy, self.record, stored_score.result
-        hour, stay, was_held = result.at // HOUR, self.stay(), record.held
+        policy = self._policy
+        record = self.record
+        result = stored_score.result
+        hour = result.at // HOUR
+        stay = self.stay()
+        was_held = record.held
         location = stay.admission.location if stay else None
         self._count(result.at, location, "hours")
-        watch, record.held = self._watch_of(result), None
+        watch = self._watch_of(result)
+        record.held = None
         # A threshold means nothing for another bundle's score.
         if policy.rule is None or stored_score.model != policy.metadata.model or stay is None:
             record.watch = watch._replace(hour=hour, high_hours=0)
             return
-        hold, silent = self._hold(result.at), record.mute is not None or not timely
+        hold = self._hold(result.at)
+        silent = record.mute is not None or not timely
         fault = (location or "") in policy.faulty_units
         record.watch, verdict = step(
             policy.rule, watch, hour, result.risk, silent or hold is not None, fault
@@ -219,7 +233,8 @@ class AlertLifecycle:
     def _alert(
         self, stored_score: StoredScore, stay: Stay, repeat: bool, fault: bool, now: int
     ) -> Alert:
-        policy, result = self._policy, stored_score.result
+        policy = self._policy
+        result = stored_score.result
         score = policy.metadata.to_dict(self.place.patient, result)
         pushes = sorted((score["attributions"] or {}).items(), key=lambda each: -each[1])
         assert policy.rule is not None
@@ -258,7 +273,8 @@ class AlertLifecycle:
 
     def _pass_time(self, until: int) -> None:
         self.at = until
-        record, stay = self.record, self.stay()
+        record = self.record
+        stay = self.stay()
         if record.mute and stay and stay.in_care_since() > record.mute.at:
             record.mute = None
         if stay is None:
@@ -267,7 +283,9 @@ class AlertLifecycle:
             endings: list[tuple[int, Ending]] = [(alert.lapses_at, "lapsed")]
             if stay and stay.in_care_since() <= alert.at:
                 here = stay.admission
-                alert.stay, alert.location, alert.bed = here.stay, here.location, here.bed
+                alert.stay = here.stay
+                alert.location = here.location
+                alert.bed = here.bed
             else:
                 endings.append((self._left(alert.at, until), "discharged"))
             if alert.mode == "shadow" and self._policy.mode == "live":
@@ -284,7 +302,8 @@ class AlertLifecycle:
         return min(until, max([since, *ends]))
 
     def _wake(self, alert: Alert, at: int) -> None:
-        snoozed, alert.status = alert.status == "snoozed", "open"
+        snoozed = alert.status == "snoozed"
+        alert.status = "open"
         if hold := self._hold(at):  # whoever drew that culture has already responded
             alert.wake_at = hold.until
         elif snoozed:
@@ -293,11 +312,16 @@ class AlertLifecycle:
         else:
             if alert.escalated_at is None:
                 self._count(alert.at, alert.location, "escalated")
-            alert.status, alert.escalated_at, alert.wake_at = "escalated", at, None
+            alert.status = "escalated"
+            alert.escalated_at = at
+            alert.wake_at = None
             self._announce(alert, "escalated", at)
 
     def _end(self, alert: Alert, ending: Ending, at: int) -> None:
-        alert.status, alert.ending, alert.ended_at, alert.wake_at = "ended", ending, at, None
+        alert.status = "ended"
+        alert.ending = ending
+        alert.ended_at = at
+        alert.wake_at = None
         self._record("ended", at, alert=alert)
 
     def _announce(self, alert: Alert, kind: NotificationKind, at: int) -> None:

@@ -10,17 +10,20 @@ from bsiwatch_service.alerts.storage import AlertChange, AlertStore, StoredAlert
 from bsiwatch_service.errors import Unavailable, log_failure
 from bsiwatch_service.store.keys import PatientKeys
 
-PATIENT_BATCH_SIZE, MAX_ATTEMPTS = 256, 8
+PATIENT_BATCH_SIZE = 256
+MAX_ATTEMPTS = 8
 Outcome = TypeVar("Outcome")
 
 
 class AlertRepository:
     def __init__(self, store: AlertStore, policy: Callable[[], AlertPolicy]) -> None:
-        self.store, self.policy = store, policy
+        self.store = store
+        self.policy = policy
 
     async def look(self, places: Sequence[PatientKeys], now: int) -> list[AlertLifecycle]:
         """As things stand at `now`, storing nothing. Only a stored change raises an alert."""
-        policy, lifecycles = self.policy(), []
+        policy = self.policy()
+        lifecycles = []
         for start in range(0, len(places), PATIENT_BATCH_SIZE):
             found = await self.store.read(places[start : start + PATIENT_BATCH_SIZE])
             lifecycles += [_lifecycle(policy, each._replace(hourly=[]), now) for each in found]

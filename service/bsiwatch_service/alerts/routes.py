@@ -41,7 +41,8 @@ async def get_alerts(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
 ) -> Response:
     """Alerts, with those that shadow mode would have sent, and the ones being held now."""
-    context, now = context_of(request), await now_of(request)
+    context = context_of(request)
+    now = await now_of(request)
     alerts = await context.alerts.recent(now, since, location, active, limit + 1)
     held = [
         (stay.admission, hold)
@@ -74,9 +75,11 @@ async def get_patient_alerts(
     request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
     """Whether an alert stands, is held or is muted, and the patient's earlier alerts."""
-    alerts, now = context_of(request).alerts, await now_of(request)
+    alerts = context_of(request).alerts
+    now = await now_of(request)
     place = (await find_patient(request, "read_alerts", authority, identifier)).place
-    (state,), earlier = await alerts.states([place], now), await alerts.of_patient(place, now)
+    (state,) = await alerts.states([place], now)
+    earlier = await alerts.of_patient(place, now)
     return JsonResponse(as_json(state) | {"alerts": list(map(as_json, earlier))})
 
 
@@ -128,18 +131,21 @@ async def now_of(request: Request) -> int:
 
 
 async def _wish(request: Request, kind: ActionKind) -> ActionRequest:
-    shape, headers = _BODIES.get(kind, shapes.Noted), request.headers
+    shape = _BODIES.get(kind, shapes.Noted)
+    headers = request.headers
     sent = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
     body = await read_model(request, shape) if sent else shapes.Noted()
     return ActionRequest(kind, principal_of(request).name, **body.model_dump())
 
 
 async def _act(request: Request, alert_id: str, kind: ActionKind) -> Response:
-    action_request, alerts = await _wish(request, kind), context_of(request).alerts
+    action_request = await _wish(request, kind)
+    alerts = context_of(request).alerts
     return JsonResponse(as_json(await alerts.act(alert_id, action_request, await now_of(request))))
 
 
 async def _mute(request: Request, authority: str, identifier: str, kind: ActionKind) -> Response:
-    action_request, alerts = await _wish(request, kind), context_of(request).alerts
+    action_request = await _wish(request, kind)
+    alerts = context_of(request).alerts
     place = (await find_patient(request, "read_alerts", authority, identifier)).place
     return JsonResponse(as_json(await alerts.mute(place, action_request, await now_of(request))))

@@ -148,7 +148,8 @@ class AlertStore:
 
 def _commit(change: AlertChange) -> Command:
     before = change.before
-    place, partition = before.place, before.place.partition
+    place = before.place
+    partition = before.place.partition
     days = {day: number for number, day in enumerate({day for day, *_ in change.counts}, 1)}
     counts = [
         (days[day], f"{name} {unit}", str(n)) for (day, unit, name), n in change.counts.items()

@@ -43,7 +43,8 @@ def run_archiver(settings: Settings, site: SiteMap, redis_url: str) -> None:
 
 class Archiver:
     def __init__(self, settings: Settings, site: SiteMap, redis_url: str) -> None:
-        self._settings, self._token = settings, 0
+        self._settings = settings
+        self._token = 0
         # The service's own Redis has no other service, and so no other archive.
         self._adopting = settings.new_archive or settings.redis_url is None
         self._store = store = Store(RedisClient(redis_url, settings.trial), settings)
@@ -92,7 +93,8 @@ class Archiver:
         self._trouble = trouble
 
     async def _hold_lease(self) -> None:
-        control, own = self._store.control, (self._archive.identity or "").encode()
+        control = self._store.control
+        own = (self._archive.identity or "").encode()
         if self._adopting:
             await control.put({ARCHIVE: own})
         elif (await control.get(ARCHIVE))[0] is None:
@@ -115,12 +117,14 @@ class Archiver:
             await asyncio.sleep(min(wait, 1))
             if sum(await self._store.journal.lengths()) < _DRAIN_AT_ENTRIES:
                 return
-        began, wall = time.monotonic(), wall_time()
+        began = time.monotonic()
+        wall = wall_time()
         await self._drain.run()
         await self._store.monitoring.put({"archived_until": b"%d" % wall})
         if self._trouble:
             log.info("The archive is being written again")
-        self._drained, self._trouble = began, None
+        self._drained = began
+        self._trouble = None
         if began - self._joined > _JOIN_SECONDS:
             self._joined = began
             async with self._drain.lock:

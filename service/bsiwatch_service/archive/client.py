@@ -14,12 +14,14 @@ from bsiwatch_service.store.store import Store
 RequestKind = Literal["drain", "assess", "freeze", "history", "audit", "erase"]
 LEASE = b"archiver"
 TIMEOUT_SECONDS = 120
-_MAX_WAITING, _ABSENT_SECONDS = 8, 15
+_MAX_WAITING = 8
+_ABSENT_SECONDS = 15
 
 
 class ArchiverClient:
     def __init__(self, store: Store) -> None:
-        self._store, self._waiting = store, 0
+        self._store = store
+        self._waiting = 0
 
     async def ask(self, kind: RequestKind, **arguments: object) -> Any:
         """An erasure goes on after its caller has given up. Any other errand is dropped."""

@@ -32,7 +32,9 @@ class Erasure:
         drain: ArchiveWriter,
         erase_messages: Callable[[Sequence[Patient]], Awaitable[int]],
     ) -> None:
-        self._store, self._archive, self._drain = store, archive, drain
+        self._store = store
+        self._archive = archive
+        self._drain = drain
         self._erase_messages = erase_messages
 
     async def run(self, state: dict[str, Any], remember: Remember) -> dict[str, Any]:
@@ -49,7 +51,8 @@ class Erasure:
         return dict(state["counts"])
 
     async def _remove(self, identifiers: list[Patient]) -> dict[str, int]:
-        store, places = self._store, list(map(PatientKeys, identifiers))
+        store = self._store
+        places = list(map(PatientKeys, identifiers))
         await self._leave_out_of_transactions(identifiers)
         await remove_patients(store.client, places)
         await store.control.put({keys.ERASURES: b"%d" % wall_time()})

@@ -17,7 +17,8 @@ from bsiwatch_service.settings import Settings
 @contextmanager
 def archiver_process(settings: Settings, site: SiteMap, redis_url: str) -> Iterator[None]:
     """It is killed at the end, which is safe at any instant."""
-    stopping, handed = threading.Event(), Handover(site)
+    stopping = threading.Event()
+    handed = Handover(site)
 
     def keep_alive() -> None:
         pause = 0.0

@@ -28,7 +28,8 @@ def read_history(
 
     None if the archive has never scored the patient. The surviving identifier comes first.
     """
-    theirs, found = rows_of(identifiers), []
+    theirs = rows_of(identifiers)
+    found = []
     for official in kinds:
         where = theirs & _within(*bounds) & (pc.field("champion") if official else pc.scalar(True))
         rows = archive.pick("hours" if official else "scores", where)

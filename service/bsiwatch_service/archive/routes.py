@@ -75,7 +75,8 @@ async def get_audit(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
 ) -> Response:
     """Who read which patient, and who changed what."""
-    context, named = context_of(request), None if patient is None else Patient(authority, patient)
+    context = context_of(request)
+    named = None if patient is None else Patient(authority, patient)
     entries = await context.errands.ask(
         "audit", patient=named and tuple(named), by=by, bounds=(since, until), limit=limit + 1
     )
@@ -93,5 +94,6 @@ async def delete_patient(
 
     After a 503 the erasure goes on by itself. Send it again to learn that it is done.
     """
-    by, errands = principal_of(request).name, context_of(request).errands
+    by = principal_of(request).name
+    errands = context_of(request).errands
     return JsonResponse(await errands.ask("erase", by=by, patient=(authority, identifier)))

@@ -37,7 +37,8 @@ def tables_of(entries: Sequence[JournalEntry]) -> dict[Table, pa.Table]:
     observations, facts = _events(kinds.pop(b"revision", []))
     facts += map(_merge, kinds.pop(b"merge", []))
     hours = kinds.pop(b"hourly", []) + kinds.pop(b"challenger", [])
-    scores, records = kinds.pop(b"score", []), kinds.pop(b"record", [])
+    scores = kinds.pop(b"score", [])
+    records = kinds.pop(b"record", [])
     if kinds:
         raise ValueError("the journal has entries of a kind that this release does not know")
     return {
@@ -99,7 +100,8 @@ def _events(entries: Sequence[JournalEntry]) -> tuple[_Columns, list[dict[str, A
         ),
         "id": _text_or_null(ids.take(kept)),
     }
-    facts, catalogue = [], load_catalogue()
+    facts = []
+    catalogue = load_catalogue()
     for row in np.flatnonzero(stored & is_fact).tolist():
         identifier, fields = entries[owners[row]]
         event = codec.unpack_fact(Patient(*orjson.loads(fields[1])), found[row][4])

@@ -15,12 +15,15 @@ from bsiwatch_service.archive.rows import tables_of
 from bsiwatch_service.store.keys import JOURNAL, Partition
 from bsiwatch_service.store.store import Store
 
-_BATCH_BYTES, _ENTRY_BATCH_SIZE = 8 * 2**20, 200
+_BATCH_BYTES = 8 * 2**20
+_ENTRY_BATCH_SIZE = 200
 
 
 class ArchiveWriter:
     def __init__(self, store: Store, archive: Archive, token: Callable[[], int]) -> None:
-        self._store, self._archive, self._token = store, archive, token
+        self._store = store
+        self._archive = archive
+        self._token = token
         self.lock = asyncio.Lock()  # held by whatever changes the archive's files
         self._models: set[str] = set()
 
@@ -36,7 +39,8 @@ class ArchiveWriter:
                 await self._batch(journal, ends)
 
     async def _batch(self, journal: str, ends: dict[Partition, bytes]) -> None:
-        position, token = self._archive.position(), self._token()
+        position = self._archive.position()
+        token = self._token()
         entries: list[JournalEntry] = []
         reached: dict[Partition, bytes] = {}
         size = 0

@@ -17,7 +17,8 @@ from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.hashes import HashStore
 
 ADMIN_KEY_FILE = "admin.key"
-ADMIN, MAX_KEYS = "admin", 1000
+ADMIN = "admin"
+MAX_KEYS = 1000
 _PREFIX = "key:"
 
 

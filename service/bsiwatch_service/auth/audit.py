@@ -28,13 +28,15 @@ class AuditLog:
     """Each call returns once its entries are durable. Nothing is shown that was not recorded."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._period = journal, 0
+        self._journal = journal
+        self._period = 0
         self._recorded: set[tuple[str, str, bytes]] = set()
 
     async def read(self, by: str, action: str, places: Iterable[PatientKeys]) -> None:
         period = wall_time() // (READ_MINUTES * MINUTE)
         if period != self._period or len(self._recorded) > _READS_KEPT:
-            self._period, self._recorded = period, set()
+            self._period = period
+            self._recorded = set()
         new = [each for each in places if (by, action, each.member) not in self._recorded]
         for start in range(0, len(new), 1000):
             some = new[start : start + 1000]

@@ -15,13 +15,16 @@ from bsiwatch_service.store.store import Store
 
 class Authenticator:
     def __init__(self, store: Store, admin_key: str) -> None:
-        self.sessions, self._admin_key = SessionStore(store.sessions), admin_key
-        self._principals, self._loaded = principals_by_digest({}, admin_key), False
+        self.sessions = SessionStore(store.sessions)
+        self._admin_key = admin_key
+        self._principals = principals_by_digest({}, admin_key)
+        self._loaded = False
         # Refusals are not kept, so wrong keys cannot push out right ones.
         self.bearer = lru_cache(maxsize=1024)(self._bearer)
 
     def follow(self, control: Mapping[str, bytes]) -> None:
-        self._principals, self._loaded = principals_by_digest(control, self._admin_key), True
+        self._principals = principals_by_digest(control, self._admin_key)
+        self._loaded = True
         self.bearer.cache_clear()
 
     def holder_of(self, key: str) -> Principal:

@@ -25,7 +25,8 @@ class LoginAttempt(NamedTuple):
 
 class OidcProvider:
     def __init__(self, settings: Settings) -> None:
-        self._settings, secret = settings, settings.oidc_client_secret
+        self._settings = settings
+        secret = settings.oidc_client_secret
         self._redirect_uri = (settings.public_url or settings.address).rstrip("/") + CALLBACK
         issuer = (settings.oidc_issuer or "").rstrip("/")
         self._app = StarletteOAuth2App(
@@ -65,7 +66,8 @@ class OidcProvider:
         return Principal(f"oidc:{name}"[:200], self._roles(claims)), str(claims["sub"])
 
     def _roles(self, claims: Mapping[str, Any]) -> frozenset[Role]:
-        settings, groups = self._settings, self._groups(claims) or []
+        settings = self._settings
+        groups = self._groups(claims) or []
         granted: dict[Role, tuple[str, ...]] = {
             "clinician": settings.oidc_clinician_groups,
             "monitor": settings.oidc_monitor_groups,

@@ -19,14 +19,16 @@ MAX_CONCURRENT: dict[Pool, int] = {
 
 class RateLimiter:
     def __init__(self, requests_per_second: int) -> None:
-        self._rate, self._second = requests_per_second, 0
+        self._rate = requests_per_second
+        self._second = 0
         self._counts: dict[str, int] = {}
         self._under_way = dict.fromkeys(MAX_CONCURRENT, 0)
 
     def enter(self, share: Pool, principal: str, seconds: float) -> None:
         """Unless it raises, `leave` must follow."""
         if int(seconds) != self._second:
-            self._second, self._counts = int(seconds), {}
+            self._second = int(seconds)
+            self._counts = {}
         count = self._counts[principal] = self._counts.get(principal, 0) + 1
         if count > self._rate and principal:
             raise TooManyRequests(f"over {self._rate} requests a second; send the request again")

@@ -9,7 +9,8 @@ from bsiwatch_service.auth.api_keys import digest_of
 from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.store.hashes import TtlStore
 
-COOKIE, CSRF_HEADER = "bsiwatch_session", "x-csrf-token"
+COOKIE = "bsiwatch_session"
+CSRF_HEADER = "x-csrf-token"
 SESSION_SECONDS = 13 * 3600  # a long shift and its handover
 TICKET_SECONDS = 3600
 _TICKET = b"ticket:"

@@ -22,7 +22,8 @@ from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.hashes import HashStore
 from bsiwatch_service.store.snapshots import RdbSnapshot
 
-_ATTEMPTS, _PAUSE_SECONDS = 20, 1
+_ATTEMPTS = 20
+_PAUSE_SECONDS = 1
 
 
 async def take_backup(
@@ -65,8 +66,10 @@ async def _copy(out: Path, client: RedisClient, archive: Archive, advance: Advan
             # No batch is committed until Redis has forked, so each journal entry is in the snapshot
             # or in these files, and the files hold nothing that the snapshot has yet to learn.
             with archive.paused():
-                taken_at, before = wall_time(), await snapshots.spanning_state(client)
-                position, files = (archive.folder / POSITION).read_bytes(), _files(archive)
+                taken_at = wall_time()
+                before = await snapshots.spanning_state(client)
+                position = (archive.folder / POSITION).read_bytes()
+                files = _files(archive)
                 if before is not None:
                     begun = await stack.enter_async_context(snapshots.snapshots_of(client.topology))
             if before is not None and before == await snapshots.spanning_state(client):

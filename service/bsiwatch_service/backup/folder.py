@@ -22,7 +22,9 @@ from bsiwatch.formats.archive.files import sync
 from bsiwatch_service.store import keys
 
 FORMAT_VERSION = 1
-MANIFEST, REDIS, ARCHIVE = "backup.json", "redis", "archive"
+MANIFEST = "backup.json"
+REDIS = "redis"
+ARCHIVE = "archive"
 _CLAIM = ".unfinished"
 
 # Takes how much more is done.

@@ -122,7 +122,8 @@ def _server_on(snapshot: Path, release: str) -> Iterator[str]:
     """It takes the snapshot as the base of its append-only file, and only reads that."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bsiwatch-")))
-        files, base = folder / "appendonlydir", "appendonly.aof.1.base.rdb"
+        files = folder / "appendonlydir"
+        base = "appendonly.aof.1.base.rdb"
         files.mkdir()
         (files / base).symlink_to(snapshot.resolve())
         (files / "appendonly.aof.manifest").write_text(f"file {base} seq 1 type b\n")

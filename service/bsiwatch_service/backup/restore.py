@@ -25,7 +25,8 @@ async def restore_backup(
 
     The backup must have been verified. An admin key that is already in `data_dir` stays.
     """
-    refill, copied = RedisRestorer(topology), 0
+    refill = RedisRestorer(topology)
+    copied = 0
     try:
         with redis_failures(), folder.filling(archive):
             await refill.begin()

@@ -23,14 +23,16 @@ class BodyReader:
     """Reads bodies, and bounds the bytes that one worker holds for the requests under way."""
 
     def __init__(self, overloaded: Callable[[], bool]) -> None:
-        self._held, self._overloaded = 0, overloaded
+        self._held = 0
+        self._overloaded = overloaded
 
     async def handle(
         self, request: Request, work: Callable[[bytes], Awaitable[Outcome]], urgent: bool = False
     ) -> Outcome:
         """Unless it is `urgent`, a body that could only queue is refused before it is parsed."""
         declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
-        chunks, received = [], 0
+        chunks = []
+        received = 0
         try:
             while max(declared, received) <= MAX_BYTES:
                 message = await request.receive()

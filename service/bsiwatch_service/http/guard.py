@@ -41,7 +41,8 @@ _MEANINGS = {
     501: "The service was installed without the `explain` extra",
     503: "Redis is unavailable or the service is overloaded. Send it again after `Retry-After`",
 }
-_WORKER, _numbers = secrets.token_hex(6).encode(), itertools.count(1)
+_WORKER = secrets.token_hex(6).encode()
+_numbers = itertools.count(1)
 _REFUSALS_LOGGED_A_SECOND = 10
 
 
@@ -53,7 +54,9 @@ class JsonResponse(Response):
     """Never cached, since it may hold patient data. It skips Starlette's work on the headers."""
 
     def __init__(self, content: object, status: int = 200) -> None:
-        self.status_code, self.background, self.body = status, None, orjson.dumps(content)
+        self.status_code = status
+        self.background = None
+        self.body = orjson.dumps(content)
         self.raw_headers = [
             (b"content-type", b"application/json"),
             (b"content-length", b"%d" % len(self.body)),
@@ -70,7 +73,8 @@ def route_options(
     """
     extra: dict[str, Any] = {"x-role": role}
     if role != "public":
-        extra["security"], errors = [{"key": []}], (401, 403, 429, *errors)
+        extra["security"] = [{"key": []}]
+        errors = (401, 403, 429, *errors)
     if body is not None:
         schema = (
             {"$ref": f"#/components/schemas/{body}"}
@@ -108,12 +112,15 @@ class GuardedRoute(APIRoute):
 
 def guard(route: GuardedRoute, handler: Handler) -> Handler:
     role: Role = (route.openapi_extra or {})["x-role"]
-    template, stored_score = route.path_format, _LogThrottle()
+    template = route.path_format
+    stored_score = _LogThrottle()
     # Anyone can fill the public share with slow bodies, and that must not fail a health check.
     share: Pool = "health" if template in ("/healthz", "/readyz") else role
 
     async def guarded(request: Request) -> Response:
-        context, started, principal = context_of(request), time.perf_counter(), ANONYMOUS
+        context = context_of(request)
+        started = time.perf_counter()
+        principal = ANONYMOUS
         request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
         try:
             if role != "public":
@@ -134,7 +141,8 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
             known = _known(template, error)
             response = route.failure(request, known)
             response.headers.update(known.headers)
-        status, seconds = response.status_code, time.perf_counter() - started
+        status = response.status_code
+        seconds = time.perf_counter() - started
         response.raw_headers.append((b"x-request-id", identifier))
         context.metrics.observe_request(template, status, seconds)
         if context.settings.log_requests or (status >= 400 and stored_score.allows(started)):

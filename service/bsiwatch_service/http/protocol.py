@@ -15,7 +15,9 @@ ARRIVAL_SECONDS = 30
 
 class _Corked:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._call_soon, self._held = transport, loop.call_soon, b""
+        self._transport = transport
+        self._call_soon = loop.call_soon
+        self._held = b""
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:

@@ -73,21 +73,24 @@ class Coalescer:
             if not following:
                 self._answer(batch, committed)
                 batch = []
-            scores, self._unlogged = self._unlogged, []
+            scores = self._unlogged
+            self._unlogged = []
             messages = [message for message, _, _ in following]
             trip = asyncio.create_task(self._scorer.exchange(messages, scores))
             if batch:
                 await asyncio.sleep(0)  # the trip leaves first
                 self._answer(batch, committed)
             try:
-                batch, committed = following, await trip
+                batch = following
+                committed = await trip
             except Exception as error:
                 self._fail(following, error)
                 batch = []
 
     def _take(self, share: int) -> list[_Waiting]:
         batch: list[_Waiting] = []
-        events, most = 0, min(max(share, _MIN_SHARE), BATCH_WINDOWS)
+        events = 0
+        most = min(max(share, _MIN_SHARE), BATCH_WINDOWS)
         while self._waiting and len(batch) < most and events < _EVENTS_PER_BATCH:
             batch.append(self._waiting.popleft())
             events += len(batch[-1][0].events)

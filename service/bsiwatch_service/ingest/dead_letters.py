@@ -75,12 +75,15 @@ class DeadLetterQueue:
         return label
 
     async def flush(self) -> None:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        waiting = self._waiting
+        self._waiting = []
+        self._waiting_bytes = 0
         for start in range(0, len(waiting), 200):
             await self.store.put(waiting[start : start + 200])
 
     async def raw_message(self, label: DeadLetterKey) -> RawMessage | None:
-        (body,), (packed,) = await self.store.bodies([label]), await self.store.notes([label])
+        (body,) = await self.store.bodies([label])
+        (packed,) = await self.store.notes([label])
         if body is None or packed is None:
             return None
         note = orjson.loads(packed)
@@ -90,8 +93,10 @@ class DeadLetterQueue:
 async def erase_dead_letters(client: RedisClient, patients: Sequence[Patient]) -> int:
     """Remove every message that names one of these identifiers, under any authority."""
     await asyncio.sleep(1.5 * FLUSH_SECONDS)  # for what workers have yet to write
-    store, erased = DeadLetterStore(client), 0
-    mentions, labels = _mentions({each.identifier for each in patients}), await store.labels()
+    store = DeadLetterStore(client)
+    erased = 0
+    mentions = _mentions({each.identifier for each in patients})
+    labels = await store.labels()
     for start in range(0, len(labels) if patients else 0, 500):
         some = labels[start : start + 500]
         held = zip(some, await store.bodies(some), await store.notes(some), strict=True)

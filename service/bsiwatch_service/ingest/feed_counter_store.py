@@ -22,7 +22,9 @@ FORGOTTEN_AFTER = 30 * DAY
 _SENDERS = keys.COMMON.prefix + b"senders"  # sorted set: senders, by their last message's time
 # For each sender and UTC day, a hash of counts by name, and a string with two numbers for each
 # slot: its messages, and those of them with a reject.
-_COUNTS, _SLOTS, _LAG = b"counts", b"slots", b"lag"
+_COUNTS = b"counts"
+_SLOTS = b"slots"
+_LAG = b"lag"
 
 
 @dataclass(slots=True)

@@ -20,7 +20,9 @@ _QUOTING = re.compile(r"(\w+) of \S+ .* (is outside the plausible range).*")
 
 class FeedCounters:
     def __init__(self, counts: FeedCounterStore, site: SiteMap, follows_events: bool) -> None:
-        self._counts, self._site, self._follows_events = counts, site, follows_events
+        self._counts = counts
+        self._site = site
+        self._follows_events = follows_events
         self._open: dict[str, SenderCounts] = {}
         self._known: set[str] = set()
         self._reasons: dict[tuple[str, str], set[str]] = {}
@@ -43,11 +45,13 @@ class FeedCounters:
 
     async def flush(self) -> None:
         """Counts that cannot be written are dropped, rather than perhaps written twice."""
-        counters, self._open = self._open, {}
+        counters = self._open
+        self._open = {}
         if not counters:
             return
         if (today := wall_time() // DAY) != self._today:
-            self._today, self._reasons = today, {}
+            self._today = today
+            self._reasons = {}
         for counts in counters.values():
             counts.counts.update(
                 messages=counts.messages, faulty=counts.faulty, events=counts.events
@@ -66,7 +70,8 @@ class FeedCounters:
         return sender if sender in self._known else OTHER
 
     def _count_notes(self, sender: str, counts: SenderCounts, notes: Sequence[Note]) -> bool:
-        sender, faulty = sender if sender in self._known else OTHER, False
+        sender = sender if sender in self._known else OTHER
+        faulty = False
         for kind, _, reason, _ in notes:
             seen = self._reasons.setdefault((sender, kind), set())
             if len(seen) < MAX_REASONS:
@@ -80,7 +85,8 @@ class FeedCounters:
         """A replay sends days at once, so it counts as a message at each of its instants."""
         instants = {known_at(each) for each in events} - {UNDATED}
         newest = max(instants, default=self._replayed_to)
-        self._replayed_to, counts.last = max(self._replayed_to, newest), max(counts.last, newest)
+        self._replayed_to = max(self._replayed_to, newest)
+        counts.last = max(counts.last, newest)
         for instant in instants or (newest,):
             counts.slots.setdefault(instant // SLOT, [0, 0])[0] += 1
         counts.slots[newest // SLOT][1] += faulty

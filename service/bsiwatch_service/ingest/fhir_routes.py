@@ -47,7 +47,8 @@ def _respond(resource: answers.Resource, status: int = 200) -> Response:
 
 
 def _rules(role: Role, *errors: int, takes: bool = False) -> dict[str, Any]:
-    options, content = route_options(role, *errors), {MEDIA_TYPE: {"schema": {"type": "object"}}}
+    options = route_options(role, *errors)
+    content = {MEDIA_TYPE: {"schema": {"type": "object"}}}
     options["responses"] = {
         status: {"description": f"{each['description']}: an OperationOutcome", "content": content}
         for status, each in options["responses"].items()
@@ -119,7 +120,8 @@ async def search_risk(
     ] = None,
 ) -> Response:
     """A patient's score now, in a Bundle. It is empty if the patient is not known."""
-    context, query = context_of(request), request.query_params
+    context = context_of(request)
+    query = request.query_params
     others = ("subject:identifier", "patient.identifier", "subject.identifier")
     identifier = identifier or next(filter(None, map(query.get, others)), None)
     known_as, reference = _subject(Directory(context.site), patient or subject, identifier)
@@ -166,7 +168,8 @@ def _check_type(kind: str) -> None:
 
 
 async def _take(request: Request, url: str | None) -> Response:
-    context, declared = context_of(request), request.headers.get("content-type", "")
+    context = context_of(request)
+    declared = request.headers.get("content-type", "")
     if "xml" in declared:
         raise _NotJson(f"only JSON is taken: send {MEDIA_TYPE}")
 
@@ -192,7 +195,8 @@ def _answer_many(document: Document, notes: list[Note]) -> Response:
 
 
 def _answer_one(request: Request, entry: Entry, notes: list[Note]) -> Response:
-    status, preference = answers.status_of(entry, notes), request.headers.get("prefer", "")
+    status = answers.status_of(entry, notes)
+    preference = request.headers.get("prefer", "")
     if status >= 400:
         return _respond(answers.outcome(notes), status)
     if entry.resource is None:

@@ -41,7 +41,8 @@ async def post_hl7v2(request: Request) -> Response:
             raise RequestError("the body holds no message")
         if len(messages) > MAX_MESSAGES:
             raise TooLarge(f"the limit is {MAX_MESSAGES} messages in one request")
-        answers, headers = [], {"Cache-Control": "no-store"}
+        answers = []
+        headers = {"Cache-Control": "no-store"}
         for message in messages:
             answer = await context.feeds.ingest_hl7(message, channel_of(request))
             answers += answer.acknowledgements[-1:]

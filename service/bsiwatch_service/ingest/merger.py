@@ -22,12 +22,15 @@ class Merger:
     def __init__(
         self, store: Store, models: ModelService, coalescer: Coalescer, move_alerts: MoveAlerts
     ) -> None:
-        self._store, self._models = store, models
-        self._coalescer, self._move_alerts = coalescer, move_alerts
+        self._store = store
+        self._models = models
+        self._coalescer = coalescer
+        self._move_alerts = move_alerts
 
     async def merge(self, event: Merge, now: int) -> bool:
         """False if the two were one patient already."""
-        patients, catalogue = self._store.patients, self._models.champion().catalogue
+        patients = self._store.patients
+        catalogue = self._models.champion().catalogue
         if patients.known_survivor(event.patient) == patients.known_survivor(event.into):
             return False
         as_json = event_to_json(event, catalogue)

@@ -43,15 +43,17 @@ class MessageService:
     def __init__(
         self, site: SiteMap, catalogue: Catalogue, store: Store, ingest: IngestService
     ) -> None:
-        self._site, self._client, self._ingest = site, store.client, ingest
-        self._hl7, self._fhir = Hl7Translator(site, catalogue), FhirTranslator(site, catalogue)
+        self._site = site
+        self._client = store.client
+        self._ingest = ingest
+        self._hl7 = Hl7Translator(site, catalogue)
+        self._fhir = FhirTranslator(site, catalogue)
         counts = FeedCounterStore(store.client)
         self.counters = FeedCounters(counts, site, store.clock.follows_events)
-        self.watch, self.kept = (
-            FeedMonitor(counts, site, store.clock),
-            DeadLetterQueue(store.client),
-        )
-        self._large_work, self._follows_events = asyncio.Lock(), store.clock.follows_events
+        self.watch = FeedMonitor(counts, site, store.clock)
+        self.kept = DeadLetterQueue(store.client)
+        self._large_work = asyncio.Lock()
+        self._follows_events = store.clock.follows_events
 
     async def ingest_hl7(self, body: bytes, channel: str) -> Hl7Answer:
         """One message. Returns once what it holds is durable, without waiting for a score."""
@@ -77,7 +79,8 @@ class MessageService:
         if (raw_message := await self.kept.raw_message(label)) is None:
             return None
         if raw_message.format == "hl7v2":
-            (_, translation), whole = self._translate_hl7(raw_message.body), False
+            (_, translation) = self._translate_hl7(raw_message.body)
+            whole = False
         else:
             document, translation = await self._read_fhir(raw_message)
             whole = document.bundle_type == "transaction"
@@ -141,7 +144,8 @@ class MessageService:
         return document, translation
 
     def _translate_fhir(self, raw_message: RawMessage) -> tuple[Document, Translation]:
-        document, body = Document(MAX_RESOURCES), raw_message.body
+        document = Document(MAX_RESOURCES)
+        body = raw_message.body
         if len(body) > _MAX_JSON_VALUES and sum(map(body.count, b",[{\n")) > _MAX_JSON_VALUES:
             raise TooLarge(f"the body has over {_MAX_JSON_VALUES} JSON values")
         try:
@@ -177,7 +181,8 @@ class MessageService:
 def _refuse_after(translation: Translation, latest: int) -> None:
     """A time that was in the future when it came is still wrong once the clock has caught up."""
     placed = list(zip(translation.events, translation.places, strict=True))
-    translation.events, translation.places = [], []
+    translation.events = []
+    translation.places = []
     for event, translation.place in placed:
         if known_at(event) > latest:
             translation.reject(Refusal(FUTURE))

@@ -56,7 +56,8 @@ async def serve_mllp(
     if settings.mllp_port is None:
         yield
         return
-    listener, tls = _Listener(settings, feeds, limits or MllpLimits()), _tls(settings)
+    listener = _Listener(settings, feeds, limits or MllpLimits())
+    tls = _tls(settings)
     server = await asyncio.start_server(
         listener.accept,
         settings.mllp_host,
@@ -96,9 +97,12 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
 
 class _Listener:
     def __init__(self, settings: Settings, feeds: MessageService, limits: MllpLimits) -> None:
-        self._allowed, self._feeds, self.limits = settings.mllp_allow, feeds, limits
+        self._allowed = settings.mllp_allow
+        self._feeds = feeds
+        self.limits = limits
         self.talks: set[asyncio.Task[None]] = set()
-        self._held, self._warned = 0, -float(_QUIET_SECONDS)
+        self._held = 0
+        self._warned = -float(_QUIET_SECONDS)
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = (writer.get_extra_info("peername") or ["0.0.0.0"])[0]
@@ -113,8 +117,10 @@ class _Listener:
     async def _serve(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str
     ) -> None:
-        frames, counted = FrameParser(), 0
-        clock, deadline = asyncio.get_running_loop().time, 0.0
+        frames = FrameParser()
+        counted = 0
+        clock = asyncio.get_running_loop().time
+        deadline = 0.0
         try:
             while True:
                 if not frames.unfinished:
@@ -122,15 +128,18 @@ class _Listener:
                 async with asyncio.timeout_at(deadline):
                     if not (data := await reader.read(2**16)):
                         return
-                was_unfinished, whole = frames.unfinished, frames.feed(data)
+                was_unfinished = frames.unfinished
+                whole = frames.feed(data)
                 holding = frames.held + sum(map(len, whole))
-                self._held, counted = self._held + holding - counted, holding
+                self._held = self._held + holding - counted
+                counted = holding
                 if self._held > self.limits.bytes_held and holding > 2**16:
                     return self._drop(writer, peer, "too many large messages are under way")
                 for frame in whole:
                     await self._answer(frame, writer, peer)
                 if whole:
-                    self._held, counted = self._held - counted + frames.held, frames.held
+                    self._held = self._held - counted + frames.held
+                    counted = frames.held
                     deadline = 0.0
                 if frames.unfinished and (whole or not was_unfinished):
                     deadline = clock() + self.limits.frame_seconds

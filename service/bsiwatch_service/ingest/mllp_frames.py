@@ -2,7 +2,8 @@
 
 from bsiwatch.formats.hl7v2.message import MAX_BYTES
 
-START, END = b"\x0b", b"\x1c"
+START = b"\x0b"
+END = b"\x1c"
 _BETWEEN = b"\r\n\t \0"
 
 
@@ -31,7 +32,8 @@ class FrameParser:
         for piece in ended:
             self._add(piece)
             if self._open is not None:
-                frame, self._open = bytes(self._open), None
+                frame = bytes(self._open)
+                self._open = None
                 # A sender that gave up halfway starts again without ending the frame.
                 again = frame.rfind(START + b"MSH") if len(frame) <= MAX_BYTES else -1
                 frames.append(frame[again + 1 :])
@@ -44,7 +46,8 @@ class FrameParser:
                 return
             if not piece.startswith(START):
                 raise NotMllp
-            self._open, piece = bytearray(), piece[1:]
+            self._open = bytearray()
+            piece = piece[1:]
         self._open += piece[: MAX_BYTES + 1 - len(self._open)]
 
 

@@ -85,8 +85,11 @@ class IngestService:
         close_hours: Callable[[int], Awaitable[None]],
         move_alerts: MoveAlerts,
     ) -> None:
-        self._store, self._scorer, self._counters = store, scorer, metrics.events
-        self._clock, self._close_hours = store.clock, close_hours
+        self._store = store
+        self._scorer = scorer
+        self._counters = metrics.events
+        self._clock = store.clock
+        self._close_hours = close_hours
         self.coalescer = Coalescer(scorer)
         self._merger = Merger(store, scorer.models, self.coalescer, move_alerts)
 
@@ -101,7 +104,8 @@ class IngestService:
             known = [known_at(e) for group in groups for e in group.events if e.time != UNDATED]
             before = await self._clock.now()
             since = min(known, default=UNDATED) if before is None else before
-            now, replaying = max([since, *known]), bool(known)
+            now = max([since, *known])
+            replaying = bool(known)
         if merges:
             for merge in merges:
                 if await self._merger.merge(merge, since):
@@ -146,7 +150,8 @@ class IngestService:
         survivor = self._store.patients.known_survivor
         if len(groups) < 2 and all(survivor(e.patient) == survivor(e.into) for e in merges):
             return await self.take(events, scored, b"w")  # one script, which is atomic
-        catalogue, name = self._scorer.scorer.catalogue, f"{wall_time()} {secrets.token_hex(8)}"
+        catalogue = self._scorer.scorer.catalogue
+        name = f"{wall_time()} {secrets.token_hex(8)}"
         sent = [
             event_to_json(each, catalogue) for each in events if not isinstance(each, EventError)
         ]
@@ -160,10 +165,8 @@ class IngestService:
         await self._merger.finish_abandoned(now)
         for name in sorted(await self._store.unfinished.names()):
             if int(name.partition(" ")[0]) < wall_time() - _ABANDONED_AFTER:
-                (packed,), catalogue = (
-                    await self._store.unfinished.get(name),
-                    self._scorer.scorer.catalogue,
-                )
+                (packed,) = await self._store.unfinished.get(name)
+                catalogue = self._scorer.scorer.catalogue
                 events = [parse_event(each, catalogue) for each in orjson.loads(packed or b"[]")]
                 await self.take(events, False, b"w")
                 await self._store.unfinished.remove(name)

@@ -31,7 +31,9 @@ class ModelCache:
     """One worker's loaded bundles. Each is copied to `folder`, since its own may be moved."""
 
     def __init__(self, store: Store, catalogue: Catalogue, folder: Path) -> None:
-        self._store, self._catalogue, self._folder = store, catalogue, folder
+        self._store = store
+        self._catalogue = catalogue
+        self._folder = folder
         self._loaded: dict[str, Scorer] = {}
 
     def __getitem__(self, model: str) -> Scorer:

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from bsiwatch_service.errors import Conflict, NotFound
 from bsiwatch_service.settings import Mode
 
-MAX_CHALLENGERS, MAX_FORMER = 3, 5
+MAX_CHALLENGERS = 3
+MAX_FORMER = 5
 
 
 class _Part(BaseModel):
@@ -90,7 +91,8 @@ class ModelRegistry(_Part):
 
         Shadow mode is the exception: whoever asks for it always gets it.
         """
-        before, registry = self.flags, self._with(flags=flags)
+        before = self.flags
+        registry = self._with(flags=flags)
         for model in set(before.challengers) - set(flags.challengers) - {self.champion}:
             registry = registry.without_challenger(model)
         if flags.model not in (None, before.model):

@@ -128,7 +128,8 @@ async def post_promotion(request: Request, model: str) -> Response:
 )
 async def post_approval(request: Request, model: str) -> Response:
     """Record who approves a bundle for live mode, on the evaluation in its report."""
-    context, sent = context_of(request), await read_model(request, NewApproval)
+    context = context_of(request)
+    sent = await read_model(request, NewApproval)
     scorer = await context.models.shelf.load(context.models.registry.find(model))
     bundle = scorer.bundle
     if reasons := await context.models.gate.approval_blockers(scorer):

@@ -21,7 +21,8 @@ class ModelService:
         self, store: Store, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
     ) -> None:
         """`given` has the bundle of --model, or the default one, and then each --challenger's."""
-        self._store, self._settings = store, settings
+        self._store = store
+        self._settings = settings
         self.shelf = ModelCache(store, catalogue, settings.data_dir / "bundles")
         self.gate = LiveGate(settings)
         self.arrivals = ArrivalLog(store.control)
@@ -29,9 +30,11 @@ class ModelService:
         for scorer in self._given:
             self.shelf.hold(scorer)
         # Until Redis has answered, this is only what the flags would make of an empty one.
-        self.registry, self.settled = ModelRegistry(champion=self._given[0].metadata.model), False
+        self.registry = ModelRegistry(champion=self._given[0].metadata.model)
+        self.settled = False
         self.challengers: list[Scorer] = []
-        self._champion, self._following = self._given[0], asyncio.Lock()
+        self._champion = self._given[0]
+        self._following = asyncio.Lock()
         store.champion = self.champion
 
     def champion(self) -> Scorer:
@@ -102,5 +105,6 @@ class ModelService:
             if self.settled:
                 log.info("Now serving %s in %s mode", registry.champion, registry.mode)
             self._champion, *self.challengers = scorers
-            self.registry, self.settled = registry, True
+            self.registry = registry
+            self.settled = True
             self.shelf.keep_only(registry.scoring())

@@ -39,8 +39,11 @@ class Assessor:
         organisms: CultureRule,
         drain: Callable[[], Awaitable[None]],
     ) -> None:
-        self._store, self._archive, self._settings = store, archive, settings
-        self._organisms, self._drain = organisms, drain
+        self._store = store
+        self._archive = archive
+        self._settings = settings
+        self._organisms = organisms
+        self._drain = drain
         self._running = {name: asyncio.Lock() for name in get_args(ReportName)}
         # For each report: its hour, lineup and baseline, and then the archive's last batch.
         self._assessed: dict[ReportName, tuple[object, int]] = {}
@@ -53,10 +56,8 @@ class Assessor:
         """Once for each hour, lineup and baseline, and if asked for any new record too."""
         async with self._running[report]:
             now, last = await self._last_closed_hour()
-            registry, (baseline,) = (
-                await self._registry(),
-                await self._store.monitoring.get("baseline"),
-            )
+            registry = await self._registry()
+            (baseline,) = await self._store.monitoring.get("baseline")
             occasion = (last, registry.scoring(), baseline if report == "drift" else None)
             if occasion == self._assessed.get(report, [None])[0] and not whatever_is_new:
                 return
@@ -71,7 +72,8 @@ class Assessor:
             self._assessed[report] = state
 
     async def freeze(self, by: str, days: int) -> dict[str, Any]:
-        (_, last), champion = await self._last_closed_hour(), (await self._registry()).champion
+        (_, last) = await self._last_closed_hour()
+        champion = (await self._registry()).champion
         await self._drain()
         await self._manifest(champion)
         rows = await asyncio.to_thread(
@@ -83,10 +85,8 @@ class Assessor:
             raise Conflict(str(error)) from None
         summary = baseline.summary().model_dump(mode="json")
         (before,) = await self._store.monitoring.get("baseline")
-        packed, why = (
-            baseline.model_dump_json().encode(),
-            audit_entry(by, "freeze_baseline", summary),
-        )
+        packed = baseline.model_dump_json().encode()
+        why = audit_entry(by, "freeze_baseline", summary)
         if not await self._store.monitoring.swap("baseline", before, packed, why):
             raise Conflict("another baseline was frozen meanwhile")
         await self.assess("drift")

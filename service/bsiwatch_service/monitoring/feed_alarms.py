@@ -50,7 +50,8 @@ def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None)
     if limit and (silence := (now - last) // MINUTE) > limit:
         message = f"no message for {silence} minutes; the limit for this sender is {limit}"
         found.append(FeedAlarm(sender, "silent", message))
-    usual, since = _usual_share(slots), max(0, now // SLOT - last // SLOT)
+    usual = _usual_share(slots)
+    since = max(0, now // SLOT - last // SLOT)
     for window in _WINDOW_SLOTS:
         messages, faulty = slots[len(slots) - window + since :].sum(axis=0).tolist()
         enough = max(usual + _RISE, min(3 * usual, (1 + usual) / 2))

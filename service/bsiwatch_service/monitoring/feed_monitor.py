@@ -57,7 +57,9 @@ class _SenderHealth:
 
 class FeedMonitor:
     def __init__(self, counts: FeedCounterStore, site: SiteMap, clock: Clock) -> None:
-        self._counts, self._site, self._clock = counts, site, clock
+        self._counts = counts
+        self._site = site
+        self._clock = clock
 
     async def alarms(self) -> list[FeedAlarm]:
         return [alarm for each in (await self._judge()).values() for alarm in each.alarms]
@@ -72,7 +74,9 @@ class FeedMonitor:
 
     async def report(self) -> tuple[int, list[SenderState], list[FeedAlarm]]:
         """Since when the counts run, which is the start of yesterday in UTC, and all the rest."""
-        judged, today, states = await self._judge(), wall_time() // DAY, []
+        judged = await self._judge()
+        today = wall_time() // DAY
+        states = []
         for sender, each in sorted(judged.items()):
             counts, lag = await self._counts.details(sender, (today - 1, today))
             states.append(
@@ -99,14 +103,17 @@ class FeedMonitor:
 
     async def current_senders(self) -> list[str]:
         """Forgets the others."""
-        senders, now = await self._counts.senders(), await self._clock.now() or 0
+        senders = await self._counts.senders()
+        now = await self._clock.now() or 0
         for sender, last in senders.items():
             if last < now - FORGOTTEN_AFTER:
                 await self._counts.forget(sender, last)
         return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
 
     async def _judge(self) -> dict[str, _SenderHealth]:
-        senders, now, judged = await self._counts.senders(), await self._clock.now() or 0, {}
+        senders = await self._counts.senders()
+        now = await self._clock.now() or 0
+        judged = {}
         histories = await self._counts.slots(senders)
         for (sender, last), slots in zip(senders.items(), histories, strict=True):
             if (limit := self._site.sender(sender).silent_after_minutes) is None:

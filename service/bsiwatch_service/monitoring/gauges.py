@@ -5,7 +5,8 @@ from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch_service.metrics import exposition, gauge
 
 # A unit's name is a sender's text, so only the largest are labels. Any alarm is still counted.
-MAX_UNITS, MAX_ALARMS = 50, 500
+MAX_UNITS = 50
+MAX_ALARMS = 500
 
 
 def of_drift(report: DriftReport) -> bytes:

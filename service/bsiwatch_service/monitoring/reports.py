@@ -14,7 +14,8 @@ ReportName = Literal["drift", "performance"]
 
 class MonitoringReports:
     def __init__(self, store: Store, errands: ArchiverClient) -> None:
-        self._store, self._errands = store, errands
+        self._store = store
+        self._errands = errands
         self.faulty_units: frozenset[str] = frozenset()
 
     def follow(self, control: Mapping[str, bytes]) -> None:

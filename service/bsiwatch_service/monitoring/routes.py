@@ -22,7 +22,8 @@ router = APIRouter(route_class=GuardedRoute, tags=["Operations"])
 async def get_liveness(request: Request) -> Response:
     """The worker is running, whether or not Redis is."""
     context = context_of(request)
-    registry, clock = context.models.registry, context.settings.clock
+    registry = context.models.registry
+    clock = context.settings.clock
     return JsonResponse(
         Health(status="ok", model=registry.champion, mode=registry.mode, clock=clock).model_dump()
     )
@@ -56,13 +57,13 @@ async def get_metrics(request: Request) -> Response:
     """Counters are of this machine's workers, and gauges of the whole service."""
     context = context_of(request)
     try:
-        shared, up = await _shared_gauges(context), 1
+        shared = await _shared_gauges(context)
+        up = 1
     except Unavailable:
-        shared, up = b"", 0
-    registry, exposed = (
-        context.models.registry,
-        context.store.client.topology.shards_without_replica(),
-    )
+        shared = b""
+        up = 0
+    registry = context.models.registry
+    exposed = context.store.client.topology.shards_without_replica()
     manifest = context.models.shelf[registry.champion].bundle.manifest
     model = {(registry.champion, str(manifest.stand_in).lower(), registry.mode): 1}
     gauges = [
@@ -78,7 +79,8 @@ async def get_metrics(request: Request) -> Response:
 async def _shared_gauges(context: Context) -> bytes:
     store = context.store
     hour = (await store.clock.now() or 0) // HOUR
-    overdue, waiting = await store.hours.count_due(hour - 1), sum(await store.journal.lengths())
+    overdue = await store.hours.count_due(hour - 1)
+    waiting = sum(await store.journal.lengths())
     *written, archived, assessed, backed_up = await store.monitoring.get(
         "drift_gauges", "performance_gauges", "archived_until", "assessed_at", "backed_up_at"
     )

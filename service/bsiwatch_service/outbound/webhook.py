@@ -21,7 +21,8 @@ from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import PatientKeys
 
-TIMEOUT_SECONDS, MAX_WAIT_SECONDS = 10, 60
+TIMEOUT_SECONDS = 10
+MAX_WAIT_SECONDS = 60
 # If the sender dies, another takes over after this long.
 CLAIM_SECONDS = TIMEOUT_SECONDS + 5
 _SECRET_BYTES = range(24, 65)
@@ -30,7 +31,8 @@ _SECRET_BYTES = range(24, 65)
 class Webhook:
     def __init__(self, settings: Settings) -> None:
         """Raises `StartError` for a URL or secret that could never work."""
-        self._url, self._public_url = _url(settings.webhook_url or ""), settings.public_url
+        self._url = _url(settings.webhook_url or "")
+        self._public_url = settings.public_url
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
         self._key = b""
         with suppress(ValueError):
@@ -119,7 +121,8 @@ class Webhook:
                 accepted: bool | None = response.is_success
                 trouble = None if accepted else f"status {response.status_code}"
         except (httpx.HTTPError, OSError) as error:
-            accepted, trouble = None, type(error).__name__
+            accepted = None
+            trouble = type(error).__name__
         if trouble != self._trouble:
             told = f"is failing ({trouble}): alerts wait" if trouble else "works again"
             log.warning("The webhook %s", told)

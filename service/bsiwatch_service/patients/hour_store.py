@@ -50,7 +50,8 @@ class HourClosing(NamedTuple):
 
 class HourStore:
     def __init__(self, client: RedisClient, retention: int) -> None:
-        self._client, self._retention = client, retention
+        self._client = client
+        self._retention = retention
         self._history = max(HISTORY_DAYS * DAY, retention)
 
     async def whole_since(self, place: PatientKeys, kinds: Sequence[bool], now: int) -> int | None:

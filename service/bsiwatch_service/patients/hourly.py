@@ -27,7 +27,10 @@ class HourlyScorer:
         metrics: Metrics,
         then: Callable[[int], Awaitable[None]],
     ) -> None:
-        self._store, self._scorer, self._metrics, self._then = store, scorer, metrics, then
+        self._store = store
+        self._scorer = scorer
+        self._metrics = metrics
+        self._then = then
         self._running = asyncio.Lock()
 
     async def close_hours(self, now: int) -> None:
@@ -40,8 +43,10 @@ class HourlyScorer:
             await self._then(now)
 
     async def _close(self, due: list[DuePatient], last: int) -> None:
-        found, models = await self._store.hours.read(due, last), self._scorer.models
-        champion, challengers = models.champion(), models.challengers
+        found = await self._store.hours.read(due, last)
+        models = self._scorer.models
+        champion = models.champion()
+        challengers = models.challengers
         scores = await self._score(champion, found, last, champion=True)
         for challenger in challengers:
             try:
@@ -64,7 +69,8 @@ class HourlyScorer:
     async def _score(
         self, scorer: Scorer, found: list[OpenHours], last: int, champion: bool
     ) -> list[list[HourlyScore]]:
-        spans, owners = [], []
+        spans = []
+        owners = []
         for owner, each in enumerate(found):
             for stay in each.chart.stays:
                 hours = stay.hours(last)
@@ -72,10 +78,8 @@ class HourlyScorer:
                     spans.append(Span(each.chart, stay, hours))
                     owners.append(owner)
         scores: list[list[HourlyScore]] = [[] for _ in found]
-        model, mode = (
-            scorer.metadata.model,
-            self._scorer.models.registry.mode if champion else "shadow",
-        )
+        model = scorer.metadata.model
+        mode = self._scorer.models.registry.mode if champion else "shadow"
         for batch in scorer.each_hour(Timeline(scorer.builder, spans)):
             self._scorer.models.arrivals.note(scorer, (result for _, result, _ in batch))
             for span, result, values in batch:
@@ -96,6 +100,7 @@ def _groups(due: list[DuePatient], last: int) -> Iterator[list[DuePatient]]:
         hours += last + 1 - group[-1].hour
         if len(group) == _PATIENT_BATCH_SIZE or hours >= _HOUR_BATCH_SIZE:
             yield group
-            group, hours = [], 0
+            group = []
+            hours = 0
     if group:
         yield group

@@ -64,7 +64,9 @@ class PatientRepository:
     """A retired patient's place stands for their survivor's, wherever one is given."""
 
     def __init__(self, client: RedisClient, champion: Callable[[], Scorer], retention: int) -> None:
-        self._client, self._champion, self._retention = client, champion, retention
+        self._client = client
+        self._champion = champion
+        self._retention = retention
         # Saves a round trip. A merge is never undone, so only an erasure can outdate one.
         self.redirects: dict[Patient, Patient] = {}
 
@@ -131,7 +133,8 @@ class PatientRepository:
     async def _commit(
         self, messages: Sequence[PatientEvents], alongside: Sequence[Command], scorer: Scorer
     ) -> list[tuple[PatientSnapshot, bytes]]:
-        commands, places = list(alongside), [keys.keys_of(each.patient) for each in messages]
+        commands = list(alongside)
+        places = [keys.keys_of(each.patient) for each in messages]
         limits = _packed_limits(scorer.flag_rule)
         for place, message in zip(places, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may
@@ -141,7 +144,8 @@ class PatientRepository:
         committed: list[Any] = []
         redirected: dict[int, PatientEvents] = {}
         for place, message in zip(places, messages, strict=True):
-            (revision, letters), state = next(replies), next(replies)
+            (revision, letters) = next(replies)
+            state = next(replies)
             if revision is None:
                 survivor = self.redirect(place.patient, letters).patient
                 redirected[len(committed)] = message._replace(patient=survivor)
@@ -178,7 +182,8 @@ class PatientRepository:
         return found
 
     def _script(self, place: PatientKeys, message: PatientEvents, limits: bytes) -> Command:
-        key_prefix, partition = place.key_prefix, place.partition
+        key_prefix = place.key_prefix
+        partition = place.partition
         numbers = _NUMBERS.pack(
             message.at,
             message.since - self._retention,

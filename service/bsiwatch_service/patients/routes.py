@@ -90,8 +90,10 @@ async def get_history(
     Those that have left Redis come from the archive, which takes longer.
     """
     context = context_of(request)
-    store, asked = context.store, Patient(authority, identifier)
-    now, kinds = await store.clock.now() or 0, [False, True] if official is None else [official]
+    store = context.store
+    asked = Patient(authority, identifier)
+    now = await store.clock.now() or 0
+    kinds = [False, True] if official is None else [official]
     found = await store.patients.read([PatientKeys(asked)], now)
     place = found[0].place if found else PatientKeys(store.patients.known_survivor(asked))
     entries = await store.scores.history(place, since, until, kinds, limit + 1)

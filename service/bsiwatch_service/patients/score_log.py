@@ -12,7 +12,8 @@ from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.scripts import even_when_full
 
 _LOG_SCORE = scripts.load(__name__, "log_score")
-_SETTLING_SECONDS, _SETTLING_LOOKS = 0.5, 50
+_SETTLING_SECONDS = 0.5
+_SETTLING_LOOKS = 50
 
 
 class HistoryEntry(NamedTuple):

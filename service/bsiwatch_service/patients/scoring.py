@@ -22,11 +22,9 @@ def score_json(
     metadata: ModelMetadata, patient: Patient, stored_score: StoredScore, official: bool
 ) -> dict[str, Any]:
     fields = metadata.to_dict(patient, stored_score.result)
-    fields["mode"], fields["revision"], fields["official"] = (
-        stored_score.mode,
-        stored_score.revision,
-        official,
-    )
+    fields["mode"] = stored_score.mode
+    fields["revision"] = stored_score.revision
+    fields["official"] = official
     return fields
 
 
@@ -43,7 +41,9 @@ def scoring_batch_of(snapshots: Sequence[PatientSnapshot]) -> ScoringBatch:
 
 class PatientScorer:
     def __init__(self, models: ModelService, store: Store, metrics: Metrics) -> None:
-        self.models, self._store, self._metrics = models, store, metrics
+        self.models = models
+        self._store = store
+        self._metrics = metrics
 
     @property
     def scorer(self) -> Scorer:
@@ -54,7 +54,8 @@ class PatientScorer:
         """The snapshots must be from one read or commit, and so for one bundle."""
         if not snapshots:
             return []
-        scorer, mode = snapshots[0].scorer, self.models.registry.mode
+        scorer = snapshots[0].scorer
+        mode = self.models.registry.mode
         results = scorer.score_batch(scoring_batch_of(snapshots))
         self.models.arrivals.note(scorer, results)
         return [

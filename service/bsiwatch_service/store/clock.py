@@ -12,7 +12,8 @@ def wall_time() -> int:
 
 class Clock:
     def __init__(self, client: RedisClient, follows_events: bool) -> None:
-        self._client, self.follows_events = client, follows_events
+        self._client = client
+        self.follows_events = follows_events
 
     async def now(self) -> int | None:
         """None only when it follows events, and there has been none."""

@@ -45,7 +45,8 @@ _slot = lru_cache(maxsize=1024)(key_slot)
 class Topology:
     def __init__(self, url: str, trial: bool) -> None:
         """`url` may list several nodes of one cluster, parted by commas. Any one will do."""
-        self._urls, self._trial = re.split(r",\s*(?=rediss?://)", url), trial
+        self._urls = re.split(r",\s*(?=rediss?://)", url)
+        self._trial = trial
         self._seeds = list(map(Node.at, self._urls))
         self.seed = self._seeds[0]
         self.is_cluster = False

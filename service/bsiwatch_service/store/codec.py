@@ -47,7 +47,8 @@ def pack_event(event: PatientEvent) -> bytes:
         return b"%b%b\0" % (b"c" if isinstance(event, Culture) else b"s", row)
     _, time, variable, millionths, status, recorded_at, _, sender = event
     recorded = math.inf if recorded_at is None else recorded_at
-    code, number = variable_code(variable), _STATUS_NUMBERS[status]
+    code = variable_code(variable)
+    number = _STATUS_NUMBERS[status]
     numbers = _OBSERVATION.pack(b"o", code, number, time, millionths, recorded)
     return numbers + f"{identity(event)}\0{sender or ''}\0".encode()
 

@@ -21,7 +21,8 @@ class HashStore:
     """They can be written at Redis's memory limit too, when an operator needs them most."""
 
     def __init__(self, client: RedisClient, key: bytes) -> None:
-        self._client, self._key = client, key
+        self._client = client
+        self._key = key
 
     async def all(self) -> dict[str, bytes]:
         flat = await self._client.one(b"HGETALL", self._key)
@@ -57,7 +58,8 @@ class TtlStore:
     """Values that Redis forgets after a time, such as sessions."""
 
     def __init__(self, client: RedisClient, prefix: bytes) -> None:
-        self._client, self._prefix = client, prefix
+        self._client = client
+        self._prefix = prefix
 
     async def put(self, name: bytes, value: bytes, seconds: int) -> None:
         await self._client.one(*even_when_full(b"SET", self._prefix + name, value, b"EX", seconds))

@@ -24,7 +24,8 @@ class Partition:
     """A share of the patients. Its hash tag keeps all their keys on one Redis Cluster node."""
 
     def __init__(self, number: int) -> None:
-        self.number, self.prefix = number, b"bsiwatch:{%d}:" % number
+        self.number = number
+        self.prefix = b"bsiwatch:{%d}:" % number
         self.journal = self.prefix + b"journal"  # stream: all that is still to be archived
         self.due = self.prefix + b"due"  # sorted set: patients by their next hour to close
         self.unscored = self.prefix + b"unscored"  # sorted set: committed, score not yet logged
@@ -43,7 +44,11 @@ ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))
 # What concerns no one patient is with the first partition, so that it is journalled as it changes.
 COMMON = ALL_PARTITIONS[0]
 CONTROL = COMMON.prefix + b"control"  # hash: what every worker follows, with each key and these
-REGISTRY, FAULTS, ERASURES, ARCHIVE, JOURNAL = "lineup", "faults", "erasures", "archive", "journal"
+REGISTRY = "lineup"
+FAULTS = "faults"
+ERASURES = "erasures"
+ARCHIVE = "archive"
+JOURNAL = "journal"
 MONITORING = COMMON.prefix + b"monitoring"  # hash: the archiver's findings, and the baseline
 ARCHIVER_REQUESTS = COMMON.prefix + b"errands"  # hash: what workers have asked of the archiver
 MERGED = COMMON.prefix + b"merged"  # hash: retired patient -> the one that took their place

@@ -125,7 +125,8 @@ class Node:
         ]
 
     def expect(self, replicas: int) -> None:
-        self.replicas, self._short_since = replicas, None
+        self.replicas = replicas
+        self._short_since = None
         self.had_replicas |= replicas > 0
 
     async def close(self) -> None:

@@ -22,7 +22,8 @@ async def remove_patients(client: RedisClient, places: Sequence[PatientKeys]) ->
 
 async def rewrite_files(client: RedisClient) -> None:
     """Have every server write its append-only file afresh, from what it holds now."""
-    nodes, extra = client.topology.members(), []
+    nodes = client.topology.members()
+    extra = []
     try:
         if not client.topology.is_cluster:
             listed = await nodes[0].list_replicas()

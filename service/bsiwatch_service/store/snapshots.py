@@ -88,7 +88,8 @@ async def spanning_state(client: RedisClient) -> object | None:
     for node in client.topology.primaries:
         lines = (await node.one(b"CLUSTER", b"NODES")).splitlines()
         own = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
-        name, slots = own[0], own[8:]
+        name = own[0]
+        slots = own[8:]
         if not slots or any(each.startswith(b"[") for each in slots):
             return None
         covered += sum(int(ends[-1]) - int(ends[0]) + 1 for ends in (e.split(b"-") for e in slots))
@@ -106,7 +107,8 @@ class RdbSnapshot:
         """Redis gives either the length first, or a mark with which the file will end."""
         head = await _line(self._reader)
         if head.startswith(b"$EOF:"):
-            mark, held = head.removeprefix(b"$EOF:"), b""
+            mark = head.removeprefix(b"$EOF:")
+            held = b""
             while held != mark:
                 both = held + await self._read(_CHUNK_BYTES)
                 held = both[-len(mark) :]

@@ -22,7 +22,8 @@ LEASE_MILLISECONDS = 4000
 
 class Store:
     def __init__(self, client: RedisClient, settings: Settings) -> None:
-        self.client, self._holder = client, secrets.token_hex(8).encode()
+        self.client = client
+        self._holder = secrets.token_hex(8).encode()
         self._retention = settings.retention_days * DAY
         self.champion: Callable[[], Scorer]  # set by whoever keeps the bundles
         self.patients = PatientRepository(client, lambda: self.champion(), self._retention)

@@ -25,7 +25,8 @@ from bsiwatch_service.web.shared_result import SharedResult
 Group = Literal["waiting", "high", "flagged", "unscored", "lower"]
 MAX_ROWS = 250
 _SHARED_SECONDS = 0.6
-_DRIVERS, _MIN_DRIVER = 3, 0.1  # in log-odds
+_DRIVERS = 3
+_MIN_DRIVER = 0.1  # in log-odds
 _VERSION_BATCH_SIZE = 1024
 
 
@@ -66,8 +67,12 @@ class Board:
         templates: Templates,
         page_context: Callable[[], Awaitable[PageContext]],
     ) -> None:
-        self._unit, self._context, self._wards, self._roster = unit, context, wards, roster
-        self._templates, self._page_context = templates, page_context
+        self._unit = unit
+        self._context = context
+        self._wards = wards
+        self._roster = roster
+        self._templates = templates
+        self._page_context = page_context
         self._kept: dict[bytes, _CachedRow] = {}
         self.shared = SharedResult(self._work_out, _SHARED_SECONDS)
 
@@ -78,9 +83,11 @@ class Board:
         listed = [
             kept[each].place if each in kept else PatientKeys.of_member(each) for each in members
         ]
-        page_context, now = await self._page_context(), await self._context.store.clock.now() or 0
+        page_context = await self._page_context()
+        now = await self._context.store.clock.now() or 0
         self.shared.seconds = _SHARED_SECONDS * max(1, len(listed) / (2 * MAX_ROWS))
-        occasion, changed = (page_context.model, page_context.mode, now // MINUTE), []
+        occasion = (page_context.model, page_context.mode, now // MINUTE)
+        changed = []
         for start in range(0, len(listed), _VERSION_BATCH_SIZE):
             some = listed[start : start + _VERSION_BATCH_SIZE]
             for place, mark in zip(some, await self._wards.marks(some), strict=True):
@@ -115,7 +122,8 @@ class Board:
         page_context: PageContext,
         now: int,
     ) -> None:
-        context, trends = self._context, await self._trends(changed, page_context, now // HOUR)
+        context = self._context
+        trends = await self._trends(changed, page_context, now // HOUR)
         places = [place for place, mark in changed if mark.merged_into is None]
         present = [
             (each, stay)
@@ -124,7 +132,8 @@ class Board:
             and (stay.admission.location or "") == self._unit
             and each.place.member in trends
         ]
-        snapshots, rows = [each for each, _ in present], {}
+        snapshots = [each for each, _ in present]
+        rows = {}
         if snapshots:
             states = await context.alerts.states([each.place for each in snapshots], now)
             latest = (
@@ -135,7 +144,8 @@ class Board:
             )
             each_one = zip(present, context.scorer.score(snapshots), states, latest, strict=True)
             for (snapshot, stay), stored_score, state, values in each_one:
-                place, trend = snapshot.place, trends[snapshot.place.member]
+                place = snapshot.place
+                trend = trends[snapshot.place.member]
                 rows[place.member] = self._row(
                     place, stay, stored_score, state, values, trend, page_context
                 )
@@ -149,7 +159,10 @@ class Board:
         page_context: PageContext,
         hour: int,
     ) -> dict[bytes, _Trend]:
-        trends, wanted, model, frame = {}, [], page_context.model, _frame(page_context, hour)
+        trends = {}
+        wanted = []
+        model = page_context.model
+        frame = _frame(page_context, hour)
         for place, mark in changed:
             kept = self._kept.get(place.member)
             was = kept and (kept.occasion[0], kept.trend.hour, kept.mark.closed_hour)
@@ -178,7 +191,8 @@ class Board:
         trend: _Trend,
         page_context: PageContext,
     ) -> Row:
-        score, at = self._context.scorer.json(place.patient, stored_score), stored_score.result.at
+        score = self._context.scorer.json(place.patient, stored_score)
+        at = stored_score.result.at
         risk = stored_score.result.risk
         group = _group(score, state, page_context)
         flagged = {flag.get("variable") for flag in score["flags"]}
@@ -224,5 +238,6 @@ def _group(score: Mapping[str, Any], state: AlertState, page_context: PageContex
 
 def _frame(page_context: PageContext, hour: int) -> Frame:
     """The same in every row, so that lines can be compared. The running hour is at its end."""
-    usual, end = page_context.manifest.base_rate, end_of_hour(hour)
+    usual = page_context.manifest.base_rate
+    end = end_of_hour(hour)
     return Frame(end - DAY, end, usual / 6, 4 * max(page_context.threshold or 0, 4 * usual))

@@ -40,7 +40,8 @@ class Frame(NamedTuple):
 
     def line(self, points: Iterable[Point]) -> str:
         """Broken wherever an hour has no risk. A point by itself is drawn as a dot."""
-        steps, last = [], None
+        steps = []
+        last = None
         for at, risk in points:
             if risk is not None:
                 place = f"{self.x(at):g} {self.y(risk):g}"
@@ -50,7 +51,8 @@ class Frame(NamedTuple):
 
     def gaps(self, points: Sequence[Point]) -> list[tuple[float, float]]:
         """The left edge and width of each stretch of hours that have no risk."""
-        found, covered = [], self.start
+        found = []
+        covered = self.start
         for at in [*(at for at, risk in points if risk is not None), None]:
             until = self.end if at is None else at // HOUR * HOUR
             if until > covered + 1:
@@ -98,12 +100,18 @@ def trace(variable: Variable, values: Sequence[float], ages: Sequence[float]) ->
     known = [each for each in values if not math.isnan(each)]
     if not known:
         return None
-    low, high = min(known), max(known)
+    low = min(known)
+    high = max(known)
     # A change of under 5% must not fill the chart, as if it were a large one.
-    span, middle = max(high - low, abs(high) * 0.05, 1e-6), (high + low) / 2
-    dots, line, carried, abnormal = [], [], [], []
+    span = max(high - low, abs(high) * 0.05, 1e-6)
+    middle = (high + low) / 2
+    dots = []
+    line = []
+    carried = []
+    abnormal = []
     for hour, (value, age) in enumerate(zip(values, ages, strict=True)):
-        y, x = f"{50 - 100 * (value - middle) / span:.0f}", 100 * hour / (len(values) - 1)
+        y = f"{50 - 100 * (value - middle) / span:.0f}"
+        x = 100 * hour / (len(values) - 1)
         if age == 0:
             dots.append(f"M{x:.1f} {y}h0")
             if variable.side_of(value):

@@ -18,8 +18,10 @@ from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of
 from bsiwatch_service.web.pages import pages_of, sign_in_page
 from bsiwatch_service.web.rendering import HEADERS, root_of
 
-ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "bsiwatch_sign_in", 600
-_MAX_FORM_BYTES, _FORM_SECONDS = 16_384, 5
+ATTEMPT_COOKIE = "bsiwatch_sign_in"
+_ATTEMPT_SECONDS = 600
+_MAX_FORM_BYTES = 16_384
+_FORM_SECONDS = 5
 # Only the pages themselves, so that no spelling of another site's address can pass.
 _PAGE = re.compile(r"/(board|monitoring|model|patients|estimates)([/?][!-\[\]-~]{0,2000})?")
 Following = Annotated[str, Query(alias="next")]
@@ -139,7 +141,8 @@ async def get_oidc_callback(request: Request, state: str = "", code: str = "") -
 async def _enter(
     request: Request, principal: Principal, following: str, by: str = "key", **details: str
 ) -> Response:
-    context, home = context_of(request), home_of(principal)
+    context = context_of(request)
+    home = home_of(principal)
     if former := request.cookies.get(COOKIE):
         await context.authenticator.sessions.close(former)
     about = {"with": by, "roles": sorted(principal.roles), **details}
@@ -165,7 +168,8 @@ def _with_cookie(
 
 def _require_own_origin(request: Request) -> None:
     """Browsers send at least one of these headers with a form. Other clients are no such threat."""
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    site = request.headers.get("sec-fetch-site")
+    origin = request.headers.get("origin")
     public = urlsplit(context_of(request).settings.public_url or "").netloc or None
     if site is not None:
         own = site in ("same-origin", "none")

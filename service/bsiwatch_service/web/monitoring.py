@@ -12,7 +12,8 @@ _LATE = 2 * HOUR
 
 async def monitoring_values(context: Context, now: int) -> dict[str, Any]:
     since, senders, feed_alarms = await context.feeds.watch.report()
-    registry, settings = context.models.registry, context.settings
+    registry = context.models.registry
+    settings = context.settings
     bundles = [(await context.models.shelf.load(model)).bundle for model in registry.scoring()]
     drift = await context.findings.stored("drift")
     return {

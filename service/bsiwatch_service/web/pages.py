@@ -24,7 +24,9 @@ from bsiwatch_service.web.shared_result import SharedResult
 if TYPE_CHECKING:
     from bsiwatch_service.auth.oidc import OidcProvider
 
-_FEEDS_SECONDS, _MONITORING_SECONDS, _UNWATCHED_SECONDS = 5, 3, 300
+_FEEDS_SECONDS = 5
+_MONITORING_SECONDS = 3
+_UNWATCHED_SECONDS = 300
 _MAX_BOARDS = 1000
 _ADDRESS = ("raw_path", "query_string")
 _HEADINGS = {403: "You cannot open this page", 404: "Not found", 503: "The service is unavailable"}
@@ -32,7 +34,8 @@ _HEADINGS = {403: "You cannot open this page", 404: "Not found", 503: "The servi
 
 class Pages:
     def __init__(self, context: Context) -> None:
-        self._context, settings = context, context.settings
+        self._context = context
+        settings = context.settings
         self.words = Wording(context.catalogue, context.site.timezone or UTC)
         simulated = (settings.archive / SIMULATED).exists()
         self.templates = Templates(self.words, simulated, settings.clock == "events")
@@ -67,7 +70,8 @@ class Pages:
         return self._boards[unit]
 
     async def _monitoring(self) -> View:
-        now, page_context = await self._context.store.clock.now() or 0, await self.page_context()
+        now = await self._context.store.clock.now() or 0
+        page_context = await self.page_context()
         values = await monitoring_values(self._context, now)
         html = self.templates.part("monitoring", page_context=page_context, root="./", **values)
         return View(html, tag_of(html), self.templates.as_of(now))
@@ -80,7 +84,8 @@ def pages_of(request: Request) -> Pages:
 
 def sign_in_page(request: Request, following: str, problem: str | None, status: int) -> Response:
     """`following` is the path to go on to, from the service's root."""
-    templates, oidc = pages_of(request).templates, bool(context_of(request).settings.oidc_issuer)
+    templates = pages_of(request).templates
+    oidc = bool(context_of(request).settings.oidc_issuer)
     main = templates.part(
         "sign_in", following=following, problem=problem, oidc=oidc, root=root_of(request)
     )
@@ -95,6 +100,7 @@ class PageRoute(GuardedRoute):
         if error.status == 401:
             path, query = (request.scope[part].decode("latin-1") for part in _ADDRESS)
             return sign_in_page(request, f"{path}?{query}" if query else path, None, 401)
-        templates, title = pages_of(request).templates, _HEADINGS.get(error.status, "That failed")
+        templates = pages_of(request).templates
+        title = _HEADINGS.get(error.status, "That failed")
         main = templates.part("failure", title=title, error=error, root=root_of(request))
         return templates.page(request, title, main, error.status)

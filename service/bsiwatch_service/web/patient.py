@@ -30,9 +30,12 @@ _MIN_CHART_SPAN = 12 * HOUR
 
 def patient_now(context: Context, snapshot: PatientSnapshot) -> dict[str, Any]:
     """Who the patient is, their score, and the window behind it. `stay` may have ended."""
-    scorer, at = snapshot.scorer, snapshot.at
-    windows, names = scorer.windows_at(scoring_batch_of([snapshot])), scorer.metadata.variables
-    values, ages = windows.values[0].tolist(), windows.ages[0].tolist()
+    scorer = snapshot.scorer
+    at = snapshot.at
+    windows = scorer.windows_at(scoring_batch_of([snapshot]))
+    names = scorer.metadata.variables
+    values = windows.values[0].tolist()
+    ages = windows.ages[0].tolist()
     traces = map(trace, [scorer.catalogue[name] for name in scorer.builder.measured], values, ages)
     return {
         "patient": snapshot.place.patient,
@@ -55,7 +58,9 @@ async def patient_values(
     over: int,
 ) -> dict[str, Any]:
     """`days` is how far back the chart goes, or 0 for the stay. `over` is in hours."""
-    place, at, values = snapshot.place, snapshot.at, patient_now(context, snapshot)
+    place = snapshot.place
+    at = snapshot.at
+    values = patient_now(context, snapshot)
     stay: Stay | None = values["stay"]
     score = values["score"]
     end = at if stay is None or stay.end is None else min(stay.end, at)

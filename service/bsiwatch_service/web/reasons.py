@@ -12,7 +12,8 @@ from bsiwatch_service.patients.repository import PatientSnapshot
 from bsiwatch_service.patients.scoring import scoring_batch_of
 from bsiwatch_service.store.codec import StoredScore
 
-_MAX_STEPS, _MAX_MOVES = 8, 6
+_MAX_STEPS = 8
+_MAX_MOVES = 6
 _MIN_MOVE = 0.02  # in log-odds
 
 
@@ -50,7 +51,8 @@ def waterfall(
     parts = _largest(attributions, _MAX_STEPS)
     levels = list(accumulate((push for _, push in parts), initial=base_logit))
     marks = [math.log(threshold / (1 - threshold))] if threshold and threshold < 1 else []
-    low, high = min(levels + marks) - 0.1, max(levels + marks) + 0.1
+    low = min(levels + marks) - 0.1
+    high = max(levels + marks) + 0.1
 
     def x(logit: float) -> float:
         return round(100 * (logit - low) / (high - low), 1)
@@ -65,7 +67,8 @@ def waterfall(
 
 def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredScore) -> list[Move]:
     """Both scores must be one bundle's and explained. The odds multiply to the whole change."""
-    scorer, batch = snapshot.scorer, scoring_batch_of([snapshot])
+    scorer = snapshot.scorer
+    batch = scoring_batch_of([snapshot])
     then = scorer.metadata.to_dict(snapshot.place.patient, earlier.result)
     changes = {
         name: now - then["attributions"][name] for name, now in score["attributions"].items()
@@ -80,7 +83,8 @@ def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredSc
         if name in then["missing"]:
             return math.nan
         # By its age then, since a result that came later may be filed under an earlier hour.
-        own, age = means[scorer.builder.measured.index(name)], back + then["data_age_hours"][name]
+        own = means[scorer.builder.measured.index(name)]
+        age = back + then["data_age_hours"][name]
         return float(own[-1 - age]) if age < len(own) and not np.isnan(own[-1 - age]) else None
 
     parts = _largest(changes, _MAX_MOVES, _MIN_MOVE)

@@ -20,11 +20,13 @@ class Roster:
     begun. A unit is a location, and is empty for stays with none."""
 
     def __init__(self, clock: Clock, wards: WardReader) -> None:
-        self._clock, self._wards = clock, wards
+        self._clock = clock
+        self._wards = wards
         self._units: dict[str, set[bytes]] = {}
         self._homes: dict[bytes, tuple[str, ...]] = {}
         self._cursor: Cursor | None = None
-        self._scanned, self._turn = 0.0, asyncio.Lock()
+        self._scanned = 0.0
+        self._turn = asyncio.Lock()
         self._followed = SharedResult(self._follow, 0.2)
 
     async def units(self) -> dict[str, set[bytes]]:

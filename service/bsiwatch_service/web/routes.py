@@ -38,10 +38,8 @@ _NEW_MODEL = "the model was changed just now: load the page again"
 
 @router.get("/", **route_options("public"))
 async def get_root(request: Request) -> Response:
-    authenticator, authorization = (
-        context_of(request).authenticator,
-        request.headers.get("authorization"),
-    )
+    authenticator = context_of(request).authenticator
+    authorization = request.headers.get("authorization")
     try:
         principal = (
             authenticator.bearer(authorization)
@@ -64,7 +62,8 @@ async def get_static(name: str) -> Response:
 @router.get("/board", **route_options("clinician"))
 async def get_board(request: Request) -> Response:
     """Every open board asks once a second, so it reads its one parameter itself."""
-    pages, unit = pages_of(request), request.query_params.get("unit")
+    pages = pages_of(request)
+    unit = request.query_params.get("unit")
     if unit is None:
         return await _units(request)
     view, shown = await pages.board(unit).shared.get()
@@ -73,7 +72,8 @@ async def get_board(request: Request) -> Response:
 
 
 async def _units(request: Request) -> Response:
-    pages, now = pages_of(request), await context_of(request).store.clock.now() or 0
+    pages = pages_of(request)
+    now = await context_of(request).store.clock.now() or 0
     units = sorted((unit, len(listed)) for unit, listed in (await pages.roster.units()).items())
     if len(units) == 1 and SHOWN not in request.headers:
         return signing.redirect(request, board_path(units[0][0]))
@@ -92,13 +92,17 @@ async def get_patient_page(
     days: Annotated[int, Query(ge=0, le=HISTORY_DAYS)] = 0,
     over: Literal["6", "12", "24"] = "12",
 ) -> Response:
-    context, pages, root = context_of(request), pages_of(request), root_of(request)
+    context = context_of(request)
+    pages = pages_of(request)
+    root = root_of(request)
     snapshot = await find_patient(request, "read_patient_page", authority, identifier)
-    (mark,), page_context = await pages.wards.marks([snapshot.place]), await pages.page_context()
+    (mark,) = await pages.wards.marks([snapshot.place])
+    page_context = await pages.page_context()
     if page_context.model != snapshot.scorer.metadata.model:
         raise Unavailable(_NEW_MODEL)
     occasion = (snapshot.place.member, snapshot.revision, snapshot.at // MINUTE, days, over)
-    tag, html = tag_of(occasion, mark, page_context.mark()), Markup()
+    tag = tag_of(occasion, mark, page_context.mark())
+    html = Markup()
     if tag != request.headers.get(SHOWN):
         values = await patient_values(
             context, pages.wards, pages.words, snapshot, page_context, days, int(over)
@@ -115,9 +119,11 @@ async def get_estimate_page(
     request: Request, identifier: Identifier, authority: Authority = ""
 ) -> Response:
     """Reasons for a model whose scores carry none. They take seconds, so it does not update."""
-    context, pages = context_of(request), pages_of(request)
+    context = context_of(request)
+    pages = pages_of(request)
     snapshot = await find_patient(request, "read_explanation", authority, identifier)
-    page_context, scorer = await pages.page_context(), snapshot.scorer
+    page_context = await pages.page_context()
+    scorer = snapshot.scorer
     if page_context.model != scorer.metadata.model:
         raise Unavailable(_NEW_MODEL)
     values = patient_now(context, snapshot)

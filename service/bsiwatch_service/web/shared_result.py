@@ -13,11 +13,14 @@ class SharedResult(Generic[Value]):
     """A result lasts `seconds` from when its work began. A failure is never kept."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, Value]], seconds: float) -> None:
-        self._work, self.seconds, self.began = work, seconds, -math.inf
+        self._work = work
+        self.seconds = seconds
+        self.began = -math.inf
         self._task: asyncio.Task[Value] | None = None
 
     async def get(self) -> Value:
-        task, now = self._task, time.monotonic()
+        task = self._task
+        now = time.monotonic()
         if task is None or (task.done() and (task.exception() or now > self.began + self.seconds)):
             task = self._task = asyncio.create_task(self._work())
             self.began = now

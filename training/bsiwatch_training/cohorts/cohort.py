@@ -16,7 +16,8 @@ class Cohort:
     """Each array has an entry for each row of the timeline. `truth.patients` indexes `patients`."""
 
     def __init__(self, selection: Selection, builder: WindowBuilder) -> None:
-        self.selection, self.builder = selection, builder
+        self.selection = selection
+        self.builder = builder
         self.hourly = selection.criteria.question == "hourly"
         self.timeline = timeline = Timeline(builder, [each.span for each in selection.hours])
         places: dict[Patient, int] = {}

@@ -26,7 +26,8 @@ def hourly(
     source: Source, charts: Sequence[Chart], labeller: Labeller, asked: Criteria
 ) -> Selection:
     """Every hour after `after_hours`. Who is included does not depend on any culture."""
-    adult, long = f"Aged {asked.min_age} or over", f"Over {asked.after_hours} hours of ICU care"
+    adult = f"Aged {asked.min_age} or over"
+    long = f"Over {asked.after_hours} hours of ICU care"
     found = Selection(
         asked,
         "a new bloodstream infection, cultured in the next 24 hours",
@@ -34,7 +35,8 @@ def hourly(
         steps=dict.fromkeys([_STAYS, adult, long], 0),
     )
     for chart in charts:
-        specimens, undated = labeller.specimens(chart.cultures), labeller.specimens(chart.undated)
+        specimens = labeller.specimens(chart.cultures)
+        undated = labeller.specimens(chart.undated)
         for stay in chart.stays:
             covered = source.hours(chart, stay)
             begins = stay.in_care_since() + asked.after_hours * HOUR
@@ -71,8 +73,10 @@ def by_culture(
 
     A window ends with the last whole clock hour that is at least the lead before its draw.
     """
-    adult, cultured = f"Aged {asked.min_age} or over", "With a blood culture drawn in the ICU"
-    late, only_late = f"With one after hour {asked.after_hours}", "And none earlier in the ICU"
+    adult = f"Aged {asked.min_age} or over"
+    cultured = "With a blood culture drawn in the ICU"
+    late = f"With one after hour {asked.after_hours}"
+    only_late = "And none earlier in the ICU"
     answered = "With a pathogen or a negative, and not only contaminants"
     found = Selection(
         asked,
@@ -86,7 +90,8 @@ def by_culture(
             each for each in draws(labeller.specimens(chart.cultures)) if each.label != "cancelled"
         ]
         for stay in chart.stays:
-            began, end = stay.in_care_since(), np.inf if stay.end is None else stay.end
+            began = stay.in_care_since()
+            end = np.inf if stay.end is None else stay.end
             own = [each for each in every if stay.admission.time <= each.time < end]
             begins = began + asked.after_hours * HOUR
             earlier = none_earlier and any(began <= each.time <= begins for each in every)

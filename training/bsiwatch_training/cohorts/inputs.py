@@ -12,7 +12,8 @@ from bsiwatch_training.errors import TrainingError
 
 _MIN_SHARE = 0.02
 # Peng et al. keep a lab only if over 60% of patients have it, and look back 48 hours in all.
-_PAPER_LAB_SHARE, _PAPER_CARRY_HOURS = 0.6, 24
+_PAPER_LAB_SHARE = 0.6
+_PAPER_CARRY_HOURS = 24
 PAPER_VARIABLES = (
     *("heart_rate", "sbp", "dbp", "map", "respiratory_rate", "temperature", "spo2", "hematocrit"),
     *("glucose", "bun", "creatinine", "calcium", "wbc", "platelets", "hemoglobin", "anion_gap"),

@@ -33,7 +33,8 @@ def sepsis_hourly(stays: Sequence[SepsisStay], asked: Criteria) -> Selection:
         steps={"ICU stays": len(stays)},
     )
     for stay in stays:
-        labels, hour = _labels(stay), np.arange(float(len(stay.hours)))
+        labels = _labels(stay)
+        hour = np.arange(float(len(stay.hours)))
         wait = np.minimum.accumulate(np.where(labels, hour, np.inf)[::-1])[::-1] - hour
         onset = np.full(len(hour), stay.hours.start + wait[0] + _WARNING_HOURS)
         span = Span(stay.chart, stay.chart.stays[0], stay.hours)

@@ -20,7 +20,9 @@ class Study:
     def __init__(
         self, source: Source, reading: ReadOptions, rule: CultureRule, progress: Progress = silent
     ) -> None:
-        self.source, self.catalogue, self.site = source, reading.catalogue, reading.site
+        self.source = source
+        self.catalogue = reading.catalogue
+        self.site = reading.site
         self.credit = reading.site.about.credit or source.credit
         self.labeller = Labeller(rule)
         self.latest_only = isinstance(source, FeatureTable)

@@ -34,7 +34,8 @@ def mean_of(values: Scores, overlap: float = 0.0) -> Mean:
     Folds share their training patients, so their results are correlated and more repeats cannot
     shrink the interval to nothing (Nadeau and Bengio 2003, doi:10.1023/A:1024068626366).
     """
-    mean, error = float(values.mean()), float(values.std(ddof=1))
+    mean = float(values.mean())
+    error = float(values.std(ddof=1))
     error *= float(np.sqrt(1 / len(values) + overlap))
     reach = float(stats.t.ppf(0.975, len(values) - 1)) * error
     return Mean(mean, error, mean - reach, mean + reach)

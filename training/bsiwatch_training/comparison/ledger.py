@@ -35,7 +35,8 @@ def generator_for(*name: object) -> np.random.Generator:
 
 class Ledger:
     def __init__(self, file: BinaryIO, results: dict[str, Result]) -> None:
-        self._file, self.results = file, results
+        self._file = file
+        self.results = results
 
     def run(self, pieces: Iterable[Piece], jobs: int | None, advance: Advance) -> None:
         """Each piece gives its results by name. With no `jobs`, there is one for each core."""
@@ -62,7 +63,8 @@ class Ledger:
 @contextmanager
 def open_ledger(out: Path, conditions: Mapping[str, object]) -> Iterator[Ledger]:
     """`conditions` are whatever a result depends on besides its name. They must not change."""
-    path, header = out / LEDGER, {"format_version": FORMAT_VERSION, **conditions}
+    path = out / LEDGER
+    header = {"format_version": FORMAT_VERSION, **conditions}
     if not path.exists():
         require_free(out)
         out.mkdir(parents=True, exist_ok=True)

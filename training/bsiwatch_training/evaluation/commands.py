@@ -38,7 +38,8 @@ def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report
             f"too few positives or negatives: {positives} of the cohort's {patients} patients are "
             f"positive, and at least {MIN_PATIENTS} of each are needed"
         )
-    notes, cutoff = overlap_notes(bundle, study), bundle.manifest.training.cutoff
+    notes = overlap_notes(bundle, study)
+    cutoff = bundle.manifest.training.cutoff
     if cutoff and study.source.dated:
         early = cohort.truth.hours[cohort.used] * HOUR < parse_time(f"{cutoff}T00:00Z")
         notes = notes if early.any() else []
@@ -66,7 +67,8 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
     split = split_patients(study, cohort.selection, seed)
     rows = split.fitting_rows(cohort)
     before = risks(scorer, cohort, rows)
-    rows, before = rows[~np.isnan(before)], before[~np.isnan(before)]
+    rows = rows[~np.isnan(before)]
+    before = before[~np.isnan(before)]
     require_positives(cohort, rows, cohort.rows_of(split.tested))
     line = calibrate(cohort.truth.labels[rows], logit(before))
 

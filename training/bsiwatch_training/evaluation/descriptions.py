@@ -23,7 +23,8 @@ def groups_of(cohort: Cohort, rows: Integers) -> dict[str, dict[str, NDArray[np.
 def patients_table(cohort: Cohort, catalogue: Catalogue) -> list[Figures]:
     """One window each: the last before a patient's first event, or else one at random."""
     rows = np.flatnonzero(cohort.used)
-    truth, random = cohort.truth[rows], np.random.default_rng(0).random(len(rows))
+    truth = cohort.truth[rows]
+    random = np.random.default_rng(0).random(len(rows))
     before = truth.labels & (truth.hours < truth.event_hour)
     event = np.where(truth.labels, truth.event_hour, np.inf)
     order = np.lexsort((np.where(before, -truth.hours, random), event, truth.patients))

@@ -37,8 +37,10 @@ def with_reference(facts: ModelFacts, model: Model, cohort: Cohort, rows: Intege
 
 
 def _score(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> HourlyRows:
-    line, variables = facts.calibration, cohort.builder.variables
-    eligibility, batches = Eligibility(facts.population, facts.sufficiency, variables), []
+    line = facts.calibration
+    variables = cohort.builder.variables
+    eligibility = Eligibility(facts.population, facts.sufficiency, variables)
+    batches = []
     for some, windows in cohort.batches(rows, BATCH_WINDOWS):
         verdicts = eligibility.verdicts(windows, EligibilityInputs.eligible(len(some)))
         batches.append((verdicts, *(each[:, :, -1].copy() for each in windows), *model(windows)))

@@ -48,10 +48,14 @@ class Evaluation:
     notes: Sequence[str] = ()
 
     def report(self, scorer: Scorer) -> Report:
-        cohort, source, selection = self.cohort, self.study.source, self.cohort.selection
+        cohort = self.cohort
+        source = self.study.source
+        selection = self.cohort.selection
         rows = cohort.rows_of(self.tested)
         scored, models = self._compare(scorer, cohort, rows)
-        truth, risk, shown = cohort.truth[rows], scored[OURS], models[OURS]["auroc"] is not None
+        truth = cohort.truth[rows]
+        risk = scored[OURS]
+        shown = models[OURS]["auroc"] is not None
         leads = {}
         for lead, windows in self.study.at_each_lead(selection.criteria).items():
             anchored = Cohort(windows, cohort.builder)
@@ -116,7 +120,8 @@ class Evaluation:
         }
 
     def _subsets(self, scorer: Scorer, rows: Integers, risk: Scores) -> dict[str, Figures]:
-        truth, found = self.cohort.truth[rows], {}
+        truth = self.cohort.truth[rows]
+        found = {}
         late = truth.icu_hours > 48
         if self.cohort.hourly and not self.cohort.selection.criteria.after_hours:
             for title, some in (("Up to hour 48", ~late), ("After hour 48", late)):

@@ -16,7 +16,8 @@ def risks(scorer: Scorer, cohort: Cohort, rows: Integers, without: Collection[st
 
     The variables in `without` are taken to be unavailable.
     """
-    hidden, found = np.isin(scorer.builder.variables, list(without)), [np.empty(0)]
+    hidden = np.isin(scorer.builder.variables, list(without))
+    found = [np.empty(0)]
     for some, windows in cohort.batches(rows, BATCH_WINDOWS):
         windows.values[:, hidden] = np.nan
         windows.ages[:, hidden] = UNKNOWN_AGE

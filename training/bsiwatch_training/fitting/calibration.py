@@ -13,5 +13,6 @@ def calibrate(labels: Labels | Scores, logits: Scores) -> Calibration:
     slope, intercept = calibration_line(labels, logits)
     if not slope > _FLAT:
         rate = float(labels.mean())
-        slope, intercept = _FLAT, np.log(rate / (1 - rate)) - _FLAT * logits.mean()
+        slope = _FLAT
+        intercept = np.log(rate / (1 - rate)) - _FLAT * logits.mean()
     return Calibration(slope=slope, intercept=float(intercept))

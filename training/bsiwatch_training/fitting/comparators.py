@@ -38,7 +38,8 @@ def boosted(trees: int, seed: int, **others: object) -> Any:
 def fit_comparators(
     cohort: Cohort, rows: Integers, seed: int, progress: Progress
 ) -> dict[str, Comparator]:
-    random, labels = np.random.default_rng(seed), cohort.truth.labels
+    random = np.random.default_rng(seed)
+    labels = cohort.truth.labels
     share = min(1.0, _MAX_NEGATIVES / (~labels[rows]).sum())
     drawn = rows[labels[rows] | (random.random(len(rows)) < share)]
     # Their thresholds come from a plain sample, in which positives are as rare as they really are.

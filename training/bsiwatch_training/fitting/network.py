@@ -76,7 +76,8 @@ def new_network(
     sizes = origin.start.sizes if origin.start else Sizes()
     with seeded(random):
         network = PairwiseTransformer(len(centre), sizes._replace(latest_only=origin.latest_only))
-    network.centre, network.scale = torch.from_numpy(centre), torch.from_numpy(spread)
+    network.centre = torch.from_numpy(centre)
+    network.scale = torch.from_numpy(spread)
     if origin.start:
         network.inherit(origin.start)
     return network

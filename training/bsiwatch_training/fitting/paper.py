@@ -17,10 +17,14 @@ from bsiwatch_training.fitting.network import device, predict, seeded
 from bsiwatch_training.progress import Progress
 from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
 
-TRIALS, FOLDS, BATCH = 10, 4, 128
+TRIALS = 10
+FOLDS = 4
+BATCH = 128
 POSITIVES_PER_NEGATIVE = 0.5
 # An hourly cohort has a million windows. A sample keeps SMOTE and the search to minutes.
-_MAX_POSITIVES, _MAX_NEGATIVES, _MAX_STEPS = 5000, 15_000, 600
+_MAX_POSITIVES = 5000
+_MAX_NEGATIVES = 15_000
+_MAX_STEPS = 600
 
 
 class Settings(NamedTuple):
@@ -32,7 +36,8 @@ class Settings(NamedTuple):
 
 def oversample(prepared: Tensor, labels: Labels, seed: int) -> tuple[Tensor, Tensor]:
     """SMOTE. Give it only training patients: its new windows lie between real ones."""
-    flat, positives = prepared.flatten(1).numpy(), int(labels.sum())
+    flat = prepared.flatten(1).numpy()
+    positives = int(labels.sum())
     if 1 < positives < int(POSITIVES_PER_NEGATIVE * (len(labels) - positives)):
         neighbours = min(5, positives - 1)
         smote = SMOTE(
@@ -67,7 +72,8 @@ class _Part:
     def __init__(self, cohort: Cohort, rows: Integers, random: np.random.Generator) -> None:
         rows = _sample(cohort, rows, random)
         values = torch.from_numpy(cohort.timeline.windows(rows).values)
-        self._random, self._blank = random, PaperTransformer(values.shape[1], PaperSizes())
+        self._random = random
+        self._blank = PaperTransformer(values.shape[1], PaperSizes())
         self._blank.fit_preparation(values)
         seed = int(random.integers(2**31))
         self._examples = oversample(self._blank.prepare(values), cohort.truth.labels[rows], seed)
@@ -85,13 +91,12 @@ class _Part:
 def fit_paper(
     cohort: Cohort, rows: Integers, seed: int, progress: Progress
 ) -> tuple[PaperTransformer, Calibration]:
-    random, labels = np.random.default_rng(seed), cohort.truth.labels
+    random = np.random.default_rng(seed)
+    labels = cohort.truth.labels
     folds = cohort.folds(FOLDS, random)[rows]
     with progress("Searching and fitting", TRIALS + FOLDS + 1) as advance:
-        part, checked = (
-            _Part(cohort, rows[folds != 0], random),
-            _sample(cohort, rows[folds == 0], random),
-        )
+        part = _Part(cohort, rows[folds != 0], random)
+        checked = _sample(cohort, rows[folds == 0], random)
 
         def objective(trial: optuna.Trial) -> float:
             logits = predict(part.fit(_suggest(trial)), cohort, checked)
@@ -108,10 +113,8 @@ def fit_paper(
         some = random.random(len(rows)) < 200_000 / len(rows)
         logits = np.zeros(len(rows))
         for fold in range(FOLDS):
-            network, held = (
-                _Part(cohort, rows[folds != fold], random).fit(best),
-                some & (folds == fold),
-            )
+            network = _Part(cohort, rows[folds != fold], random).fit(best)
+            held = some & (folds == fold)
             logits[held] = predict(network, cohort, rows[held])
             advance(1)
         network = _Part(cohort, rows, random).fit(best)

@@ -6,7 +6,9 @@ from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.cohort import Cohort
 
-_NEAR_HOURS, _FADE_HOURS, _NEAR_CREDIT = 18, 6, 0.6
+_NEAR_HOURS = 18
+_FADE_HOURS = 6
+_NEAR_CREDIT = 0.6
 
 
 def negative_share(cohort: Cohort) -> float:

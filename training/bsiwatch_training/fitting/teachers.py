@@ -36,7 +36,10 @@ class Teachers:
         origin: network.Initialisation,
         random: np.random.Generator,
     ) -> None:
-        self._cohort, self._rows, self._origin, self._random = cohort, rows, origin, random
+        self._cohort = cohort
+        self._rows = rows
+        self._origin = origin
+        self._random = random
         self._targets, self._chances = soft_targets(cohort, rows)
         positives = cohort.truth[rows].count()[1]
         self._trees_count = min(1800, 150 + 4 * positives)
@@ -46,7 +49,8 @@ class Teachers:
 
     def risks(self, progress: Progress) -> Scores:
         """Each row's calibrated chance of being positive."""
-        cohort, rows = self._cohort, self._rows
+        cohort = self._cohort
+        rows = self._rows
         # A network that begins as another site's is worth more than one that begins as nothing.
         trees = 0.3 if self._origin.start else 0.375
         with progress("Fitting teachers", 1 + 4 * FOLDS) as advance:
@@ -66,10 +70,8 @@ class Teachers:
         return sigmoid(line.slope * logits + line.intercept)
 
     def _out_of_fold(self, teacher: Teacher, advance: Advance) -> Scores:
-        folds, logits = (
-            self._cohort.folds(FOLDS, self._random)[self._rows],
-            np.empty(len(self._rows)),
-        )
+        folds = self._cohort.folds(FOLDS, self._random)[self._rows]
+        logits = np.empty(len(self._rows))
         for fold in range(FOLDS):
             logits[folds == fold] = teacher(folds != fold, folds == fold)
             advance(1)
@@ -99,7 +101,8 @@ class Teachers:
         return teacher
 
     def _network(self, learn: Mask, predict: Mask) -> Scores:
-        cohort, rows = self._cohort, self._rows
+        cohort = self._cohort
+        rows = self._rows
         model = network.new_network(cohort, rows[learn], self._origin, self._random)
         lessons = network.TrainingSet(rows[learn], self._targets[learn], self._chances[learn])
         rate = 1e-3 if self._origin.start else 3e-3

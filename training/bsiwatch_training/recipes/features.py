@@ -23,7 +23,8 @@ def trend_features(windows: Windows) -> Floats:
     values, ages = (
         np.ascontiguousarray(each[:, : -len(DEMOGRAPHICS)].transpose(2, 0, 1)) for each in windows
     )
-    present, measured = ~np.isnan(values), ages == 0
+    present = ~np.isnan(values)
+    measured = ages == 0
     zeroed = np.where(present, values, np.float32(0))
     with np.errstate(invalid="ignore"):
         mean = zeroed.sum(axis=0) / present.sum(axis=0)
@@ -52,7 +53,8 @@ def mean_features(windows: Windows) -> Floats:
 def timing_features(windows: Windows) -> Floats:
     """When and how often each variable was measured, and no value."""
     ages = windows.ages[:, : -len(DEMOGRAPHICS)]
-    latest, measured = np.fmin(ages[:, :, -1], MAX_CARRY_HOURS + 1), ages == 0
+    latest = np.fmin(ages[:, :, -1], MAX_CARRY_HOURS + 1)
+    measured = ages == 0
     counts = (measured.sum(axis=2), measured[:, :, -_RECENT_HOURS:].sum(axis=2))
     return np.concatenate([latest, *counts], axis=1, dtype=np.float32)
 

@@ -73,8 +73,10 @@ class Encoder(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         width = sizes.width
-        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
-        self.expand, self.contract = nn.Linear(width, sizes.hidden), nn.Linear(sizes.hidden, width)
+        self.query = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.expand = nn.Linear(width, sizes.hidden)
+        self.contract = nn.Linear(sizes.hidden, width)
         # Products with this sum within heads far faster than many tiny batched products would.
         head_of = torch.eye(sizes.heads).repeat_interleave(width // sizes.heads, dim=0)
         self.register_buffer("head_of", head_of, persistent=False)
@@ -101,7 +103,8 @@ class PairwiseTransformer(nn.Module):
 
     def __init__(self, variables: int, sizes: Sizes) -> None:
         super().__init__()
-        self.sizes, self.variables = sizes, variables
+        self.sizes = sizes
+        self.variables = variables
         patch = _CHANNELS * WINDOW_HOURS // sizes.patches
         self.embed = VariableLinear(variables, patch, sizes.width, sizes.patches, gain=1)
         self.encoder = Encoder(sizes)

@@ -27,7 +27,8 @@ class PaperTransformer(nn.Module):
 
     def __init__(self, variables: int, sizes: PaperSizes) -> None:
         super().__init__()
-        self.sizes, width = sizes, sizes.width
+        self.sizes = sizes
+        width = sizes.width
         self.embed = nn.Linear(variables, width)
         block = nn.TransformerEncoderLayer(
             width, sizes.heads, 2 * width, sizes.dropout, batch_first=True
@@ -49,7 +50,8 @@ class PaperTransformer(nn.Module):
         ).nan_to_num()
         # With no range, as when over three quarters are one sex, clipping would erase a variable.
         reach = torch.where(third > first, 2.5 * (third - first), 1e6)
-        self.low, self.high = first - reach, third + reach
+        self.low = first - reach
+        self.high = third + reach
         clipped = columns.clamp(self.low, self.high)
         self.mean = clipped.nanmean(dim=1, keepdim=True).nan_to_num()
         deviation = ((clipped - self.mean) ** 2).nanmean(dim=1, keepdim=True).sqrt()

@@ -170,7 +170,8 @@ def _ill_patient(model: Scorer, patient: str) -> Iterator[Finding]:
     least = math.exp(
         MIN_RISE * sum(model.catalogue[name].severity(values[name]) for name in values)
     )
-    ill, well = _logit(model, values), _logit(model, {})
+    ill = _logit(model, values)
+    well = _logit(model, {})
     risk = float(sigmoid(np.array(ill)))
     ratio = float(np.exp(ill - well))
     yield Finding(

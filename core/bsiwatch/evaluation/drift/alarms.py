@@ -22,8 +22,10 @@ from bsiwatch.windows.builder import Integers
 
 # Once raised, an alarm stays up for as long as weaker evidence is seen at least once a day, but
 # no longer than three days after it was last raised.
-_MEMORY_HOURS, _LULL_HOURS = 72, 24
-_KEEPING_Z, _KEEPING_EXCESS = 3.0, 0.8
+_MEMORY_HOURS = 72
+_LULL_HOURS = 24
+_KEEPING_Z = 3.0
+_KEEPING_EXCESS = 0.8
 
 
 class CheckResults(NamedTuple):
@@ -48,21 +50,26 @@ class CheckResults(NamedTuple):
 
 def take_looks(unit: UnitHours, norms: BaselineStats, hours: range) -> Iterator[CheckResults]:
     """Every look that bears on whether an alarm is up in these hours."""
-    first, last = hours.start - _MEMORY_HOURS + 1, hours.stop - 1
+    first = hours.start - _MEMORY_HOURS + 1
+    last = hours.stop - 1
     for check in CHECKS:
-        known, about = norms.checks.get(check.name, {}), check.names(unit.rows)
+        known = norms.checks.get(check.name, {})
+        about = check.names(unit.rows)
         columns = [column for column, name in enumerate(about) if name in known]
         if not columns:
             continue
-        names, looks = [about[column] for column in columns], check.looks(first, last)
-        own, slot = [known[name] for name in names], looks % check.slots
+        names = [about[column] for column in columns]
+        looks = check.looks(first, last)
+        own = [known[name] for name in names]
+        slot = looks % check.slots
         recent = unit.between(first - check.window_hours + 1, last)
         found, numbers = check.summarise(recent, looks, norms)
         counts = tabulate(found, numbers[:, columns], [each.edges for each in own], len(looks))
         expected = np.stack([padded(e.shares, counts.shape[2], 0) for e in own], axis=1)[slot]
         low, high = np.array([(each.low, each.high) for each in own]).transpose(1, 2, 0)[:, slot]
 
-        scores, patients = scores_of(check, expected), counts.sum(axis=2)
+        scores = scores_of(check, expected)
+        patients = counts.sum(axis=2)
         usual = (expected * scores).sum(axis=2)
         change = (counts * scores).sum(axis=2) / np.maximum(patients, 1) - usual
         if check.of_feed:
@@ -72,7 +79,8 @@ def take_looks(unit: UnitHours, norms: BaselineStats, hours: range) -> Iterator[
         excess = np.abs(change) / np.maximum(needed, 0.01 if check.of_feed else MIN_SHIFT)
         tested = (excess >= _KEEPING_EXCESS) & (patients >= check.fewest_patients)
         reference = expected * np.array([each.patients for each in own])[:, None]
-        z, trend = np.zeros(tested.shape), 0 * scores + FEED_SCORES if check.of_feed else scores
+        z = np.zeros(tested.shape)
+        trend = 0 * scores + FEED_SCORES if check.of_feed else scores
         z[tested] = trend_z(counts[tested], reference[tested], trend[tested])
         demanding = check._replace(z=check.z + norms.extra_z)
         yield CheckResults(demanding, looks, names, counts, expected, change > 0, excess, z)
@@ -132,8 +140,10 @@ def _last_raised(
 
 
 def _sentence(looks: CheckResults, cell: tuple[int, int], subject: str, reference: str) -> str:
-    counts, shares = looks.counts[cell].astype(np.int64), looks.expected[cell]
-    patients, end = counts.sum(), format_time(int(looks.hours[cell[0]] + 1) * HOUR)
+    counts = looks.counts[cell].astype(np.int64)
+    shares = looks.expected[cell]
+    patients = counts.sum()
+    end = format_time(int(looks.hours[cell[0]] + 1) * HOUR)
     way = "higher" if looks.rose[cell] else "lower"
     shift = f"{way} than in {reference}, across {patients} patients"
     match looks.check.kind:

@@ -39,7 +39,9 @@ def assess_drift(
     Where the baseline has nothing to compare a feed with, the unit's own earlier days stand in.
     """
     rows = rows[(rows.hours > last_hour - LOOKBACK_HOURS) & (rows.hours <= last_hour)]
-    hour, units, alarms = range(last_hour, last_hour + 1), [], list[Alarm]()
+    hour = range(last_hour, last_hour + 1)
+    units = []
+    alarms = list[Alarm]()
     for name, unit in by_unit(rows):
         frozen = baseline.units.get(name) if baseline else None
         if baseline and frozen and baseline.model != rows.model:

@@ -30,7 +30,8 @@ from bsiwatch.scoring.manifest import DriftReference
 from bsiwatch.windows.builder import Integers
 
 BASELINE_DAYS = 30
-_MIN_DAYS, _MIN_PATIENTS = 7, 30
+_MIN_DAYS = 7
+_MIN_PATIENTS = 30
 _LEVELS = ndtr(np.linspace(-2, 2, 13))
 # A round of labs may come this much earlier or later than in the baseline.
 _GRACE_HOURS = 2
@@ -96,9 +97,11 @@ def read_baseline(stored: str | bytes) -> Baseline:
 
 def freeze_baseline(rows: HourlyRows) -> Baseline:
     """Units with under 7 days of scores or under 30 patients are left out."""
-    units, sizes = {}, [(0, 0)]
+    units = {}
+    sizes = [(0, 0)]
     for name, unit in by_unit(rows):
-        patients, days = unit.count_patients(), len(np.unique(unit.rows.hours)) // 24
+        patients = unit.count_patients()
+        days = len(np.unique(unit.rows.hours)) // 24
         sizes.append((patients, days))
         if patients >= _MIN_PATIENTS and days >= _MIN_DAYS:
             units[name] = UnitBaseline(
@@ -110,7 +113,8 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
             f"too little data for a baseline: a unit needs {_MIN_DAYS} days of hourly scores "
             f"and {_MIN_PATIENTS} patients, and the largest has {days} and {patients}"
         )
-    first, last = int(rows.hours.min()), int(rows.hours.max())
+    first = int(rows.hours.min())
+    last = int(rows.hours.max())
     return Baseline(model=rows.model, first_hour=first, last_hour=last, units=units)
 
 
@@ -119,7 +123,8 @@ def learn_norms(
 ) -> BaselineStats:
     """A check or variable with too few patients, or too few hours for its window, gets no norm."""
     watched = {name for name in unit.rows.variables if ("vanished", name) not in unwanted}
-    ranges, norms = _usual_ranges(unit, watched), {}
+    ranges = _usual_ranges(unit, watched)
+    norms = {}
     habits = ExpectedRanges(ranges=ranges, companions=_companions(unit) if ranges else {})
     for check in checks:
         wanted = {name for name in check.names(unit.rows) if (check.kind, name) not in unwanted}
@@ -150,7 +155,8 @@ def _usual_ranges(unit: UnitHours, wanted: set[str]) -> dict[str, tuple[float, f
 
 def _companions(unit: UnitHours) -> dict[str, list[str]]:
     """Such as the rest of a lab panel: in 9 of their 10 hours, the variable has a result too."""
-    fresh, names = unit.fresh.astype(np.float32), np.array(unit.rows.variables)
+    fresh = unit.fresh.astype(np.float32)
+    names = np.array(unit.rows.variables)
     together = fresh.T @ fresh
     implied = (together >= 0.9 * together.diagonal()) & (together >= _MIN_PATIENTS)
     np.fill_diagonal(implied, False)
@@ -193,7 +199,8 @@ def _norm(
         return None
     overall = table.sum(axis=0) / sizes.sum()
     scores = scores_of(check, overall)
-    shares, ends = np.tile(overall, (check.slots, 1)), np.zeros((check.slots, 2))
+    shares = np.tile(overall, (check.slots, 1))
+    ends = np.zeros((check.slots, 2))
     for slot in np.unique(slots[enough]):
         own = slots == slot
         shares[slot] = table[own].sum(axis=0) / sizes[own].sum()

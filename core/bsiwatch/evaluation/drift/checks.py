@@ -86,7 +86,8 @@ class Check(NamedTuple):
         self, unit: UnitHours, looks: Integers, habits: ExpectedRanges
     ) -> tuple[Presences, Numbers]:
         """(presence, column) numbers, NaN where a patient has nothing to say."""
-        rows, found = unit.rows, unit.presences(looks, self.window_hours, self.fewest_hours)
+        rows = unit.rows
+        found = unit.presences(looks, self.window_hours, self.fewest_hours)
         if self.kind in ("vanished", "measurement_rate"):
             # Results cannot be counted in a window with more than an hour a day missing.
             whole = unit.missing_hours(looks, self.window_hours) <= self.window_hours // 24
@@ -148,8 +149,10 @@ def padded(lists: list[list[float]], width: int, filler: float) -> Numbers:
 
 def tabulate(found: Presences, numbers: Numbers, edges: list[list[float]], looks: int) -> Numbers:
     """(look, column, bin) counts of patients. A column with fewer bins ends with empty ones."""
-    columns, bins = len(edges), max(map(len, edges)) + 1
-    places, numbers = np.zeros(numbers.shape, np.int8), numbers.astype(np.float32)
+    columns = len(edges)
+    bins = max(map(len, edges)) + 1
+    places = np.zeros(numbers.shape, np.int8)
+    numbers = numbers.astype(np.float32)
     for edge in padded(edges, bins - 1, np.inf).T.astype(np.float32):
         places += numbers > edge
     cells = (found.looks[:, None] * columns + np.arange(columns)) * bins + places

@@ -47,7 +47,8 @@ def trend_z(recent: Numbers, reference: Numbers, scores: Numbers) -> Numbers:
     logits = np.log(share / (1 - share)) + 0 * x
     for _ in range(_NEWTON_STEPS):
         fitted = expit(logits)
-        weights, residuals = both * fitted * (1 - fitted) + 1e-12, recent - both * fitted
+        weights = both * fitted * (1 - fitted) + 1e-12
+        residuals = recent - both * fitted
         centred = x - np.average(x, axis=1, weights=weights, keepdims=True)
         slope = (residuals * centred).sum(axis=1) / ((weights * centred**2).sum(axis=1) + 1e-12)
         step = (residuals.sum(axis=1) / weights.sum(axis=1))[:, None] + slope[:, None] * centred

@@ -99,7 +99,8 @@ def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Findin
         return Finding(state="no_reference", patients=patients)
     if patients < MIN_PATIENTS:
         return Finding(state="too_few_patients", patients=patients)
-    expected, shares = np.array(reference.shares), sample.bins(reference.edges)[1]
+    expected = np.array(reference.shares)
+    shares = sample.bins(reference.edges)[1]
     # By the scores for a shift, and by their sizes for a change in spread.
     scores = normal_scores(expected)
     ways = np.array([scores, 2 * np.abs(scores)])

@@ -49,7 +49,8 @@ class UnitHours:
 
         A lab takes an hour or more, so its age is seldom 0. With no row before, only that will do.
         """
-        ages, follows = rows.data_ages, np.diff(rows.patients, prepend=-1) == 0
+        ages = rows.data_ages
+        follows = np.diff(rows.patients, prepend=-1) == 0
         aged = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
         return cls(rows, (ages < np.where(follows[:, None], aged, 1)) & (ages != NO_VALUE))
 
@@ -76,7 +77,8 @@ class UnitHours:
         lasts = firsts + np.bincount(owner) - 1
         begin = np.searchsorted(looks, hours[firsts])
         look, patient = spread(begin, np.searchsorted(looks, hours[lasts] + window_hours) - begin)
-        keys, ends = (owner << 32) + hours, (patient << 32) + looks[look]
+        keys = (owner << 32) + hours
+        ends = (patient << 32) + looks[look]
         starts, stops = np.searchsorted(keys, [ends - window_hours, ends], "right")
         kept = stops - starts >= fewest_hours
         return Presences(look[kept], starts[kept], stops[kept])
@@ -84,7 +86,8 @@ class UnitHours:
 
 def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
     """In order of name. A result is new only once, even if the patient then moves."""
-    everyone, places = UnitHours.of(rows), dict[str, list[int]]()
+    everyone = UnitHours.of(rows)
+    places = dict[str, list[int]]()
     for row, location in enumerate(rows.locations.tolist()):
         places.setdefault(location, []).append(row)
     for name in sorted(places):

@@ -42,8 +42,10 @@ def alerting_figures(rows: Rows) -> Figures:
     """The training report's alert figures, with their counts and intervals. Nothing is hidden."""
     if not len(rows):
         return dict.fromkeys(ALERT_FIGURES)
-    episodes, leads = len(rows.episodes()), lead_hours(rows)
-    alerts, right = rows.alerted, rows.alerted & rows.truth.labels
+    episodes = len(rows.episodes())
+    leads = lead_hours(rows)
+    alerts = rows.alerted
+    right = rows.alerted & rows.truth.labels
     _, patient_of = np.unique(rows.truth.patients, return_inverse=True)
     hours, raised, correct = (np.bincount(patient_of, each) for each in (None, alerts, right))
     metrics = {"ppv": share(correct, raised), RATE: share(raised * alert_rate(1, 1), hours)}

@@ -76,7 +76,8 @@ def _status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
 
 
 def _bundle(judged: Judged, role: Role) -> BundlePerformance:
-    rows, alerts = judged.rows, judged.rule is not None
+    rows = judged.rows
+    alerts = judged.rule is not None
     cultured = np.isin(rows.truth.patients, rows.truth.patients[rows.cultured])
     drawn = rows[rows.drawn]
     return BundlePerformance(
@@ -107,12 +108,14 @@ def _figures(truth: Outcomes, rows: Rows) -> Figures:
 
 
 def _population(rows: Rows, alerts: bool) -> Population:
-    truth, hourly = rows.truth, _figures(rows.truth, rows)
+    truth = rows.truth
+    hourly = _figures(rows.truth, rows)
     found: Figures = dict.fromkeys(ALERT_FIGURES)
     if hourly["auroc"] is None:
         return Population(hourly=hourly, alerts=found, calibration=[], subgroups={})
     groups = divisions(rows.age, rows.sex, rows.units.astype(str), truth.patients)
-    late, scored = truth.icu_hours > 48, ~np.isnan(rows.risk)
+    late = truth.icu_hours > 48
+    scored = ~np.isnan(rows.risk)
     groups["hour"] = {"Up to hour 48": ~late, "After hour 48": late}
     # Withheld hours rank lowest, which flatters a bundle if they are mostly negative.
     groups["score"] = {"Hours with a score": scored}
@@ -129,7 +132,8 @@ def _population(rows: Rows, alerts: bool) -> Population:
 
 
 def _notes(judged: Judged) -> list[str]:
-    manifest, notes = judged.manifest, []
+    manifest = judged.manifest
+    notes = []
     if manifest is None or not len(judged.logged):
         return ["It has no hourly score in the archive yet."]
     if manifest.stand_in:

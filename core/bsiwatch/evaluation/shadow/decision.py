@@ -65,7 +65,8 @@ class _Measure(NamedTuple):
 
 def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | None) -> Decision:
     """`alerts` is None for a bundle that raises none, which can never meet their criteria."""
-    months, episodes = len(np.unique(rows.truth.hours)) / MONTH_HOURS, len(rows.episodes())
+    months = len(np.unique(rows.truth.hours)) / MONTH_HOURS
+    episodes = len(rows.episodes())
     measures = _measures(rows, hourly, alerts)
     bounds: dict[str, tuple[float | None, float | None]] = {
         "auroc": (criteria.min_auroc, None),
@@ -88,18 +89,23 @@ def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | No
     more = None
     if "not_met" in results:
         failed = sum(each.result == "not_met" for each in findings)
-        verdict, sentence = "not_met", f"Criteria not met: {failed} of {len(findings)} failed."
+        verdict = "not_met"
+        sentence = f"Criteria not met: {failed} of {len(findings)} failed."
     elif results == {"met"}:
-        verdict, sentence = "met", f"All {len(findings)} criteria are met."
+        verdict = "met"
+        sentence = f"All {len(findings)} criteria are met."
     else:
-        verdict, (more, sentence) = "insufficient_evidence", _outlook(findings, months, episodes)
+        verdict = "insufficient_evidence"
+        (more, sentence) = _outlook(findings, months, episodes)
     fields = {"verdict": verdict, "sentence": sentence, "more_months": more, "findings": findings}
     return Decision.model_validate(fields | {"months": round(months, 3), "episodes": episodes})
 
 
 def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, _Measure]:
-    truth, scored = rows.truth, ~np.isnan(rows.risk)
-    (patients, positives), found = truth.count(), {}
+    truth = rows.truth
+    scored = ~np.isnan(rows.risk)
+    (patients, positives) = truth.count()
+    found = {}
     if patients < MIN_PATIENTS:
         return {}
     if hourly["auroc"] is not None:
@@ -108,7 +114,8 @@ def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, 
     found["withheld"] = _resampled(withheld, "withheld", patients, 1)
     if expected := rows.risk[scored].sum():
         # The evidence is the count of episodes, and not of their hours, of which there are 24.
-        positive, episodes = truth.labels[scored].sum(), len(rows[scored].episodes())
+        positive = truth.labels[scored].sum()
+        episodes = len(rows[scored].episodes())
         each = (positive / episodes if episodes else 24) / expected
         found["observed_over_expected"] = _Measure(
             positive / expected, lambda n: _count_range(episodes * n, each / n)
@@ -156,11 +163,13 @@ def _auroc(figures: Figures, positives: int) -> _Measure:
 
 
 def _resampled(figures: Figures, name: str, patients: int, ceiling: float) -> _Measure:
-    value, (low, high) = figures[name], figures[f"{name}_interval"]
+    value = figures[name]
+    (low, high) = figures[f"{name}_interval"]
 
     def range_at(n: float) -> Range:
         stretch = _stretch(patients, n)
-        below, above = max(value - low, 0) * stretch, max(high - value, 0) * stretch
+        below = max(value - low, 0) * stretch
+        above = max(high - value, 0) * stretch
         return max(value - below, 0), min(value + above, ceiling)
 
     return _Measure(value, range_at)
@@ -184,7 +193,8 @@ def _episodes(least: int, episodes: int, months: float) -> Finding:
 def _test(
     name: str, least: float | None, most: float | None, measure: _Measure | None, months: float
 ) -> Finding:
-    floor, ceiling = least or -math.inf, most or math.inf
+    floor = least or -math.inf
+    ceiling = most or math.inf
 
     def result_of(low: float, high: float) -> Result:
         if floor <= low and high <= ceiling:
@@ -204,8 +214,10 @@ def _test(
     if measure is None:
         return finding
     low, high = measure.range_at(1)
-    finding.value, finding.range = number(measure.value), interval(low, high)
-    finding.result, finding.leaning = result_of(low, high), result_of(measure.value, measure.value)
+    finding.value = number(measure.value)
+    finding.range = interval(low, high)
+    finding.result = result_of(low, high)
+    finding.leaning = result_of(measure.value, measure.value)
     if finding.result == "undecided":
         enough = (n for n in _TIMES_THE_EVIDENCE if result_of(*measure.range_at(n)) != "undecided")
         if times := next(enough, None):

@@ -91,7 +91,10 @@ class Record:
     def __init__(
         self, archive: Archive, now: int, rule: CultureRule, since: int | None = None
     ) -> None:
-        self.archive, self.now, self.since, self.labeller = archive, now, since, Labeller(rule)
+        self.archive = archive
+        self.now = now
+        self.since = since
+        self.labeller = Labeller(rule)
         heard = read_facts(archive, now).heard
         self.microbiology = MicrobiologyFeed(heard, now)
         self.patients: dict[Patient, int] = {}
@@ -147,7 +150,8 @@ class Record:
         if self.since is not None:
             reasons[BEFORE_CRITERIA] = ats <= self.since
         # An alert may lie in the hours that are cut off, and the episode would count as missed.
-        doubted, reasons[CUT_SHORT] = np.any(list(reasons.values()), axis=0), alerted & False
+        doubted = np.any(list(reasons.values()), axis=0)
+        reasons[CUT_SHORT] = alerted & False
         for own in logged.episodes():
             reasons[CUT_SHORT][own] = doubted[own].any()
         reasons[NOT_IN_ICU] = np.isnan(admitted)
@@ -156,7 +160,8 @@ class Record:
             reasons[BEFORE_CUTOFF] = admitted < parse_time(f"{cutoff}T00:00Z")
         reasons[NOT_ELIGIBLE] = _INELIGIBLE[hours.verdicts]
         reasons |= {INSIDE: flags["inside"], UNKNOWN: flags["unknown"]}
-        used, left_out = np.ones(len(hours), np.bool_), {}
+        used = np.ones(len(hours), np.bool_)
+        left_out = {}
         for reason, mask in reasons.items():
             if (used & mask).any():
                 left_out[reason] = used & mask
@@ -167,7 +172,8 @@ class Record:
         """Each row's stay as a number, when that began, and age and sex. NaN if there was none."""
         changed = np.ones(len(hours), np.bool_)
         changed[1:] = (hours.stays[1:] != hours.stays[:-1]) | (np.diff(hours.patients) != 0)
-        admitted, people = np.full(len(hours), np.nan), np.full((len(hours), 2), np.nan)
+        admitted = np.full(len(hours), np.nan)
+        people = np.full((len(hours), 2), np.nan)
         for patient, rows in _each_patient(hours):
             for stay in resolve_stays(self._stay_events.get(patient, ())):
                 covered = stay.hours(self.now // HOUR)
@@ -186,10 +192,12 @@ class Record:
         for patient, rows in _each_patient(hours):
             if not (cultures := self.cultures.get(patient)):
                 continue
-            ats, specimens = end_of_hour(hours.hours[rows]), self.labeller.specimens(cultures)
+            ats = end_of_hour(hours.hours[rows])
+            specimens = self.labeller.specimens(cultures)
             outcomes = hourly_outcomes(ats, specimens, ())
             until[rows] = outcomes.until_episode
-            flags["inside"][rows], flags["unknown"][rows] = outcomes.inside, outcomes.unknown
+            flags["inside"][rows] = outcomes.inside
+            flags["unknown"][rows] = outcomes.unknown
             flags["held"][rows] = after_cultures(self._as_heard[patient], ats) > 0
             for time, label in draws(specimens):
                 if label in ("pathogen", "negative"):

@@ -26,7 +26,8 @@ def shared_rows(one: Rows, other: Rows) -> tuple[Rows, Rows]:
 def compare(challenger: Judged, champion: Judged) -> Comparison:
     """Both are resampled together, so that what they have in common cancels."""
     new, old = shared_rows(challenger.rows, champion.rows)
-    names, wanted = (challenger.model, champion.model), ("auroc", "auprc", "calibration_slope")
+    names = (challenger.model, champion.model)
+    wanted = ("auroc", "auprc", "calibration_slope")
     differences: Figures = dict.fromkeys(["auroc", "auprc"])
     sides: list[Figures] = [{}, {}]
     verdict: Verdict = "too_few_episodes"
@@ -43,7 +44,8 @@ def compare(challenger: Judged, champion: Judged) -> Comparison:
         metrics = {"auroc": _less(ours.auroc, theirs.auroc)}
         metrics["auprc"] = _less(ours.auprc, theirs.auprc)
         differences = with_intervals(metrics, new.truth.patients)
-        verdict, (low, high) = _verdict(differences), differences["auroc_interval"]
+        verdict = _verdict(differences)
+        (low, high) = differences["auroc_interval"]
         sentence = (
             f"{_WORDS[verdict].format(*names)}: over {len(new.episodes())} episodes, the AUROC "
             f"differs by {differences['auroc']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."

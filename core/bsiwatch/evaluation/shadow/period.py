@@ -79,7 +79,8 @@ def logged_models(archive: Archive) -> list[str]:
 
 def fix(archive: Archive, criteria: Criteria, start_again: bool = False) -> Fixed:
     """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
-    history, raised = fixed_criteria(archive), _raised(archive)
+    history = fixed_criteria(archive)
+    raised = _raised(archive)
     criteria = _with_budget(criteria, raised[-1:])
     if history and history[-1].criteria == criteria:
         return history[-1]
@@ -104,7 +105,9 @@ def review_period(
     archive: Archive, model: str, rule: CultureRule, tried: Criteria | None = None
 ) -> ShadowPeriod:
     """`model` against the criteria in force or those `tried`, and the other bundles against it."""
-    now, models, raised = newest_instant(archive), logged_models(archive), _raised(archive)
+    now = newest_instant(archive)
+    models = logged_models(archive)
+    raised = _raised(archive)
     if now is None or model not in models or model not in archive.manifests():
         raise BsiwatchError(f"{archive.folder} has no hourly score by {model}")
     terms = _terms(fixed_criteria(archive), tried, raised)
@@ -113,7 +116,8 @@ def review_period(
     budget = terms.criteria.alert_budget or DEFAULT_BUDGET
     judged = record.judge(model, budget)
     others = [record.judge(each, budget) for each in models if each != model]
-    performance, rows = assess(record, judged, others), judged.rows
+    performance = assess(record, judged, others)
+    rows = judged.rows
     alerts = alerting_figures(rows) if judged.rule else None
     decision = decide(terms.criteria, rows, performance.bundles[0].all_patients.hourly, alerts)
     if terms.origin == "exploratory":
@@ -174,7 +178,8 @@ def _raised(archive: Archive) -> list[_Raised]:
 
 def _agreement(record: Record, judged: Judged, raised: list[_Raised]) -> dict[str, int]:
     """They differ where a stay was muted, the budget changed, or the bundle was a challenger."""
-    names, truth = list(record.patients), judged.logged.truth[judged.logged.alerted]
+    names = list(record.patients)
+    truth = judged.logged.truth[judged.logged.alerted]
     replayed = zip(truth.hours.tolist(), (names[n].identifier for n in truth.patients), strict=True)
     own = {(each.hour, each.patient) for each in raised if each.model == judged.model}
     return {"replayed": len(truth.hours), "raised": len(own), "both": len(own & set(replayed))}

@@ -35,7 +35,9 @@ class Case(BaseModel):
 
 def cases(record: Record, judged: Judged) -> list[Case]:
     """In time order."""
-    logged, truth, patients = judged.logged, judged.logged.truth, list(record.patients)
+    logged = judged.logged
+    truth = judged.logged.truth
+    patients = list(record.patients)
     unjudged = np.full(len(logged), "", object)
     for reason, mask in judged.left_out.items():
         unjudged[mask] = reason
@@ -62,7 +64,8 @@ def cases(record: Record, judged: Judged) -> list[Case]:
 
     found = []
     for row in np.flatnonzero(logged.alerted).tolist():
-        at, right = int(truth.hours[row] + 1) * HOUR, truth.labels[row]
+        at = int(truth.hours[row] + 1) * HOUR
+        right = truth.labels[row]
         kind: Kind = (
             "unjudged_alert" if unjudged[row] else "right_alert" if right else "false_alert"
         )
@@ -70,7 +73,8 @@ def cases(record: Record, judged: Judged) -> list[Case]:
         if right:
             found[-1].lead_hours = number(truth.event_hour[row] - at / HOUR, 1)
     for rows in logged.episodes():
-        used, at = rows[unjudged[rows] == ""], round(truth.event_hour[rows[0]] * 3600) * SECOND
+        used = rows[unjudged[rows] == ""]
+        at = round(truth.event_hour[rows[0]] * 3600) * SECOND
         if not logged.alerted[used].any():
             kind = "missed" if len(used) else "unjudged_episode"
             note = _why_missed(judged, logged[used]) if len(used) else unjudged[rows[-1]]

@@ -87,7 +87,8 @@ class PerformanceReport(BaseModel):
         """The main figures that are not hidden."""
         found: list[Headline] = []
         for each in self.bundles:
-            every, cultured = each.all_patients, each.cultured_patients
+            every = each.all_patients
+            cultured = each.cultured_patients
             found += _headlines(each.model, each.role, "all", every.hourly | every.alerts)
             found += _headlines(
                 each.model, each.role, "cultured", cultured.hourly | cultured.alerts

@@ -26,9 +26,11 @@ from bsiwatch.clinical.times import to_datetime
 from bsiwatch.errors import BsiwatchError, SourceError
 from bsiwatch.formats.archive.tables import FORMAT_VERSION, SCHEMAS, Table
 
-MARKER, POSITION = "archive.json", "position.json"
+MARKER = "archive.json"
+POSITION = "position.json"
 _NAME = re.compile(r"(\d+)-(\d+)_(\d+)-(\d+)\.parquet")
-_JOINED_BYTES, _GROUP_ROWS = 128 * 2**20, 65_536
+_JOINED_BYTES = 128 * 2**20
+_GROUP_ROWS = 65_536
 
 
 class Extent(NamedTuple):
@@ -62,7 +64,8 @@ class Archive:
         self.folder = folder
         try:
             about = json.loads((folder / MARKER).read_bytes())
-            version, self.identity = about["format_version"], about.get("identity")
+            version = about["format_version"]
+            self.identity = about.get("identity")
         except (OSError, ValueError, KeyError, TypeError):
             raise SourceError(f"{folder} is not an archive: it has no readable {MARKER}") from None
         if version != FORMAT_VERSION:
@@ -169,7 +172,8 @@ class Archive:
             for table in SCHEMAS:
                 listed = [(extent, path) for extent, path, counts in self._listing(table) if counts]
                 for day, found in groupby(listed, lambda each: each[1].parent):
-                    own, newest = list(found), day == listed[-1][1].parent
+                    own = list(found)
+                    newest = day == listed[-1][1].parent
                     if newest:  # only what came since the last join, or each join would redo it
                         joined = [n for n, (each, _) in enumerate(own, 1) if each[0] != each[1]]
                         own = own[max(joined, default=0) :]
@@ -179,7 +183,8 @@ class Archive:
 
     def erase(self, patients: Collection[Patient]) -> int:
         """Rewrite every file without these patients, and count the rows. Waits for no reader."""
-        theirs, erased = rows_of(patients), 0
+        theirs = rows_of(patients)
+        erased = 0
         try:
             with self._changing():
                 for table, path in ((t, path) for t in SCHEMAS for path in self.files(t)):
@@ -219,7 +224,8 @@ class Archive:
             for path in self.folder.glob(f"{table}/date=*/*.parquet")
             if (match := _NAME.fullmatch(path.name))
         ]
-        listing, covered = [], 0
+        listing = []
+        covered = 0
         for extent, path in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
             listing.append((extent, path, covered < extent.last_batch <= committed))
             covered = max(covered, extent.last_batch)
@@ -240,7 +246,8 @@ def _runs(files: list[tuple[Extent, Path]]) -> Iterator[list[tuple[Extent, Path]
     for each in files:
         if size + (own := each[1].stat().st_size) > _JOINED_BYTES:
             yield run
-            run, size = [], 0
+            run = []
+            size = 0
         run.append(each)
         size += own
     yield run

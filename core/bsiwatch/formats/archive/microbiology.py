@@ -35,7 +35,8 @@ class MicrobiologyFeed:
             ],
             np.int64,
         )
-        self.now, self.reports = now, np.unique(times // HOUR * HOUR)
+        self.now = now
+        self.reports = np.unique(times // HOUR * HOUR)
         gaps = np.diff(self.reports)
         usual = _DECILES * np.quantile(gaps, 0.9) if len(gaps) else REPORTING
         self.longest_silence = int(np.clip(usual, _MIN_OUTAGE, REPORTING))
@@ -43,7 +44,8 @@ class MicrobiologyFeed:
         self.live = len(silent) > 0 and not silent[-1]
         resumed = np.roll(silent, 1)
         resumed[:1] = True
-        self._starts, self._ends = self.reports[resumed], self.reports[silent]
+        self._starts = self.reports[resumed]
+        self._ends = self.reports[silent]
         if self.live:
             self._ends = np.append(self._ends, now)
 

@@ -40,7 +40,8 @@ class ArchiveSource(TableSource):
     with one version. Where there are several, the sender's own times still pick the winner.
     """
 
-    kind, dated = "archive", True
+    kind = "archive"
+    dated = True
     credit = "The site's own records, as the service received them."
 
     def __init__(self, folder: Path, reading: ReadOptions) -> None:
@@ -94,7 +95,8 @@ class ArchiveSource(TableSource):
         return (event for _, event in both)
 
     def _load(self, archive: Archive, survivors: dict[Patient, Patient]) -> None:
-        database, folder = self.database, archive.folder
+        database = self.database
+        folder = archive.folder
         files = ", ".join(
             literal(glob.escape(str(each.absolute()))) for each in archive.files("observations")
         )

@@ -64,7 +64,8 @@ class Document:
         if not is_bundle(given):
             self._add(given, None, url)
             return
-        kind, entries = given.get("type"), given.get("entry", [])
+        kind = given.get("type")
+        entries = given.get("entry", [])
         if not isinstance(kind, str) or not isinstance(entries, list):
             raise Refusal("a Bundle needs a type, and its entry must be a list")
         self.bundle_type = kind
@@ -107,7 +108,8 @@ class Document:
             container.inner = {}
             for given in container.resource.get("contained", ()):
                 entry = _entry(given, None, None, container.sender)
-                entry.container, entry.sender = container, container.sender
+                entry.container = container
+                entry.sender = container.sender
                 container.inner[entry.id] = entry
                 entry.id = f"{container.id[:120]}#{entry.id[:70]}"
         return container.inner
@@ -171,7 +173,8 @@ def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Ent
                 raise Refusal("the resource's type or id is not the one in its URL")
             entry.id = target[2]
         if not identifier(entry.id, "the resource's id"):
-            entry.id, entry.assigned = _new_id(resource, full_url, url), True
+            entry.id = _new_id(resource, full_url, url)
+            entry.assigned = True
         entry.resource = resource
     except Refusal as refusal:
         entry.fault = refusal

@@ -23,7 +23,8 @@ def drop_false_links(
 
     `survivors` must cover the retired among `linked_patients`.
     """
-    false, made = set(), dict[Patient, Patient]()
+    false = set()
+    made = dict[Patient, Patient]()
     for index, logical, numbers in document.ties:
         same = [survivors.get(each, each) for each in numbers]
         if (made.get(logical) or survivors.get(logical, same[0])) in same:

@@ -30,8 +30,10 @@ class _Place(NamedTuple):
 
 def read_patient(reading: ResourceReader, entry: Entry) -> None:
     resource: resources.Patient = entry.resource
-    into, sender = reading.into, entry.sender
-    patient, logical = reading.known_as(entry), reading.logical(entry)
+    into = reading.into
+    sender = entry.sender
+    patient = reading.known_as(entry)
+    logical = reading.logical(entry)
     links = [
         (link["type"], reading.patient(link.get("other"), entry))
         for link in resource.get("link", ())
@@ -51,14 +53,16 @@ def read_patient(reading: ResourceReader, entry: Entry) -> None:
     if (gender := resource.get("gender")) and gender not in _SEXES:
         into.reject(Refusal("Patient.gender is not male, female, other or unknown"))
     time = reading.recorded(resource.get("meta", {}).get("lastUpdated"), entry) or UNDATED
-    sex, born = _SEXES.get(gender or ""), resource.get("birthDate")
+    sex = _SEXES.get(gender or "")
+    born = resource.get("birthDate")
     add_demographics(Demographics(patient, time, sex, born, sender), into)
 
 
 def read_encounter(reading: ResourceReader, entry: Entry) -> None:
     """Each version of an Encounter is an account of its visit, and replaces the last."""
     resource: resources.Encounter = entry.resource
-    patient, status = reading.patient(resource.get("subject"), entry), resource.get("status")
+    patient = reading.patient(resource.get("subject"), entry)
+    status = resource.get("status")
     if status not in (*_UNDER_WAY, *_NEVER_WAS, "finished"):
         raise Refusal("Encounter.status is missing or not known")
     recorded = reading.recorded(resource.get("meta", {}).get("lastUpdated"), entry)
@@ -98,7 +102,8 @@ def _steps(
 ) -> list[Movement]:
     """A movement for each change of ICU or bed. A place with no end is left for the next."""
     resource: resources.Encounter = entry.resource
-    period, finished = resource.get("period", {}), resource["status"] == "finished"
+    period = resource.get("period", {})
+    finished = resource["status"] == "finished"
     end = _instant(reading, entry, period.get("end")) if finished else None
     spells = []
     for each in places:
@@ -135,14 +140,17 @@ def _instant(reading: ResourceReader, entry: Entry, text: str | None) -> int | N
 
 def _place(reading: ResourceReader, entry: Entry, given: resources.Whereabouts) -> _Place:
     reference: resources.Reference | None = given.get("location", {})
-    kind, names, shown = given.get("physicalType"), list[str](), None
+    kind = given.get("physicalType")
+    names = list[str]()
+    shown = None
     for _ in range(_DEEPEST_PLACE):
         if reference is None:
             break
         text = reference.get("reference", "")
         found = reading.document.resolve(reference, entry, "Location")
         place: resources.Location = found.resource if found else {}
-        target, named = literal(text), reference.get("identifier") or searched(text) or {}
+        target = literal(text)
+        named = reference.get("identifier") or searched(text) or {}
         own = [
             *(place.get("name"), reference.get("display"), named.get("value")),
             *(each.get("value") for each in place.get("identifier", [])[:5]),
@@ -150,7 +158,9 @@ def _place(reading: ResourceReader, entry: Entry, given: resources.Whereabouts) 
         ]
         names += (name[:200] for name in own if name)
         shown = shown or next(filter(None, own), None)
-        kind, reference = kind or place.get("physicalType"), place.get("partOf")
+        kind = kind or place.get("physicalType")
+        reference = place.get("partOf")
     within = kind is not None and (resources.has_code(kind, "bd") or resources.has_code(kind, "ro"))
-    icu, completed = reading.directory.icu(names, reading.into), given.get("status") == "completed"
+    icu = reading.directory.icu(names, reading.into)
+    completed = given.get("status") == "completed"
     return _Place(given.get("period", {}), completed, icu, label(shown), within)

@@ -23,7 +23,10 @@ class ResourceReader:
     def __init__(
         self, document: Document, site: SiteMap, directory: Directory, into: Translation
     ) -> None:
-        self.document, self.site, self.directory, self.into = document, site, directory, into
+        self.document = document
+        self.site = site
+        self.directory = directory
+        self.into = into
         self._patients: dict[object, Patient] = {}
 
     def moment(self, text: str, source: Entry, field: str) -> MessageTime:
@@ -85,7 +88,8 @@ class ResourceReader:
 def identifiers_of(given: list[resources.Identifier], old: bool = False) -> list[Identifier]:
     found = []
     for each in given:
-        system, kinds = each.get("system", ""), resources.pairs(each.get("type", {}))
+        system = each.get("system", "")
+        kinds = resources.pairs(each.get("type", {}))
         kind = "SS" if system.endswith("/us-ssn") else kinds[0][1] if kinds else ""
         if each.get("value") and (old or each.get("use") != "old"):
             spellings = (system, system.removeprefix("urn:oid:")) if system else ()

@@ -33,8 +33,11 @@ class Results:
     def __init__(
         self, reading: ResourceReader, measurements: Measurements, growth: GrowthReader
     ) -> None:
-        self._reading, self._measurements, self._growth = reading, measurements, growth
-        self._into, self._resolve = reading.into, reading.document.resolve
+        self._reading = reading
+        self._measurements = measurements
+        self._growth = growth
+        self._into = reading.into
+        self._resolve = reading.document.resolve
         self._parents: dict[Entry, Entry] = {}
         for entry in reading.document.entries:
             if (own := entry.resource) and ("result" in own or "hasMember" in own):
@@ -120,13 +123,16 @@ class Results:
     def _read_value(
         self, line: list[Entry], holder: resources.Component, meaning: Meaning, id_: str
     ) -> None:
-        entry, into, status = line[0], self._into, _status(line)
+        entry = line[0]
+        into = self._into
+        status = _status(line)
         of_lab = meaning.name in self._measurements.labs
         specimen = self._specimen(line) if of_lab else None
         if specimen and not self._measurements.suits(meaning.name, *specimen, into):
             return
         subject = entry.resource.get("subject") or _inherited(line, "subject")
-        patient, recorded = self._reading.patient(subject, entry), self._recorded(line, status)
+        patient = self._reading.patient(subject, entry)
+        recorded = self._recorded(line, status)
         if moment := self._effective(line) or self._collected(line):
             time = moment.instant if status == "retracted" else exactly(moment)
         elif recorded is None:
@@ -152,10 +158,12 @@ class Results:
         self._measurements.add(result, meaning, value, units, into)
 
     def _read_culture(self, line: list[Entry]) -> None:
-        entry, into = line[0], self._into
+        entry = line[0]
+        into = self._into
         members = self._members(entry)
         tests = [self._meaning(each).name for each in (*line, *filter(None, members))]
-        of_blood, specimen = "blood_culture" in tests, self._specimen(line)
+        of_blood = "blood_culture" in tests
+        specimen = self._specimen(line)
         if specimen is None and not of_blood:
             raise Refusal("a culture's Specimen is not in the same Bundle, so it may not be blood")
         in_doubt = specimen is not None and (specimen[0] is not None or not of_blood)
@@ -214,7 +222,8 @@ class Results:
         for member in members:
             if member is None or self._is_own_test(member):
                 continue
-            own, meaning = member.resource, self._meaning(member)
+            own = member.resource
+            meaning = self._meaning(member)
             if _STATUSES.get(own.get("status")) == "retracted":
                 continue
             if meaning.name in CULTURE_TESTS:

@@ -16,8 +16,10 @@ class FhirTranslator:
     """Remembers nothing of a patient from one document to the next."""
 
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
-        self._site, self._directory = site, Directory(site)
-        self._measurements, self._growth = Measurements(site, catalogue), GrowthReader(site)
+        self._site = site
+        self._directory = Directory(site)
+        self._measurements = Measurements(site, catalogue)
+        self._growth = GrowthReader(site)
 
     def translate(self, document: Document) -> Translation:
         """Never raises for bad input. Places are the positions of the document's entries."""

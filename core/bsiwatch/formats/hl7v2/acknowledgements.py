@@ -10,7 +10,8 @@ from bsiwatch.formats.messages.translation import Note
 _MAX_ERRORS = 10
 _NO_HEADER = ["MSH", "|", "^~\\&", *[""] * 8, "P", "2.5"]
 # The conditions of HL7's table 0155 under which an acknowledgement is not sent.
-_SILENT_IF_WELL, _SILENT_IF_NOT = ("NE", "ER"), ("NE", "SU")
+_SILENT_IF_WELL = ("NE", "ER")
+_SILENT_IF_NOT = ("NE", "SU")
 
 
 def acknowledge(message: Message | None, rejected: Sequence[Note]) -> list[bytes]:

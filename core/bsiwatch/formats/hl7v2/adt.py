@@ -31,9 +31,13 @@ class Adt:
     def __init__(
         self, message: Message, trigger: str, site: SiteMap, directory: Directory, into: Translation
     ) -> None:
-        self._message, self._trigger, self._site = message, trigger, site
-        self._directory, self._into = directory, into
-        self._times, self._event = Times(message, site), padded([])
+        self._message = message
+        self._trigger = trigger
+        self._site = site
+        self._directory = directory
+        self._into = into
+        self._times = Times(message, site)
+        self._event = padded([])
 
     def read(self, segments: list[Segment]) -> None:
         # A merge or a swap of beds has several patients, each with the segments after their PID.
@@ -57,7 +61,8 @@ class Adt:
                 self._into.reject(refusal)
 
     def _read_patient(self, group: dict[str, Segment]) -> None:
-        message, person = self._message, group["PID"]
+        message = self._message
+        person = group["PID"]
         own = identifiers(message, person[3]) or identifiers(message, person[2])
         patient = self._directory.patient(own, message.sender)
         recorded = self._times.recorded(("EVN-2", self._event[2]), ("MSH-7", message.header[7]))
@@ -91,7 +96,8 @@ class Adt:
     def _read_visit(
         self, patient: Patient, person: Segment, visit: Segment, recorded: int | None
     ) -> None:
-        text, cancelled = self._message.text, self._trigger in _CANCELS
+        text = self._message.text
+        cancelled = self._trigger in _CANCELS
         kind = _CANCELS.get(self._trigger) or _MOVES[self._trigger]
         if kind == "update" and text(visit[45]):
             kind = "discharge"  # perhaps at a corrected time

@@ -54,7 +54,8 @@ class Message:
         if not found or len(set(found[1])) < 5:
             raise Refusal("the message does not start with an MSH segment and its delimiters")
         # Field, component, repetition, escape, subcomponent.
-        self.delimiters, self.codec = found[1].decode(), "latin-1"
+        self.delimiters = found[1].decode()
+        self.codec = "latin-1"
         self._read_header(found[0])
         declared = self.text(self.header[18]).upper()
         self.codec = _CODECS.get(declared, "") if declared else site.sender(self.sender).encoding
@@ -64,14 +65,16 @@ class Message:
     def _read_header(self, line: bytes) -> None:
         name, *fields = line.decode(self.codec, "replace").split(self.delimiters[0])
         self.header: Segment = [name, self.delimiters[0], *fields, *[""] * 18]
-        application, facility = self.text(self.header[3]), self.text(self.header[4])
+        application = self.text(self.header[3])
+        facility = self.text(self.header[4])
         self.sender = label(f"{application}@{facility}" if facility else application)
 
     def segments(self) -> list[Segment]:
         """Bytes outside the character set become U+FFFD, since they are mostly in names."""
         if not self.codec:
             raise Refusal("MSH-18 names a character set that is not supported")
-        text, bar = self._data.decode(self.codec, "replace"), self.delimiters[0]
+        text = self._data.decode(self.codec, "replace")
+        bar = self.delimiters[0]
         most = MAX_SEGMENTS
         lines = _line_ends(bar).split(text, most) if "\n" in text else text.split("\r", most)
         if len(lines) > most:

@@ -65,17 +65,22 @@ class Oru:
     """Reads any number of messages, one at a time."""
 
     def __init__(self, site: SiteMap, measurements: Measurements, directory: Directory) -> None:
-        self._site, self._measurements, self._directory = site, measurements, directory
+        self._site = site
+        self._measurements = measurements
+        self._directory = directory
         self._growth = GrowthReader(site)
         # A feed repeats the same few fields, so each is taken apart once.
         self._tests = lru_cache(maxsize=4096)(self._find_test)
         self._units = lru_cache(maxsize=1024)(self._find_units)
 
     def read(self, message: Message, segments: list[Segment], into: Translation) -> None:
-        self._message, self._into, self._times = message, into, Times(message, self._site)
+        self._message = message
+        self._into = into
+        self._times = Times(message, self._site)
         self._syntax = message.delimiters + message.codec
         orders: list[_Order] = []
-        person, order = None, None
+        person = None
+        order = None
         for place, segment in enumerate(segments):
             if (name := segment[0]) == "OBX":
                 if order is None:
@@ -84,7 +89,8 @@ class Oru:
             elif name == "OBR":
                 orders.append(order := _Order(place, person, padded(segment)))
             elif name == "PID":
-                person, order = padded(segment), None
+                person = padded(segment)
+                order = None
             elif name == "SPM" and order is not None and order.specimen is None:
                 order.specimen = padded(segment)
         if not orders:
@@ -103,9 +109,12 @@ class Oru:
                 into.reject(refusal)
 
     def _read_order(self, patient: Patient, order: _Order) -> None:
-        into, request, text = self._into, order.request, self._message.text
+        into = self._into
+        request = order.request
+        text = self._message.text
         # Not the placer's number, which a standing order keeps for all its specimens.
-        order.number, order.status = text(request[3]), text(request[25])
+        order.number = text(request[3])
+        order.status = text(request[25])
         order.recorded = self._times.recorded(("OBR-22", request[22])) if request[22] else None
         order.kind = self._specimen(order)
         tests = [self._tests(result[3][:1000], self._syntax) for _, result in order.results]
@@ -137,11 +146,14 @@ class Oru:
             into.note("ignored", "a heart rate from a second source")
             del into.events[-1], into.places[-1]
             if rank < best:
-                into.events[index], into.places[index] = new, into.place
+                into.events[index] = new
+                into.places[index] = into.place
                 rates[new.time] = rank, index
 
     def _read_result(self, patient: Patient, order: _Order, result: Segment, test: _Test) -> None:
-        message, into, letter = self._message, self._into, result[11]
+        message = self._message
+        into = self._into
+        letter = result[11]
         if letter not in _STATUSES:
             letter = message.text(letter)
         if order.status == "X" and test.of_lab:
@@ -160,7 +172,8 @@ class Oru:
             specimen = order.kind
             if specimen and not self._measurements.suits(test.meaning.name, *specimen, into):
                 return None
-            number, drawn = order.number, order.specimen[17] if order.specimen else ""
+            number = order.number
+            drawn = order.specimen[17] if order.specimen else ""
 
         # Laboratories often put the time of the result in OBX-14, so the specimen's comes first.
         if (moment := order.moments.get(written := drawn or result[14])) is None:
@@ -194,14 +207,17 @@ class Oru:
     def _read_culture(
         self, patient: Patient, order: _Order, tests: list[_Test], of_blood: bool
     ) -> None:
-        message, into, text = self._message, self._into, self._message.text
+        message = self._message
+        into = self._into
+        text = self._message.text
         if (specimen := order.kind) is None and not of_blood:
             raise Refusal("a culture names no specimen in SPM-4 or OBR-15, so it may not be blood")
         # A blood culture's source is often only where the needle went in.
         in_doubt = specimen is not None and (specimen[0] is not None or not of_blood)
         if specimen and in_doubt and not self._measurements.suits("culture", *specimen, into):
             return
-        findings, letters = [], []
+        findings = []
+        letters = []
         for (_, result), (meaning, _, _) in zip(order.results, tests, strict=True):
             kind = "unmapped" if meaning.verdict == "unmapped" else meaning.name
             if kind in CULTURE_TESTS:
@@ -245,7 +261,8 @@ class Oru:
         elif order.request[15]:
             source, second = message.components(order.request[15][:500], 2)
             code, words, system = message.subcomponents(source, 3)
-            pairs, words = ((system, code),) if code else (), words or message.text(second)
+            pairs = ((system, code),) if code else ()
+            words = words or message.text(second)
         else:
             return None
         if not pairs and not words:

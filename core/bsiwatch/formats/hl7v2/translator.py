@@ -13,12 +13,14 @@ class Hl7Translator:
     """Remembers nothing of a patient from one message to the next. Not for use across threads."""
 
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
-        self._site, self._directory = site, Directory(site)
+        self._site = site
+        self._directory = Directory(site)
         self._oru = oru.Oru(site, Measurements(site, catalogue), self._directory)
 
     def translate(self, data: bytes) -> tuple[Message | None, Translation]:
         """Never raises for bad input. The message is None if even its header cannot be read."""
-        message, into = None, Translation()
+        message = None
+        into = Translation()
         try:
             message = Message(data, self._site)
             into.sender = message.sender

@@ -40,7 +40,8 @@ class Directory:
         for value, spellings, kind in identifiers:
             spellings = spellings or (self._site.sender(sender).authority,)
             if not self._authorities:
-                rank, name = int(kind != "MR"), spellings[0]
+                rank = int(kind != "MR")
+                name = spellings[0]
             elif listed := [self._authorities[s] for s in spellings if s in self._authorities]:
                 rank, name = listed[0]
             else:

@@ -68,7 +68,8 @@ class GrowthReader:
         if len(names) > MAX_ORGANISMS:
             raise Refusal(f"a blood culture names over {MAX_ORGANISMS} organisms")
 
-        status, closed = culture.status, culture.status in ("final", "corrected")
+        status = culture.status
+        closed = culture.status in ("final", "corrected")
         if unread:
             into.reject(Refusal("a result with an unmapped code names an organism: map the code"))
         elif closed and not (answered or stained or unfinished):

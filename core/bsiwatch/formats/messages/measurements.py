@@ -25,7 +25,8 @@ _MAX_REMEMBERED = 4096
 
 class Measurements:
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
-        self._site, self.vocabulary = site, Vocabulary(site)
+        self._site = site
+        self.vocabulary = Vocabulary(site)
         self._variables = {each.name: each for each in catalogue} | {"urea": catalogue["bun"]}
         self.labs = {name for name, each in self._variables.items() if each.kind == "lab"}
         # A feed repeats the same few codes and units.
@@ -65,7 +66,8 @@ class Measurements:
         if meaning.name == "blood_pressure":
             self._add_pressures(result, value, units, into)
             return
-        variable, millionths = self._variables[meaning.name], None
+        variable = self._variables[meaning.name]
+        millionths = None
         patient, time, status, recorded_at, id_, sender = result
         try:
             if status != "retracted":
@@ -83,7 +85,8 @@ class Measurements:
     def _add_pressures(
         self, result: Result, value: float | str | None, units: tuple[str, ...], into: Translation
     ) -> None:
-        withdrawn, found = result[2] == "retracted", _PRESSURES.fullmatch(str(value))
+        withdrawn = result[2] == "retracted"
+        found = _PRESSURES.fullmatch(str(value))
         if not found and not withdrawn:
             if value:
                 raise Refusal("a blood pressure is not written as 140/90")

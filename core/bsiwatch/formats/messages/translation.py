@@ -17,7 +17,8 @@ class Refusal(EventError):
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason)
-        self.reason, self.detail = reason, detail
+        self.reason = reason
+        self.detail = detail
 
 
 class Note(NamedTuple):
@@ -40,7 +41,8 @@ class Translation:
     __slots__ = ("events", "notes", "place", "places", "sender")
 
     def __init__(self, sender: str | None = None) -> None:
-        self.sender, self.place = sender, 0
+        self.sender = sender
+        self.place = 0
         self.events: list[Event] = []
         self.places: list[int] = []
         self.notes: list[Note] = []

@@ -27,7 +27,8 @@ def day_order(texts: Iterable[str], given: Order | None) -> Order | None:
         if _SHORT_YEAR.fullmatch(text):
             raise SourceError(f"the date {text!r} has a two-digit year: write all four digits")
         if (found := _YEAR_LAST.fullmatch(text)) and int(found[1]) != int(found[2]):
-            first, second = int(found[1]) > 12, int(found[2]) > 12
+            first = int(found[1]) > 12
+            second = int(found[2]) > 12
             if not (first and second):
                 examples.setdefault("dmy" if first else "mdy" if second else "either", text)
     if given or not examples:
@@ -55,7 +56,9 @@ def read_date(text: str, order: Order | None, first_year: int = FIRST_YEAR) -> d
         numbers = sorted(re.findall(r"[0-9]+", text), key=len)
         if len(months) != 1 or len(numbers) != 2 or len(numbers[1]) != 4:
             return None
-        month, day, year = months[0], int(numbers[0]), int(numbers[1])
+        month = months[0]
+        day = int(numbers[0])
+        year = int(numbers[1])
     try:
         return date(year, month, day) if first_year <= year <= LAST_YEAR else None
     except ValueError:
@@ -66,7 +69,9 @@ def read_clock(text: str) -> tuple[int, int | None] | None:
     """The time since midnight, and the UTC offset if there is one."""
     if not (found := _CLOCK.fullmatch(text)):
         return None
-    hour, minute, second = int(found[1]), int(found[2]), int(found[3] or 0)
+    hour = int(found[1])
+    minute = int(found[2])
+    second = int(found[3] or 0)
     if found[5]:
         if not 1 <= hour <= 12:
             return None

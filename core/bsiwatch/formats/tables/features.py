@@ -15,7 +15,8 @@ from bsiwatch.formats.tables.source import TableSource
 from bsiwatch.formats.tables.words import Words
 
 # The table has no times. Each row becomes a stay of one hour, and one patient's are 30 days apart.
-_START, _APART = parse_time("2020-01-01T00:00:00Z"), 30 * 24 * HOUR
+_START = parse_time("2020-01-01T00:00:00Z")
+_APART = 30 * 24 * HOUR
 _MAX_ROWS_EACH = 2000
 OUTCOMES = dict.fromkeys(["1", "1.0", "yes", "y", "true", "positive"], True)
 OUTCOMES |= dict.fromkeys(["0", "0.0", "no", "n", "false", "negative"], False)
@@ -30,7 +31,9 @@ class FeatureTable(TableSource):
     def __init__(self, file: Path, label: str, reading: ReadOptions) -> None:
         super().__init__(reading._replace(lab_delay=0))
         self.outcomes: dict[str, bool] = {}
-        self._file, self._words, site = file, Words(reading.site, reading.catalogue), reading.site
+        self._file = file
+        self._words = Words(reading.site, reading.catalogue)
+        site = reading.site
         local = site.columns.get("features", {})
         wanted = {field: local.get(field, field) for field in ("patient", "age", "sex")}
         wanted["outcome"] = label
@@ -76,7 +79,8 @@ class FeatureTable(TableSource):
             SELECT row, patient, number, sex, outcome
             FROM wide LEFT JOIN numbers ON age = text ORDER BY row
         """):
-            patient, stay = Patient("", who or f"row-{row}"), f"row-{row}"
+            patient = Patient("", who or f"row-{row}")
+            stay = f"row-{row}"
             if (result := OUTCOMES.get(plain(outcome or ""))) is None:
                 self.reject(self._file.name, row, "the label is not 1 or 0, or yes or no")
             elif age is None or not 0 <= age <= MAX_AGE:

@@ -101,7 +101,8 @@ def open_table(database: Database, file: Path, landmarks: Collection[str], encod
         headers = [row[0] for row in database.run(f"DESCRIBE FROM {relation}", file).fetchall()]
         return Table(file, relation, _by_header(headers, [f"{name(h)}::VARCHAR" for h in headers]))
 
-    head, wanted = _head(file, encoding), set(map(plain, landmarks))
+    head = _head(file, encoding)
+    wanted = set(map(plain, landmarks))
     rows = [
         (line, separator, next(csv.reader([text], delimiter=separator, skipinitialspace=True), []))
         for line, text in enumerate(head.split("\n")[:50], 1)

@@ -94,7 +94,8 @@ class Mimic(TableSource):
                     self._files["icustays"].name, None, "no identifier, intime, outtime or age"
                 )
                 continue
-            patient, sex = Patient("", subject), _SEXES.get(gender, "unknown")
+            patient = Patient("", subject)
+            sex = _SEXES.get(gender, "unknown")
             self.facts.append(
                 Admission(patient, admitted, stay, sex, age=float(age), location=unit)
             )
@@ -135,7 +136,8 @@ class Mimic(TableSource):
         added = (
             each for each in self.reading.site.codes if (len(each) > 5) == (table == "chartevents")
         )
-        codes, file = [*items, *added], self._files[table]
+        codes = [*items, *added]
+        file = self._files[table]
         columns = ("subject_id", "itemid", "charttime", "storetime", "valuenum", "valueuom")
         sql = observations.insert(f"""
             SELECT {literal(file.name)} AS file, NULL AS row, place AS patient,

@@ -22,7 +22,8 @@ def put_codes(
     database: Database, codes: Mapping[str, Code], catalogue: Catalogue, site: SiteMap
 ) -> None:
     """Make `codes` (what each local code is) and `conversions` (for each of its units)."""
-    kinds, conversions = [], []
+    kinds = []
+    conversions = []
     for local, code in codes.items():
         if code.variable == IGNORE:
             kinds.append((local, IGNORE, 0, 0.0, 0.0))
@@ -36,7 +37,8 @@ def put_codes(
         for spelling, unit in (meanings | {"": site.units.get(default, default)}).items():
             if each := variable.conversions.get(unit):
                 conversions.append((local, spelling, each.subtract, each.multiply, each.divide))
-    text, number = "VARCHAR", "DOUBLE"
+    text = "VARCHAR"
+    number = "DOUBLE"
     types = {"local": text, "variable": text, "code": "USMALLINT", "low": number, "high": number}
     database.put("codes", types, kinds)
     types = {"local": text, "spelling": text, "minus": number, "times": number, "over": number}

@@ -41,7 +41,8 @@ _NAME = r"[^\x00-\x1f]{1,200}"
 
 def headers(table: TableName, site: SiteMap) -> dict[str, str]:
     """The header that each field has at this site."""
-    fields, local = [*FIELDS[table][0], *FIELDS[table][1]], site.columns.get(table, {})
+    fields = [*FIELDS[table][0], *FIELDS[table][1]]
+    local = site.columns.get(table, {})
     if unknown := local.keys() - fields:
         raise SourceError(
             f"the site map's [columns.{table}] has {min(unknown)}, "
@@ -51,11 +52,13 @@ def headers(table: TableName, site: SiteMap) -> dict[str, str]:
 
 
 class SiteTables(TableSource):
-    kind, dated = "site_tables", True
+    kind = "site_tables"
+    dated = True
 
     def __init__(self, files: Mapping[TableName, Path], reading: ReadOptions) -> None:
         super().__init__(reading)
-        self._files, self._words = files, Words(reading.site, reading.catalogue)
+        self._files = files
+        self._words = Words(reading.site, reading.catalogue)
         self.has_cultures = "cultures" in files
         for table in FIELDS:
             self._stage(table)
@@ -86,7 +89,8 @@ class SiteTables(TableSource):
             columns = ", ".join(f"{name(field)} VARCHAR" for field in wanted)
             self.database.run(f"CREATE TABLE raw_{table} ({columns}, row BIGINT)")
             return
-        file, required = self._files[table], FIELDS[table][0]
+        file = self._files[table]
+        required = FIELDS[table][0]
         opened = open_table(
             self.database, file, [wanted[f] for f in required], self.reading.site.encoding
         )
@@ -185,7 +189,8 @@ class SiteTables(TableSource):
                 # Whatever it showed, its day must not pass for a negative one.
                 drawn, trouble, _ = row["time_read"] or (None, None, None)
                 if drawn is not None and trouble != casting.NO_CLOCK and row["patient"]:
-                    patient, specimen = Patient("", row["patient"]), f"row {row['row']}"
+                    patient = Patient("", row["patient"])
+                    specimen = f"row {row['row']}"
                     self.undated.append(Culture(patient, drawn, specimen, "pending", ()))
         self.facts += join_rows(timed)
         known = set(self.patients)
@@ -194,7 +199,8 @@ class SiteTables(TableSource):
     def _read_observations(self) -> None:
         if (file := self._files.get("observations")) is None:
             return
-        database, site = self.database, self.reading.site
+        database = self.database
+        site = self.reading.site
         if file.suffix.lower() == ".parquet" and site.decimal is None:
             site = site.model_copy(update={"decimal": "."})
         casting.read_numbers(database, "raw_observations", "value", site, file)
@@ -250,7 +256,8 @@ class SiteTables(TableSource):
             sql = f"SELECT patient, count(*) FROM raw_{table} WHERE patient NOTNULL GROUP BY 1"
             counts = dict(self.database.rows(sql))
             for text in counts.keys() - known:
-                file, twin = self._files[table].name, by_number.get(_as_number(text))
+                file = self._files[table].name
+                twin = by_number.get(_as_number(text))
                 if twin is not None and twin not in counts:
                     raise SourceError(
                         f"{file} has the patient {text} where the stays have {twin}: "

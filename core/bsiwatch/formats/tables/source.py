@@ -42,7 +42,8 @@ class TableSource(Source):
 
     def __init__(self, reading: ReadOptions) -> None:
         super().__init__()
-        self.reading, self.database = reading, Database()
+        self.reading = reading
+        self.database = Database()
         self.database.run(observations.CREATE)
         self.patients: list[Patient] = []  # an observation's `patient` is a place in this
         self.facts: list[StayEvent | Culture] = []
@@ -153,8 +154,10 @@ class TableSource(Source):
         changes["known"] = np.where(
             recorded == _NEVER, time + self._delays[code], np.maximum(time, recorded)
         )
-        changes["hour"], changes["code"] = time // HOUR, code
-        changes["count"], changes["sum"] = 1, rows["millionths"][alone]
+        changes["hour"] = time // HOUR
+        changes["code"] = code
+        changes["count"] = 1
+        changes["sum"] = rows["millionths"][alone]
         parts = np.split(changes, np.searchsorted(rows["patient"][alone], range(first + 1, stop)))
         for patient, versions in self._contested(rows, np.flatnonzero(contested)).items():
             groups = [

@@ -17,10 +17,13 @@ MARGINS = (0.05, 0.03, 0.02)
 
 
 def summarise(validation: Validation, results: Mapping[str, Result]) -> dict[str, Any]:
-    material, protocol = validation.material, validation.protocol
+    material = validation.material
+    protocol = validation.protocol
     sizes = [_at_size(validation, results, size) for size in validation.sizes]
-    positives, patients = int(material.positive.sum()), len(material.positive)
-    best, controls = sizes[-1]["models"][0]["auroc"], int(material.negative.sum()) / positives
+    positives = int(material.positive.sum())
+    patients = len(material.positive)
+    best = sizes[-1]["models"][0]["auroc"]
+    controls = int(material.negative.sum()) / positives
     return {
         "kind": "cohort",
         "outcome": material.outcome,
@@ -43,13 +46,15 @@ def summarise(validation: Validation, results: Mapping[str, Result]) -> dict[str
 
 
 def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -> dict[str, Any]:
-    cells, overlap = validation.cells(size), 1 / (validation.protocol.folds - 1)
+    cells = validation.cells(size)
+    overlap = 1 / (validation.protocol.folds - 1)
 
     def values(model: str, metric: str) -> Scores:
         return np.array([results[cell.name(model)][metric] for cell in cells], np.float64)
 
     aurocs = {model: values(model, "auroc") for model in validation.models}
-    contest, rows = PairedComparison.of(aurocs, overlap), []
+    contest = PairedComparison.of(aurocs, overlap)
+    rows = []
     for model, behind in contest.behind.items():
         row: dict[str, Any] = {"positives": size, "model": model}
         for metric in ("auroc", *["hour_matched_auroc"] * validation.material.hourly, "auprc"):
@@ -93,7 +98,8 @@ def positives_needed(auroc: float, controls_each: float, margin: float) -> int:
     """
 
     def enough(cases: int) -> bool:
-        controls, a = max(cases * controls_each, 1), auroc
+        controls = max(cases * controls_each, 1)
+        a = auroc
         variance = a * (1 - a) + (cases - 1) * (a / (2 - a) - a * a)
         variance += (controls - 1) * (2 * a * a / (1 + a) - a * a)
         return variance / (cases * controls) <= (margin / 1.96) ** 2

@@ -19,7 +19,8 @@ from bsiwatch.windows.builder import Floats
 from bsiwatch_training.comparison.cohort.dataset import Examples, patient_folds, sample_rows
 from bsiwatch_training.fitting.comparators import boosted
 
-INNER_FOLDS, TOP_FEATURES = 3, 25
+INNER_FOLDS = 3
+TOP_FEATURES = 25
 MAX_TUNING_ROWS = 4500
 _BATCH = 2000
 
@@ -83,7 +84,9 @@ class _Split:
     """Every constant here is fitted on `learned`."""
 
     def __init__(self, learned: Examples, tested: Examples, seed: int) -> None:
-        self.learned, self.tested, self._seed = learned, tested, seed
+        self.learned = learned
+        self.tested = tested
+        self._seed = seed
         useful = np.fmax.reduce(learned.features) > np.fmin.reduce(learned.features)
         self._raw = learned.features[:, useful], tested.features[:, useful]
         self.width = int(useful.sum())
@@ -97,7 +100,8 @@ class _Split:
         centring = RobustScaler().fit(self._raw[0])
         learned, tested = (np.nan_to_num(np.arcsinh(centring.transform(e))) for e in self._raw)
         scaling = StandardScaler().fit(learned)
-        learned, tested = scaling.transform(learned), scaling.transform(tested)
+        learned = scaling.transform(learned)
+        tested = scaling.transform(tested)
         order = np.argsort(-np.abs(r_regression(learned, self.learned.labels)), kind="stable")
         return learned[:, order], tested[:, order]
 

@@ -32,7 +32,9 @@ from bsiwatch_training.recipes.features import trend_features
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 
 # A stay's hours are much alike, so a sample of them holds nearly all that there is to learn.
-MAX_LEARNED, MAX_TESTED, LEARNED_FOR_EACH_POSITIVE = 24_000, 12_000, 60
+MAX_LEARNED = 24_000
+MAX_TESTED = 12_000
+LEARNED_FOR_EACH_POSITIVE = 60
 
 
 class Series(Dataset):
@@ -43,7 +45,8 @@ class Series(Dataset):
             Scorer(start, study.catalogue)  # the catalogue must hold its variables
             if start.manifest.recipe != "default":
                 raise TrainingError("--from fine-tunes a bundle of the default recipe")
-        self._study, self._selection = study, study.select(asked)
+        self._study = study
+        self._selection = study.select(asked)
         self._start = start.folder if start else None
         by_patient: dict[Patient, list[Hours]] = {}
         digest = hashlib.sha256(repr((self._selection.criteria, start and start.model)).encode())
@@ -60,8 +63,10 @@ class Series(Dataset):
         labels = [np.concatenate([e.labels[e.used] for e in own]) for own in self._hours]
         self.positive = np.array([own.any() for own in labels], np.bool_)
         self.negative = np.array([not own.all() for own in labels], np.bool_)
-        self.digest, self.outcome = digest.hexdigest(), self._selection.outcome
-        self.credit, self.hourly = study.credit, self._selection.criteria.question == "hourly"
+        self.digest = digest.hexdigest()
+        self.outcome = self._selection.outcome
+        self.credit = study.credit
+        self.hourly = self._selection.criteria.question == "hourly"
         self.recipes = ("default", "paper", *["fine_tuned"] * bool(start))
         self.notes = overlap_notes(start, study) if start else []
 

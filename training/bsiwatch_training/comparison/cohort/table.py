@@ -20,7 +20,8 @@ from bsiwatch.formats.tables.files import open_table, plain, stem
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.comparison.cohort.dataset import Dataset, Examples, Fold
 
-MAX_COLUMNS, MAX_CATEGORIES = 5000, 20
+MAX_COLUMNS = 5000
+MAX_CATEGORIES = 20
 # The first of these that a table has says whose each row is. None of them is ever a feature.
 PATIENT_COLUMNS = (
     *("patient", "patient_id", "patientid", "subject_id", "subject", "person_id", "mrn", "pid"),
@@ -40,7 +41,8 @@ class PlainTable(Dataset):
         patient: str | None = None,
         dropped: Collection[str] = (),
     ) -> None:
-        self.notes, self.credit = [], site.about.credit or "The site's own records."
+        self.notes = []
+        self.credit = site.about.credit or "The site's own records."
         patient = patient or site.columns.get("features", {}).get("patient")
         texts, numbers = _read(file, label, patient, dropped, site)
         known, labels = self._labels(texts.pop(plain(label)), label, file)
@@ -76,7 +78,8 @@ class PlainTable(Dataset):
         if not known.all():
             self.notes.append(f"{(~known).sum():,} rows with no {label} are left out.")
         if counts.keys() <= OUTCOMES.keys():
-            self.outcome, positive = label, [word for word in counts if OUTCOMES[word]]
+            self.outcome = label
+            positive = [word for word in counts if OUTCOMES[word]]
         elif len(counts) == 2:
             positive = [min(sorted(counts, reverse=True), key=counts.__getitem__)]
             self.outcome = f"{label} being {positive[0][:40]!r}, the rarer of its two values"
@@ -102,7 +105,8 @@ class PlainTable(Dataset):
         return np.unique(cells.astype(np.str_), return_inverse=True)[1]
 
     def _features(self, header: str, cells: Texts, numbers: Scores) -> list[Scores]:
-        present, numeric = cells != "", ~np.isnan(numbers)
+        present = cells != ""
+        numeric = ~np.isnan(numbers)
         steps = np.diff(numbers)
         if (steps > 0).all() and (steps % 1 == 0).all():
             why = "it only counts upwards, as row numbers do"
@@ -141,7 +145,8 @@ def _read(
     """Each column's cells, and the same as numbers, with NaN for any that is not one."""
     if not file.is_file() or stem(file) is None:
         raise SourceError(f"--label is for one CSV or Parquet feature table, and {file} is not one")
-    database, named = Database(), [label, *filter(None, [patient]), *dropped]
+    database = Database()
+    named = [label, *filter(None, [patient]), *dropped]
     table = open_table(database, file, named, site.encoding)
     if absent := [each for each in named if plain(each) not in table.columns]:
         raise SourceError(f"{file} has no column named {', '.join(absent)}")

@@ -46,7 +46,8 @@ class Cell(NamedTuple):
 
 class Validation:
     def __init__(self, material: Dataset, protocol: Protocol) -> None:
-        self.material, self.protocol = material, protocol
+        self.material = material
+        self.protocol = protocol
         offered = [*MODELS, *material.recipes]
         self.models = list(dict.fromkeys(protocol.models)) or offered
         if unknown := [each for each in self.models if each not in offered]:
@@ -79,11 +80,13 @@ class Validation:
 
     def patients(self, cell: Cell) -> tuple[Integers, Integers]:
         """Those learned from and tested on. A smaller size is part of a larger, as prevalent."""
-        positive, protocol = self.material.positive, self.protocol
+        positive = self.material.positive
+        protocol = self.protocol
         folds = patient_folds(positive, protocol.folds, self._seed(cell.repeat))
         learned, tested = list(folds)[cell.fold]
         learned = generator_for(protocol.seed, cell.repeat, cell.fold, "order").permutation(learned)
-        cases, controls = learned[positive[learned]], learned[~positive[learned]]
+        cases = learned[positive[learned]]
+        controls = learned[~positive[learned]]
         count = round(len(controls) * cell.positives / len(cases))
         kept = [cases[: cell.positives], controls[: max(count, MIN_PATIENTS)]]
         return np.sort(np.concatenate(kept)), tested
@@ -99,7 +102,8 @@ class Validation:
         return int(generator_for(self.protocol.seed, *name).integers(2**31))
 
     def _sizes(self) -> list[int]:
-        material, folds = self.material, self.protocol.folds
+        material = self.material
+        folds = self.protocol.folds
         fewest = MIN_PATIENTS if set(self.models) <= set(MODELS) else MIN_POSITIVES_TO_FIT
         needed = max(-(-fewest * folds // (folds - 1)), 2 * folds)
         for kind, has in (("positive", material.positive), ("negative", material.negative)):
@@ -120,7 +124,8 @@ class Validation:
 
 
 def _judge(fold: Fold, cell: Cell, models: list[str], seed: int) -> dict[str, Result]:
-    tested, found = fold.tested_examples(), {}
+    tested = fold.tested_examples()
+    found = {}
     if len(set(tested.labels)) < 2:
         raise TrainingError("a fold has only one outcome to test on: use fewer --folds")
     tuner = Tuner(fold.learned_examples(), tested, seed) if models[0] in MODELS else None

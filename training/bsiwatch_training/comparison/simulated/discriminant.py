@@ -11,12 +11,14 @@ class Folds:
     """Leaving a subject out takes one term of rank one from the scatter within the classes."""
 
     def __init__(self, features: Scores, labels: Labels) -> None:
-        self._labels, group = labels, labels.astype(np.int64)
+        self._labels = labels
+        group = labels.astype(np.int64)
         means = np.stack([features[~labels].mean(axis=0), features[labels].mean(axis=0)])
         self._sizes = np.bincount(group)[group].astype(np.float64)
         self._residuals = features - means[group]
         # For each fold: the cases' mean less the controls', and the subject less their midpoint.
-        own, other = means[group] - self._residuals / (self._sizes - 1)[:, None], means[1 - group]
+        own = means[group] - self._residuals / (self._sizes - 1)[:, None]
+        other = means[1 - group]
         self._apart = (own - other) * (2 * group - 1)[:, None]
         self._offset = features - (own + other) / 2
         self._priors = (2 * group - 1) * np.log((self._sizes - 1) / (len(labels) - self._sizes))
@@ -25,14 +27,16 @@ class Folds:
 
     def log_odds(self, shrinkage: float | None) -> Scores:
         """Each subject's, from the others. With no shrinkage, flat directions are ignored."""
-        learned, width = len(self._labels) - 1, len(self._scatter)
+        learned = len(self._labels) - 1
+        width = len(self._scatter)
         share = shrinkage or 0.0
         removed, apart, offset = (
             each @ self._axes for each in (self._removed, self._apart, self._offset)
         )
         trace = self._scatter.sum() - (removed**2).sum(axis=1, keepdims=True)
         diagonal = (1 - share) * self._scatter + share * trace / width
-        distance, singular = np.empty(learned + 1), np.ones(learned + 1, np.bool_)
+        distance = np.empty(learned + 1)
+        singular = np.ones(learned + 1, np.bool_)
         if diagonal.min() > _NEGLIGIBLE:
             # Sherman and Morrison's formula.
             scaled = removed / diagonal

@@ -22,8 +22,12 @@ class Estimates:
     """`chosen` has the candidate that each subject is classed by."""
 
     def __init__(self, method: Method, chosen: Integers, bootstraps: int, seed: int) -> None:
-        self._method, self._chosen, self._labels = method, chosen, method.subjects.labels
-        self._bootstraps, self._seed, self._rows = bootstraps, seed, np.arange(len(chosen))
+        self._method = method
+        self._chosen = chosen
+        self._labels = method.subjects.labels
+        self._bootstraps = bootstraps
+        self._seed = seed
+        self._rows = np.arange(len(chosen))
         self._out_of_bag: Scores | None = None
 
     def errors(self, estimator: Estimator) -> Scores:

@@ -29,7 +29,8 @@ def curves(rows: Sequence[Row]) -> Iterator[tuple[str, Markup]]:
             own.sort(key=lambda row: row[factor])
             series: dict[str, list[Sequence[float]]] = {}
             for row in own:
-                error, se = row["error"], row["error_se"]
+                error = row["error"]
+                se = row["error_se"]
                 point = (row[factor], error, error - se, error + se)
                 series.setdefault(row["method"], []).append(point)
             least = {row[factor]: row["bayes_error"] for row in own}
@@ -52,7 +53,8 @@ def surfaces(rows: Sequence[Row]) -> Iterator[tuple[str, Markup]]:
 
 def _panels(rows: Sequence[Row], *along: str) -> list[tuple[str, list[Row]]]:
     """The rows for each combination of the other factors' levels."""
-    others, panels = [name for name in varying(rows) if name not in along], dict[str, list[Row]]()
+    others = [name for name in varying(rows) if name not in along]
+    panels = dict[str, list[Row]]()
     for row in rows:
         panels.setdefault(", ".join(f"{title(e)} {row[e]}" for e in others), []).append(row)
     return list(panels.items())

@@ -65,7 +65,8 @@ class Population:
 
     @classmethod
     def draw(cls, setting: Setting, random: np.random.Generator) -> "Population":
-        least, count = math.log2(setting.fold_change), setting.features
+        least = math.log2(setting.fold_change)
+        count = setting.features
         sizes = -special.ndtri((1 - random.random(count)) * special.ndtr(-least))
         shift = sizes * random.choice([-1, 1], count)
         root = np.linalg.cholesky(correlations(count, setting.correlation, random))
@@ -77,7 +78,8 @@ class Population:
         noise = random.standard_normal((subjects, len(self.shift))) @ self.root.T
         if self.setting.distribution == "normal":
             return noise * self.setting.deviation() + np.outer(labels, self.shift), labels
-        means, counts = self._poisson_means(), np.empty_like(noise)
+        means = self._poisson_means()
+        counts = np.empty_like(noise)
         most = np.arange(int(stats.poisson.isf(1e-12, means.max())) + 1)
         steps = special.ndtri(stats.poisson.cdf(most, means[:, :, None]))
         for group, rows in enumerate((~labels, labels)):

@@ -27,7 +27,8 @@ Parameters = dict[str, Any]
 
 class Subjects:
     def __init__(self, features: Scores, labels: Labels) -> None:
-        self.features, self.labels = features, labels
+        self.features = features
+        self.labels = labels
 
     @cached_property
     def squared_distances(self) -> Scores:
@@ -40,7 +41,9 @@ class Method(ABC):
     usual = 0
 
     def __init__(self, subjects: Subjects, tuned: bool, trees: int, seed: int) -> None:
-        self.subjects, self.trees, self.seed = subjects, trees, seed
+        self.subjects = subjects
+        self.trees = trees
+        self.seed = seed
         self.count, self.width = subjects.features.shape
         self.candidates = self.grid() if tuned else [self.grid()[self.usual]]
 
@@ -65,7 +68,8 @@ class Method(ABC):
 
     def blind_choices(self) -> Integers:
         """For each subject, the candidate that is best without the fifth that they are in."""
-        groups, chosen = np.arange(self.count) % TUNING_GROUPS, np.zeros(self.count, np.int64)
+        groups = np.arange(self.count) % TUNING_GROUPS
+        chosen = np.zeros(self.count, np.int64)
         for group in range(TUNING_GROUPS * (len(self.candidates) > 1)):
             rows = np.flatnonzero(groups != group)
             wrong = self.among(rows) != self.subjects.labels[rows]
@@ -141,7 +145,8 @@ def _svm_left_out(kernel: Scores, signs: Scores, cost: float) -> Labels:
     doubtful = signs * decisions > -0.01
     if ((weights != 0) & (np.abs(weights) < cost)).any():
         doubtful &= weights != 0
-    rest, rest_signs = kernel[1:, 1:].copy(), signs[1:].copy()
+    rest = kernel[1:, 1:].copy()
+    rest_signs = signs[1:].copy()
     for row in range(len(signs)):
         column = np.concatenate([kernel[row, :row], kernel[row, row + 1 :]])
         if doubtful[row]:
@@ -198,7 +203,8 @@ class Forest(Method):
     @cached_property
     def _grown(self) -> tuple[NDArray[np.bool_], Scores]:
         """Whom each tree did not draw, and (candidate, tree, subject) its votes on them."""
-        random, count = np.random.default_rng(self.seed), self.count
+        random = np.random.default_rng(self.seed)
+        count = self.count
         grown = round(self.trees / (1 - 1 / count) ** (count - 1))
         drawn = random.multinomial(count - 1, np.full(count, 1 / count), grown)
         votes = [self._votes(each, drawn, self.subjects.features) for each in self.candidates]
@@ -209,11 +215,14 @@ class Forest(Method):
 
         This is the forest's own tree builder, without the checks that take most of its time.
         """
-        classes, random = np.array([2]), np.random.RandomState(self.seed)
-        gini, tried = _criterion.Gini(1, classes), candidate["max_features"]
+        classes = np.array([2])
+        random = np.random.RandomState(self.seed)
+        gini = _criterion.Gini(1, classes)
+        tried = candidate["max_features"]
         splitter = _splitter.BestSplitter(gini, tried, 1, 0.0, random, None)
         builder = _tree.DepthFirstTreeBuilder(splitter, 2, 1, 0.0, self.count, 0.0)
-        learned, asked = self.subjects.features.astype(np.float32), features.astype(np.float32)
+        learned = self.subjects.features.astype(np.float32)
+        asked = features.astype(np.float32)
         labels = self.subjects.labels[:, None].astype(np.float64)
         votes = np.empty((len(drawn), len(features)))
         for place, weights in enumerate(drawn.astype(np.float64)):

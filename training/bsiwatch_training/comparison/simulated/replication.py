@@ -36,7 +36,8 @@ class Replication(NamedTuple):
         population = Population.draw(self.setting, random)
         features, labels = population.sample(self.setting.subjects, random)
         fresh, truth = population.sample(FRESH_SUBJECTS, random)
-        mean, deviation = features.mean(axis=0), features.std(axis=0)
+        mean = features.mean(axis=0)
+        deviation = features.std(axis=0)
         deviation[deviation == 0] = 1
         subjects = Subjects((features - mean) / deviation, labels)
         return population, subjects, ((fresh - mean) / deviation, truth)

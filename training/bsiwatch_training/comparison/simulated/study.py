@@ -41,7 +41,8 @@ def run_study(
 
 class Findings:
     def __init__(self, design: Design, results: Mapping[str, Result]) -> None:
-        self.design, self._results = design, results
+        self.design = design
+        self._results = results
 
     def values(self, part: Part, setting: Setting, method: str, tuning: Any, name: str) -> Scores:
         """A row for each replication: the controls' and the cases' error, or the Bayes error."""
