@@ -23,7 +23,7 @@ def inspect(
     import orjson
 
     from bsiwatch.clinical.cultures import CultureRule, Labeller
-    from bsiwatch.clinical.events import Culture
+    from bsiwatch.clinical.events import Culture, event_type
     from bsiwatch.clinical.wire import event_to_json
     from bsiwatch.formats.layouts import open_source
     from bsiwatch_cli.sources import reading_of, source_lines
@@ -31,7 +31,7 @@ def inspect(
     reading = reading_of(site_map, timezone, label)
     opened = open_source(source, reading)
     if not as_json:
-        kinds = Counter(getattr(e, "variable", type(e).__name__.lower()) for e in opened.events())
+        kinds = Counter(getattr(event, "variable", event_type(event)) for event in opened.events())
         lines = reason_lines("Events", kinds, most=len(kinds)) or ["Events: 0"]
         print(*lines, *source_lines(opened), sep="\n")
         return

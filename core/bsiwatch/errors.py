@@ -6,11 +6,24 @@ class BsiwatchError(Exception):
 
 
 class EventError(BsiwatchError, ValueError):
-    """An event cannot be used."""
+    """An event cannot be used.
+
+    `code` names the kind of fault and quotes no value, time or identifier, so it can be counted and
+    shown widely. `detail` has the particulars that it leaves out.
+    """
+
+    def __init__(self, message: str, code: str | None = None, detail: str = "") -> None:
+        super().__init__(message)
+        self.code = code or message
+        self.detail = detail
 
 
 class SourceError(BsiwatchError):
     """A file or folder cannot be read as a source of events."""
+
+
+class NoHeaderError(SourceError):
+    """A file has no header row with the columns of any table."""
 
 
 class BundleError(BsiwatchError):

@@ -77,7 +77,7 @@ def test_a_late_culture_is_known_late_and_does_not_beat_a_newer_one(tmp_path, ca
     received = [START, START + 3 * DAY, START + 4 * DAY]
     (chart,) = source_of(tmp_path, catalogue, [ADMISSION, grew, stale], received).charts()
     ats = START + np.array([2, 3, 5]) * DAY
-    known = Labeller(CultureRule()).known_infection(chart.cultures, ats)
+    known = Labeller(CultureRule()).known_bsi_until(chart.cultures, ats) > 0
     assert known.tolist() == [False, True, True]
 
 

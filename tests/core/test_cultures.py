@@ -77,10 +77,10 @@ def test_an_infection_is_known_from_its_report_until_corrected_in_any_order():
         culture(10, SKIN, status="corrected", recorded=80),
     ]
     for order in permutations(versions):
-        known = USUAL.known_infection(order, np.array([29, 30, 79, 80]) * HOUR)
+        known = USUAL.known_bsi_until(order, np.array([29, 30, 79, 80]) * HOUR) > 0
         assert known.tolist() == [False, True, True, False]
     ends = 10 * HOUR + 14 * DAY
-    assert USUAL.known_infection(versions[:2], np.array([ends - 1, ends])).tolist() == [True, False]
+    assert USUAL.known_bsi_until(versions[:2], np.array([ends - 1, ends])).tolist() == [ends, 0]
 
 
 def outcomes(hours, *cultures, undated=()):

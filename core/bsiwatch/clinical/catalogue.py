@@ -75,9 +75,8 @@ class Variable:
         try:
             return self.conversions[unit]
         except KeyError:
-            raise EventError(
-                f"unknown unit {unit!r} for {self.name}: use {', '.join(self.units)}"
-            ) from None
+            code = f"unknown unit {unit[:20]!r} for {self.name}"
+            raise EventError(f"{code}: use {', '.join(self.units)}", code) from None
 
     def millionths(self, value: float, unit: str) -> int:
         """The value in millionths of the catalogue unit. Raises if it cannot be right."""
@@ -85,9 +84,13 @@ class Variable:
         if not self.low <= converted <= self.high:
             raise EventError(
                 f"{self.name} of {value:g} {unit} is outside the plausible range "
-                f"{self.low:g} to {self.high:g} {self.unit}: check the value and its unit"
+                f"{self.low:g} to {self.high:g} {self.unit}: check the value and its unit",
+                self.implausible_code(),
             )
         return round(converted * MILLION)
+
+    def implausible_code(self) -> str:
+        return f"{self.name} is outside its plausible range: check the value and its unit"
 
     def column_millionths(self, values: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
         """`millionths` for a whole column, with NaN for each value that it would refuse."""
@@ -119,7 +122,8 @@ class Catalogue:
         try:
             return self._variables[name]
         except KeyError:
-            raise EventError(f"unknown variable {name!r}: it is not in the catalogue") from None
+            code = f"unknown variable {name[:100]!r}"
+            raise EventError(f"{code}: it is not in the catalogue", code) from None
 
 
 class NewVariable(BaseModel):

@@ -2,12 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.catalogue import CODES, variable_code
-from bsiwatch.clinical.events import Culture, Event, Observation, Patient, StayEvent
+from bsiwatch.clinical.events import (
+    Admission,
+    Culture,
+    Demographics,
+    Discharge,
+    Event,
+    Movement,
+    Observation,
+    Patient,
+    PatientEvent,
+    StayEvent,
+)
 from bsiwatch.clinical.identity import apply_merges
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.times import HOUR
@@ -47,10 +59,10 @@ class Chart:
 
 def build_charts(events: Iterable[Event]) -> list[Chart]:
     """A chart for each patient, from events in order of arrival, with their merges applied."""
-    by_patient: dict[Patient, list[Event]] = {}
-    for event in apply_merges(list(events)):
+    by_patient: dict[Patient, list[PatientEvent]] = {}
+    for event in apply_merges(list(events)).values():
         by_patient.setdefault(event.patient, []).append(event)
-    return [_chart(patient, own) for patient, own in by_patient.items()]
+    return [chart_of(patient, events) for patient, events in by_patient.items()]
 
 
 def changes_of(groups: Iterable[Sequence[Observation]]) -> Records:
@@ -73,13 +85,23 @@ def readings_of(observations: Iterable[Observation]) -> Records:
     return np.array(rows, READING)
 
 
-def _chart(patient: Patient, events: list[Event]) -> Chart:
-    return Chart(
-        patient,
-        resolve_stays(e for e in events if isinstance(e, StayEvent)),
-        changes_of(group_versions(e for e in events if isinstance(e, Observation))),
-        tuple(dict.fromkeys(e for e in events if isinstance(e, Culture))),
-    )
+def chart_of(patient: Patient, events: Iterable[PatientEvent]) -> Chart:
+    """From one patient's events, in order of arrival."""
+    stay_events: list[StayEvent] = []
+    observations = []
+    cultures = []
+    for event in events:
+        match event:
+            case Observation():
+                observations.append(event)
+            case Culture():
+                cultures.append(event)
+            case Admission() | Discharge() | Movement() | Demographics():
+                stay_events.append(event)
+            case _:
+                assert_never(event)
+    changes = changes_of(group_versions(observations))
+    return Chart(patient, resolve_stays(stay_events), changes, tuple(dict.fromkeys(cultures)))
 
 
 def cells_at(changes: Records, instant: int, hours: int) -> Records:

@@ -1,6 +1,6 @@
 """What each blood culture showed, and when a patient is known to have a bloodstream infection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -67,21 +67,32 @@ class Labeller:
         found = [Specimen(each, self.label(each)) for each in drawn]
         return self._with_repeats(found) if self.rule.two_specimen_commensals else found
 
-    def known_infection(
+    def known_bsi_until(
         self, cultures: Sequence[Culture], ats: NDArray[np.int64]
-    ) -> NDArray[np.bool_]:
-        """At each instant, whether a pathogen drawn in the last 14 days had been reported."""
-        known = np.zeros(len(ats), np.bool_)
-        if not any(each.organisms for each in cultures):
-            return known
-        reports = np.unique([known_at(each) for each in cultures])
-        heard = np.searchsorted(reports, ats, "right")
-        for count in set(heard.tolist()) - {0}:
-            so_far = (each for each in cultures if known_at(each) <= reports[count - 1])
-            for culture, label in self.specimens(so_far):
-                if label == "pathogen":
-                    known |= (heard == count) & (ats < culture.time + EPISODE)
-        return known
+    ) -> NDArray[np.int64]:
+        """At each instant, when the episode of a pathogen reported by then ends, or else 0."""
+        grown = cultures if any(culture.organisms for culture in cultures) else ()
+        return self.until(grown, ats, lambda label: label == "pathogen", EPISODE)
+
+    def until(
+        self,
+        cultures: Sequence[Culture],
+        ats: NDArray[np.int64],
+        counts: Callable[[Label], bool],
+        duration: int,
+    ) -> NDArray[np.int64]:
+        """At each instant, the end of `duration` from the last draw that counts, or 0 if it is past.
+
+        A specimen has the label of the versions that were known by that instant.
+        """
+        ends = np.zeros(len(ats), np.int64)
+        reports = sorted({known_at(culture) for culture in cultures})
+        reported = np.searchsorted(reports, ats, "right")
+        for count in set(reported.tolist()) - {0}:
+            known = (culture for culture in cultures if known_at(culture) <= reports[count - 1])
+            if drawn := [culture.time for culture, label in self.specimens(known) if counts(label)]:
+                ends[reported == count] = max(drawn) + duration
+        return np.where(ats < ends, ends, 0)
 
     def _unite(self, parts: list[Culture]) -> Culture:
         """A specimen with the growth of all its parts, and the status of the latest."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, assert_never, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -115,7 +115,12 @@ class Merge(NamedTuple):
 
 
 StayEvent: TypeAlias = Admission | Discharge | Movement | Demographics
-Event: TypeAlias = StayEvent | Observation | Culture | Merge
+# The events of one patient. A merge is of two.
+PatientEvent: TypeAlias = StayEvent | Observation | Culture
+Event: TypeAlias = PatientEvent | Merge
+EventType = Literal[
+    "admission", "discharge", "movement", "demographics", "observation", "culture", "merge"
+]
 
 _check: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
 _patient = lru_cache(maxsize=64)(Patient)  # the events of one message mostly share theirs
@@ -127,73 +132,105 @@ def known_at(event: Event) -> int:
     return event.time if recorded_at is None or recorded_at < event.time else recorded_at
 
 
+def event_type(event: Event) -> EventType:
+    """The name by which an event's kind is sent and stored."""
+    match event:
+        case Observation():
+            return "observation"
+        case Admission():
+            return "admission"
+        case Discharge():
+            return "discharge"
+        case Movement():
+            return "movement"
+        case Demographics():
+            return "demographics"
+        case Culture():
+            return "culture"
+        case Merge():
+            return "merge"
+        case _:
+            assert_never(event)
+
+
 def parse_event(given: object, catalogue: Catalogue) -> Event:
     """Check one event as sent. Raises `EventError` with the reason if it cannot be used."""
     try:
         sent = _check(given)
     except ValidationError as error:
-        raise EventError(describe(error, skip=1)) from None
+        field, _ = _faults(error, skip=1)[0]
+        raise EventError(describe(error, skip=1), _field_code(field or "type")) from None
     patient = _patient(sent.get("authority") or "", sent["patient"])
-    if sent["type"] == "observation":
-        return _observation(patient, sent, catalogue)
-    if sent["type"] == "admission":
-        return _admission(patient, sent)
-    if sent["type"] == "discharge":
-        return Discharge(
-            patient, sent["time"], sent["stay"], sent.get("disposition"), sent.get("sender")
-        )
-    if sent["type"] == "movement":
-        return Movement(
-            patient,
-            sent["time"],
-            sent["visit"],
-            sent["kind"],
-            sent["icu"],
-            sent.get("location"),
-            sent.get("bed"),
-            sent.get("disposition"),
-            sent.get("cancelled") or False,
-            sent.get("account"),
-            sent.get("recorded_at"),
-            sent.get("sender"),
-        )
-    if sent["type"] == "demographics":
-        if (born := sent.get("birth_date")) and sent["time"] != UNDATED:
-            check_birth(born, sent["time"], "event")
-        return Demographics(patient, sent["time"], sent.get("sex"), born, sent.get("sender"))
-    if sent["type"] == "merge":
-        into = Patient(sent["into"].get("authority") or "", sent["into"]["patient"])
-        return Merge(patient, sent["time"], into, sent.get("sender"))
-    return Culture(
-        patient,
-        sent["time"],
-        sent["specimen"],
-        sent["status"],
-        tuple(sorted(set(sent["organisms"]))),
-        sent.get("recorded_at"),
-        sent.get("sender"),
-        sent.get("part"),
-    )
+    time = sent["time"]
+    sender = sent.get("sender")
+    match sent["type"]:
+        case "observation":
+            return _observation(patient, sent, catalogue)
+        case "admission":
+            return _admission(patient, sent)
+        case "discharge":
+            return Discharge(patient, time, sent["stay"], sent.get("disposition"), sender)
+        case "movement":
+            return Movement(
+                patient,
+                time,
+                sent["visit"],
+                sent["kind"],
+                sent["icu"],
+                sent.get("location"),
+                sent.get("bed"),
+                sent.get("disposition"),
+                sent.get("cancelled") or False,
+                sent.get("account"),
+                sent.get("recorded_at"),
+                sender,
+            )
+        case "demographics":
+            if (born := sent.get("birth_date")) and time != UNDATED:
+                check_birth(born, time, "event")
+            return Demographics(patient, time, sent.get("sex"), born, sender)
+        case "merge":
+            into = Patient(sent["into"].get("authority") or "", sent["into"]["patient"])
+            return Merge(patient, time, into, sender)
+        case "culture":
+            return Culture(
+                patient,
+                time,
+                sent["specimen"],
+                sent["status"],
+                tuple(sorted(set(sent["organisms"]))),
+                sent.get("recorded_at"),
+                sender,
+                sent.get("part"),
+            )
+        case _:
+            assert_never(sent)
 
 
 def describe(error: ValidationError, skip: int = 0) -> str:
-    """One line naming the first few faulty fields, less the first `skip` parts of each path."""
+    """One line naming the first few faulty fields, without the first `skip` parts of each path."""
+    faults = _faults(error, skip)
+    return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
+
+
+def _faults(error: ValidationError, skip: int) -> list[tuple[str, str]]:
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:5]:
         field = ".".join(str(part)[:40] for part in fault["loc"][skip:])
         message = fault["msg"].removeprefix("Value error, ")[:300]
         if fault["type"] in ("union_tag_invalid", "union_tag_not_found"):
             field = "type"
-            message = (
-                "must be admission, observation, culture or discharge, "
-                "or movement, demographics or merge"
-            )
+            message = f"must be one of {', '.join(get_args(EventType))}"
         elif fault["type"] == "extra_forbidden":
             message = "unknown field"
         elif fault["type"] == "string_pattern_mismatch":
             message = "must not hold control characters"
-        faults.append(f"{field}: {message}" if field else message)
-    return "; ".join(faults)
+        faults.append((field, message))
+    return faults
+
+
+def _field_code(field: str) -> str:
+    return f"the field {field} is missing, unknown or not valid"
 
 
 def check_birth(birth_date: str, time: int, occasion: str) -> None:
@@ -203,7 +240,8 @@ def check_birth(birth_date: str, time: int, occasion: str) -> None:
     today = to_datetime(time + DAY).date()
     if born > today or today.year - born.year > MAX_AGE:
         raise EventError(
-            f"birth_date: {birth_date} is after the {occasion}, or over {MAX_AGE} years before it"
+            f"birth_date: {birth_date} is after the {occasion}, or over {MAX_AGE} years before it",
+            _field_code("birth_date"),
         )
 
 
@@ -216,9 +254,10 @@ def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue)
     if status == "retracted" and identifier is not None:
         millionths = 0  # What is being withdrawn may well be impossible, so it is not checked.
     elif value is None:
-        raise EventError("value: a number is required")
+        raise EventError("value: a number is required", _field_code("value"))
     elif unit is None:
-        raise EventError(f"unit: required; {variable.name} takes {', '.join(variable.units)}")
+        units = ", ".join(variable.units)
+        raise EventError(f"unit: required; {variable.name} takes {units}", _field_code("unit"))
     else:
         millionths = variable.millionths(value, unit)
     time = sent["time"]

@@ -1,37 +1,74 @@
-"""Which identifier names a patient, once their records have been merged."""
+"""Merged patients: which identifier survives, and what the survivor takes from the other."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
-from bsiwatch.clinical.events import Event, Merge, Patient
+from bsiwatch.clinical.events import Demographics, Event, Merge, Patient, PatientEvent
+
+Identifier = TypeVar("Identifier")
+
+
+def survivor_of(identifier: Identifier, merged_into: Mapping[Identifier, Identifier]) -> Identifier:
+    """Follow merges to the identifier that is in use."""
+    while identifier in merged_into:
+        identifier = merged_into[identifier]
+    return identifier
+
+
+def is_inherited(event: Event, survivor_events: Iterable[Event]) -> bool:
+    """Whether a retired patient's event passes to the survivor, who had these events before.
+
+    A survivor whose birth date is known keeps their own demographics.
+    """
+    return not isinstance(event, Demographics) or not any(
+        isinstance(known, Demographics) and known.birth_date for known in survivor_events
+    )
 
 
 def survivors(merges: Iterable[Merge]) -> dict[Patient, Patient]:
-    """Each retired identifier's survivor, from merges in order of arrival.
-
-    A merge points the present survivor of `patient` at the present survivor of `into`, and does
-    nothing if they are the same. So repeats and cycles are harmless.
-    """
-    points_at: dict[Patient, Patient] = {}
-
-    def survivor(patient: Patient) -> Patient:
-        chain = []
-        while patient in points_at:
-            chain.append(patient)
-            patient = points_at[patient]
-        points_at.update(dict.fromkeys(chain, patient))  # so that no chain is walked twice
-        return patient
-
+    """Each retired identifier's survivor, from merges in order of arrival."""
+    merged_into: dict[Patient, Patient] = {}
     for merge in merges:
-        if (retired := survivor(merge.patient)) != (kept := survivor(merge.into)):
-            points_at[retired] = kept
-    return {patient: survivor(patient) for patient in list(points_at)}
+        _decide(merge, merged_into)
+    return {patient: survivor_of(patient, merged_into) for patient in merged_into}
 
 
-def apply_merges(events: Sequence[Event]) -> list[Event]:
-    """The events under their patients' surviving identifiers, in order and without the merges."""
-    kept = survivors(each for each in events if isinstance(each, Merge))
-    return [
-        each._replace(patient=kept[each.patient]) if each.patient in kept else each
-        for each in events
-        if not isinstance(each, Merge)
-    ]
+def apply_merges(events: Sequence[Event]) -> dict[int, PatientEvent]:
+    """The other events under their patients' surviving identifiers, by their index in `events`.
+
+    They are in the order in which the service stores them: a retired patient's come at their merge.
+    """
+    merged_into: dict[Patient, Patient] = {}
+    indexes: dict[Patient, list[int]] = {}
+    stored: dict[int, PatientEvent] = {}
+    for index, event in enumerate(events):
+        if not isinstance(event, Merge):
+            indexes.setdefault(survivor_of(event.patient, merged_into), []).append(index)
+            stored[index] = event
+        elif retired := _decide(event, merged_into):
+            kept = indexes.setdefault(merged_into[retired], [])
+            earlier = [stored[kept_index] for kept_index in kept]
+            for moved in indexes.pop(retired, []):
+                if is_inherited(moved_event := stored.pop(moved), earlier):
+                    stored[moved] = moved_event
+                    kept.append(moved)
+    return {
+        index: event._replace(patient=survivor_of(event.patient, merged_into))
+        if event.patient in merged_into
+        else event
+        for index, event in stored.items()
+    }
+
+
+def _decide(merge: Merge, merged_into: dict[Patient, Patient]) -> Patient | None:
+    """Point one present survivor at the other, and return the one that is retired.
+
+    Nothing happens if they are the same, so repeats and cycles are harmless. The service's
+    merge.lua decides in the same way.
+    """
+    retired = survivor_of(merge.patient, merged_into)
+    kept = survivor_of(merge.into, merged_into)
+    if retired == kept:
+        return None
+    merged_into[retired] = kept
+    return retired

@@ -1,6 +1,6 @@
 """Instants as whole microseconds since 1970 UTC, and clock hours as whole hours since then."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import TypeVar
 
@@ -44,9 +44,23 @@ def _parse_text(text: str) -> int:
 def _instant(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise EventError(f"{moment.isoformat()} has no UTC offset: add one, such as Z or +01:00")
-    if not FIRST_YEAR <= moment.year <= LAST_YEAR:
-        raise EventError(f"the year {moment.year} is outside {FIRST_YEAR} to {LAST_YEAR}")
+    check_year(moment)
     return (moment - _EPOCH) // _MICROSECOND
+
+
+def check_year(moment: datetime) -> None:
+    if not FIRST_YEAR <= moment.year <= LAST_YEAR:
+        span = f"outside {FIRST_YEAR} to {LAST_YEAR}"
+        raise EventError(f"the year {moment.year} is {span}", f"a year is {span}")
+
+
+def local_instants(local: datetime, zone: tzinfo) -> tuple[int, int]:
+    """The earlier and the later instant that a time with no offset can mean in a zone.
+
+    They differ only in a daylight-saving change, where an hour is repeated or skipped.
+    """
+    first, second = ((local.replace(tzinfo=zone, fold=n) - _EPOCH) // _MICROSECOND for n in (0, 1))
+    return min(first, second), max(first, second)
 
 
 def to_datetime(instant: int) -> datetime:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from bsiwatch.clinical.catalogue import MILLION, Catalogue
-from bsiwatch.clinical.events import Culture, Event, Merge, Observation
+from bsiwatch.clinical.events import Culture, Event, Merge, Observation, event_type
 from bsiwatch.clinical.times import format_time
 
 
 def event_to_json(event: Event, catalogue: Catalogue) -> dict[str, Any]:
     """The inverse of `parse_event`."""
-    fields: dict[str, Any] = {"type": type(event).__name__.lower(), **event._asdict()}
+    fields: dict[str, Any] = {"type": event_type(event), **event._asdict()}
     fields["patient"] = event.patient.identifier
     fields["authority"] = event.patient.authority or None
     for name in ("time", "recorded_at"):

@@ -1,6 +1,5 @@
 """A file of JSON events, one on each line, as `POST /v1/events` takes them."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +14,11 @@ from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import group_versions
 from bsiwatch.errors import EventError, SourceError
 from bsiwatch.formats.delimited import read_text
+from bsiwatch.formats.replay import in_replay_order
 from bsiwatch.formats.source import (
     ReadOptions,
     Rejected,
     Source,
-    in_replay_order,
     lab_delay_note,
     with_lab_delay,
 )
@@ -43,14 +42,14 @@ class InMemorySource(Source):
         return max(map(known_at, self._events)) // HOUR
 
     def __len__(self) -> int:
-        return len({event.patient for event in apply_merges(self._events)})
+        return len({event.patient for event in apply_merges(self._events).values()})
 
     def charts(self) -> Iterator[Chart]:
         delay = self._reading.lab_delay
         catalogue = self._reading.catalogue
         labs: dict[Patient, list[Observation]] = {}
         events = []
-        for each in apply_merges(self._events):
+        for each in apply_merges(self._events).values():
             if delay and isinstance(each, Observation) and catalogue[each.variable].kind == "lab":
                 labs.setdefault(each.patient, []).append(each)
             else:
@@ -85,8 +84,7 @@ class EventFile(InMemorySource):
                 self._events.append(parse_event(from_json(line), reading.catalogue))
             except EventError as error:
                 self._rejected.append(Rejected(file.name, number, str(error)))
-                # Counts go into reports, so they name the fault and quote no value.
-                self.skipped[re.split(r":| of -?\d", str(error))[0] + ": see inspect"] += 1
+                self.skipped[error.code] += 1
             except ValueError as error:
                 raise SourceError(f"{file}, line {number}: not a JSON event: {error}") from None
         if not self._events:

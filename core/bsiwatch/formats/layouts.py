@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bsiwatch.clinical.site_map import TableName
-from bsiwatch.errors import SourceError
+from bsiwatch.errors import NoHeaderError, SourceError
 from bsiwatch.formats import event_file, message_files
 from bsiwatch.formats.physionet import PhysioNet
 from bsiwatch.formats.source import SIMULATED, ReadOptions, Source
@@ -89,10 +89,8 @@ def _file(path: Path, reading: ReadOptions) -> Source | None:
     every = [header for own in local.values() for header in own]
     try:
         columns = open_table(Database(), path, every, reading.site.encoding).columns
-    except SourceError as error:
-        hint = ". A feature table needs --label, and a MIMIC-IV table its whole folder" * (
-            "no header row" in str(error)
-        )
-        raise SourceError(f"{error}{hint}") from None
+    except NoHeaderError as error:
+        hint = "A feature table needs --label, and a MIMIC-IV table its whole folder"
+        raise SourceError(f"{error}. {hint}") from None
     table = max(local, key=lambda t: (stem(path) == t, sum(plain(h) in columns for h in local[t])))
     return site.SiteTables({table: path}, reading)

@@ -71,7 +71,7 @@ class FhirFiles(_MessageFiles):
                 else:
                     loose.add(given)
             except Refusal as refusal:
-                raise SourceError(f"{file}: {refusal.reason}. {refusal.detail}") from None
+                raise SourceError(f"{file}: {refusal.code}. {refusal.detail}") from None
             origins += _rows(file, len(loose.entries) - len(origins))
         self._read(loose, origins)
 

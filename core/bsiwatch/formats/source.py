@@ -2,24 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.charts import Chart
 from bsiwatch.clinical.events import (
-    Admission,
-    Discharge,
     Event,
-    Merge,
     Observation,
-    StayEvent,
-    known_at,
 )
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import MINUTE
-from bsiwatch.clinical.versions import identity
 
 # A folder with this file in it was written by `bsiwatch simulate`.
 SIMULATED = "SIMULATED.txt"
@@ -85,27 +79,6 @@ class Source(ABC):
 
     def counts(self) -> dict[str, dict[str, int]]:
         return {name: dict(getattr(self, name)) for name in ("skipped", "ignored", "assumed")}
-
-
-def in_replay_order(events: Iterable[Event]) -> list[Event]:
-    """Sort by when each became known, keeping the order wherever arrival picks the winner."""
-    not_before: dict[object, int] = {}
-
-    def turn(event: Event) -> int:
-        if isinstance(event, Admission | Discharge):
-            rivals: object = (event.patient, type(event), event.stay)
-        elif isinstance(event, Merge):
-            rivals = Merge
-        elif isinstance(event, StayEvent):
-            rivals = (event.patient, getattr(event, "visit", None))
-        elif isinstance(event, Observation) and event.id is not None and event.recorded_at is None:
-            rivals = (event.patient, identity(event))
-        else:
-            return known_at(event)
-        not_before[rivals] = max(known := known_at(event), not_before.get(rivals, known))
-        return not_before[rivals]
-
-    return sorted(events, key=turn)
 
 
 def lab_delay_note(delay: int) -> str:

@@ -1,6 +1,8 @@
 """Attributions for a graph that has none of its own, estimated by the shap package."""
 
+from collections.abc import Mapping
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +44,20 @@ def synthetic_background(preparation: Preparation) -> Floats:
     values = mean + spread * grid
     values[:, -1] = values[:, -1] > 0.5  # sex
     return np.repeat(values[:, :, None], WINDOW_HOURS, axis=2).astype(np.float32)
+
+
+def needs_estimate(score: Mapping[str, Any]) -> bool:
+    return score["status"] == "scored" and score["attributions"] is None
+
+
+def estimate_fields(bundle: Bundle, window: Windows) -> dict[str, Any]:
+    """The `base_logit` and `attributions` of one window's score."""
+    base_logit, (row,) = estimate_attributions(bundle, window)
+    variables = bundle.manifest.window_builder().variables
+    return {
+        "base_logit": base_logit,
+        "attributions": dict(zip(variables, row.tolist(), strict=True)),
+    }
 
 
 def estimate_attributions(

@@ -17,7 +17,7 @@ from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.eligibility import SCORED, Eligibility, EligibilityInputs
-from bsiwatch.scoring.estimates import estimate_attributions
+from bsiwatch.scoring.estimates import estimate_fields, needs_estimate
 from bsiwatch.scoring.flagging import FlagScreen
 from bsiwatch.scoring.results import NO_VALUE, ModelMetadata, Result, Results
 from bsiwatch.scoring.runtime import Graph
@@ -92,11 +92,10 @@ class Scorer:
     ) -> Score:
         """`score`, with attributions for any recipe. Estimating them needs the `explain` extra."""
         patient, batch = self._moment(events, at)
-        score = Score(**self.metadata.to_dict(patient, self.score_batch(batch)[0]))
-        if score.status == "scored" and score.attributions is None:
-            score.base_logit, rows = estimate_attributions(self.bundle, self.windows_at(batch))
-            score.attributions = dict(zip(self.metadata.variables, rows[0].tolist(), strict=True))
-        return score
+        fields = self.metadata.to_dict(patient, self.score_batch(batch)[0])
+        if needs_estimate(fields):
+            fields |= estimate_fields(self.bundle, self.windows_at(batch))
+        return Score(**fields)
 
     def _moment(
         self, events: Iterable[Mapping[str, object]], at: str | datetime | None
@@ -132,7 +131,7 @@ class Scorer:
         pairs = list(zip(batch.stays, batch.ats, strict=True))
         lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
         known = [
-            bool(cultures) and self._labeller.known_infection(cultures, np.array([at]))[0]
+            bool(cultures) and self._labeller.known_bsi_until(cultures, np.array([at]))[0] > 0
             for cultures, at in zip(batch.cultures, batch.ats, strict=True)
         ]
         care = EligibilityInputs(np.array(lasted), np.array(known))
@@ -164,7 +163,7 @@ class Scorer:
         first = 0
         for span in spans:
             own = slice(first, first := first + len(span.hours))
-            known[own] = self._labeller.known_infection(span.chart.cultures, ends[own])
+            known[own] = self._labeller.known_bsi_until(span.chart.cultures, ends[own]) > 0
         for start in range(0, len(timeline), BATCH_WINDOWS):
             rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
             yield (

@@ -158,7 +158,7 @@ def _subject(
             given = {"value": value} | ({"system": system} if system else {})
             return directory.patient(named, None), {"type": "Patient", "identifier": given}
     except Refusal as refusal:
-        raise RequestError(refusal.reason) from None
+        raise RequestError(refusal.code) from None
     raise RequestError("name one patient: ?patient=ID or ?patient:identifier=SYSTEM|VALUE")
 
 

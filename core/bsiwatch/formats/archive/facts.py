@@ -10,8 +10,16 @@ import pyarrow.compute as pc
 
 from bsiwatch.clinical.catalogue import load_catalogue
 from bsiwatch.clinical.cultures import CultureRule, Labeller
-from bsiwatch.clinical.events import Culture, Merge, Patient, StayEvent, known_at, parse_event
-from bsiwatch.clinical.identity import survivors
+from bsiwatch.clinical.events import (
+    Culture,
+    Event,
+    Merge,
+    Patient,
+    PatientEvent,
+    known_at,
+    parse_event,
+)
+from bsiwatch.clinical.identity import apply_merges, survivors
 from bsiwatch.errors import EventError, SourceError
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.tables import INSTANT, Table
@@ -20,7 +28,7 @@ from bsiwatch.formats.archive.tables import INSTANT, Table
 class ReceivedEvent(NamedTuple):
     """`at` is the later of when the event was known, and when the service received it."""
 
-    event: StayEvent | Culture
+    event: PatientEvent
     at: int
 
 
@@ -35,22 +43,30 @@ class Facts:
 def read_facts(archive: Archive, until: int | None = None) -> Facts:
     """With `until`, only what had been received by then."""
     where = None if until is None else pc.field("received_at") <= pa.scalar(until, INSTANT)
+    events, received = _read_events(archive, where)
+    first: dict[PatientEvent, int] = {}
+    for index, event in apply_merges(events).items():
+        first.setdefault(event, max(known_at(event), received[index]))
+    merged = survivors(event for event in events if isinstance(event, Merge))
+    return Facts([ReceivedEvent(*pair) for pair in first.items()], merged)
+
+
+def read_survivors(archive: Archive) -> dict[Patient, Patient]:
+    """Each retired identifier's patient."""
+    events, _ = _read_events(archive, pc.field("type") == "merge")
+    return survivors(event for event in events if isinstance(event, Merge))
+
+
+def _read_events(archive: Archive, where: pc.Expression | None) -> tuple[list[Event], list[int]]:
+    """In order of arrival, and when each was received."""
     rows = archive.read("facts", ["arrival", "position", "received_at", "event"], where)
     rows = rows.sort_by([("arrival", "ascending"), ("position", "ascending")])
-    received = rows["received_at"].cast(pa.int64()).to_pylist()
     catalogue = load_catalogue()
     try:
-        events = [parse_event(orjson.loads(each), catalogue) for each in rows["event"].to_pylist()]
+        events = [parse_event(orjson.loads(text), catalogue) for text in rows["event"].to_pylist()]
     except (EventError, orjson.JSONDecodeError) as error:
         raise SourceError(f"{archive.folder} has a damaged event: {error}") from None
-    kept = survivors(each for each in events if isinstance(each, Merge))
-    first: dict[StayEvent | Culture, int] = {}
-    for event, instant in zip(events, received, strict=True):
-        if isinstance(event, StayEvent | Culture):
-            if event.patient in kept:
-                event = event._replace(patient=kept[event.patient])
-            first.setdefault(event, max(known_at(event), instant))
-    return Facts([ReceivedEvent(*each) for each in first.items()], kept)
+    return events, rows["received_at"].cast(pa.int64()).to_pylist()
 
 
 def newest_instant(archive: Archive) -> int | None:

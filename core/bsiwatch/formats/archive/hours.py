@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bsiwatch.clinical.events import Merge, Patient
-from bsiwatch.clinical.identity import survivors
+from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import HOUR
+from bsiwatch.formats.archive.facts import read_survivors
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.tables import INSTANT, SCHEMAS
 
@@ -49,20 +49,6 @@ class HourlyRows:
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "HourlyRows":
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[3:]})
-
-
-def read_survivors(archive: Archive) -> dict[Patient, Patient]:
-    """Each retired identifier's patient."""
-    rows = archive.read("facts", ["arrival", "event"], pc.field("type") == "merge")
-    merges = map(orjson.loads, rows.sort_by("arrival")["event"].to_pylist())
-    return survivors(
-        Merge(
-            Patient(each.get("authority", ""), each["patient"]),
-            0,
-            Patient(each["into"].get("authority") or "", each["into"]["patient"]),
-        )
-        for each in merges
-    )
 
 
 def read_hours(

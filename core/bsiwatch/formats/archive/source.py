@@ -2,7 +2,7 @@
 
 import glob
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -16,13 +16,13 @@ from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import STATUSES, in_force
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.archive.facts import (
-    ReceivedEvent,
     cultures_as_received,
     newest_instant,
     read_facts,
 )
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import MicrobiologyFeed
+from bsiwatch.formats.replay import replay_turn_sql, replay_turns
 from bsiwatch.formats.source import ReadOptions
 from bsiwatch.formats.tables.database import literal
 from bsiwatch.formats.tables.source import Columns, TableSource
@@ -74,11 +74,8 @@ class ArchiveSource(TableSource):
 
     def events(self) -> Iterator[Event]:
         """As they were sent, less resends, under their patients' surviving identifiers."""
-        # Where arrival picks the winner, a version waits for those before it.
         rows = self._stream(f"""
-            SELECT max(heard) OVER (
-                    PARTITION BY patient, code, id, CASE WHEN id IS NULL THEN time END
-                    ORDER BY first) AS turn, {_VERSION}
+            SELECT {replay_turn_sql("heard", "first")} AS turn, {_VERSION}
             FROM (
                 SELECT {_VERSION}, min(heard) AS heard, min((arrival, position)) AS first
                 FROM archived WHERE reason IS NULL GROUP BY ALL)
@@ -90,7 +87,7 @@ class ArchiveSource(TableSource):
             for name in [self._names[code]]
         )
         both: Iterator[tuple[int, Event]] = heapq.merge(
-            _in_turn(self._heard), observed, key=itemgetter(0)
+            replay_turns(self._heard), observed, key=itemgetter(0)
         )
         return (event for _, event in both)
 
@@ -175,14 +172,3 @@ def _as_heard(versions: dict[Observation, int]) -> Iterator[Observation]:
         elif after is None and before is not None:
             yield before._replace(status="retracted", recorded_at=instant)
         before = after
-
-
-def _in_turn(heard: Sequence[ReceivedEvent]) -> list[tuple[int, Event]]:
-    """A patient's stay events, and a specimen's versions, keep their order of arrival."""
-    turns: dict[object, int] = {}
-    found: list[tuple[int, Event]] = []
-    for event, at in heard:
-        rivals = (event.patient, event.specimen if isinstance(event, Culture) else None)
-        turns[rivals] = max(at, turns.get(rivals, at))
-        found.append((turns[rivals], event))
-    return sorted(found, key=itemgetter(0))

@@ -151,8 +151,15 @@ class DiagnosticReport(_Result, total=False):
 
 
 _CHECKS: dict[str, Callable[[object], Any]] = {
-    kind.__name__: TypeAdapter(kind).validator.validate_python
-    for kind in (Patient, Encounter, Location, Specimen, Observation, DiagnosticReport)
+    name: TypeAdapter(schema).validator.validate_python
+    for name, schema in {
+        "Patient": Patient,
+        "Encounter": Encounter,
+        "Location": Location,
+        "Specimen": Specimen,
+        "Observation": Observation,
+        "DiagnosticReport": DiagnosticReport,
+    }.items()
 }
 TYPES = tuple(_CHECKS)
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from bsiwatch.clinical.times import parse_time
+from bsiwatch.clinical.times import check_year, local_instants, parse_time
 from bsiwatch.errors import EventError
 from bsiwatch.formats.messages.translation import Refusal
 
@@ -21,8 +21,9 @@ def moment_of(written: datetime, zone: ZoneInfo | None, field: str) -> MessageTi
         if written.tzinfo is not None:
             return MessageTime(parse_time(written))
         if zone is not None:
-            first, second = (parse_time(written.replace(tzinfo=zone, fold=n)) for n in (0, 1))
-            return MessageTime(min(first, second), first != second)
+            check_year(written)
+            earlier, later = local_instants(written, zone)
+            return MessageTime(earlier, earlier != later)
     except EventError as error:
         raise Refusal(f"{field} is in an impossible year", str(error)) from None
     raise Refusal(

@@ -125,7 +125,7 @@ class Measurements:
         converted = conversion.apply(value)
         if not variable.low <= converted <= variable.high:
             raise Refusal(
-                f"{variable.name} is outside its plausible range: check the value and its unit",
+                variable.implausible_code(),
                 f"{value:g} {units[0][:20] if units else ''}".strip()
                 + f" is not from {variable.low:g} to {variable.high:g} {variable.unit}",
             )

@@ -13,12 +13,10 @@ NoteKind = Literal["rejected", "ignored", "assumed", "unmapped"]
 
 
 class Refusal(EventError):
-    """`reason` quotes no value, time or identifier, so it can be counted and shown widely."""
+    """A part of a message cannot be used."""
 
-    def __init__(self, reason: str, detail: str = "") -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.detail = detail
+    def __init__(self, code: str, detail: str = "") -> None:
+        super().__init__(code, code, detail)
 
 
 class Note(NamedTuple):
@@ -54,8 +52,8 @@ class Translation:
     def note(self, kind: NoteKind, reason: str) -> None:
         self.notes.append(Note(kind, self.place, reason))
 
-    def reject(self, refusal: Refusal) -> None:
-        self.notes.append(Note("rejected", self.place, refusal.reason, refusal.detail))
+    def reject(self, refusal: EventError) -> None:
+        self.notes.append(Note("rejected", self.place, refusal.code, refusal.detail))
 
     def rejected(self) -> list[Note]:
         return [each for each in self.notes if each.kind == "rejected"]

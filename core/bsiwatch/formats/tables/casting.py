@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from bsiwatch.clinical.site_map import SiteMap
-from bsiwatch.clinical.times import DAY, MINUTE
+from bsiwatch.clinical.times import DAY, MINUTE, local_instants, to_datetime
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.tables import dates
 from bsiwatch.formats.tables.database import Database, name
@@ -75,7 +75,8 @@ def _read_zone(database: Database, site: SiteMap) -> None:
     if site.timezone is not None:
         naive = "SELECT DISTINCT quarter FROM local WHERE utc_offset IS NULL AND local IS NOT NULL"
         for (quarter,) in database.rows(naive):
-            quarters.append((quarter, *dates.zone_offset(quarter * _QUARTER, site.timezone)))
+            earlier, later = local_instants(to_datetime(quarter * _QUARTER), site.timezone)
+            quarters.append((quarter, quarter * _QUARTER - earlier, earlier != later))
     elif example := database.rows("""
         SELECT text FROM local WHERE since IS NOT NULL AND utc_offset IS NULL
             AND text NOT IN (SELECT text FROM zoneless) LIMIT 1

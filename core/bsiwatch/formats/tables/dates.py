@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import date
 from typing import Literal
-from zoneinfo import ZoneInfo
 
-from bsiwatch.clinical.times import FIRST_YEAR, HOUR, LAST_YEAR, MINUTE, SECOND, to_datetime
+from bsiwatch.clinical.times import FIRST_YEAR, HOUR, LAST_YEAR, MINUTE, SECOND
 from bsiwatch.errors import SourceError
 
 Order = Literal["dmy", "mdy"]
@@ -86,10 +85,3 @@ def read_clock(text: str) -> tuple[int, int | None] | None:
     digits = found[6][1:].replace(":", "")
     offset = int(digits[:2]) * HOUR + int(digits[2:] or 0) * MINUTE
     return (since, -offset if found[6][0] == "-" else offset) if offset <= 14 * HOUR else None
-
-
-def zone_offset(local: int, zone: ZoneInfo) -> tuple[int, bool]:
-    """A local time's first offset, and whether a change of the clocks gives it a second."""
-    moment: datetime = to_datetime(local).replace(tzinfo=zone)
-    first, second = (moment.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
-    return int(first.total_seconds()) * SECOND, first != second

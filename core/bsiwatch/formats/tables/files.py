@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from bsiwatch.errors import SourceError
+from bsiwatch.errors import NoHeaderError, SourceError
 from bsiwatch.formats.delimited import SEPARATORS
 from bsiwatch.formats.tables.database import Database, literal, name
 
@@ -110,7 +110,7 @@ def open_table(database: Database, file: Path, landmarks: Collection[str], encod
     ]
     line, separator, headers = max(rows, key=lambda row: len(wanted & set(map(plain, row[2]))))
     if not wanted & set(map(plain, headers)):
-        raise SourceError(f"{file} has no header row with columns such as {', '.join(landmarks)}")
+        raise NoHeaderError(f"{file} has no header row with columns such as {', '.join(landmarks)}")
     columns = [f"c{place}" for place in range(len(headers))]
     options = {
         "auto_detect": "false",

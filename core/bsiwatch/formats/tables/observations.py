@@ -9,7 +9,7 @@ from bsiwatch.formats.tables.database import Database
 
 RETRACTED = STATUSES.index("retracted")
 # The reasons that start with this are for rows left out on purpose.
-IGNORED = "ignored: "
+IGNORED_BY_SITE = "the site map says so"  # the one reason that is no fault
 
 CREATE = """
     CREATE TABLE observations (
@@ -60,7 +60,7 @@ def insert(rows: str) -> str:
         FROM (
             SELECT *, (number - minus) * times / "over" AS value,
                 status = {RETRACTED} AND id IS NOT NULL AS withdrawn,
-                CASE WHEN variable = '{IGNORE}' THEN '{IGNORED}the site map says so'
+                CASE WHEN variable = '{IGNORE}' THEN '{IGNORED_BY_SITE}'
                     WHEN given.local IS NULL THEN 'no variable'
                     WHEN variable IS NULL THEN 'unknown variable ' || left(given.local, 40)
                     WHEN trouble IS NOT NULL THEN trouble

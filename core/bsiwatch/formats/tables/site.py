@@ -139,7 +139,7 @@ class SiteTables(TableSource):
                     )
                 self.facts += events  # type: ignore[arg-type]
             except EventError as error:
-                self.reject(file.name, row["row"], _without_values(str(error)))
+                self.reject(file.name, row["row"], error.code)
 
     def _stay(self, row: dict[str, Any], ages: dict[str, float | None]) -> list[dict[str, Any]]:
         if (sex := self._words.sex(row["sex"])) is None:
@@ -185,7 +185,7 @@ class SiteTables(TableSource):
                     raise EventError(f"time {casting.NO_CLOCK}")
                 timed.append(culture)
             except EventError as error:
-                self.reject(self._files["cultures"].name, row["row"], _without_values(str(error)))
+                self.reject(self._files["cultures"].name, row["row"], error.code)
                 # Whatever it showed, its day must not pass for a negative one.
                 drawn, trouble, _ = row["time_read"] or (None, None, None)
                 if drawn is not None and trouble != casting.NO_CLOCK and row["patient"]:
@@ -274,8 +274,3 @@ def _as_number(identifier: str) -> str:
 
 def _one_line(cell: Any) -> Any:
     return re.sub(r"[\x00-\x1f]+", " ", cell).strip() or None if isinstance(cell, str) else cell
-
-
-def _without_values(reason: str) -> str:
-    """Reasons are counted and go into reports, so they must not quote a patient's dates."""
-    return re.sub(r"'[^']*\d[^']*'|\d{4}(-\d\d){0,2}", "this", reason)

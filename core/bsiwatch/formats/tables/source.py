@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,28 +10,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.catalogue import CODES, variable_code
-from bsiwatch.clinical.charts import CHANGE, Chart, Records, changes_of
+from bsiwatch.clinical.charts import CHANGE, Chart, Records, changes_of, chart_of
 from bsiwatch.clinical.events import (
     Culture,
     Event,
     Observation,
     Patient,
-    StayEvent,
+    PatientEvent,
     known_at,
 )
-from bsiwatch.clinical.stays import Stay, resolve_stays
+from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import STATUSES, group_versions
+from bsiwatch.formats.replay import in_replay_order, replay_turn_sql
 from bsiwatch.formats.source import (
     ReadOptions,
     Rejected,
     Source,
-    in_replay_order,
     lab_delay_note,
     with_lab_delay,
 )
 from bsiwatch.formats.tables import observations
-from bsiwatch.formats.tables.database import Database
+from bsiwatch.formats.tables.database import Database, literal
 
 _ROW_BATCH_SIZE = 4_000_000
 _NEVER = -(2**62)
@@ -46,7 +47,7 @@ class TableSource(Source):
         self.database = Database()
         self.database.run(observations.CREATE)
         self.patients: list[Patient] = []  # an observation's `patient` is a place in this
-        self.facts: list[StayEvent | Culture] = []
+        self.facts: list[PatientEvent] = []
         self.undated: list[Culture] = []
         self._rejected: list[Rejected] = []
         self._names = {variable_code(each.name): each.name for each in reading.catalogue}
@@ -70,8 +71,8 @@ class TableSource(Source):
                 self.assumed["values such as <0.5, taken at their limit"] += limits or 0
                 if self._delays[code]:
                     self.assumed[lab_delay_note(self.reading.lab_delay)] += unrecorded
-            elif reason.startswith(observations.IGNORED):
-                self.ignored[f"{file}: {reason.removeprefix(observations.IGNORED)}"] += rows
+            elif reason == observations.IGNORED_BY_SITE:
+                self.ignored[f"{file}: {reason}"] += rows
             else:
                 self.skipped[f"{file}: {reason}"] += rows
         self.assumed = +self.assumed
@@ -85,31 +86,26 @@ class TableSource(Source):
 
     def rejections(self) -> Iterator[Rejected]:
         yield from self._rejected
-        wanted = f"reason IS NOT NULL AND NOT starts_with(reason, '{observations.IGNORED}')"
+        wanted = f"reason != {literal(observations.IGNORED_BY_SITE)}"
         sql = f"SELECT file, row, reason FROM observations WHERE {wanted} ORDER BY ALL"
         yield from (Rejected(*row) for row in self._stream(sql))
 
     def charts(self) -> Iterator[Chart]:
-        own: dict[Patient, tuple[list[Any], list[Any], list[Culture]]] = {
-            patient: ([], [], []) for patient in self.patients
-        }
-        for fact in dict.fromkeys(self.facts):
-            stays, cultures, _ = own[fact.patient]
-            (cultures if isinstance(fact, Culture) else stays).append(fact)
+        facts: dict[Patient, list[PatientEvent]] = {patient: [] for patient in self.patients}
+        undated: dict[Patient, list[Culture]] = {patient: [] for patient in self.patients}
+        for fact in self.facts:
+            facts[fact.patient].append(fact)
         for culture in self.undated:
-            own[culture.patient][2].append(culture)
+            undated[culture.patient].append(culture)
         for first, stop in pairwise(self._shares()):
-            for patient, changes in zip(
-                self.patients[first:stop], self._changes(first, stop), strict=True
-            ):
-                stays, cultures, undated = own[patient]
-                yield Chart(patient, resolve_stays(stays), changes, tuple(cultures), tuple(undated))
+            patients = self.patients[first:stop]
+            for patient, changes in zip(patients, self._changes(first, stop), strict=True):
+                chart = chart_of(patient, facts[patient])
+                yield replace(chart, changes=changes, undated=tuple(undated[patient]))
 
     def events(self) -> Iterator[Event]:
-        # As `in_replay_order`: where arrival picks the winner, a version waits for those before it.
-        rows = self._stream("""
-            SELECT CASE WHEN id IS NULL OR recorded IS NOT NULL THEN greatest(time, recorded)
-                ELSE max(time) OVER (PARTITION BY patient, code, id ORDER BY row) END AS turn,
+        rows = self._stream(f"""
+            SELECT {replay_turn_sql("greatest(time, recorded)", "row")} AS turn,
                 patient, time, code, millionths, status, recorded, id
             FROM observations WHERE reason IS NULL ORDER BY turn, row, patient, code
         """)
