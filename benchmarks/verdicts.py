@@ -12,10 +12,10 @@ from scipy import stats
 
 from bsiwatch.evaluation.performance import Outcomes, figures
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
+from bsiwatch.evaluation.shadow.comparison import compare
 from bsiwatch.evaluation.shadow.criteria import Criteria
 from bsiwatch.evaluation.shadow.decision import decide
-from bsiwatch.evaluation.shadow.judged import Judged, Rows
-from bsiwatch.evaluation.shadow.pairing import compare
+from bsiwatch.evaluation.shadow.labelling import Judged, Rows
 
 MONTHS = 36
 PATIENTS_A_MONTH = 30

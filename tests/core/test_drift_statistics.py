@@ -7,8 +7,8 @@ from scipy.special import xlogy
 from scipy.stats import chi2_contingency, wasserstein_distance
 from sklearn.linear_model import LogisticRegression
 
-from bsiwatch.evaluation.drift.evidence import trend_z
 from bsiwatch.evaluation.drift.histograms import Sample, compare, histogram_of
+from bsiwatch.evaluation.drift.statistics import trend_z
 from bsiwatch.scoring import bundle as bundles
 
 

@@ -7,9 +7,9 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.clinical.events import Admission, Culture, Discharge, Merge, Patient, known_at
 from bsiwatch.clinical.times import DAY, HOUR
-from bsiwatch.evaluation.shadow import judged as reasons
+from bsiwatch.evaluation.shadow import labelling as reasons
 from bsiwatch.evaluation.shadow.assessment import assess_performance
-from bsiwatch.evaluation.shadow.judged import Record
+from bsiwatch.evaluation.shadow.labelling import Record
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import FEED_DOWN, UNSETTLED
 from bsiwatch.scoring.eligibility import SCORED, TOO_EARLY

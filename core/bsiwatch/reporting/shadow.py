@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from bsiwatch.evaluation.shadow.chart_review import Case
 from bsiwatch.evaluation.shadow.period import ShadowPeriod
-from bsiwatch.evaluation.shadow.review import Case
 from bsiwatch.reporting.documents import render
 from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
 from bsiwatch.scoring.table import csv_cells

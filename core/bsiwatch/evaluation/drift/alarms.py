@@ -14,9 +14,9 @@ from bsiwatch.evaluation.drift.checks import (
     padded,
     tabulate,
 )
-from bsiwatch.evaluation.drift.evidence import Numbers, trend_z
 from bsiwatch.evaluation.drift.histograms import MIN_SHIFT
 from bsiwatch.evaluation.drift.report import Alarm, Kind
+from bsiwatch.evaluation.drift.statistics import Numbers, trend_z
 from bsiwatch.evaluation.drift.units import Flags, UnitHours
 from bsiwatch.windows.builder import Integers
 

@@ -20,9 +20,15 @@ from bsiwatch.evaluation.drift.checks import (
     Stored,
     tabulate,
 )
-from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, tolerance
 from bsiwatch.evaluation.drift.histograms import reference_of
 from bsiwatch.evaluation.drift.report import BaselineSummary, Kind
+from bsiwatch.evaluation.drift.statistics import (
+    Numbers,
+    edges_at,
+    normal_scores,
+    rounded,
+    tolerance,
+)
 from bsiwatch.evaluation.drift.units import UnitHours, by_unit
 from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows

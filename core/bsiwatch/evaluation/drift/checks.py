@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from bsiwatch.evaluation.drift.evidence import Numbers
 from bsiwatch.evaluation.drift.report import FEED_KINDS, Kind
+from bsiwatch.evaluation.drift.statistics import Numbers
 from bsiwatch.evaluation.drift.units import Presences, UnitHours
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.eligibility import SCORED, TOO_LITTLE_DATA

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, trend_z
 from bsiwatch.evaluation.drift.report import Finding
+from bsiwatch.evaluation.drift.statistics import Numbers, edges_at, normal_scores, rounded, trend_z
 from bsiwatch.evaluation.drift.units import UnitHours
 from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows

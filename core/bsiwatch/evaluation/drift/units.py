@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bsiwatch.evaluation.drift.evidence import Numbers
+from bsiwatch.evaluation.drift.statistics import Numbers
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.results import NO_VALUE
 from bsiwatch.windows.builder import Integers

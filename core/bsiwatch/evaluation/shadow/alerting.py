@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from bsiwatch.evaluation.performance import Figures, interval, share, with_intervals
-from bsiwatch.evaluation.shadow.judged import Rows
+from bsiwatch.evaluation.shadow.labelling import Rows
 from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, leads_of
 
 RATE = "alerts_per_100_patient_days"

@@ -18,8 +18,8 @@ from bsiwatch.evaluation.performance import (
     subgroups,
 )
 from bsiwatch.evaluation.shadow.alerting import ALERT_FIGURES, alerting_figures
-from bsiwatch.evaluation.shadow.judged import OUTCOME, Judged, Record, Rows
-from bsiwatch.evaluation.shadow.pairing import compare
+from bsiwatch.evaluation.shadow.comparison import compare
+from bsiwatch.evaluation.shadow.labelling import OUTCOME, Judged, Record, Rows
 from bsiwatch.evaluation.shadow.schemas import (
     BundlePerformance,
     MicrobiologyStatus,

@@ -19,7 +19,7 @@ from bsiwatch.evaluation.performance import (
 )
 from bsiwatch.evaluation.shadow.alerting import RATE, exact_range, lead_hours, median_range
 from bsiwatch.evaluation.shadow.criteria import Criteria
-from bsiwatch.evaluation.shadow.judged import Rows
+from bsiwatch.evaluation.shadow.labelling import Rows
 
 # Wider than 95%, since a report may be read month after month until it says yes.
 LEVEL = 0.99

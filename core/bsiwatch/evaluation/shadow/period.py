@@ -15,10 +15,10 @@ from bsiwatch.errors import BsiwatchError
 from bsiwatch.evaluation.performance import Figures, number
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
 from bsiwatch.evaluation.shadow.assessment import assess
+from bsiwatch.evaluation.shadow.chart_review import Case, cases
 from bsiwatch.evaluation.shadow.criteria import Criteria, Fixed, fix_criteria, fixed_criteria
 from bsiwatch.evaluation.shadow.decision import Decision, decide
-from bsiwatch.evaluation.shadow.judged import Judged, Record, Rows
-from bsiwatch.evaluation.shadow.review import Case, cases
+from bsiwatch.evaluation.shadow.labelling import Judged, Record, Rows
 from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch.formats.archive.facts import newest_instant
 from bsiwatch.formats.archive.files import Archive

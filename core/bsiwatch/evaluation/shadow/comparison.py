@@ -7,7 +7,7 @@ import numpy as np
 from bsiwatch.evaluation.metrics import Ranking, Scores
 from bsiwatch.evaluation.performance import MIN_PATIENTS, Figures, figures, with_intervals
 from bsiwatch.evaluation.shadow.alerting import alerting_figures
-from bsiwatch.evaluation.shadow.judged import Judged, Rows
+from bsiwatch.evaluation.shadow.labelling import Judged, Rows
 from bsiwatch.evaluation.shadow.schemas import Comparison, Verdict
 
 _WORDS: dict[Verdict, str] = {

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from bsiwatch.clinical.times import HOUR, SECOND, format_time
 from bsiwatch.evaluation.performance import number
-from bsiwatch.evaluation.shadow.judged import Judged, Record, Rows
+from bsiwatch.evaluation.shadow.labelling import Judged, Record, Rows
 from bsiwatch.windows.outcomes import HORIZON
 
 Kind = Literal["missed", "right_alert", "false_alert", "unjudged_episode", "unjudged_alert"]
