@@ -12,23 +12,23 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.drift import BASELINE, FAULTS, fault_runs, quiet_runs, switched
-from benchmarks.drift_unit import Hospital, hospitals
+from benchmarks.drift import BASELINE_HOURS, FAULTS, fault_runs, quiet_runs, switched_rows
+from benchmarks.drift_unit import Hospital, load_hospitals
 from bsiwatch.formats.archive.hours import HourlyRows
 
 QUIET_RUNS = 30
 FAULT_RUNS = 40
-EVERY_DAYS = 6
+CHECK_INTERVAL_DAYS = 6
 Tabulate = Callable[[HourlyRows], np.ndarray]
 
 
-def each_patient(rows: HourlyRows) -> np.ndarray:
+def patient_means(rows: HourlyRows) -> np.ndarray:
     starts = np.unique(rows.patients, return_index=True)[1]
     known = np.add.reduceat(~np.isnan(rows.values), starts, dtype=np.float64)
     return np.add.reduceat(np.nan_to_num(rows.values), starts) / np.where(known, known, np.nan)
 
 
-def verdicts(jobs: list[Mapping[str, HourlyRows]], table: Tabulate, python: str) -> list[dict]:
+def run_evidently(jobs: list[Mapping[str, HourlyRows]], table: Tabulate, python: str) -> list[dict]:
     """Each job has a "reference", and other rows to compare with it."""
     script = Path(__file__).parent / "evidently_peer" / "flags.py"
     with tempfile.TemporaryDirectory() as folder:
@@ -39,12 +39,15 @@ def verdicts(jobs: list[Mapping[str, HourlyRows]], table: Tabulate, python: str)
     return list(json.loads(done.stdout).values())
 
 
-def with_no_drift(both: list[Hospital], beds: int, table: Tabulate, python: str) -> None:
+def report_false_flags(hospitals: list[Hospital], beds: int, table: Tabulate, python: str) -> None:
     jobs = []
-    for hospital, layout, hours in quiet_runs(both, beds, QUIET_RUNS):
-        days = {str(h): hospital.rows(layout, range(h, h + 24)) for h in hours[:: 24 * EVERY_DAYS]}
-        jobs.append({"reference": hospital.rows(layout, BASELINE), **days})
-    found = verdicts(jobs, table, python)
+    for hospital, admissions, hours in quiet_runs(hospitals, beds, QUIET_RUNS):
+        days = {
+            str(h): hospital.rows(admissions, range(h, h + 24))
+            for h in hours[:: 24 * CHECK_INTERVAL_DAYS]
+        }
+        jobs.append({"reference": hospital.rows(admissions, BASELINE_HOURS), **days})
+    found = run_evidently(jobs, table, python)
     shares = np.array(
         [len(names) / run["variables"] for run in found for names in run["flagged"].values()]
     )
@@ -54,19 +57,19 @@ def with_no_drift(both: list[Hospital], beds: int, table: Tabulate, python: str)
     )
 
 
-def with_faults(both: list[Hospital], table: Tabulate, python: str) -> None:
+def report_flagged_faults(hospitals: list[Hospital], table: Tabulate, python: str) -> None:
     jobs = []
-    for number, (hospital, layout, onset) in enumerate(fault_runs(both, FAULT_RUNS)):
-        job = {"reference": hospital.rows(layout, BASELINE)}
+    for number, (hospital, admissions, onset) in enumerate(fault_runs(hospitals, FAULT_RUNS)):
+        job = {"reference": hospital.rows(admissions, BASELINE_HOURS)}
         for title, (fault, within) in FAULTS.items():
             hours = range(onset, onset + within)
-            job[title] = hospital.rows(layout, hours, fault, onset)
-            job[f"no {title}"] = hospital.rows(layout, hours)
-        if hospital is both[0]:
-            rows = switched(both, layout, onset, 24, number, at_once=True)
+            job[title] = hospital.rows(admissions, hours, fault, onset)
+            job[f"no {title}"] = hospital.rows(admissions, hours)
+        if hospital is hospitals[0]:
+            rows = switched_rows(hospitals, admissions, onset, 24, number, at_once=True)
             job["switch"] = rows[rows.hours >= onset]
         jobs.append(job)
-    found = [run["flagged"] for run in verdicts(jobs, table, python)]
+    found = [run["flagged"] for run in run_evidently(jobs, table, python)]
     for title, (fault, _) in FAULTS.items():
         hit, false = (
             np.mean([fault.variables[0] in run[key] for run in found])
@@ -77,13 +80,13 @@ def with_faults(both: list[Hospital], table: Tabulate, python: str) -> None:
 
 
 def main(folder: Path, python: str) -> None:
-    both = hospitals(folder)
-    tables: dict[str, Tabulate] = {"hour": lambda rows: rows.values, "patient": each_patient}
+    hospitals = load_hospitals(folder)
+    tables: dict[str, Tabulate] = {"hour": lambda rows: rows.values, "patient": patient_means}
     for name, table in tables.items():
         print(f"Evidently's defaults, with a row for each {name}")
         for beds in (20, 100):
-            with_no_drift(both, beds, table, python)
-        with_faults(both, table, python)
+            report_false_flags(hospitals, beds, table, python)
+        report_flagged_faults(hospitals, table, python)
 
 
 if __name__ == "__main__":

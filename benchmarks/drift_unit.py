@@ -28,10 +28,10 @@ class Fault(NamedTuple):
 
     variables: Sequence[str]
     change: Callable[[np.ndarray], np.ndarray]
-    lasts_hours: int = 1000
+    duration_hours: int = 1000
 
 
-class Beds(NamedTuple):
+class Admissions(NamedTuple):
     """Which stays a unit took, and the clock hour of each one's first row."""
 
     stays: Integers
@@ -61,7 +61,7 @@ class Hospital:
         random: np.random.Generator,
         rhythm: bool = False,
         long_stays: bool = False,
-    ) -> Beds:
+    ) -> Admissions:
         """Occupancy wanders between 60% and 100%. Stays are drawn at random, with replacement.
 
         With `rhythm`, each stay waits until its last creatinine falls in that day's morning round,
@@ -84,10 +84,10 @@ class Hospital:
                     start += rounds[(start + drawn) // 24] - 5
                 free_at[free_at.argmin()] = start + self.lengths[stay]
                 taken.append((stay, start))
-        return Beds(*np.array(taken).T)
+        return Admissions(*np.array(taken).T)
 
     def rows(
-        self, beds: Beds, hours: range, fault: Fault | None = None, onset: int = 0
+        self, beds: Admissions, hours: range, fault: Fault | None = None, onset: int = 0
     ) -> HourlyRows:
         """A fault changes whatever arrives from the start of the hour `onset`."""
         begin = np.maximum(beds.starts, hours.start)
@@ -129,7 +129,7 @@ class Hospital:
         chart, admitted, hours = self.spans[stay]
         changes = chart.changes.copy()
         since = changes["known"] // HOUR - hours.start - after_hours
-        late = (since >= 0) & (since < fault.lasts_hours)
+        late = (since >= 0) & (since < fault.duration_hours)
         for name in fault.variables:
             hit = late & (changes["code"] == variable_code(name))
             variable = self.scorer.catalogue[name]
@@ -145,11 +145,11 @@ class Hospital:
         return {"values": columns.pop("latest_values"), "icu_hours": timeline.icu_hours, **columns}
 
 
-def hospitals(folder: Path, odd: bool = True) -> list[Hospital]:
+def load_hospitals(folder: Path, odd: bool = True) -> list[Hospital]:
     return [Hospital(folder, name, odd, bsiwatch.load()) for name in "AB"]
 
 
-def joined(first: HourlyRows, second: HourlyRows) -> HourlyRows:
+def concatenate_rows(first: HourlyRows, second: HourlyRows) -> HourlyRows:
     """Two sets of patients in one unit."""
     second = replace(second, patients=second.patients + len(first.identities))
     arrays = {

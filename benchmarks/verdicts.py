@@ -11,48 +11,48 @@ import numpy as np
 from scipy import stats
 
 from bsiwatch.evaluation.performance import Outcomes, figures
-from bsiwatch.evaluation.shadow.alerting import alerting_figures
-from bsiwatch.evaluation.shadow.comparison import compare
-from bsiwatch.evaluation.shadow.criteria import Criteria
+from bsiwatch.evaluation.shadow.alerting import alert_figures_with_intervals
+from bsiwatch.evaluation.shadow.comparison import compare_bundles
+from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria
 from bsiwatch.evaluation.shadow.decision import decide
-from bsiwatch.evaluation.shadow.labelling import Judged, Rows
+from bsiwatch.evaluation.shadow.labelling import LabelledHours, LabelledScores
 
 MONTHS = 36
 PATIENTS_A_MONTH = 30
 EPISODES_A_MONTH = 10 / 6
-CRITERIA = Criteria()
+CRITERIA = GoLiveCriteria()
 
 
-def rows_of(labels: np.ndarray, random: np.random.Generator) -> Rows:
+def simulate_rows(labels: np.ndarray, random: np.random.Generator) -> LabelledHours:
     numbers = np.arange(len(labels))
     none = labels & False
     shift = math.sqrt(2) * stats.norm.ppf(CRITERIA.min_auroc)
     risk = stats.norm.cdf(random.normal(size=len(labels)) + shift * labels - 2)
     alerted = random.random(len(labels)) < CRITERIA.min_sensitivity
     truth = Outcomes(labels, numbers, numbers, numbers, numbers + 5.0)
-    return Rows(truth, risk, alerted, none, none, none, none, risk, risk, numbers, numbers)
+    return LabelledHours(truth, risk, alerted, none, none, none, none, risk, risk, numbers, numbers)
 
 
-def unit(random: np.random.Generator) -> list[bool]:
+def simulate_unit(random: np.random.Generator) -> list[bool]:
     labels = random.random(MONTHS * PATIENTS_A_MONTH) < EPISODES_A_MONTH / PATIENTS_A_MONTH
-    ours = rows_of(labels, random)
-    theirs = rows_of(labels, random)
+    ours = simulate_rows(labels, random)
+    theirs = simulate_rows(labels, random)
     met = set()
     for month in range(1, MONTHS + 1):
         rows = ours[: month * PATIENTS_A_MONTH]
         if rows.truth.labels.sum() >= CRITERIA.min_episodes:
             hourly = figures(rows.truth, rows.risk, None, ("auroc",))
-            findings = decide(CRITERIA, rows, hourly, alerting_figures(rows)).findings
+            findings = decide(CRITERIA, rows, hourly, alert_figures_with_intervals(rows)).findings
             met |= {each.name for each in findings if each.result == "met"}
     year = (each[: 12 * PATIENTS_A_MONTH] for each in (ours, theirs))
-    pair = compare(*(Judged("", None, None, each, {}, each) for each in year))
+    pair = compare_bundles(*(LabelledScores("", None, None, each, {}, each) for each in year))
     return ["sensitivity" in met, "auroc" in met, pair.verdict == "better"]
 
 
 if __name__ == "__main__":
     units = int(sys.argv[1]) if sys.argv[1:] else 200
     random = np.random.default_rng(0)
-    counts = np.sum([unit(random) for _ in range(units)], axis=0)
+    counts = np.sum([simulate_unit(random) for _ in range(units)], axis=0)
     titles = ("sensitivity ever met", "AUROC ever met", "an equal challenger better after a year")
     for title, count in zip(titles, counts, strict=True):
         print(f"{title}: {count} of {units}")

@@ -62,7 +62,7 @@ def report(
     opened = Archive(archive or data_dir / "archive")
     if out is None:
         assert given is not None
-        fixed = period.fix(opened, given, start_again)
+        fixed = period.fix_criteria(opened, given, start_again)
         values = (f"  {name} = {value}" for name, value in fixed.criteria)
         since = "Every hour counts."
         if fixed.archive_until:
@@ -73,10 +73,10 @@ def report(
 
     require_free(out)
     site = read_site_map(site_map)
-    model = _choose(opened, model)
+    model = _resolve_model(opened, model)
     rule = culture_rule(site, Manifest.model_validate_json(opened.manifests()[model]))
     with progress("Judging the logged scores", 1) as advance:
-        found = period.review_period(opened, model, rule, given)
+        found = period.evaluate_period(opened, model, rule, given)
         write_report(found, out)
         advance(1)
     decision = found.decision
@@ -92,7 +92,7 @@ def report(
     )
 
 
-def _choose(archive: "Archive", wanted: str | None) -> str:
+def _resolve_model(archive: "Archive", wanted: str | None) -> str:
     """The checksum after a name may be left off, if only one bundle has that name."""
     from bsiwatch.evaluation.shadow.period import logged_models
 

@@ -7,13 +7,17 @@ from scipy.special import xlogy
 from scipy.stats import chi2_contingency, wasserstein_distance
 from sklearn.linear_model import LogisticRegression
 
-from bsiwatch.evaluation.drift.histograms import Sample, compare, histogram_of
+from bsiwatch.evaluation.drift.histograms import (
+    WeightedSample,
+    build_histogram,
+    compare_with_histogram,
+)
 from bsiwatch.evaluation.drift.statistics import trend_z
 from bsiwatch.scoring import bundle as bundles
 
 
 def sample(numbers):
-    return Sample(numbers, np.ones(len(numbers)), np.arange(len(numbers)))
+    return WeightedSample(numbers, np.ones(len(numbers)), np.arange(len(numbers)))
 
 
 @pytest.mark.parametrize("recent", [[9, 7], [16, 0], [0, 16], [1, 300]])
@@ -41,7 +45,7 @@ def test_the_evidence_equals_scikit_learns_logistic_likelihood_ratio():
 def test_effect_sizes_from_bins_are_near_those_from_the_numbers(shift, scale):
     random = np.random.default_rng(0)
     then, now = random.normal(0, 1, 5000), random.normal(shift, scale, 2000)
-    found = compare(sample(now), histogram_of(sample(then)), tested=True)
+    found = compare_with_histogram(sample(now), build_histogram(sample(then)), tested=True)
     assert found.wasserstein == pytest.approx(wasserstein_distance(now, then), abs=0.02)
     edges = [-np.inf, *np.quantile(then, np.linspace(0.1, 0.9, 9)), np.inf]
     shares = np.histogram(now, edges)[0] / len(now)

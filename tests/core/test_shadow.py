@@ -9,7 +9,7 @@ from bsiwatch.clinical.events import Admission, Culture, Discharge, Merge, Patie
 from bsiwatch.clinical.times import DAY, HOUR
 from bsiwatch.evaluation.shadow import labelling as reasons
 from bsiwatch.evaluation.shadow.assessment import assess_performance
-from bsiwatch.evaluation.shadow.labelling import Record
+from bsiwatch.evaluation.shadow.labelling import ArchiveSnapshot
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import FEED_DOWN, UNSETTLED
 from bsiwatch.scoring.eligibility import SCORED, TOO_EARLY
@@ -45,27 +45,27 @@ def judge(tmp_path):
         add_model(archive, "m", **model)
         risks = np.full(hours, 0.1) if risks is None else risks
         add(archive, hours=hour_rows("m", ADMISSION, risks, verdicts=verdicts))
-        return Record(archive, now, CultureRule()).judge("m", 10)
+        return ArchiveSnapshot(archive, now, CultureRule()).label_scores("m", 10)
 
     return judging
 
 
-def runs(judged):
+def runs(scores):
     """Each run of hours as (length, True or False or why it is left out)."""
-    marks = judged.logged.truth.labels.astype(object)
-    for reason, mask in judged.left_out.items():
+    marks = scores.logged.truth.labels.astype(object)
+    for reason, mask in scores.exclusions.items():
         marks[mask] = reason
     ends = [*np.flatnonzero(marks[1:] != marks[:-1]) + 1, len(marks)]
     return list(zip(np.diff(ends, prepend=0).tolist(), marks[np.array(ends) - 1], strict=True))
 
 
 def test_the_day_before_a_pathogen_is_positive_and_revisions_are_followed(judge):
-    assert runs(judge([grew(40)])) == [(16, False), (24, True), (20, reasons.INSIDE)]
+    assert runs(judge([grew(40)])) == [(16, False), (24, True), (20, reasons.INSIDE_EPISODE)]
     contaminant = culture(40, "Staphylococcus epidermidis", status="corrected", days_later=30)
     assert runs(judge([grew(40), contaminant])) == [(60, False)]
     assert runs(judge([grew(40), contaminant], now=START + 20 * DAY))[1] == (24, True)
     pending = culture(40, status="preliminary")
-    assert runs(judge([pending])) == [(16, False), (24, reasons.UNKNOWN), (20, False)]
+    assert runs(judge([pending])) == [(16, False), (24, reasons.UNKNOWN_CULTURE), (20, False)]
 
 
 def test_a_merge_brings_its_cultures_and_a_late_discharge_ends_the_hours(judge):
@@ -81,7 +81,7 @@ def test_no_hour_is_judged_until_eight_days_on_even_if_growth_is_in(judge):
     assert runs(judge([], now=now)) == [(20, False), (40, UNSETTLED)]
     assert runs(judge([grew(40)], now=now)) == [
         (16, False),
-        (4, reasons.CUT_SHORT),
+        (4, reasons.PARTIAL_EPISODE),
         (40, UNSETTLED),
     ]
 
@@ -98,19 +98,19 @@ def test_an_uncultured_hour_is_negative_only_while_the_feed_was_live(judge):
 def test_a_bundle_is_judged_on_its_population_after_its_cutoff(judge):
     assert runs(judge([], cutoff="2026-03-03")) == [(60, reasons.BEFORE_CUTOFF)]
     verdicts = [TOO_EARLY] * 48 + [SCORED] * 12
-    judged = judge([], cutoff="2026-03-02", verdicts=verdicts)
-    assert runs(judged) == [(48, reasons.NOT_ELIGIBLE), (12, False)]
+    scores = judge([], cutoff="2026-03-02", verdicts=verdicts)
+    assert runs(scores) == [(48, reasons.NOT_ELIGIBLE), (12, False)]
 
 
 def test_alerts_are_the_rule_s_over_every_logged_hour(judge):
     drawn = culture(30, status="pending", days_later=0)
-    judged = judge([drawn, culture(30)], risks=np.full(90, 0.9), feed=range(1, 41))
-    assert np.flatnonzero(judged.logged.alerted).tolist() == [1, 25, 54, 78]
-    assert judged.rows.alerted.sum() == 3
+    scores = judge([drawn, culture(30)], risks=np.full(90, 0.9), feed=range(1, 41))
+    assert np.flatnonzero(scores.logged.alerted).tolist() == [1, 25, 54, 78]
+    assert scores.included.alerted.sum() == 3
 
 
 def test_the_draw_is_judged_at_the_bundle_s_lead(judge):
-    rows = judge([culture(20), grew(50)], question="culture", lead_hours=12).rows
+    rows = judge([culture(20), grew(50)], question="culture", lead_hours=12).included
     assert (rows.truth.icu_hours[rows.drawn].tolist(), rows.grew[rows.drawn].tolist()) == (
         [8, 38],
         [False, True],

@@ -12,8 +12,8 @@ from scipy import stats
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.clinical.times import format_time
 from bsiwatch.errors import BsiwatchError
-from bsiwatch.evaluation.shadow.criteria import Criteria, read_criteria
-from bsiwatch.evaluation.shadow.period import fix, review_period
+from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria, read_criteria
+from bsiwatch.evaluation.shadow.period import evaluate_period, fix_criteria
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.reporting.shadow import write_report
 from tests.support.archives import START, add, write_ward
@@ -25,15 +25,15 @@ NAME = "=<img src=x onerror=alert(1)>{}"
 def period_of(folder, stays, one_in, strength, criteria=None):
     archive = Archive.create(folder)
     if criteria:
-        fix(archive, criteria)
+        fix_criteria(archive, criteria)
     write_ward(archive, stays, one_in, {"m": strength})
-    found = review_period(archive, "m", CultureRule())
+    found = evaluate_period(archive, "m", CultureRule())
     write_report(found, folder / "report")
     return found
 
 
 def test_a_good_bundle_needs_more_months_and_then_passes(tmp_path):
-    criteria = Criteria(max_alerts_per_100_patient_days=30, max_risk_factor=10)
+    criteria = GoLiveCriteria(max_alerts_per_100_patient_days=30, max_risk_factor=10)
     early = period_of(tmp_path / "early", 60, 10, 3.0, criteria)
     assert (early.decision.verdict, early.decision.episodes) == ("insufficient_evidence", 6)
     # Six episodes took 31.5 days, so fourteen more take 2.4 months.
@@ -47,7 +47,9 @@ def test_a_good_bundle_needs_more_months_and_then_passes(tmp_path):
 
 def test_the_months_to_go_are_those_that_the_exact_range_needs(tmp_path):
     loose = {"max_alerts_per_100_patient_days": 50, "max_risk_factor": 10}
-    decision = period_of(tmp_path, 120, 5, 3.0, Criteria(min_sensitivity=0.9, **loose)).decision
+    decision = period_of(
+        tmp_path, 120, 5, 3.0, GoLiveCriteria(min_sensitivity=0.9, **loose)
+    ).decision
     assert [each.value for each in decision.findings if each.result != "met"] == [1]
     # 51 of 51 is the first to have a 99% range above 0.9, and 24 episodes took 2.02 months.
     assert decision.sentence == "Insufficient evidence, about 3 more months."
@@ -67,17 +69,17 @@ def test_a_blind_bundle_fails_and_its_misses_are_listed(tmp_path):
 
 
 def test_criteria_count_only_from_when_they_were_fixed(tmp_path):
-    easy = Criteria(min_episodes=10, min_ppv=0, max_alerts_per_100_patient_days=100)
+    easy = GoLiveCriteria(min_episodes=10, min_ppv=0, max_alerts_per_100_patient_days=100)
     period_of(tmp_path, 120, 5, 3.0)
     archive = Archive(tmp_path)
-    tried = review_period(archive, "m", CultureRule(), easy)
+    tried = evaluate_period(archive, "m", CultureRule(), easy)
     assert tried.decision.sentence.startswith("Exploratory, and no basis for going live")
     assert tried.decision.verdict == "exploratory"
-    assert fix(archive, Criteria()).archive_until is None  # they held already
+    assert fix_criteria(archive, GoLiveCriteria()).archive_until is None  # they held already
     with pytest.raises(BsiwatchError, match="would set aside the 71 days"):
-        fix(archive, easy)
-    assert fix(archive, easy, start_again=True) == fix(archive, easy)
-    fixed = review_period(archive, "m", CultureRule(), easy)
+        fix_criteria(archive, easy)
+    assert fix_criteria(archive, easy, start_again=True) == fix_criteria(archive, easy)
+    fixed = evaluate_period(archive, "m", CultureRule(), easy)
     write_report(fixed, tmp_path / "fixed")
     assert (fixed.terms.origin, len(fixed.terms.history)) == ("fixed", 2)
     assert fixed.decision.sentence == "Insufficient evidence: no hour can be judged yet."

@@ -20,9 +20,12 @@ def patient_intervals(
         drawn = np.bincount(random.integers(count, size=count), minlength=count)
         weights = drawn.astype(np.float64)[patient_of]
         values[:, draw] = [metric(weights) for metric in metrics.values()]
-    return {name: _middle(own[~np.isnan(own)]) for name, own in zip(metrics, values, strict=True)}
+    return {
+        name: _percentile_interval(own[~np.isnan(own)])
+        for name, own in zip(metrics, values, strict=True)
+    }
 
 
-def _middle(values: Scores) -> tuple[float, float]:
+def _percentile_interval(values: Scores) -> tuple[float, float]:
     low, high = np.percentile(values, [2.5, 97.5]) if len(values) else (np.nan, np.nan)
     return float(low), float(high)

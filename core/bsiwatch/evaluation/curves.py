@@ -6,13 +6,13 @@ from bsiwatch.evaluation.metrics import Ranking, Scores
 from bsiwatch.evaluation.performance import MIN_PATIENTS, Outcomes, number
 
 Points = list[list[float | None]]
-_FLAGGED = np.concatenate([np.geomspace(0.002, 0.1, 20), np.linspace(0.125, 1, 36)])
+_CURVE_FLAGGED_SHARES = np.concatenate([np.geomspace(0.002, 0.1, 20), np.linspace(0.125, 1, 36)])
 
 
 def discrimination_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
     """ROC as (false positive rate, sensitivity), and precision-recall as (recall, precision)."""
     found, false = (np.cumsum(each[::-1]) for each in Ranking(truth.labels, risk).counts())
-    shares = _FLAGGED[_FLAGGED * truth.count()[0] >= MIN_PATIENTS]
+    shares = _CURVE_FLAGGED_SHARES[_CURVE_FLAGGED_SHARES * truth.count()[0] >= MIN_PATIENTS]
     places = np.unique(np.searchsorted(found + false, shares * len(risk)).clip(max=len(found) - 1))
     found, false, recall = found[places], false[places], found[places] / found[-1]
     return {

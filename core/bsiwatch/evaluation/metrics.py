@@ -9,7 +9,7 @@ Labels = NDArray[np.bool_]
 Scores = NDArray[np.float64]
 
 
-class Line(NamedTuple):
+class CalibrationLine(NamedTuple):
     slope: float
     intercept: float
 
@@ -36,10 +36,10 @@ class Ranking:
 
     def counts(self) -> tuple[Scores, Scores]:
         """The positives and the negatives at each distinct score, lowest first."""
-        return _sides(self._cells, None, self._size)
+        return _class_totals(self._cells, None, self._size)
 
     def auroc(self, weights: Scores | None = None) -> float:
-        positives, negatives = _sides(self._pooled, weights, self._pooled_size)
+        positives, negatives = _class_totals(self._pooled, weights, self._pooled_size)
         pairs = positives.sum() * negatives.sum()
         if pairs == 0:
             return np.nan
@@ -48,7 +48,7 @@ class Ranking:
     def auprc(self, weights: Scores | None = None) -> float:
         """Average precision."""
         positives, negatives = (
-            each[::-1] for each in _sides(self._pooled, weights, self._pooled_size)
+            each[::-1] for each in _class_totals(self._pooled, weights, self._pooled_size)
         )
         if not positives.any():
             return np.nan
@@ -57,7 +57,9 @@ class Ranking:
         return float(positives[found] @ precision / positives.sum())
 
 
-def _sides(cells: NDArray[np.int64], weights: Scores | None, size: int) -> tuple[Scores, Scores]:
+def _class_totals(
+    cells: NDArray[np.int64], weights: Scores | None, size: int
+) -> tuple[Scores, Scores]:
     both = np.bincount(cells, weights, size)
     return both[1::2].astype(np.float64), both[::2].astype(np.float64)
 
@@ -87,13 +89,13 @@ class MatchedRanking:
 
 def calibration_line(
     labels: Labels | Scores, logits: Scores, weights: Scores | None = None
-) -> Line:
+) -> CalibrationLine:
     """Logistic regression of the outcome, or its chance, on the logit. Perfect gives (1, 0)."""
     weights = np.ones(len(labels)) if weights is None else weights
     design = np.stack([logits, np.ones(len(logits))])
     rate = np.average(labels, weights=weights) if weights.any() else 0.0
     if rate in (0, 1):
-        return Line(np.nan, np.nan)
+        return CalibrationLine(np.nan, np.nan)
 
     def loss(line: Scores) -> float:
         fitted = line @ design
@@ -112,4 +114,4 @@ def calibration_line(
         best = tried
         if np.abs(step).max() < 1e-6:
             break
-    return Line(float(line[0]), float(line[1]))
+    return CalibrationLine(float(line[0]), float(line[1]))

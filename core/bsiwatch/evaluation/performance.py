@@ -19,7 +19,7 @@ from bsiwatch.evaluation.metrics import (
 )
 
 MIN_PATIENTS = 10
-BOOTSTRAP_DRAWS = 200
+BOOTSTRAP_RESAMPLES = 200
 _MAX_UNITS = 12
 Figures = dict[str, Any]
 METRICS = (
@@ -66,7 +66,7 @@ def figures(
     metrics = {
         name: each for name, each in _metrics(truth, risk, threshold).items() if name in wanted
     }
-    found |= with_intervals(metrics, truth.patients)
+    found |= bootstrap_figures(metrics, truth.patients)
     if threshold is not None:
         cells = np.bincount(2 * truth.labels + (risk >= threshold), minlength=4).tolist()
         names = ("true_negative", "false_positive", "false_negative", "true_positive")
@@ -82,22 +82,22 @@ def figures(
     }
 
 
-def with_intervals(
+def bootstrap_figures(
     metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64]
 ) -> Figures:
     """Each `metric(row weights)`, and beside it its 95% interval as `NAME_interval`."""
     found: Figures = {}
-    for name, ends in patient_intervals(metrics, patients, BOOTSTRAP_DRAWS).items():
+    for name, ends in patient_intervals(metrics, patients, BOOTSTRAP_RESAMPLES).items():
         found[name] = number(metrics[name](np.ones(len(patients))))
-        found[f"{name}_interval"] = interval(*ends)
+        found[f"{name}_interval"] = rounded_interval(*ends)
     return found
 
 
-def interval(low: float, high: float) -> list[float | None] | None:
+def rounded_interval(low: float, high: float) -> list[float | None] | None:
     return [number(low), number(high)] if math.isfinite(low) and math.isfinite(high) else None
 
 
-def share(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
+def weighted_ratio(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
     """The metric that divides one weighted sum of rows by another."""
     above = top.astype(np.float64)
     below = bottom.astype(np.float64)
@@ -125,15 +125,15 @@ def _metrics(
         "auroc": ranking.auroc,
         "hour_matched_auroc": MatchedRanking(labels, risk, truth.icu_hours).auroc,
         "auprc": ranking.auprc,
-        "brier": share(np.nan_to_num(risk - labels) ** 2, scored),
+        "brier": weighted_ratio(np.nan_to_num(risk - labels) ** 2, scored),
         "calibration_slope": slope,
     }
     if threshold is not None:
         flagged = risk >= threshold
-        metrics["precision"] = share(flagged & labels, flagged)
-        metrics["recall"] = share(flagged & labels, labels)
-        metrics["accuracy"] = share(flagged == labels, np.ones(len(labels)))
-        metrics["f1"] = share(2 * (flagged & labels), flagged.astype(np.int64) + labels)
+        metrics["precision"] = weighted_ratio(flagged & labels, flagged)
+        metrics["recall"] = weighted_ratio(flagged & labels, labels)
+        metrics["accuracy"] = weighted_ratio(flagged == labels, np.ones(len(labels)))
+        metrics["f1"] = weighted_ratio(2 * (flagged & labels), flagged.astype(np.int64) + labels)
     return metrics
 
 

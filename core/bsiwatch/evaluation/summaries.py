@@ -19,11 +19,13 @@ def cohort_table(names: Sequence[str], values: Scores, positive: Labels) -> list
         if min(map(len, groups)) < MIN_PATIENTS or np.ptp(np.concatenate(groups)) == 0:
             table.append(row | dict.fromkeys(["negative", "positive", "test", "p"]))
         else:
-            table.append(row | (_counts(groups) if name == "sex" else _levels(groups)))
+            table.append(
+                row | (_compare_sex(groups) if name == "sex" else _compare_continuous(groups))
+            )
     return table
 
 
-def _counts(groups: list[Scores]) -> Figures:
+def _compare_sex(groups: list[Scores]) -> Figures:
     cells = np.array([[each.sum(), len(each) - each.sum()] for each in groups], np.int64)
     if stats.contingency.expected_freq(cells).min() < 5:
         test = "Fisher"
@@ -32,20 +34,22 @@ def _counts(groups: list[Scores]) -> Figures:
         test = "chi-square"
         p = stats.chi2_contingency(cells).pvalue
     if cells.min() < MIN_PATIENTS:
-        return _row([None, None], test, p)
-    return _row([f"{men} male ({men / (men + women):.0%})" for men, women in cells], test, p)
+        return _comparison_cells([None, None], test, p)
+    return _comparison_cells(
+        [f"{men} male ({men / (men + women):.0%})" for men, women in cells], test, p
+    )
 
 
-def _levels(groups: list[Scores]) -> Figures:
+def _compare_continuous(groups: list[Scores]) -> Figures:
     if all(np.ptp(each) > 0 and abs(stats.skew(each)) < 1 for each in groups):
         texts = [f"{each.mean():.3g} ± {each.std(ddof=1):.3g}" for each in groups]
-        return _row(texts, "t-test", stats.ttest_ind(*groups, equal_var=False).pvalue)
+        return _comparison_cells(texts, "t-test", stats.ttest_ind(*groups, equal_var=False).pvalue)
     quartiles = [np.percentile(each, [50, 25, 75]) for each in groups]
     texts = ["{:.3g} ({:.3g} to {:.3g})".format(*each) for each in quartiles]
-    return _row(texts, "Mann-Whitney", stats.mannwhitneyu(*groups).pvalue)
+    return _comparison_cells(texts, "Mann-Whitney", stats.mannwhitneyu(*groups).pvalue)
 
 
-def _row(texts: Sequence[str | None], test: str, p: float) -> Figures:
+def _comparison_cells(texts: Sequence[str | None], test: str, p: float) -> Figures:
     return {"negative": texts[0], "positive": texts[1], "test": test, "p": number(p)}
 
 

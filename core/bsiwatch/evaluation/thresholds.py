@@ -53,7 +53,7 @@ def threshold_table(
     return table
 
 
-def leads_of(truth: Outcomes, alerts: Integers) -> dict[tuple[int, float], float]:
+def lead_hours_by_event(truth: Outcomes, alerts: Integers) -> dict[tuple[int, float], float]:
     """For each patient and event that an alert warned of, the hours from the first such alert.
 
     An alert warns of an event if its row is one of that event's positive hours.
@@ -67,7 +67,7 @@ def leads_of(truth: Outcomes, alerts: Integers) -> dict[tuple[int, float], float
 
 def alert_figures(truth: Outcomes, alerts: Integers) -> Figures:
     positive = truth[truth.labels]
-    leads = list(leads_of(truth, alerts).values())
+    leads = list(lead_hours_by_event(truth, alerts).values())
     events = len(set(zip(positive.patients, positive.event_hour, strict=True)))
     return {
         "sensitivity": number(len(leads) / events) if events else None,

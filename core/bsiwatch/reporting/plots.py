@@ -11,14 +11,14 @@ from markupsafe import Markup
 # Okabe and Ito's colours. Each line also has its own dashes, so that colour is never the only cue.
 _COLOURS = ("#0b3c5d", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#52606d", "#0072b2")
 _DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 4", "1 5", "14 3", "6 2 1 2 1 2", "3 7")
-_LEVELS = {
+_LEVEL_MARKERS = {
     "low": ("#0072b2", "▼"),
     "middle": ("#9aa5b1", "●"),
     "high": ("#d55e00", "▲"),
     "missing": ("#52606d", "○"),
 }
 _WIDTH = 440
-_ROW = 23
+_ROW_HEIGHT = 23
 
 
 class _Axis(NamedTuple):
@@ -31,7 +31,7 @@ class _Axis(NamedTuple):
         return round(self.start + share * (self.end - self.start), 1)
 
 
-def _axis(low: float, high: float, start: float, end: float) -> _Axis:
+def _fit_axis(low: float, high: float, start: float, end: float) -> _Axis:
     span = high - low or 1
     power = 10 ** math.floor(math.log10(span / 5))
     step = next(each * power for each in (1, 2, 5, 10) if span / (each * power) <= 6)
@@ -73,8 +73,8 @@ def lines(
     series = {name: [p for p in points if p[1] >= floor] for name, points in series.items()}
     xs, ys = ([p[n] for points in series.values() for p in points] or [1.0] for n in (0, 1))
     ys += [p[-1] for points in series.values() for p in points]
-    x = _axis(0, max(xs + ys * diagonal), 58, _WIDTH - 14)
-    y = _axis(floor, max(ys + xs * diagonal), 290, 10)
+    x = _fit_axis(0, max(xs + ys * diagonal), 58, _WIDTH - 14)
+    y = _fit_axis(floor, max(ys + xs * diagonal), 290, 10)
     parts = _bottom_axis(x, 10, 290, x_label)
     parts.append(
         _tag("text", y_label, transform="translate(12 150) rotate(-90)", text_anchor="middle")
@@ -107,42 +107,55 @@ def lines(
     return _svg(f"{y_label} against {x_label}", 342 + (len(series) + 1) // 2 * 18, parts)
 
 
-def _rows(summary: Sequence[Mapping[str, Any]], x: _Axis, label: str) -> list[Markup]:
+def _row_axes(summary: Sequence[Mapping[str, Any]], x: _Axis, label: str) -> list[Markup]:
     names = (each["variable"] for each in summary)
     parts = [
-        _tag("text", name, x=104, y=(n + 0.5) * _ROW + 4, text_anchor="end")
+        _tag("text", name, x=104, y=(n + 0.5) * _ROW_HEIGHT + 4, text_anchor="end")
         for n, name in enumerate(names)
     ]
-    return parts + _bottom_axis(x, 0, len(summary) * _ROW, label)
+    return parts + _bottom_axis(x, 0, len(summary) * _ROW_HEIGHT, label)
 
 
 def bars(summary: Sequence[Mapping[str, Any]]) -> Markup:
-    x = _axis(0, max(each["mean_absolute"] for each in summary), 112, _WIDTH - 14)
-    parts = _rows(summary, x, "Mean absolute SHAP value (logit)")
+    x = _fit_axis(0, max(each["mean_absolute"] for each in summary), 112, _WIDTH - 14)
+    parts = _row_axes(summary, x, "Mean absolute SHAP value (logit)")
     for n, each in enumerate(summary):
         width = x.at(each["mean_absolute"]) - x.start
         parts.append(
-            _tag("rect", x=x.start, y=n * _ROW + 4, width=width, height=_ROW - 8, fill=_COLOURS[0])
+            _tag(
+                "rect",
+                x=x.start,
+                y=n * _ROW_HEIGHT + 4,
+                width=width,
+                height=_ROW_HEIGHT - 8,
+                fill=_COLOURS[0],
+            )
         )
-    return _svg("Mean absolute SHAP value of each variable", len(summary) * _ROW + 62, parts)
+    return _svg("Mean absolute SHAP value of each variable", len(summary) * _ROW_HEIGHT + 62, parts)
 
 
 def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
     every = [0, *(value for each in summary for own in each["quantiles"].values() for value in own)]
-    x = _axis(min(every), max(every), 112, _WIDTH - 14)
-    bottom = len(summary) * _ROW
-    parts = _rows(summary, x, "SHAP value (logit)")
+    x = _fit_axis(min(every), max(every), 112, _WIDTH - 14)
+    bottom = len(summary) * _ROW_HEIGHT
+    parts = _row_axes(summary, x, "SHAP value (logit)")
     for n, each in enumerate(summary):
         stacked: Counter[int] = Counter()
         for level, values in each["quantiles"].items():
             for value in values:
                 stacked[column := round(x.at(value) / 4)] += 1
                 lift = (stacked[column] // 2 * 2.3 % 9) * (-1) ** stacked[column]
-                place = {"x": x.at(value) - 2.5, "y": round((n + 0.5) * _ROW + 2 + lift, 1)}
+                place = {"x": x.at(value) - 2.5, "y": round((n + 0.5) * _ROW_HEIGHT + 2 + lift, 1)}
                 parts.append(
-                    _tag("text", _LEVELS[level][1], fill=_LEVELS[level][0], font_size=6, **place)
+                    _tag(
+                        "text",
+                        _LEVEL_MARKERS[level][1],
+                        fill=_LEVEL_MARKERS[level][0],
+                        font_size=6,
+                        **place,
+                    )
                 )
-    for n, (level, (colour, mark)) in enumerate(_LEVELS.items()):
+    for n, (level, (colour, mark)) in enumerate(_LEVEL_MARKERS.items()):
         parts.append(_tag("text", f"{mark} {level}", x=112 + 76 * n, y=bottom + 54, fill=colour))
     return _svg("SHAP values by each variable's latest value", bottom + 62, parts)
 
@@ -150,13 +163,13 @@ def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
 def gaps(rows: Mapping[str, Sequence[float]], label: str) -> Markup:
     """Each row is a difference and its interval's ends. One that may be zero has a hollow mark."""
     every = [0, *(value for row in rows.values() for value in row)]
-    x = _axis(min(every), max(every), 112, _WIDTH - 14)
-    bottom = len(rows) * _ROW
-    parts = _rows([{"variable": name} for name in rows], x, label)
+    x = _fit_axis(min(every), max(every), 112, _WIDTH - 14)
+    bottom = len(rows) * _ROW_HEIGHT
+    parts = _row_axes([{"variable": name} for name in rows], x, label)
     parts.append(_tag("path", d=f"M{x.at(0)} 0V{bottom}", stroke="#52606d"))
     for n, (value, low, high) in enumerate(rows.values()):
         pen = {"stroke": _COLOURS[0], "stroke_width": 1.6}
-        y = (n + 0.5) * _ROW
+        y = (n + 0.5) * _ROW_HEIGHT
         fill = "#fff" if low <= 0 <= high else _COLOURS[0]
         parts.append(_tag("path", d=f"M{x.at(low)} {y}H{x.at(high)}", **pen))
         parts.append(_tag("circle", cx=x.at(value), cy=y, r=4, fill=fill, **pen))
@@ -168,7 +181,7 @@ def surface(
 ) -> Markup:
     """A full grid of heights up to `top`. Its levels are evenly spaced, the lowest furthest."""
     xs, ys = (sorted({place[n] for place in heights}) for n in (0, 1))
-    z = _axis(0, top, 0, 150)
+    z = _fit_axis(0, top, 0, 150)
 
     def at(i: float, j: float, height: float = 0) -> tuple[float, float]:
         across = i / (len(xs) - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from bsiwatch.evaluation.shadow.chart_review import Case
+from bsiwatch.evaluation.shadow.chart_review import ReviewCase
 from bsiwatch.evaluation.shadow.period import ShadowPeriod
 from bsiwatch.reporting.documents import render
 from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
@@ -17,8 +17,8 @@ REVIEW_TABLE = "chart-review.csv"
 def write_report(period: ShadowPeriod, out: Path) -> None:
     """Only the folder's owner can read it, since all but the summary name patients."""
     fields = period.model_dump(mode="json")
-    header = [*Case.model_fields, "reviewer", "finding"]
-    lines = [csv_cells(*header), *(_line(case) for case in fields["review"])]
+    header = [*ReviewCase.model_fields, "reviewer", "finding"]
+    lines = [csv_cells(*header), *(_csv_line(case) for case in fields["review"])]
     files = {
         REPORT: period.model_dump_json(indent=1) + "\n",
         REPORT_PAGE: render("shadow.html.jinja", period=fields, identified=True),
@@ -33,5 +33,5 @@ def write_report(period: ShadowPeriod, out: Path) -> None:
             (draft / name).write_text(text, "utf-8")
 
 
-def _line(case: Mapping[str, object]) -> str:
+def _csv_line(case: Mapping[str, object]) -> str:
     return csv_cells(*("" if value is None else str(value) for value in case.values()), "", "")

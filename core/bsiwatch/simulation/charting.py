@@ -7,7 +7,7 @@ import numpy as np
 from bsiwatch.clinical.catalogue import MILLION, Catalogue
 from bsiwatch.clinical.events import Culture, Event, Observation, Patient
 from bsiwatch.clinical.times import DAY, HOUR, MINUTE
-from bsiwatch.simulation.course import DECIMALS, Course
+from bsiwatch.simulation.course import DECIMALS, PatientCourse
 
 _VITALS = ("heart_rate", "sbp", "dbp", "map", "respiratory_rate", "spo2")
 _CHEMISTRY = (
@@ -15,7 +15,7 @@ _CHEMISTRY = (
     *("sodium", "potassium", "chloride", "bicarbonate", "anion_gap"),
 )
 _BLOOD_COUNT = ("wbc", "hemoglobin", "hematocrit", "platelets")
-_GAS = ("ph", "paco2", "base_excess", "lactate")
+_BLOOD_GAS = ("ph", "paco2", "base_excess", "lactate")
 _CLOTTING_AND_LIVER = ("pt", "ptt", "bilirubin")
 _PATHOGENS = (
     *("Staphylococcus aureus", "Escherichia coli", "Klebsiella pneumoniae"),
@@ -25,12 +25,12 @@ _CONTAMINANTS = ("Staphylococcus epidermidis", "Cutibacterium acnes", "Micrococc
 _MORNING_ROUND_HOUR = 5
 
 
-class Charting:
+class ChartSimulator:
     def __init__(
         self,
         patient: Patient,
         admitted: int,
-        course: Course,
+        course: PatientCourse,
         catalogue: Catalogue,
         random: np.random.Generator,
     ) -> None:
@@ -40,8 +40,8 @@ class Charting:
         self._catalogue = catalogue
         self._random = random
         self._pathogen = str(random.choice(_PATHOGENS))
-        self._glucose_every = int(random.choice([4, 6, 0, 0]))
-        self._last_culture = -24
+        self._glucose_interval_hours = int(random.choice([4, 6, 0, 0]))
+        self._last_culture_hour = -24
 
     def events(self) -> Iterator[Event]:
         for hour in range(self._course.hours):
@@ -58,15 +58,15 @@ class Charting:
             names.append("temperature")
         if hour < course.ventilated_hours and hour % 4 == 0:
             names += ["fio2", "etco2"]
-        if self._glucose_every and hour % self._glucose_every == 1:
+        if self._glucose_interval_hours and hour % self._glucose_interval_hours == 1:
             names.append("glucose")
         yield from (self._observe(name, hour, time) for name in names)
 
         suspected = (fever and "temperature" in names) or course.values["map"][hour] < 60
-        if hour - self._last_culture >= 24 and self._random.random() < (
+        if hour - self._last_culture_hour >= 24 and self._random.random() < (
             0.6 if suspected else 0.003
         ):
-            self._last_culture = hour
+            self._last_culture_hour = hour
             yield from self._culture(hour, time + 20 * MINUTE)
             yield from self._labs(("lactate", *_BLOOD_COUNT), hour, time + 20 * MINUTE)
 
@@ -77,7 +77,7 @@ class Charting:
             if self._random.random() < 0.35 * self._course.severity:
                 names += _CLOTTING_AND_LIVER
         if hour < self._course.ventilated_hours and hour % 8 == 0:
-            names += _GAS
+            names += _BLOOD_GAS
         if names:
             yield from self._labs(names, hour, time + 5 * MINUTE)
 

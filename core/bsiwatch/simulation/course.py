@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Series = NDArray[np.float64]
+HourlySeries = NDArray[np.float64]
 
 
 class Physiology(NamedTuple):
-    """For a skewed variable, every figure but `usual` is a change in its logarithm."""
+    """For a skewed variable, every figure but `typical` is a change in its logarithm."""
 
-    usual: float
+    typical: float
     between_patients: float
     within_patient: float
     when_ill: float
@@ -57,17 +57,17 @@ _MAX_STAY_HOURS = 30 * 24
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class PatientCourse:
     """`bacteremic` marks the hours at which a blood culture can grow the infection's organism."""
 
     hours: int
     severity: float
     ventilated_hours: int
-    values: dict[str, Series]
+    values: dict[str, HourlySeries]
     bacteremic: NDArray[np.bool_]
 
 
-def simulate_course(random: np.random.Generator) -> Course:
+def simulate_course(random: np.random.Generator) -> PatientCourse:
     severity = float(random.gamma(3, 0.27))
     hours = int(np.clip(random.lognormal(3.75 + 0.55 * severity, 0.65), 12, _MAX_STAY_HOURS))
     onset = 48 + int(random.exponential(24 / (_DAILY_INFECTION_RISK * (0.2 + severity))))
@@ -77,23 +77,23 @@ def simulate_course(random: np.random.Generator) -> Course:
     hour = np.arange(hours, dtype=np.float64)
 
     illness = severity * np.exp(-2 * hour / hours)
-    infection = infected * random.uniform(0.45, 1.2) * _episode(hour - onset, random)
+    infection = infected * random.uniform(0.45, 1.2) * _infection_curve(hour - onset, random)
     # Fevers with sterile blood (pneumonia, drugs, surgery) are commoner than bacteraemia.
     for start in random.uniform(0, hours, random.poisson(hours / 220)):
-        infection = infection + random.uniform(0.3, 0.8) * _episode(hour - start, random)
+        infection = infection + random.uniform(0.3, 0.8) * _infection_curve(hour - start, random)
 
     values = {}
     for name, each in PHYSIOLOGY.items():
         shift = (
             random.normal(0, each.between_patients)
-            + each.within_patient * _wander(hours, random)
+            + each.within_patient * _autocorrelated_noise(hours, random)
             + each.when_ill * illness
             + each.when_infected * random.uniform(0.4, 1.4) * infection
         )
-        values[name] = each.usual * np.exp(shift) if each.skewed else each.usual + shift
-    _derive(values)
+        values[name] = each.typical * np.exp(shift) if each.skewed else each.typical + shift
+    _add_derived_variables(values)
     ventilated = random.random() < 0.45 * severity
-    return Course(
+    return PatientCourse(
         hours,
         severity,
         int(ventilated * hours * random.uniform(0.3, 0.85)),
@@ -102,19 +102,19 @@ def simulate_course(random: np.random.Generator) -> Course:
     )
 
 
-def _episode(since: Series, random: np.random.Generator) -> Series:
+def _infection_curve(since: HourlySeries, random: np.random.Generator) -> HourlySeries:
     """Rises over about a day and, with treatment, fades over several."""
     rise = np.clip(since / random.uniform(14, 32), 0, 1)
     return np.asarray(rise**2 * (3 - 2 * rise) * np.exp(-np.maximum(since - 36, 0) / 40))
 
 
-def _wander(hours: int, random: np.random.Generator) -> Series:
+def _autocorrelated_noise(hours: int, random: np.random.Generator) -> HourlySeries:
     """Noise of unit variance in which neighbouring hours are alike."""
     memory = 0.8 ** np.arange(24)
     return np.convolve(random.normal(size=hours + 23), memory / np.linalg.norm(memory), "valid")
 
 
-def _derive(values: dict[str, Series]) -> None:
+def _add_derived_variables(values: dict[str, HourlySeries]) -> None:
     pulse_pressure = values.pop("pulse_pressure")
     values["sbp"] = values["map"] + pulse_pressure * 2 / 3
     values["dbp"] = values["map"] - pulse_pressure / 3

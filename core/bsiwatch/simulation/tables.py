@@ -19,7 +19,7 @@ from bsiwatch.formats.tables.mimic_items import BLOOD_CULTURES, CHART_ITEMS, LAB
 from bsiwatch.scoring.writing import new_folder
 from bsiwatch.simulation.ward import simulate_stays
 
-Row = tuple[str, list[object]]
+TableRow = tuple[str, list[object]]
 _START = parse_time("2023-01-01T00:00:00Z")
 _STAYS_PER_BED = 100
 _SITE_HEADERS = {
@@ -54,7 +54,9 @@ def write_tables(
     """Returns the rows of each file. Beds fill side by side, for about a year."""
     catalogue = load_catalogue()
     beds = -(-stays // _STAYS_PER_BED)
-    headers, rows_of = (_SITE_HEADERS, _site) if layout == "site" else (_MIMIC_HEADERS, _mimic)
+    headers, rows_of = (
+        (_SITE_HEADERS, _site_rows) if layout == "site" else (_MIMIC_HEADERS, _mimic_rows)
+    )
     every = simulate_stays(catalogue, beds, _START, _START + 3650 * DAY, seed, -(-stays // beds))
     counts: Counter[str] = Counter()
     with new_folder(out) as draft, ExitStack() as stack:
@@ -74,7 +76,7 @@ def write_tables(
     return counts
 
 
-def _ends(events: list[Event]) -> tuple[Admission, Discharge]:
+def _admission_and_discharge(events: list[Event]) -> tuple[Admission, Discharge]:
     first = events[0]
     last = events[-1]
     assert isinstance(first, Admission)
@@ -82,8 +84,8 @@ def _ends(events: list[Event]) -> tuple[Admission, Discharge]:
     return first, last
 
 
-def _site(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[Row]:
-    came, left = _ends(events)
+def _site_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:
+    came, left = _admission_and_discharge(events)
     who = came.patient.identifier
     person = [came.birth_date, came.sex, came.location, came.bed]
     yield "stays.csv", [who, came.stay, _iso(came.time), _iso(left.time), *person, left.disposition]
@@ -98,12 +100,12 @@ def _site(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[Ro
                 yield "cultures.csv", [who, each.specimen, *times, each.status, organism]
 
 
-def _mimic(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[Row]:
+def _mimic_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:
     def local(instant: int | None, day_only: bool = False) -> str:
         text = _iso(instant or 0)
         return f"{text[:10]} {'00:00:00' if day_only else text[11:19]}"
 
-    (came, left) = _ends(events)
+    (came, left) = _admission_and_discharge(events)
     ids = [n * 10_000_000 + number for n in (1, 2, 3)]
     age = Stay(came).age_years(came.time)
     year = to_datetime(came.time).year

@@ -7,21 +7,26 @@ import numpy as np
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import Admission, Discharge, Event, Patient, known_at
 from bsiwatch.clinical.times import DAY, HOUR, MINUTE, to_datetime
-from bsiwatch.simulation.charting import Charting
+from bsiwatch.simulation.charting import ChartSimulator
 from bsiwatch.simulation.course import simulate_course
 
 LOCATION = "Simulated ICU"
 
 
 def simulate_stays(
-    catalogue: Catalogue, beds: int, start: int, end: int, seed: int = 0, each_bed: int = 10**9
+    catalogue: Catalogue,
+    beds: int,
+    start: int,
+    end: int,
+    seed: int = 0,
+    max_stays_per_bed: int = 10**9,
 ) -> Iterator[list[Event]]:
     """The whole record of each stay that begins from `start` up to `end`, bed by bed."""
     for bed in range(1, beds + 1):
         random = np.random.default_rng([seed, bed])
         admitted = start + int(random.integers(0, 12 * 60)) * MINUTE
         number = 1
-        while admitted < end and number <= each_bed:
+        while admitted < end and number <= max_stays_per_bed:
             patient = Patient("", f"sim-{bed:02}-{number:03}")
             stay = f"{patient.identifier}-icu"
             course = simulate_course(random)
@@ -37,7 +42,7 @@ def simulate_stays(
             )
             left = admitted + course.hours * HOUR
             disposition = "died" if random.random() < 0.08 * course.severity else "ward"
-            charted = Charting(patient, admitted, course, catalogue, random).events()
+            charted = ChartSimulator(patient, admitted, course, catalogue, random).events()
             yield [admission, *charted, Discharge(patient, left, stay, disposition)]
             admitted = left + int(random.integers(60, 14 * 60)) * MINUTE
             number = number + 1

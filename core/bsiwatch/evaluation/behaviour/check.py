@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from bsiwatch.evaluation.behaviour.patients import ILL_PATIENTS, made_up_window
+from bsiwatch.evaluation.behaviour.patients import ILL_PATIENTS, synthetic_window
 from bsiwatch.evaluation.behaviour.variants import Variants, with_columns
 from bsiwatch.evaluation.metrics import Scores, sigmoid
 from bsiwatch.scoring.scorer import Scorer
@@ -27,10 +27,10 @@ MAX_PACE_CHANGE = 0.03
 MAX_NORMAL_RESULTS_RATIO = 2.0
 # What a finding at the end of its survivable range must add to a named patient's logit.
 MIN_RISE = 0.4
-_MADE_UP_WINDOWS = 200
+_SYNTHETIC_WINDOWS = 200
 
 
-class Finding(BaseModel):
+class BehaviourFinding(BaseModel):
     """One part of the check. `value` is what it measured, and `summary` says so in words."""
 
     model_config = ConfigDict(frozen=True)
@@ -49,18 +49,18 @@ class Behaviour(BaseModel):
 
     passed: bool
     windows: int
-    findings: list[Finding]
+    findings: list[BehaviourFinding]
 
 
 def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
     """On a sample of a source's windows or, with none, on made-up ones. It is seeded."""
     random = np.random.default_rng(0)
     variants = Variants(model.builder, model.catalogue)
-    sample = _made_up_sample(model, variants, random) if windows is None else windows
+    sample = _synthetic_sample(model, variants, random) if windows is None else windows
     findings = [
-        *_direction(model, variants, sample, random),
-        *_ordering(model, variants, sample, random),
-        *_pace(model, variants, sample),
+        *_check_direction(model, variants, sample, random),
+        *_check_ordering(model, variants, sample, random),
+        *_check_charting_pace(model, variants, sample),
         *check_named_patients(model),
     ]
     return Behaviour(
@@ -70,57 +70,61 @@ def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
     )
 
 
-def check_named_patients(model: Scorer) -> list[Finding]:
+def check_named_patients(model: Scorer) -> list[BehaviourFinding]:
     """The part of the check that needs no source."""
     return [
-        *_normal_results(model, Variants(model.builder, model.catalogue)),
-        *(finding for name in ILL_PATIENTS for finding in _ill_patient(model, name)),
+        *_check_normal_results(model, Variants(model.builder, model.catalogue)),
+        *(finding for name in ILL_PATIENTS for finding in _check_ill_patient(model, name)),
     ]
 
 
-def _direction(
+def _check_direction(
     model: Scorer, variants: Variants, windows: Windows, random: np.random.Generator
-) -> Iterator[Finding]:
+) -> Iterator[BehaviourFinding]:
     if not len(variants.directed):
         return
     milder, worse, _ = variants.worsened(windows, random)
-    falls = _differences(model, windows, milder, worse, variants.directed) > FALL_TOLERANCE
+    falls = _logit_differences(model, windows, milder, worse, variants.directed) > FALL_TOLERANCE
     share = float(falls.mean())
-    yield Finding(
+    yield BehaviourFinding(
         name="Direction",
         value=round(share, 5),
         summary=f"{share:.2%} of worsenings lower the logit by over {FALL_TOLERANCE}"
-        + _worst(model, variants.directed, falls),
+        + _worst_variable_note(model, variants.directed, falls),
         limit=f"at most {MAX_FALLING_SHARE:.1%}",
         passed=share <= MAX_FALLING_SHARE,
     )
 
 
-def _ordering(
+def _check_ordering(
     model: Scorer, variants: Variants, windows: Windows, random: np.random.Generator
-) -> Iterator[Finding]:
+) -> Iterator[BehaviourFinding]:
     if not len(variants.ordered):
         return
     normal = variants.normal(windows, random)
-    changes = _differences(model, windows, normal, variants.not_ordered(windows), variants.ordered)
+    changes = _logit_differences(
+        model, windows, normal, variants.not_ordered(windows), variants.ordered
+    )
     moves = np.abs(changes) > ORDERING_TOLERANCE
     share = float(moves.mean())
-    yield Finding(
+    yield BehaviourFinding(
         name="Ordering",
         value=round(share, 5),
         summary=f"{share:.2%} of normal results move the logit by over {ORDERING_TOLERANCE}"
-        + _worst(model, variants.ordered, moves),
+        + _worst_variable_note(model, variants.ordered, moves),
         limit=f"at most {MAX_ORDERING_SHARE:.0%}",
         passed=share <= MAX_ORDERING_SHARE,
     )
 
 
-def _pace(model: Scorer, variants: Variants, windows: Windows) -> Iterator[Finding]:
+def _check_charting_pace(
+    model: Scorer, variants: Variants, windows: Windows
+) -> Iterator[BehaviourFinding]:
     if not len(variants.vitals):
         return
     hourly = sigmoid(model.logits(variants.charted_hourly(windows))).mean()
     ratio = float(hourly / sigmoid(model.logits(windows)).mean())
-    yield Finding(
+    yield BehaviourFinding(
         name="Charting pace",
         value=round(ratio, 4),
         summary=f"hourly vital signs give {ratio:.2f} times the mean risk",
@@ -129,9 +133,9 @@ def _pace(model: Scorer, variants: Variants, windows: Windows) -> Iterator[Findi
     )
 
 
-def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
+def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[BehaviourFinding]:
     """Adds one normal result after another to a well patient, always the one that raises most."""
-    well = highest = _logit(model, {})
+    well = highest = _patient_logit(model, {})
     chosen: dict[str, float] = {}
     candidates = [
         {name: low + share * (high - low)}
@@ -144,7 +148,7 @@ def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
         return
     while candidates:
         logits = model.logits(
-            _joined([made_up_window(model.builder, chosen | c) for c in candidates])
+            _concatenate([synthetic_window(model.builder, chosen | c) for c in candidates])
         )
         if logits.max() <= highest:
             break
@@ -152,7 +156,7 @@ def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
         chosen |= candidates[int(logits.argmax())]
         candidates = [candidate for candidate in candidates if not candidate.keys() & chosen]
     before, after = sigmoid(np.array([well, highest])).tolist()
-    yield Finding(
+    yield BehaviourFinding(
         name="A well patient, with the worst set of normal results",
         value=round(after / before, 3),
         summary=f"a risk of {after:.2%}, against {before:.2%} without them",
@@ -161,7 +165,7 @@ def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
     )
 
 
-def _ill_patient(model: Scorer, patient: str) -> Iterator[Finding]:
+def _check_ill_patient(model: Scorer, patient: str) -> Iterator[BehaviourFinding]:
     """Each finding that the model reads must raise the logit, in proportion to how bad it is."""
     read = set(model.builder.measured) - set(model.builder.unavailable)
     values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in read}
@@ -170,11 +174,11 @@ def _ill_patient(model: Scorer, patient: str) -> Iterator[Finding]:
     least = math.exp(
         MIN_RISE * sum(model.catalogue[name].severity(values[name]) for name in values)
     )
-    ill = _logit(model, values)
-    well = _logit(model, {})
+    ill = _patient_logit(model, values)
+    well = _patient_logit(model, {})
     risk = float(sigmoid(np.array(ill)))
     ratio = float(np.exp(ill - well))
-    yield Finding(
+    yield BehaviourFinding(
         name=patient,
         value=round(ratio, 3),
         summary=f"a risk of {risk:.2%}, at {ratio:,.1f} times a well patient's odds",
@@ -183,7 +187,7 @@ def _ill_patient(model: Scorer, patient: str) -> Iterator[Finding]:
     )
 
 
-def _differences(
+def _logit_differences(
     model: Scorer, windows: Windows, first: Windows, second: Windows, columns: NDArray[np.intp]
 ) -> Scores:
     """The logit with one variable from `first` minus that from `second`, as (column, window)."""
@@ -195,18 +199,20 @@ def _differences(
     return np.array([logits(first, column) - logits(second, column) for column in columns[:, None]])
 
 
-def _worst(model: Scorer, columns: NDArray[np.intp], faults: NDArray[np.bool_]) -> str:
+def _worst_variable_note(
+    model: Scorer, columns: NDArray[np.intp], faults: NDArray[np.bool_]
+) -> str:
     worst = model.builder.measured[columns[faults.sum(axis=1).argmax()]]
     return f", most often for {worst}" if faults.mean() >= 0.0001 else ""
 
 
-def _logit(model: Scorer, values: Mapping[str, float]) -> float:
-    return float(model.logits(made_up_window(model.builder, values))[0])
+def _patient_logit(model: Scorer, values: Mapping[str, float]) -> float:
+    return float(model.logits(synthetic_window(model.builder, values))[0])
 
 
-def _made_up_sample(model: Scorer, variants: Variants, random: np.random.Generator) -> Windows:
+def _synthetic_sample(model: Scorer, variants: Variants, random: np.random.Generator) -> Windows:
     """Well patients, each with some normal results, a few bad ones, and vitals every few hours."""
-    well = _joined([made_up_window(model.builder, {})] * _MADE_UP_WINDOWS)
+    well = _concatenate([synthetic_window(model.builder, {})] * _SYNTHETIC_WINDOWS)
     sample = well
     for changed, share in (
         (variants.normal(well, random), 0.5),
@@ -217,10 +223,10 @@ def _made_up_sample(model: Scorer, variants: Variants, random: np.random.Generat
             *(np.where(taken, new, old) for new, old in zip(changed, sample, strict=True))
         )
     hours = np.arange(well.ages.shape[2])
-    between = random.integers(1, 5, (_MADE_UP_WINDOWS, len(variants.vitals), 1))
+    between = random.integers(1, 5, (_SYNTHETIC_WINDOWS, len(variants.vitals), 1))
     sample.ages[:, variants.vitals] += hours % between
     return sample
 
 
-def _joined(windows: list[Windows]) -> Windows:
+def _concatenate(windows: list[Windows]) -> Windows:
     return Windows(*(np.concatenate(arrays) for arrays in zip(*windows, strict=True)))

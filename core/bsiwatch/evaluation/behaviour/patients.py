@@ -42,7 +42,7 @@ ILL_PATIENTS: Mapping[str, Mapping[str, float]] = {
 }
 
 
-def made_up_window(builder: WindowBuilder, values: Mapping[str, float]) -> Windows:
+def synthetic_window(builder: WindowBuilder, values: Mapping[str, float]) -> Windows:
     """A man of 60 after a day of normal, hourly vital signs, and with no other result but `values`.
 
     A vital sign in `values` has held for the last six hours. Anything else came an hour ago.

@@ -38,9 +38,9 @@ class Variants:
         self.ordered = np.flatnonzero(
             [variable.kind != "vital" and variable.normal is not None for variable in variables]
         )
-        self._carry = np.array(list(builder.carry_hours.values()), np.float32)
+        self._carry_hours = np.array(list(builder.carry_hours.values()), np.float32)
         # Each of these is (variable, side), with the low side first.
-        self._bad = np.array([["low" in v.bad, "high" in v.bad] for v in variables])
+        self._bad_sides = np.array([["low" in v.bad, "high" in v.bad] for v in variables])
         self._normal = np.array([v.normal or (v.low, v.high) for v in variables], np.float32)
         self._survivable = np.array([v.survivable for v in variables], np.float32)
         self._plausible = np.array([(v.low, v.high) for v in variables], np.float32)
@@ -58,8 +58,8 @@ class Variants:
         def uniform() -> Floats:
             return random.random(shape, np.float32)
 
-        both = self._bad[columns].all(axis=1, keepdims=True)
-        high = np.where(both, uniform() < 0.5, self._bad[columns, 1:])
+        both = self._bad_sides[columns].all(axis=1, keepdims=True)
+        high = np.where(both, uniform() < 0.5, self._bad_sides[columns, 1:])
         sign = np.where(high, np.float32(1), np.float32(-1))
 
         def outwards(limits: Floats) -> Floats:
@@ -120,7 +120,7 @@ class Variants:
         """
         values, ages = (array[:, columns] for array in windows)
         shape = (*values.shape[:2], 1)
-        carry = self._carry[columns, None]
+        carry = self._carry_hours[columns, None]
         draws = random.random((3, *shape), np.float32)
         period = random.choice(_HOURS_BETWEEN_RESULTS, shape)
         period = np.where(period > carry, np.float32(1000), period)

@@ -4,17 +4,26 @@ from collections.abc import Collection
 from typing import get_args
 
 from bsiwatch.clinical.times import end_of_hour, format_time
-from bsiwatch.evaluation.drift.alarms import alarm_hours, alarms_of, take_looks
-from bsiwatch.evaluation.drift.baseline import Baseline, BaselineStats, UnitBaseline, learn_norms
+from bsiwatch.evaluation.drift.alarms import active_alarms_by_hour, build_alarms, run_checks
+from bsiwatch.evaluation.drift.baseline import (
+    Baseline,
+    BaselineStats,
+    UnitBaseline,
+    fit_baseline_stats,
+)
 from bsiwatch.evaluation.drift.checks import CHECKS, MODEL_KINDS
-from bsiwatch.evaluation.drift.histograms import WINDOW_HOURS, compare, samples
+from bsiwatch.evaluation.drift.histograms import (
+    COMPARISON_HOURS,
+    compare_with_histogram,
+    weighted_samples,
+)
 from bsiwatch.evaluation.drift.report import (
     Alarm,
     Comparison,
+    DriftAlarmKind,
     DriftReport,
+    DriftState,
     Finding,
-    Kind,
-    State,
     UnitDrift,
     VariableDrift,
 )
@@ -25,10 +34,10 @@ from bsiwatch.scoring.eligibility import SCORED
 from bsiwatch.scoring.manifest import DriftReference
 
 LOOKBACK_HOURS = 15 * 24
-_MIN_EARLIER_HOURS = 48
+_MIN_FALLBACK_HOURS = 48
 # A short reference that changes daily is a poorer guide to what is usual than a baseline is.
-_EARLIER_EXTRA_Z = 0.5
-NO_NORMS = BaselineStats(ranges={}, companions={}, checks={})
+_FALLBACK_EXTRA_Z = 0.5
+EMPTY_STATS = BaselineStats(ranges={}, companions={}, checks={})
 
 
 def assess_drift(
@@ -45,20 +54,20 @@ def assess_drift(
     for name, unit in by_unit(rows):
         frozen = baseline.units.get(name) if baseline else None
         if baseline and frozen and baseline.model != rows.model:
-            frozen = _for_another_model(frozen)
-        norms = frozen.norms if frozen else NO_NORMS
+            frozen = _without_model_outputs(frozen)
+        norms = frozen.norms if frozen else EMPTY_STATS
         references = {
             "the baseline": norms,
-            "the unit's earlier days": earlier_norms(unit, last_hour, norms),
+            "the unit's earlier days": fallback_stats(unit, last_hour, norms),
         }
-        raised: list[tuple[Kind, str]] = []
+        raised: list[tuple[DriftAlarmKind, str]] = []
         for reference, own in references.items():
-            taken = list(take_looks(unit, own, hour))
-            up = [key for key, (is_up,) in alarm_hours(taken, hour).items() if is_up]
-            alarms += alarms_of(name, taken, up, reference)
+            taken = list(run_checks(unit, own, hour))
+            up = [key for key, (is_up,) in active_alarms_by_hour(taken, hour).items() if is_up]
+            alarms += build_alarms(name, taken, up, reference)
             raised += up
 
-        recent = unit.between(last_hour - WINDOW_HOURS + 1, last_hour)
+        recent = unit.between(last_hour - COMPARISON_HOURS + 1, last_hour)
         # A model is trained only on the windows that it would score.
         scored = recent[recent.rows.verdicts == SCORED]
         units.append(
@@ -72,29 +81,31 @@ def assess_drift(
     return DriftReport(
         model=rows.model,
         at=format_time(end_of_hour(last_hour)),
-        window_hours=WINDOW_HOURS,
+        window_hours=COMPARISON_HOURS,
         baseline=baseline.summary() if baseline else None,
         units=units,
         alarms=alarms,
     )
 
 
-def earlier_norms(unit: UnitHours, last_hour: int, frozen: BaselineStats) -> BaselineStats:
+def fallback_stats(unit: UnitHours, last_hour: int, frozen: BaselineStats) -> BaselineStats:
     """Feed norms from the days before the last three, for whatever `frozen` has none for.
 
     They change only at midnight. A unit that is under five days old uses its first two.
     """
     midnight = last_hour - last_hour % 24
     first = max(midnight + 48 - LOOKBACK_HOURS, int(unit.rows.hours.min()))
-    earlier = unit.between(first, max(midnight - WINDOW_HOURS, first + _MIN_EARLIER_HOURS) - 1)
+    earlier = unit.between(first, max(midnight - COMPARISON_HOURS, first + _MIN_FALLBACK_HOURS) - 1)
     if earlier.count_patients() < MIN_PATIENTS:
-        return NO_NORMS
-    feed = [check for check in CHECKS if check.of_feed]
+        return EMPTY_STATS
+    feed = [check for check in CHECKS if check.is_feed_check]
     covered = {(c.kind, name) for c in feed for name in frozen.checks.get(c.name, ())}
-    return learn_norms(earlier, feed, covered).model_copy(update={"extra_z": _EARLIER_EXTRA_Z})
+    return fit_baseline_stats(earlier, feed, covered).model_copy(
+        update={"extra_z": _FALLBACK_EXTRA_Z}
+    )
 
 
-def _for_another_model(frozen: UnitBaseline) -> UnitBaseline:
+def _without_model_outputs(frozen: UnitBaseline) -> UnitBaseline:
     """Only what does not depend on the model. Variables are matched by name."""
     checks = {
         c.name: frozen.norms.checks.get(c.name, {}) for c in CHECKS if c.kind not in MODEL_KINDS
@@ -107,18 +118,22 @@ def _for_another_model(frozen: UnitBaseline) -> UnitBaseline:
 
 
 def _comparison(
-    recent: UnitHours, reference: DriftReference, raised: Collection[tuple[Kind, str]] | None
+    recent: UnitHours,
+    reference: DriftReference,
+    raised: Collection[tuple[DriftAlarmKind, str]] | None,
 ) -> Comparison:
     """What has drifted is what is `raised` or, where that is None, what a test of its own says."""
     found: dict[str, dict[str, Finding]] = {}
-    for aspect, name, sample in samples(recent, recent.rows.patients):
+    for aspect, name, sample in weighted_samples(recent, recent.rows.patients):
         histogram = reference.scores if aspect == "scores" else getattr(reference, aspect).get(name)
-        finding = found.setdefault(name, {})[aspect] = compare(sample, histogram, raised is None)
+        finding = found.setdefault(name, {})[aspect] = compare_with_histogram(
+            sample, histogram, raised is None
+        )
         kinds = {aspect, "vanished"} if aspect == "measurement_rate" else {aspect}
         if any((kind, name) in (raised or ()) for kind in kinds):
             finding.state = "drift"
     states = {finding.state for own in found.values() for finding in own.values()}
-    state: State = next(each for each in get_args(State) if each in states)
+    state: DriftState = next(each for each in get_args(DriftState) if each in states)
     return Comparison(
         state=state,
         scores=found.pop("")["scores"],

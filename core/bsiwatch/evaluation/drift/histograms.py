@@ -6,46 +6,54 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bsiwatch.evaluation.drift.report import Finding
-from bsiwatch.evaluation.drift.statistics import Numbers, edges_at, normal_scores, rounded, trend_z
+from bsiwatch.evaluation.drift.statistics import (
+    FloatArray,
+    bin_edges,
+    normal_scores,
+    rounded,
+    trend_z,
+)
 from bsiwatch.evaluation.drift.units import UnitHours
 from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.manifest import DriftReference, Histogram
 from bsiwatch.windows.builder import Integers
 
-WINDOW_HOURS = 72
+COMPARISON_HOURS = 72
 Aspect = Literal["scores", "values", "measurement_rate", "attributions"]
 _MIN_HOURS_FOR_A_RATE = 12
 _DECILES = np.linspace(0.1, 0.9, 9)
 # About 1% for one assessment, shared among two tests each of a hundred findings.
-_DIFFERENT_Z = 4.0
+_MIN_DRIFT_Z = 4.0
 MIN_SHIFT = 0.25
 
 
-class Sample(NamedTuple):
+class WeightedSample(NamedTuple):
     """One quantity's numbers, with no NaN. One patient's weights in one window add up to 1."""
 
-    numbers: Numbers
-    weights: Numbers
+    numbers: FloatArray
+    weights: FloatArray
     patients: Integers
 
     def count_patients(self) -> int:
         return len(np.unique(self.patients))
 
-    def bins(self, edges: list[float]) -> tuple[Integers, Numbers]:
+    def bins(self, edges: list[float]) -> tuple[Integers, FloatArray]:
         """Each number's bin, and each bin's share."""
         places = np.searchsorted(edges, self.numbers)
         return places, np.bincount(places, self.weights, len(edges) + 1) / self.weights.sum()
 
 
-def samples(unit: UnitHours, windows: Integers) -> Iterator[tuple[Aspect, str, Sample]]:
+def weighted_samples(
+    unit: UnitHours, windows: Integers
+) -> Iterator[tuple[Aspect, str, WeightedSample]]:
     """`windows` numbers each row's patient and window. The scores have the empty name."""
     rows = unit.rows
     _, firsts, window = np.unique(windows, return_index=True, return_inverse=True)
 
-    def hourly(column: Numbers) -> Sample:
+    def hourly(column: FloatArray) -> WeightedSample:
         known = ~np.isnan(column)
-        return Sample(
+        return WeightedSample(
             column[known], 1 / np.bincount(window[known])[window[known]], rows.patients[known]
         )
 
@@ -54,33 +62,37 @@ def samples(unit: UnitHours, windows: Integers) -> Iterator[tuple[Aspect, str, S
     long = hours >= _MIN_HOURS_FOR_A_RATE
     for column, name in enumerate(rows.variables):
         yield "values", name, hourly(rows.values[:, column].astype(np.float64))
-        rates = (24 * np.bincount(window, unit.fresh[:, column]) / hours)[long]
-        yield "measurement_rate", name, Sample(rates, rates * 0 + 1, rows.patients[firsts[long]])
+        rates = (24 * np.bincount(window, unit.is_new[:, column]) / hours)[long]
+        yield (
+            "measurement_rate",
+            name,
+            WeightedSample(rates, rates * 0 + 1, rows.patients[firsts[long]]),
+        )
         shown = rows.attributions[:, column] if rows.attributions.shape[1] else rows.risk * np.nan
         yield "attributions", name, hourly(shown.astype(np.float64))
 
 
-def reference_of(unit: UnitHours) -> DriftReference:
+def build_reference(unit: UnitHours) -> DriftReference:
     """Stays are cut into windows as long as those that will be compared with them."""
     rows = unit.rows
     # The cuts are staggered, since a source with no dates admits everyone in the same hour.
-    windows = (rows.patients << 32) + (rows.hours + rows.patients) // WINDOW_HOURS
+    windows = (rows.patients << 32) + (rows.hours + rows.patients) // COMPARISON_HOURS
     found: dict[str, dict[str, Histogram]] = {}
-    for aspect, name, sample in samples(unit, windows):
+    for aspect, name, sample in weighted_samples(unit, windows):
         histograms = found.setdefault(aspect, {})
         if sample.count_patients() >= 2 * MIN_PATIENTS:
-            histograms[name] = histogram_of(sample)
+            histograms[name] = build_histogram(sample)
     return DriftReference(scores=found.pop("scores").get(""), **found)
 
 
 def training_reference(rows: HourlyRows) -> DriftReference:
     """A bundle's reference, from the scored windows of its training patients."""
-    return reference_of(UnitHours.of(rows))
+    return build_reference(UnitHours.from_rows(rows))
 
 
-def histogram_of(sample: Sample) -> Histogram:
+def build_histogram(sample: WeightedSample) -> Histogram:
     numbers, weights, patients = sample
-    edges = edges_at(np.quantile(numbers, _DECILES, weights=weights, method="inverted_cdf"))
+    edges = bin_edges(np.quantile(numbers, _DECILES, weights=weights, method="inverted_cdf"))
     places, shares = sample.bins(edges)
     means = np.array([*edges, edges[-1]])
     for place in range(len(shares)):
@@ -92,7 +104,9 @@ def histogram_of(sample: Sample) -> Histogram:
     )
 
 
-def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Finding:
+def compare_with_histogram(
+    sample: WeightedSample, reference: Histogram | None, tested: bool
+) -> Finding:
     """Unless it is `tested`, a finding with enough patients is ok."""
     patients = sample.count_patients()
     if reference is None:
@@ -106,7 +120,7 @@ def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Findin
     ways = np.array([scores, 2 * np.abs(scores)])
     ways = ways[tested & (np.abs(ways @ (shares - expected)) >= MIN_SHIFT)]
     counts = (patients * shares + 0 * ways, reference.patients * expected + 0 * ways)
-    different = len(ways) and trend_z(*counts, ways).max() >= _DIFFERENT_Z
+    different = len(ways) and trend_z(*counts, ways).max() >= _MIN_DRIFT_Z
     # An empty bin would make the index infinite, so each holds at least half a patient.
     now, then = np.maximum([shares, expected], 0.5 / patients)
     psi, distance, mean, usual = rounded(
@@ -129,7 +143,7 @@ def compare(sample: Sample, reference: Histogram | None, tested: bool) -> Findin
     )
 
 
-def _wasserstein(sample: Sample, shares: Numbers, means: Numbers) -> float:
+def _wasserstein(sample: WeightedSample, shares: FloatArray, means: FloatArray) -> float:
     """The sample is cut into slices of the reference's shares, and their means are compared.
 
     So binning adds no distance of its own, and a plain shift is measured exactly.

@@ -4,12 +4,12 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-Kind = Literal[
+DriftAlarmKind = Literal[
     "values", "measurement_rate", "vanished", "scores", "attributions", "insufficient_data"
 ]
-ALARM_KINDS: tuple[Kind, ...] = get_args(Kind)
-FEED_KINDS: tuple[Kind, ...] = ("vanished", "insufficient_data")
-State = Literal["drift", "ok", "too_few_patients", "no_reference"]
+ALARM_KINDS: tuple[DriftAlarmKind, ...] = get_args(DriftAlarmKind)
+FEED_KINDS: tuple[DriftAlarmKind, ...] = ("vanished", "insufficient_data")
+DriftState = Literal["drift", "ok", "too_few_patients", "no_reference"]
 
 
 class Finding(BaseModel):
@@ -18,7 +18,7 @@ class Finding(BaseModel):
     `wasserstein` and the means are in the quantity's own unit.
     """
 
-    state: State
+    state: DriftState
     patients: int
     psi: float | None = None
     wasserstein: float | None = None
@@ -38,7 +38,7 @@ class VariableDrift(BaseModel):
 class Comparison(BaseModel):
     """A unit beside one reference. It has drifted if any of its findings has."""
 
-    state: State
+    state: DriftState
     scores: Finding
     variables: dict[str, VariableDrift]
 
@@ -60,7 +60,7 @@ class Alarm(BaseModel):
 
     unit: str
     variable: str | None
-    kind: Kind
+    kind: DriftAlarmKind
     message: str
 
 

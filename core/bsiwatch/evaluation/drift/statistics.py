@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, ndtri, xlogy
 
-Numbers = NDArray[np.float64]
+FloatArray = NDArray[np.float64]
 _NEWTON_STEPS = 25
 
 
@@ -15,12 +15,12 @@ def rounded(numbers: NDArray[Any]) -> list[float]:
     return [float(f"{each:.6g}") for each in numbers.tolist()]
 
 
-def tolerance(numbers: Numbers) -> Numbers:
+def tolerance(numbers: FloatArray) -> FloatArray:
     """Two values this close are the same value, however they were rounded or summed."""
     return 1e-4 * np.abs(numbers) + 1e-6
 
 
-def edges_at(quantiles: Numbers) -> list[float]:
+def bin_edges(quantiles: FloatArray) -> list[float]:
     """Bin edges. A value that several quantiles share gets a bin of its own, so that a move away
     from it shows in either direction."""
     values, repeats = np.unique(quantiles, return_counts=True)
@@ -29,12 +29,12 @@ def edges_at(quantiles: Numbers) -> list[float]:
     return sorted(set(rounded(edges)))
 
 
-def normal_scores(shares: Numbers) -> Numbers:
+def normal_scores(shares: FloatArray) -> FloatArray:
     """Where each bin's middle would lie, in standard deviations, were the reference normal."""
     return np.asarray(ndtri(np.clip(shares.cumsum(axis=-1) - shares / 2, 0.01, 0.99)))
 
 
-def trend_z(recent: Numbers, reference: Numbers, scores: Numbers) -> Numbers:
+def trend_z(recent: FloatArray, reference: FloatArray, scores: FloatArray) -> FloatArray:
     """Evidence, as a normal deviate with no sign, that two sets differ in their mean score.
 
     Each argument is (test, bin), and the first two count patients. This is the root of the

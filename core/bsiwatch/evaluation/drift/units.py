@@ -7,30 +7,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bsiwatch.evaluation.drift.statistics import Numbers
+from bsiwatch.evaluation.drift.statistics import FloatArray
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.results import NO_VALUE
 from bsiwatch.windows.builder import Integers
 from bsiwatch.windows.timeline import spread
 
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 
-class Presences(NamedTuple):
+class PatientWindows(NamedTuple):
     """A patient in a window: which look the window ends at, and the range of the patient's rows."""
 
-    looks: Integers
+    windows: Integers
     starts: Integers
     stops: Integers
 
-    def total(self, columns: NDArray[Any]) -> Numbers:
+    def total(self, columns: NDArray[Any]) -> FloatArray:
         """(row, column) to (presence, column)."""
         running = np.zeros((len(columns) + 1, columns.shape[1]))
         running[1:] = columns
         running.cumsum(axis=0, out=running)
         return np.asarray(running[self.stops] - running[self.starts])
 
-    def mean(self, columns: NDArray[Any], counted: Flags) -> Numbers:
+    def mean(self, columns: NDArray[Any], counted: Mask) -> FloatArray:
         """Of the counted cells, and NaN where there are none."""
         with np.errstate(invalid="ignore"):
             return self.total(np.where(counted, columns, 0)) / self.total(counted)
@@ -38,13 +38,13 @@ class Presences(NamedTuple):
 
 @dataclass(frozen=True)
 class UnitHours:
-    """`fresh` is (row, variable): whether a new result became known in that hour."""
+    """`is_new` is (row, variable): whether a new result became known in that hour."""
 
     rows: HourlyRows
-    fresh: Flags
+    is_new: Mask
 
     @classmethod
-    def of(cls, rows: HourlyRows) -> "UnitHours":
+    def from_rows(cls, rows: HourlyRows) -> "UnitHours":
         """A result is new when it was measured later than the one in the patient's row before.
 
         A lab takes an hour or more, so its age is seldom 0. With no row before, only that will do.
@@ -54,8 +54,8 @@ class UnitHours:
         aged = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
         return cls(rows, (ages < np.where(follows[:, None], aged, 1)) & (ages != NO_VALUE))
 
-    def __getitem__(self, kept: Flags | Integers) -> "UnitHours":
-        return UnitHours(self.rows[kept], self.fresh[kept])
+    def __getitem__(self, kept: Mask | Integers) -> "UnitHours":
+        return UnitHours(self.rows[kept], self.is_new[kept])
 
     def between(self, first_hour: int, last_hour: int) -> "UnitHours":
         return self[(self.rows.hours >= first_hour) & (self.rows.hours <= last_hour)]
@@ -70,7 +70,7 @@ class UnitHours:
         )
         return np.asarray(window_hours - (by - before))
 
-    def presences(self, looks: Integers, window_hours: int, fewest_hours: int) -> Presences:
+    def patient_windows(self, looks: Integers, window_hours: int, min_hours: int) -> PatientWindows:
         """`looks` are the last hours of the windows, in order."""
         hours = self.rows.hours
         _, firsts, owner = np.unique(self.rows.patients, return_index=True, return_inverse=True)
@@ -80,13 +80,13 @@ class UnitHours:
         keys = (owner << 32) + hours
         ends = (patient << 32) + looks[look]
         starts, stops = np.searchsorted(keys, [ends - window_hours, ends], "right")
-        kept = stops - starts >= fewest_hours
-        return Presences(look[kept], starts[kept], stops[kept])
+        kept = stops - starts >= min_hours
+        return PatientWindows(look[kept], starts[kept], stops[kept])
 
 
 def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
     """In order of name. A result is new only once, even if the patient then moves."""
-    everyone = UnitHours.of(rows)
+    everyone = UnitHours.from_rows(rows)
     places = dict[str, list[int]]()
     for row, location in enumerate(rows.locations.tolist()):
         places.setdefault(location, []).append(row)

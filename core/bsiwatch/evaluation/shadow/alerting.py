@@ -6,18 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from bsiwatch.evaluation.performance import Figures, interval, share, with_intervals
-from bsiwatch.evaluation.shadow.labelling import Rows
-from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, leads_of
+from bsiwatch.evaluation.performance import (
+    Figures,
+    bootstrap_figures,
+    rounded_interval,
+    weighted_ratio,
+)
+from bsiwatch.evaluation.shadow.labelling import LabelledHours
+from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, lead_hours_by_event
 
-RATE = "alerts_per_100_patient_days"
+ALERT_RATE = "alerts_per_100_patient_days"
 ALERT_FIGURES = (
     *("episodes", "episodes_found", "alerts", "right_alerts"),
-    *("sensitivity", "ppv", RATE, "median_lead_hours"),
+    *("sensitivity", "ppv", ALERT_RATE, "median_lead_hours"),
 )
 
 
-def exact_range(right: float, total: float, level: float = 0.95) -> tuple[float, float]:
+def clopper_pearson_interval(
+    right: float, total: float, level: float = 0.95
+) -> tuple[float, float]:
     """Clopper and Pearson's. Resampling ten episodes that were all found gives no range at all."""
     tail = (1 - level) / 2
     low = stats.beta.ppf(tail, right, total - right + 1) if right else 0
@@ -25,7 +32,7 @@ def exact_range(right: float, total: float, level: float = 0.95) -> tuple[float,
     return float(low), float(high)
 
 
-def median_range(
+def median_interval(
     ordered: Sequence[float], level: float = 0.95, n: float = 1
 ) -> tuple[float, float]:
     """From ranks, were there `n` times as many values like these. NaN if they are too few."""
@@ -33,30 +40,38 @@ def median_range(
     return (ordered[rank - 1], ordered[-rank]) if rank else (math.nan, math.nan)
 
 
-def lead_hours(rows: Rows) -> list[float]:
+def sorted_lead_hours(rows: LabelledHours) -> list[float]:
     """Of the episodes that were found, shortest first."""
-    return sorted(leads_of(rows.truth, np.flatnonzero(rows.alerted)).values())
+    return sorted(lead_hours_by_event(rows.truth, np.flatnonzero(rows.alerted)).values())
 
 
-def alerting_figures(rows: Rows) -> Figures:
+def alert_figures_with_intervals(rows: LabelledHours) -> Figures:
     """The training report's alert figures, with their counts and intervals. Nothing is hidden."""
     if not len(rows):
         return dict.fromkeys(ALERT_FIGURES)
     episodes = len(rows.episodes())
-    leads = lead_hours(rows)
+    leads = sorted_lead_hours(rows)
     alerts = rows.alerted
     right = rows.alerted & rows.truth.labels
     _, patient_of = np.unique(rows.truth.patients, return_inverse=True)
     hours, raised, correct = (np.bincount(patient_of, each) for each in (None, alerts, right))
-    metrics = {"ppv": share(correct, raised), RATE: share(raised * alert_rate(1, 1), hours)}
-    found = with_intervals(metrics, np.arange(len(hours)))
+    metrics = {
+        "ppv": weighted_ratio(correct, raised),
+        ALERT_RATE: weighted_ratio(raised * alert_rate(1, 1), hours),
+    }
+    found = bootstrap_figures(metrics, np.arange(len(hours)))
     found |= alert_figures(rows.truth, np.flatnonzero(alerts))
     found |= {"episodes": episodes, "episodes_found": len(leads)}
     found |= {"alerts": int(alerts.sum()), "right_alerts": int(right.sum())}
     if episodes:
-        found["sensitivity_interval"] = interval(*exact_range(len(leads), episodes))
+        found["sensitivity_interval"] = rounded_interval(
+            *clopper_pearson_interval(len(leads), episodes)
+        )
     if alerts.any():
         # One patient's alerts are not independent, so the wider of the two ranges stands.
-        ends = [*exact_range(right.sum(), alerts.sum()), *(found["ppv_interval"] or ())]
-        found["ppv_interval"] = interval(min(ends), max(ends))
-    return found | {"median_lead_hours_interval": interval(*median_range(leads))}
+        ends = [
+            *clopper_pearson_interval(right.sum(), alerts.sum()),
+            *(found["ppv_interval"] or ()),
+        ]
+        found["ppv_interval"] = rounded_interval(min(ends), max(ends))
+    return found | {"median_lead_hours_interval": rounded_interval(*median_interval(leads))}

@@ -17,16 +17,21 @@ from bsiwatch.evaluation.performance import (
     figures,
     subgroups,
 )
-from bsiwatch.evaluation.shadow.alerting import ALERT_FIGURES, alerting_figures
-from bsiwatch.evaluation.shadow.comparison import compare
-from bsiwatch.evaluation.shadow.labelling import OUTCOME, Judged, Record, Rows
+from bsiwatch.evaluation.shadow.alerting import ALERT_FIGURES, alert_figures_with_intervals
+from bsiwatch.evaluation.shadow.comparison import compare_bundles
+from bsiwatch.evaluation.shadow.labelling import (
+    OUTCOME,
+    ArchiveSnapshot,
+    LabelledHours,
+    LabelledScores,
+)
 from bsiwatch.evaluation.shadow.schemas import (
     BundlePerformance,
+    BundleRole,
     MicrobiologyStatus,
     Outage,
     PerformanceReport,
     Population,
-    Role,
 )
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import REPORTING, MicrobiologyFeed
@@ -45,23 +50,28 @@ def assess_performance(
     budget: float = DEFAULT_BUDGET,
 ) -> PerformanceReport:
     """Bundles go by the names that their scores carry. `budget` sets each one's alert threshold."""
-    record = Record(archive, now, rule)
-    first, *others = (record.judge(model, budget) for model in (champion, *challengers))
-    return assess(record, first, others)
+    snapshot = ArchiveSnapshot(archive, now, rule)
+    first, *others = (snapshot.label_scores(model, budget) for model in (champion, *challengers))
+    return build_performance_report(snapshot, first, others)
 
 
-def assess(record: Record, champion: Judged, challengers: Sequence[Judged]) -> PerformanceReport:
+def build_performance_report(
+    snapshot: ArchiveSnapshot, champion: LabelledScores, challengers: Sequence[LabelledScores]
+) -> PerformanceReport:
     return PerformanceReport(
-        now=format_time(record.now),
-        judged_until=format_time((record.now - HORIZON - REPORTING) // HOUR * HOUR),
+        now=format_time(snapshot.now),
+        judged_until=format_time((snapshot.now - HORIZON - REPORTING) // HOUR * HOUR),
         outcome=OUTCOME,
-        microbiology=_status(record.microbiology),
-        bundles=[_bundle(champion, "champion"), *(_bundle(e, "challenger") for e in challengers)],
-        comparisons=[compare(each, champion) for each in challengers],
+        microbiology=_microbiology_status(snapshot.microbiology),
+        bundles=[
+            _bundle_performance(champion, "champion"),
+            *(_bundle_performance(e, "challenger") for e in challengers),
+        ],
+        comparisons=[compare_bundles(each, champion) for each in challengers],
     )
 
 
-def _status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
+def _microbiology_status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
     ends = [format_time(int(each)) for each in (*feed.reports[:1], *feed.reports[-1:])]
     return MicrobiologyStatus(
         live=feed.live,
@@ -75,41 +85,42 @@ def _status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
     )
 
 
-def _bundle(judged: Judged, role: Role) -> BundlePerformance:
-    rows = judged.rows
-    alerts = judged.rule is not None
+def _bundle_performance(scores: LabelledScores, role: BundleRole) -> BundlePerformance:
+    rows = scores.included
+    alerts = scores.rule is not None
     cultured = np.isin(rows.truth.patients, rows.truth.patients[rows.cultured])
     drawn = rows[rows.drawn]
     return BundlePerformance(
-        model=judged.model,
+        model=scores.model,
         role=role,
-        outcome=judged.manifest and judged.manifest.outcome,
+        outcome=scores.manifest and scores.manifest.outcome,
         enough=rows.truth.enough(),
         judged_from=format_time(int(rows.truth.hours.min()) * HOUR) if len(rows) else None,
         left_out={
-            reason: _hours(judged.logged.truth, mask) for reason, mask in judged.left_out.items()
+            reason: _count_unless_small(scores.logged.truth, mask)
+            for reason, mask in scores.exclusions.items()
         },
-        all_patients=_population(rows, alerts),
-        cultured_patients=_population(rows[cultured], alerts),
-        at_draw=_figures(replace(drawn.truth, labels=drawn.grew), drawn),
-        notes=_notes(judged),
+        all_patients=_population_figures(rows, alerts),
+        cultured_patients=_population_figures(rows[cultured], alerts),
+        at_draw=_score_figures(replace(drawn.truth, labels=drawn.grew), drawn),
+        notes=_notes(scores),
     )
 
 
-def _hours(truth: Outcomes, mask: Labels) -> int | None:
+def _count_unless_small(truth: Outcomes, mask: Labels) -> int | None:
     return int(mask.sum()) if truth[mask].count()[0] >= MIN_PATIENTS else None
 
 
-def _figures(truth: Outcomes, rows: Rows) -> Figures:
+def _score_figures(truth: Outcomes, rows: LabelledHours) -> Figures:
     found = figures(truth, rows.risk, None, _METRICS)
     if 0 < found["patients"] < MIN_PATIENTS:
         found |= {"patients": None, "windows": None}
     return found
 
 
-def _population(rows: Rows, alerts: bool) -> Population:
+def _population_figures(rows: LabelledHours, alerts: bool) -> Population:
     truth = rows.truth
-    hourly = _figures(rows.truth, rows)
+    hourly = _score_figures(rows.truth, rows)
     found: Figures = dict.fromkeys(ALERT_FIGURES)
     if hourly["auroc"] is None:
         return Population(hourly=hourly, alerts=found, calibration=[], subgroups={})
@@ -121,7 +132,9 @@ def _population(rows: Rows, alerts: bool) -> Population:
     groups["score"] = {"Hours with a score": scored}
     return Population(
         hourly=hourly,
-        alerts=alerting_figures(rows) if alerts else found | {"episodes": len(rows.episodes())},
+        alerts=alert_figures_with_intervals(rows)
+        if alerts
+        else found | {"episodes": len(rows.episodes())},
         calibration=calibration_curve(truth, rows.risk),
         subgroups={
             name: subgroups(truth, rows.risk, own)
@@ -131,10 +144,10 @@ def _population(rows: Rows, alerts: bool) -> Population:
     )
 
 
-def _notes(judged: Judged) -> list[str]:
-    manifest = judged.manifest
+def _notes(scores: LabelledScores) -> list[str]:
+    manifest = scores.manifest
     notes = []
-    if manifest is None or not len(judged.logged):
+    if manifest is None or not len(scores.logged):
         return ["It has no hourly score in the archive yet."]
     if manifest.stand_in:
         notes.append(
@@ -146,6 +159,6 @@ def _notes(judged: Judged) -> list[str]:
             "Its risk is that of a culture which is being drawn, so it overstates an ordinary "
             "hour's. Its own question is the one judged at the draw."
         )
-    if judged.rule is None:
+    if scores.rule is None:
         notes.append("It has no alert threshold, and raises no alerts.")
     return notes

@@ -7,20 +7,20 @@ from pydantic import BaseModel
 
 from bsiwatch.clinical.times import HOUR, SECOND, format_time
 from bsiwatch.evaluation.performance import number
-from bsiwatch.evaluation.shadow.labelling import Judged, Record, Rows
+from bsiwatch.evaluation.shadow.labelling import ArchiveSnapshot, LabelledHours, LabelledScores
 from bsiwatch.windows.outcomes import HORIZON
 
-Kind = Literal["missed", "right_alert", "false_alert", "unjudged_episode", "unjudged_alert"]
+CaseKind = Literal["missed", "right_alert", "false_alert", "unjudged_episode", "unjudged_alert"]
 
 
-class Case(BaseModel):
+class ReviewCase(BaseModel):
     """`at` is when an alert would have been raised, or when an episode's culture was drawn.
 
     An episode's `risk` is its highest in the 24 hours before. `cultures` are those drawn in the 24
     hours after an alert, or within an hour of an episode's first.
     """
 
-    kind: Kind
+    kind: CaseKind
     patient: str
     authority: str
     stay: str
@@ -33,23 +33,23 @@ class Case(BaseModel):
     note: str
 
 
-def cases(record: Record, judged: Judged) -> list[Case]:
+def review_cases(snapshot: ArchiveSnapshot, scores: LabelledScores) -> list[ReviewCase]:
     """In time order."""
-    logged = judged.logged
-    truth = judged.logged.truth
-    patients = list(record.patients)
+    logged = scores.logged
+    truth = scores.logged.truth
+    patients = list(snapshot.patients)
     unjudged = np.full(len(logged), "", object)
-    for reason, mask in judged.left_out.items():
+    for reason, mask in scores.exclusions.items():
         unjudged[mask] = reason
 
-    def case(kind: Kind, row: int, at: int, span: range, risk: float, note: str) -> Case:
+    def case(kind: CaseKind, row: int, at: int, span: range, risk: float, note: str) -> ReviewCase:
         patient = patients[truth.patients[row]]
         drawn = (
             f"{each.specimen}: {', '.join([*each.organisms, label.replace('_', ' ')])}"
-            for each, label in record.labeller.specimens(record.cultures.get(patient, ()))
+            for each, label in snapshot.labeller.specimens(snapshot.cultures.get(patient, ()))
             if each.time in span
         )
-        return Case(
+        return ReviewCase(
             kind=kind,
             patient=patient.identifier,
             authority=patient.authority,
@@ -66,7 +66,7 @@ def cases(record: Record, judged: Judged) -> list[Case]:
     for row in np.flatnonzero(logged.alerted).tolist():
         at = int(truth.hours[row] + 1) * HOUR
         right = truth.labels[row]
-        kind: Kind = (
+        kind: CaseKind = (
             "unjudged_alert" if unjudged[row] else "right_alert" if right else "false_alert"
         )
         found.append(case(kind, row, at, range(at, at + HORIZON), logged.risk[row], unjudged[row]))
@@ -77,19 +77,19 @@ def cases(record: Record, judged: Judged) -> list[Case]:
         at = round(truth.event_hour[rows[0]] * 3600) * SECOND
         if not logged.alerted[used].any():
             kind = "missed" if len(used) else "unjudged_episode"
-            note = _why_missed(judged, logged[used]) if len(used) else unjudged[rows[-1]]
+            note = _why_missed(scores, logged[used]) if len(used) else unjudged[rows[-1]]
             highest = np.fmax.reduce(logged.risk[rows])
             span = range(at - HOUR, at + HOUR + 1)
             found.append(case(kind, rows[-1], at, span, highest, note))
     return sorted(found, key=lambda each: (each.at, each.patient))
 
 
-def _why_missed(judged: Judged, before: Rows) -> str:
-    if judged.rule is None:
+def _why_missed(scores: LabelledScores, before: LabelledHours) -> str:
+    if scores.rule is None:
         return "the bundle raises no alerts"
     if np.isnan(before.risk).all():
         return "no score: too little data"
-    high = before.risk >= judged.rule.threshold
+    high = before.risk >= scores.rule.threshold
     if not high.any():
         return "the risk stayed under the threshold"
     if before.held[high].all():

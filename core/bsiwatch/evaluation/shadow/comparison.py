@@ -5,54 +5,56 @@ from collections.abc import Callable
 import numpy as np
 
 from bsiwatch.evaluation.metrics import Ranking, Scores
-from bsiwatch.evaluation.performance import MIN_PATIENTS, Figures, figures, with_intervals
-from bsiwatch.evaluation.shadow.alerting import alerting_figures
-from bsiwatch.evaluation.shadow.labelling import Judged, Rows
-from bsiwatch.evaluation.shadow.schemas import Comparison, Verdict
+from bsiwatch.evaluation.performance import MIN_PATIENTS, Figures, bootstrap_figures, figures
+from bsiwatch.evaluation.shadow.alerting import alert_figures_with_intervals
+from bsiwatch.evaluation.shadow.labelling import LabelledHours, LabelledScores
+from bsiwatch.evaluation.shadow.schemas import Comparison, ComparisonVerdict
 
-_WORDS: dict[Verdict, str] = {
+_VERDICT_TEMPLATES: dict[ComparisonVerdict, str] = {
     "better": "{} ranks patients' hours better than {}",
     "worse": "{} ranks patients' hours worse than {}",
     "no_clear_difference": "There is no clear difference between {} and {}",
 }
 
 
-def shared_rows(one: Rows, other: Rows) -> tuple[Rows, Rows]:
+def shared_rows(one: LabelledHours, other: LabelledHours) -> tuple[LabelledHours, LabelledHours]:
     keys = [each.truth.patients * 2**32 + each.truth.hours for each in (one, other)]
     _, ours, theirs = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
     return one[ours], other[theirs]
 
 
-def compare(challenger: Judged, champion: Judged) -> Comparison:
+def compare_bundles(challenger: LabelledScores, champion: LabelledScores) -> Comparison:
     """Both are resampled together, so that what they have in common cancels."""
-    new, old = shared_rows(challenger.rows, champion.rows)
+    new, old = shared_rows(challenger.included, champion.included)
     names = (challenger.model, champion.model)
     wanted = ("auroc", "auprc", "calibration_slope")
     differences: Figures = dict.fromkeys(["auroc", "auprc"])
     sides: list[Figures] = [{}, {}]
-    verdict: Verdict = "too_few_episodes"
+    verdict: ComparisonVerdict = "too_few_episodes"
     sentence = (
         "{} and {} cannot be compared until ".format(*names)
         + f"{MIN_PATIENTS} patients have had an episode in the hours that both are judged on."
     )
     if enough := new.truth.enough():
         sides = [
-            figures(rows.truth, rows.risk, None, wanted) | (alerting_figures(rows) if rule else {})
+            figures(rows.truth, rows.risk, None, wanted)
+            | (alert_figures_with_intervals(rows) if rule else {})
             for rows, rule in ((new, challenger.rule), (old, champion.rule))
         ]
         ours, theirs = (Ranking(each.truth.labels, each.risk) for each in (new, old))
-        metrics = {"auroc": _less(ours.auroc, theirs.auroc)}
-        metrics["auprc"] = _less(ours.auprc, theirs.auprc)
-        differences = with_intervals(metrics, new.truth.patients)
+        metrics = {"auroc": _difference(ours.auroc, theirs.auroc)}
+        metrics["auprc"] = _difference(ours.auprc, theirs.auprc)
+        differences = bootstrap_figures(metrics, new.truth.patients)
         verdict = _verdict(differences)
         (low, high) = differences["auroc_interval"]
         sentence = (
-            f"{_WORDS[verdict].format(*names)}: over {len(new.episodes())} episodes, the AUROC "
-            f"differs by {differences['auroc']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
+            f"{_VERDICT_TEMPLATES[verdict].format(*names)}: over {len(new.episodes())} episodes, "
+            f"the AUROC differs by {differences['auroc']:+.3f} "
+            f"(95% interval {low:+.3f} to {high:+.3f})."
         )
         if verdict == "no_clear_difference" and low * high > 0:
             sentence += " The AUPRC says the opposite."
-        since = champion.rows.truth.hours >= new.truth.hours.min()
+        since = champion.included.truth.hours >= new.truth.hours.min()
         if (unshared := 1 - len(old) / since.sum()) >= 0.05:
             sentence += (
                 f" The first is not judged on {unshared:.0%} of the second's hours in that time, "
@@ -70,13 +72,13 @@ def compare(challenger: Judged, champion: Judged) -> Comparison:
     )
 
 
-def _less(
+def _difference(
     ours: Callable[[Scores], float], theirs: Callable[[Scores], float]
 ) -> Callable[[Scores], float]:
     return lambda weights: ours(weights) - theirs(weights)
 
 
-def _verdict(differences: Figures) -> Verdict:
+def _verdict(differences: Figures) -> ComparisonVerdict:
     """The AUROC decides, unless the AUPRC clearly says the opposite."""
     (low, high), (least, most) = (differences[f"{name}_interval"] for name in ("auroc", "auprc"))
     if low > 0 and most >= 0:

@@ -12,25 +12,30 @@ from bsiwatch.evaluation.metrics import logit, sigmoid
 from bsiwatch.evaluation.performance import (
     MIN_PATIENTS,
     Figures,
-    interval,
+    bootstrap_figures,
     number,
-    share,
-    with_intervals,
+    rounded_interval,
+    weighted_ratio,
 )
-from bsiwatch.evaluation.shadow.alerting import RATE, exact_range, lead_hours, median_range
-from bsiwatch.evaluation.shadow.criteria import Criteria
-from bsiwatch.evaluation.shadow.labelling import Rows
+from bsiwatch.evaluation.shadow.alerting import (
+    ALERT_RATE,
+    clopper_pearson_interval,
+    median_interval,
+    sorted_lead_hours,
+)
+from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria
+from bsiwatch.evaluation.shadow.labelling import LabelledHours
 
 # Wider than 95%, since a report may be read month after month until it says yes.
-LEVEL = 0.99
+CONFIDENCE_LEVEL = 0.99
 MONTH_HOURS = 730.5
 MAX_WAIT_MONTHS = 60
-_TIMES_THE_EVIDENCE = np.geomspace(1, 1000, 350)
-Result = Literal["met", "not_met", "undecided"]
-Range = tuple[float, float]
+_SAMPLE_MULTIPLES = np.geomspace(1, 1000, 350)
+CriterionStatus = Literal["met", "not_met", "undecided"]
+Interval = tuple[float, float]
 
 
-class Finding(BaseModel):
+class CriterionResult(BaseModel):
     """It is met if all of `range` is within `least` and `most`, and not met if none of it is.
 
     `more_months` is until it would be decided, were the figure to stay as it is.
@@ -41,8 +46,8 @@ class Finding(BaseModel):
     most: float | None
     value: float | None
     range: list[float | None] | None
-    result: Result
-    leaning: Result
+    result: CriterionStatus
+    leaning: CriterionStatus
     more_months: int | None
 
 
@@ -52,35 +57,37 @@ class Decision(BaseModel):
     more_months: int | None
     months: float
     episodes: int
-    level: float = LEVEL
-    findings: list[Finding]
+    level: float = CONFIDENCE_LEVEL
+    findings: list[CriterionResult]
 
 
-class _Measure(NamedTuple):
-    """`range_at(n)` is the range that n times as much evidence of the same kind would give."""
+class _Estimate(NamedTuple):
+    """`interval_at(n)` is the range that n times as much evidence of the same kind would give."""
 
     value: float
-    range_at: Callable[[float], Range]
+    interval_at: Callable[[float], Interval]
 
 
-def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | None) -> Decision:
+def decide(
+    criteria: GoLiveCriteria, rows: LabelledHours, hourly: Figures, alerts: Figures | None
+) -> Decision:
     """`alerts` is None for a bundle that raises none, which can never meet their criteria."""
     months = len(np.unique(rows.truth.hours)) / MONTH_HOURS
     episodes = len(rows.episodes())
-    measures = _measures(rows, hourly, alerts)
+    measures = _estimates(rows, hourly, alerts)
     bounds: dict[str, tuple[float | None, float | None]] = {
         "auroc": (criteria.min_auroc, None),
         "sensitivity": (criteria.min_sensitivity, None),
         "ppv": (criteria.min_ppv, None),
         "median_lead_hours": (criteria.min_median_lead_hours, None),
-        RATE: (None, criteria.max_alerts_per_100_patient_days),
+        ALERT_RATE: (None, criteria.max_alerts_per_100_patient_days),
         "observed_over_expected": (1 / criteria.max_risk_factor, criteria.max_risk_factor),
         "withheld": (None, criteria.max_withheld),
     }
     findings = [
-        _episodes(criteria.min_episodes, episodes, months),
+        _test_episode_count(criteria.min_episodes, episodes, months),
         *(
-            _test(name, *own, measures.get(name), months)
+            _test_criterion(name, *own, measures.get(name), months)
             for name, own in bounds.items()
             if any(own)
         ),
@@ -101,7 +108,9 @@ def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | No
     return Decision.model_validate(fields | {"months": round(months, 3), "episodes": episodes})
 
 
-def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, _Measure]:
+def _estimates(
+    rows: LabelledHours, hourly: Figures, alerts: Figures | None
+) -> dict[str, _Estimate]:
     truth = rows.truth
     scored = ~np.isnan(rows.risk)
     (patients, positives) = truth.count()
@@ -109,76 +118,80 @@ def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, 
     if patients < MIN_PATIENTS:
         return {}
     if hourly["auroc"] is not None:
-        found["auroc"] = _auroc(hourly, positives)
-    withheld = with_intervals({"withheld": share(~scored, np.ones(len(rows)))}, truth.patients)
-    found["withheld"] = _resampled(withheld, "withheld", patients, 1)
+        found["auroc"] = _auroc_estimate(hourly, positives)
+    withheld = bootstrap_figures(
+        {"withheld": weighted_ratio(~scored, np.ones(len(rows)))}, truth.patients
+    )
+    found["withheld"] = _bootstrap_estimate(withheld, "withheld", patients, 1)
     if expected := rows.risk[scored].sum():
         # The evidence is the count of episodes, and not of their hours, of which there are 24.
         positive = truth.labels[scored].sum()
         episodes = len(rows[scored].episodes())
         each = (positive / episodes if episodes else 24) / expected
-        found["observed_over_expected"] = _Measure(
-            positive / expected, lambda n: _count_range(episodes * n, each / n)
+        found["observed_over_expected"] = _Estimate(
+            positive / expected, lambda n: _poisson_interval(episodes * n, each / n)
         )
     if alerts is None:
-        return found | {name: _Measure(0, lambda _: (0, 0)) for name in ("sensitivity", "ppv")}
-    found[RATE] = _resampled(alerts, RATE, patients, math.inf)
+        return found | {name: _Estimate(0, lambda _: (0, 0)) for name in ("sensitivity", "ppv")}
+    found[ALERT_RATE] = _bootstrap_estimate(alerts, ALERT_RATE, patients, math.inf)
     if alerts["episodes"]:
-        found["sensitivity"] = _exact(alerts["episodes_found"], alerts["episodes"])
+        found["sensitivity"] = _proportion_estimate(alerts["episodes_found"], alerts["episodes"])
     if alerts["median_lead_hours"] is not None:
-        leads = lead_hours(rows)
-        found["median_lead_hours"] = _Measure(
-            alerts["median_lead_hours"], lambda n: median_range(leads, LEVEL, n)
+        leads = sorted_lead_hours(rows)
+        found["median_lead_hours"] = _Estimate(
+            alerts["median_lead_hours"], lambda n: median_interval(leads, CONFIDENCE_LEVEL, n)
         )
     if alerts["alerts"]:
-        found["ppv"] = _exact(alerts["right_alerts"], alerts["alerts"])
+        found["ppv"] = _proportion_estimate(alerts["right_alerts"], alerts["alerts"])
     return found
 
 
-def _exact(right: int, total: int) -> _Measure:
-    return _Measure(right / total, lambda n: exact_range(right * n, total * n, LEVEL))
+def _proportion_estimate(right: int, total: int) -> _Estimate:
+    return _Estimate(
+        right / total, lambda n: clopper_pearson_interval(right * n, total * n, CONFIDENCE_LEVEL)
+    )
 
 
-def _count_range(count: float, scale: float) -> Range:
+def _poisson_interval(count: float, scale: float) -> Interval:
     """The exact Poisson range."""
-    low = stats.gamma.ppf((1 - LEVEL) / 2, count) if count else 0
-    return low * scale, stats.gamma.ppf((1 + LEVEL) / 2, count + 1) * scale
+    low = stats.gamma.ppf((1 - CONFIDENCE_LEVEL) / 2, count) if count else 0
+    return low * scale, stats.gamma.ppf((1 + CONFIDENCE_LEVEL) / 2, count + 1) * scale
 
 
-def _stretch(patients: int, n: float) -> float:
+def _interval_scale(patients: int, n: float) -> float:
     """From a 95% interval to the level, by Student's t, which allows for few patients."""
-    return float(stats.t.ppf((1 + LEVEL) / 2, patients * n - 1)) / 1.96 / math.sqrt(n)
+    return float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * n - 1)) / 1.96 / math.sqrt(n)
 
 
-def _auroc(figures: Figures, positives: int) -> _Measure:
+def _auroc_estimate(figures: Figures, positives: int) -> _Estimate:
     """On the logit scale, since a sample that is too good by luck also has too narrow a range."""
     middle, low, high = logit(np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999))
 
-    def range_at(n: float) -> Range:
-        reach = (high - low) / 2 * _stretch(positives, n)
+    def interval_at(n: float) -> Interval:
+        reach = (high - low) / 2 * _interval_scale(positives, n)
         least, most = sigmoid(np.array([middle - reach, middle + reach]))
         return least, most
 
-    return _Measure(figures["auroc"], range_at)
+    return _Estimate(figures["auroc"], interval_at)
 
 
-def _resampled(figures: Figures, name: str, patients: int, ceiling: float) -> _Measure:
+def _bootstrap_estimate(figures: Figures, name: str, patients: int, ceiling: float) -> _Estimate:
     value = figures[name]
     (low, high) = figures[f"{name}_interval"]
 
-    def range_at(n: float) -> Range:
-        stretch = _stretch(patients, n)
+    def interval_at(n: float) -> Interval:
+        stretch = _interval_scale(patients, n)
         below = max(value - low, 0) * stretch
         above = max(high - value, 0) * stretch
         return max(value - below, 0), min(value + above, ceiling)
 
-    return _Measure(value, range_at)
+    return _Estimate(value, interval_at)
 
 
-def _episodes(least: int, episodes: int, months: float) -> Finding:
+def _test_episode_count(least: int, episodes: int, months: float) -> CriterionResult:
     # With none so far, the rate is at most 3 in that time, 19 times in 20.
     wait = math.ceil(months * (least - episodes) / (episodes or 3))
-    return Finding(
+    return CriterionResult(
         name="episodes",
         least=least,
         most=None,
@@ -190,18 +203,18 @@ def _episodes(least: int, episodes: int, months: float) -> Finding:
     )
 
 
-def _test(
-    name: str, least: float | None, most: float | None, measure: _Measure | None, months: float
-) -> Finding:
+def _test_criterion(
+    name: str, least: float | None, most: float | None, measure: _Estimate | None, months: float
+) -> CriterionResult:
     floor = least or -math.inf
     ceiling = most or math.inf
 
-    def result_of(low: float, high: float) -> Result:
+    def result_of(low: float, high: float) -> CriterionStatus:
         if floor <= low and high <= ceiling:
             return "met"
         return "not_met" if high < floor or low > ceiling else "undecided"
 
-    finding = Finding(
+    finding = CriterionResult(
         name=name,
         least=least,
         most=most,
@@ -213,19 +226,21 @@ def _test(
     )
     if measure is None:
         return finding
-    low, high = measure.range_at(1)
+    low, high = measure.interval_at(1)
     finding.value = number(measure.value)
-    finding.range = interval(low, high)
+    finding.range = rounded_interval(low, high)
     finding.result = result_of(low, high)
     finding.leaning = result_of(measure.value, measure.value)
     if finding.result == "undecided":
-        enough = (n for n in _TIMES_THE_EVIDENCE if result_of(*measure.range_at(n)) != "undecided")
+        enough = (n for n in _SAMPLE_MULTIPLES if result_of(*measure.interval_at(n)) != "undecided")
         if times := next(enough, None):
             finding.more_months = math.ceil(months * (times - 1))
     return finding
 
 
-def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int | None, str]:
+def _outlook(
+    findings: list[CriterionResult], months: float, episodes: int
+) -> tuple[int | None, str]:
     """One failure decides it. Otherwise every criterion must be met."""
     if not months:
         return None, "Insufficient evidence: no hour can be judged yet."
@@ -233,7 +248,7 @@ def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int
     if wait := planned.more_months:
         # So few episodes say little of which way it will go, or of how long that will take.
         sentence = (
-            f"Insufficient evidence, {'about' if episodes else 'at least'} {_months(wait)} to "
+            f"Insufficient evidence, {'about' if episodes else 'at least'} {_more_months(wait)} to "
             f"reach the {planned.least:.0f} episodes that are asked for. A verdict may take longer."
         )
         return wait, sentence
@@ -244,11 +259,11 @@ def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int
     waits = [each.more_months or math.inf for each in failing or waiting]
     longest = (min if failing else max)(waits)
     if longest > MAX_WAIT_MONTHS:
-        sentence = f"over {_months(MAX_WAIT_MONTHS)}: a figure is very near its criterion."
+        sentence = f"over {_more_months(MAX_WAIT_MONTHS)}: a figure is very near its criterion."
         return None if longest == math.inf else int(longest), f"Insufficient evidence, {sentence}"
     outlook = " On the figures so far, it would then fail." * bool(failing)
-    return int(longest), f"Insufficient evidence, about {_months(int(longest))}.{outlook}"
+    return int(longest), f"Insufficient evidence, about {_more_months(int(longest))}.{outlook}"
 
 
-def _months(count: int) -> str:
+def _more_months(count: int) -> str:
     return f"{count} more month{'s' * (count != 1)}"

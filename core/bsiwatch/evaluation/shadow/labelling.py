@@ -28,16 +28,16 @@ from bsiwatch.windows.outcomes import HORIZON, draws, hourly_outcomes
 OUTCOME = "a new bloodstream infection, cultured in the next 24 hours"
 BEFORE_CRITERIA = "before the criteria were fixed"
 BEFORE_CUTOFF = "the stay began before the bundle's training cutoff"
-CUT_SHORT = "only some of the 24 hours before this episode can be judged"
+PARTIAL_EPISODE = "only some of the 24 hours before this episode can be judged"
 NOT_IN_ICU = "the patient turned out not to be in the ICU"
 NOT_ELIGIBLE = "outside the bundle's population"
-INSIDE = "within 14 days of a pathogen culture"
-UNKNOWN = "a culture is pending or of an unknown organism"
+INSIDE_EPISODE = "within 14 days of a pathogen culture"
+UNKNOWN_CULTURE = "a culture is pending or of an unknown organism"
 _INELIGIBLE = np.array([status == "not_eligible" for status in STATUSES])
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledHours:
     """A row for each patient and hour, in that order. `risk` is NaN where it was withheld.
 
     `cultured` has a pathogen or a negative in its horizon. `drawn` is the last hour before such a
@@ -60,8 +60,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.risk)
 
-    def __getitem__(self, rows: NDArray[Any] | slice) -> "Rows":
-        return Rows(*(getattr(self, each.name)[rows] for each in fields(self)))
+    def __getitem__(self, rows: NDArray[Any] | slice) -> "LabelledHours":
+        return LabelledHours(*(getattr(self, each.name)[rows] for each in fields(self)))
 
     def episodes(self) -> list[Integers]:
         """The positive rows of each episode."""
@@ -71,18 +71,18 @@ class Rows:
         return np.split(rows, np.flatnonzero(new) + 1) if len(rows) else []
 
 
-class Judged(NamedTuple):
+class LabelledScores(NamedTuple):
     """`rows` are the `logged` ones that no mask of `left_out` has. The masks do not overlap."""
 
     model: str
     manifest: Manifest | None
     rule: AlertRule | None
-    logged: Rows
-    left_out: dict[str, Labels]
-    rows: Rows
+    logged: LabelledHours
+    exclusions: dict[str, Labels]
+    included: LabelledHours
 
 
-class Record:
+class ArchiveSnapshot:
     """What the archive knew at `now`. Hours before `since` are not judged.
 
     Every bundle is judged by the same `rule`, and its rows number patients by `patients`.
@@ -99,24 +99,24 @@ class Record:
         self.microbiology = MicrobiologyFeed(heard, now)
         self.patients: dict[Patient, int] = {}
         self.cultures: dict[Patient, list[Culture]] = defaultdict(list)
-        self._as_heard: dict[Patient, list[Culture]] = defaultdict(list)
+        self._cultures_as_received: dict[Patient, list[Culture]] = defaultdict(list)
         self._stay_events: dict[Patient, list[StayEvent]] = defaultdict(list)
         for culture in cultures_as_received(heard):
-            self._as_heard[culture.patient].append(culture)
+            self._cultures_as_received[culture.patient].append(culture)
         for event, _ in heard:
             if isinstance(event, Culture):
                 self.cultures[event.patient].append(event)
             else:
                 self._stay_events[event.patient].append(event)
 
-    def judge(self, model: str, budget: float) -> Judged:
+    def label_scores(self, model: str, budget: float) -> LabelledScores:
         """The alert rule is replayed over every logged hour, before any is left out."""
         written = self.archive.manifests().get(model)
         if written is None:
             none = np.empty(0, np.int64)
             truth = Outcomes(none > 0, none, none, none, np.empty(0))
-            rows = Rows(truth, *[np.empty(0, kind) for kind in "d?????ddOO"])
-            return Judged(model, None, None, rows, {}, rows)
+            rows = LabelledHours(truth, *[np.empty(0, kind) for kind in "d?????ddOO"])
+            return LabelledScores(model, None, None, rows, {}, rows)
         manifest = Manifest.model_validate_json(written)
         hours = read_hours(self.archive, model, last_hour=self.now // HOUR - 1, vectors=False)
         ats = end_of_hour(hours.hours)
@@ -132,7 +132,7 @@ class Record:
             alerted[
                 alert_rows(rule, HourlyCourse(stays, hours.hours, flags["held"]), hours.risk)
             ] = True
-        logged = Rows(
+        logged = LabelledHours(
             truth,
             hours.risk,
             alerted,
@@ -151,22 +151,22 @@ class Record:
             reasons[BEFORE_CRITERIA] = ats <= self.since
         # An alert may lie in the hours that are cut off, and the episode would count as missed.
         doubted = np.any(list(reasons.values()), axis=0)
-        reasons[CUT_SHORT] = alerted & False
+        reasons[PARTIAL_EPISODE] = alerted & False
         for own in logged.episodes():
-            reasons[CUT_SHORT][own] = doubted[own].any()
+            reasons[PARTIAL_EPISODE][own] = doubted[own].any()
         reasons[NOT_IN_ICU] = np.isnan(admitted)
         # A source with no real dates, such as the stand-in's, gives its bundle no cutoff.
         if cutoff := manifest.training.cutoff:
             reasons[BEFORE_CUTOFF] = admitted < parse_time(f"{cutoff}T00:00Z")
         reasons[NOT_ELIGIBLE] = _INELIGIBLE[hours.verdicts]
-        reasons |= {INSIDE: flags["inside"], UNKNOWN: flags["unknown"]}
+        reasons |= {INSIDE_EPISODE: flags["inside"], UNKNOWN_CULTURE: flags["unknown"]}
         used = np.ones(len(hours), np.bool_)
         left_out = {}
         for reason, mask in reasons.items():
             if (used & mask).any():
                 left_out[reason] = used & mask
             used &= ~mask
-        return Judged(model, manifest, rule, logged, left_out, logged[used])
+        return LabelledScores(model, manifest, rule, logged, left_out, logged[used])
 
     def _stays(self, hours: HourlyRows) -> tuple[Integers, Scores, Scores]:
         """Each row's stay as a number, when that began, and age and sex. NaN if there was none."""
@@ -174,7 +174,7 @@ class Record:
         changed[1:] = (hours.stays[1:] != hours.stays[:-1]) | (np.diff(hours.patients) != 0)
         admitted = np.full(len(hours), np.nan)
         people = np.full((len(hours), 2), np.nan)
-        for patient, rows in _each_patient(hours):
+        for patient, rows in _patient_slices(hours):
             for stay in resolve_stays(self._stay_events.get(patient, ())):
                 covered = stay.hours(self.now // HOUR)
                 first, stop = rows.start + np.searchsorted(
@@ -189,7 +189,7 @@ class Record:
         until = np.full(len(hours), np.inf)
         names = ("inside", "unknown", "held", "cultured", "drawn", "grew")
         flags = {name: np.zeros(len(hours), np.bool_) for name in names}
-        for patient, rows in _each_patient(hours):
+        for patient, rows in _patient_slices(hours):
             if not (cultures := self.cultures.get(patient)):
                 continue
             ats = end_of_hour(hours.hours[rows])
@@ -198,7 +198,7 @@ class Record:
             until[rows] = outcomes.until_episode
             flags["inside"][rows] = outcomes.inside
             flags["unknown"][rows] = outcomes.unknown
-            flags["held"][rows] = after_cultures(self._as_heard[patient], ats) > 0
+            flags["held"][rows] = after_cultures(self._cultures_as_received[patient], ats) > 0
             for time, label in draws(specimens):
                 if label in ("pathogen", "negative"):
                     flags["cultured"][rows] |= (ats < time) & (time <= ats + HORIZON)
@@ -209,6 +209,6 @@ class Record:
         return until, flags
 
 
-def _each_patient(hours: HourlyRows) -> list[tuple[Patient, slice]]:
+def _patient_slices(hours: HourlyRows) -> list[tuple[Patient, slice]]:
     bounds = np.searchsorted(hours.patients, np.arange(len(hours.identities) + 1)).tolist()
     return list(zip(hours.identities, (slice(*each) for each in pairwise(bounds)), strict=True))

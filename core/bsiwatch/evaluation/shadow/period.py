@@ -13,12 +13,17 @@ from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.clinical.times import DAY, HOUR, format_time, parse_time, to_datetime
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.evaluation.performance import Figures, number
-from bsiwatch.evaluation.shadow.alerting import alerting_figures
-from bsiwatch.evaluation.shadow.assessment import assess
-from bsiwatch.evaluation.shadow.chart_review import Case, cases
-from bsiwatch.evaluation.shadow.criteria import Criteria, Fixed, fix_criteria, fixed_criteria
+from bsiwatch.evaluation.shadow.alerting import alert_figures_with_intervals
+from bsiwatch.evaluation.shadow.assessment import build_performance_report
+from bsiwatch.evaluation.shadow.chart_review import ReviewCase, review_cases
+from bsiwatch.evaluation.shadow.criteria import (
+    FixedCriteria,
+    GoLiveCriteria,
+    append_to_history,
+    read_criteria_history,
+)
 from bsiwatch.evaluation.shadow.decision import Decision, decide
-from bsiwatch.evaluation.shadow.labelling import Judged, Record, Rows
+from bsiwatch.evaluation.shadow.labelling import ArchiveSnapshot, LabelledHours, LabelledScores
 from bsiwatch.evaluation.shadow.schemas import PerformanceReport
 from bsiwatch.formats.archive.facts import newest_instant
 from bsiwatch.formats.archive.files import Archive
@@ -30,12 +35,12 @@ from bsiwatch.windows.outcomes import HORIZON
 FORMAT_VERSION = 1
 
 
-class Terms(BaseModel):
+class AppliedCriteria(BaseModel):
     """`default` criteria came with the release. `exploratory` ones decide nothing."""
 
     origin: Literal["default", "fixed", "exploratory"]
-    criteria: Criteria
-    history: list[Fixed]
+    criteria: GoLiveCriteria
+    history: list[FixedCriteria]
 
 
 class ShadowPeriod(BaseModel):
@@ -47,7 +52,7 @@ class ShadowPeriod(BaseModel):
     model: str
     in_service: bool
     population: str
-    terms: Terms
+    terms: AppliedCriteria
     decision: Decision
     patients: int
     patient_days: float
@@ -58,10 +63,10 @@ class ShadowPeriod(BaseModel):
     left_out: list[dict[str, Any]]
     unknown_organisms: dict[str, int]
     performance: PerformanceReport
-    review: list[Case]
+    review: list[ReviewCase]
 
 
-class _Raised(NamedTuple):
+class ServiceAlert(NamedTuple):
     hour: int
     patient: str
     model: str
@@ -77,14 +82,16 @@ def logged_models(archive: Archive) -> list[str]:
     return list(dict.fromkeys([*champion, *(each["model"] for each in order)]))
 
 
-def fix(archive: Archive, criteria: Criteria, start_again: bool = False) -> Fixed:
+def fix_criteria(
+    archive: Archive, criteria: GoLiveCriteria, start_again: bool = False
+) -> FixedCriteria:
     """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
-    history = fixed_criteria(archive)
-    raised = _raised(archive)
+    history = read_criteria_history(archive)
+    raised = read_service_alerts(archive)
     criteria = _with_budget(criteria, raised[-1:])
     if history and history[-1].criteria == criteria:
         return history[-1]
-    unchanged = criteria == _terms(history, None, raised).criteria
+    unchanged = criteria == applied_criteria(history, None, raised).criteria
     until = None if unchanged else newest_instant(archive)
     first = pc.min(archive.read("hours", ["at"])["at"]).value
     if until and first and until - first > HORIZON + REPORTING and not start_again:
@@ -92,100 +99,106 @@ def fix(archive: Archive, criteria: Criteria, start_again: bool = False) -> Fixe
             f"new criteria would set aside the {(until - first) // DAY} days in the archive: "
             "add --start-again if that is meant, or try them out with --out and no --fix"
         )
-    fixed = Fixed(
+    fixed = FixedCriteria(
         fixed_at=datetime.now(UTC).replace(microsecond=0),
         archive_until=None if until is None else to_datetime(until),
         criteria=criteria,
     )
-    fix_criteria(archive, fixed)
+    append_to_history(archive, fixed)
     return fixed
 
 
-def review_period(
-    archive: Archive, model: str, rule: CultureRule, tried: Criteria | None = None
+def evaluate_period(
+    archive: Archive, model: str, rule: CultureRule, tried: GoLiveCriteria | None = None
 ) -> ShadowPeriod:
     """`model` against the criteria in force or those `tried`, and the other bundles against it."""
     now = newest_instant(archive)
     models = logged_models(archive)
-    raised = _raised(archive)
+    raised = read_service_alerts(archive)
     if now is None or model not in models or model not in archive.manifests():
         raise BsiwatchError(f"{archive.folder} has no hourly score by {model}")
-    terms = _terms(fixed_criteria(archive), tried, raised)
+    terms = applied_criteria(read_criteria_history(archive), tried, raised)
     until = terms.history[-1].archive_until if terms.origin == "fixed" else None
-    record = Record(archive, now, rule, None if until is None else parse_time(until))
+    snapshot = ArchiveSnapshot(archive, now, rule, None if until is None else parse_time(until))
     budget = terms.criteria.alert_budget or DEFAULT_BUDGET
-    judged = record.judge(model, budget)
-    others = [record.judge(each, budget) for each in models if each != model]
-    performance = assess(record, judged, others)
-    rows = judged.rows
-    alerts = alerting_figures(rows) if judged.rule else None
+    scores = snapshot.label_scores(model, budget)
+    others = [snapshot.label_scores(each, budget) for each in models if each != model]
+    performance = build_performance_report(snapshot, scores, others)
+    rows = scores.included
+    alerts = alert_figures_with_intervals(rows) if scores.rule else None
     decision = decide(terms.criteria, rows, performance.bundles[0].all_patients.hourly, alerts)
     if terms.origin == "exploratory":
         decision.verdict = "exploratory"
         decision.sentence = f"Exploratory, and no basis for going live. {decision.sentence}"
-    assert judged.manifest is not None
+    assert scores.manifest is not None
     return ShadowPeriod(
         written_at=format_time(parse_time(datetime.now(UTC).replace(microsecond=0))),
         simulated=(archive.folder / SIMULATED).exists(),
         model=model,
         in_service=model == models[0],
-        population=judged.manifest.population.description,
+        population=scores.manifest.population.description,
         terms=terms,
         decision=decision,
         patients=rows.truth.count()[0],
         patient_days=round(len(rows) / 24, 1),
-        alert_rule=judged.rule._asdict() if judged.rule else None,
+        alert_rule=scores.rule._asdict() if scores.rule else None,
         alerts=alerts,
-        alerts_in_service=_agreement(record, judged, raised),
-        months=_months(rows),
-        left_out=_left_out(judged),
-        unknown_organisms=_unknown_organisms(record),
+        alerts_in_service=_alert_agreement(snapshot, scores, raised),
+        months=_monthly_counts(rows),
+        left_out=_exclusion_counts(scores),
+        unknown_organisms=_unknown_organisms(snapshot),
         performance=performance,
-        review=cases(record, judged),
+        review=review_cases(snapshot, scores),
     )
 
 
-def _terms(history: list[Fixed], tried: Criteria | None, raised: list[_Raised]) -> Terms:
+def applied_criteria(
+    history: list[FixedCriteria], tried: GoLiveCriteria | None, raised: list[ServiceAlert]
+) -> AppliedCriteria:
     # The budget that the service began with: a later one may have been chosen on the results.
-    standing = history[-1].criteria if history else _with_budget(Criteria(), raised[:1])
+    standing = history[-1].criteria if history else _with_budget(GoLiveCriteria(), raised[:1])
     if tried is not None:
         tried = tried.model_copy(
             update={"alert_budget": tried.alert_budget or standing.alert_budget}
         )
         if tried != standing:
-            return Terms(origin="exploratory", criteria=tried, history=history)
-    return Terms(origin="fixed" if history else "default", criteria=standing, history=history)
+            return AppliedCriteria(origin="exploratory", criteria=tried, history=history)
+    return AppliedCriteria(
+        origin="fixed" if history else "default", criteria=standing, history=history
+    )
 
 
-def _with_budget(criteria: Criteria, raised: list[_Raised]) -> Criteria:
+def _with_budget(criteria: GoLiveCriteria, raised: list[ServiceAlert]) -> GoLiveCriteria:
     budget = criteria.alert_budget or (raised[0].budget if raised else DEFAULT_BUDGET)
     return criteria.model_copy(update={"alert_budget": budget})
 
 
-def _raised(archive: Archive) -> list[_Raised]:
+def read_service_alerts(archive: Archive) -> list[ServiceAlert]:
     """The alerts that the service itself raised, oldest first."""
     rows = archive.read("records", ["patient", "body"], pc.field("kind") == "alert")
     bodies = zip(
         rows["patient"].to_pylist(), map(orjson.loads, rows["body"].to_pylist()), strict=True
     )
     return sorted(
-        _Raised(parse_time(alert["at"]) // HOUR, patient, alert["model"], alert["budget"])
+        ServiceAlert(parse_time(alert["at"]) // HOUR, patient, alert["model"], alert["budget"])
         for patient, body in bodies
         if body["event"] == "raised"
         for alert in [body["alert"]]
     )
 
 
-def _agreement(record: Record, judged: Judged, raised: list[_Raised]) -> dict[str, int]:
+def _alert_agreement(
+    snapshot: ArchiveSnapshot, scores: LabelledScores, raised: list[ServiceAlert]
+) -> dict[str, int]:
     """They differ where a stay was muted, the budget changed, or the bundle was a challenger."""
-    names = list(record.patients)
-    truth = judged.logged.truth[judged.logged.alerted]
+    names = list(snapshot.patients)
+    truth = scores.logged.truth[scores.logged.alerted]
     replayed = zip(truth.hours.tolist(), (names[n].identifier for n in truth.patients), strict=True)
-    own = {(each.hour, each.patient) for each in raised if each.model == judged.model}
+    own = {(each.hour, each.patient) for each in raised if each.model == scores.model}
     return {"replayed": len(truth.hours), "raised": len(own), "both": len(own & set(replayed))}
 
 
-def _months(rows: Rows) -> list[dict[str, Any]]:
+def _monthly_counts(rows: LabelledHours) -> list[dict[str, Any]]:
     """By calendar month in UTC. An episode counts in the month of its last hour."""
     months = rows.truth.hours.astype("datetime64[h]").astype("datetime64[M]")
     episodes = [(months[own[-1]], rows.alerted[own].any()) for own in rows.episodes()]
@@ -201,27 +214,27 @@ def _months(rows: Rows) -> list[dict[str, Any]]:
     ]
 
 
-def _left_out(judged: Judged) -> list[dict[str, Any]]:
+def _exclusion_counts(scores: LabelledScores) -> list[dict[str, Any]]:
     """An episode is left out if all of its hours are, and counts under its last one's reason."""
-    out = np.any([judged.logged.held & False, *judged.left_out.values()], axis=0)
-    lasts = [own[-1] for own in judged.logged.episodes() if out[own].all()]
+    out = np.any([scores.logged.held & False, *scores.exclusions.values()], axis=0)
+    lasts = [own[-1] for own in scores.logged.episodes() if out[own].all()]
     return [
         {
             "reason": reason,
             "hours": int(mask.sum()),
-            "alerts": int(judged.logged.alerted[mask].sum()),
+            "alerts": int(scores.logged.alerted[mask].sum()),
             "episodes": int(mask[lasts].sum()),
         }
-        for reason, mask in judged.left_out.items()
+        for reason, mask in scores.exclusions.items()
     ]
 
 
-def _unknown_organisms(record: Record) -> dict[str, int]:
-    labeller = record.labeller
+def _unknown_organisms(snapshot: ArchiveSnapshot) -> dict[str, int]:
+    labeller = snapshot.labeller
     names = Counter(
         name
-        for patient in record.patients
-        for culture, _ in labeller.specimens(record.cultures.get(patient, ()))
+        for patient in snapshot.patients
+        for culture, _ in labeller.specimens(snapshot.cultures.get(patient, ()))
         for name in culture.organisms
         if labeller.organisms.classify(name).kind == "unknown"
     )

@@ -8,9 +8,9 @@ from bsiwatch.evaluation.curves import Points
 from bsiwatch.evaluation.performance import Figures
 
 FORMAT_VERSION = 1
-Role = Literal["champion", "challenger"]
-Verdict = Literal["better", "worse", "no_clear_difference", "too_few_episodes"]
-_HEADLINES = (
+BundleRole = Literal["champion", "challenger"]
+ComparisonVerdict = Literal["better", "worse", "no_clear_difference", "too_few_episodes"]
+_HEADLINE_METRICS = (
     *("auroc", "auprc", "calibration_slope", "episodes"),
     *("sensitivity", "ppv", "median_lead_hours", "alerts_per_100_patient_days"),
 )
@@ -40,7 +40,7 @@ class Population(BaseModel):
 
 class BundlePerformance(BaseModel):
     model: str
-    role: Role
+    role: BundleRole
     outcome: str | None = Field(description="What it learned. It is judged on cultures regardless")
     enough: bool = Field(description="Whether 10 patients have had an episode")
     judged_from: str | None
@@ -56,7 +56,7 @@ class Comparison(BaseModel):
 
     challenger: str
     champion: str
-    verdict: Verdict
+    verdict: ComparisonVerdict
     sentence: str
     episodes: int | None
     challenger_figures: Figures
@@ -66,7 +66,7 @@ class Comparison(BaseModel):
 
 class Headline(NamedTuple):
     model: str
-    role: Role
+    role: BundleRole
     population: Literal["all", "cultured", "versus_champion"]
     metric: str
     value: float
@@ -100,13 +100,13 @@ class PerformanceReport(BaseModel):
 
 def _headlines(
     model: str,
-    role: Role,
+    role: BundleRole,
     population: Literal["all", "cultured", "versus_champion"],
     figures: Figures,
 ) -> list[Headline]:
     return [
         Headline(model, role, population, name, figures[name], low, high)
-        for name in _HEADLINES
+        for name in _HEADLINE_METRICS
         if figures.get(name) is not None
         for low, high in [figures.get(f"{name}_interval") or (None, None)]
     ]
