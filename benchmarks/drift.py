@@ -54,20 +54,20 @@ FAULTS = {
 def alarm_states(rows: HourlyRows, baseline: Baseline | None, hours: range) -> AlarmStates:
     """What `assess_drift` would have up in each of these hours, without calling it for each."""
     unit = UnitHours.from_rows(rows)
-    found = {}
-    frozen = baseline.units[UNIT].norms if baseline else EMPTY_STATS
-    parts = [(frozen, hours)]
+    states = {}
+    baseline_stats = baseline.units[UNIT].norms if baseline else EMPTY_STATS
+    periods = [(baseline_stats, hours)]
     for midnight in range(hours.start - hours.start % 24, hours.stop, 24):
         day = range(max(midnight, hours.start), min(midnight + 24, hours.stop))
-        parts.append((fallback_stats(unit, day.start, frozen), day))
-    for norms, some in parts:
-        for (kind, name), up in active_alarms_by_hour(
-            list(run_checks(unit, norms, some)), some
+        periods.append((fallback_stats(unit, day.start, baseline_stats), day))
+    for stats, period in periods:
+        for (kind, name), active in active_alarms_by_hour(
+            list(run_checks(unit, stats, period)), period
         ).items():
             key = (kind, "" if kind == "attributions" else name)
-            own = found.setdefault(key, np.zeros(len(hours), bool))
-            own[some.start - hours.start :][: len(some)] |= up
-    return found
+            state = states.setdefault(key, np.zeros(len(hours), bool))
+            state[period.start - hours.start :][: len(period)] |= active
+    return states
 
 
 def check_against_service(
@@ -80,9 +80,9 @@ def check_against_service(
         assert {(a.kind, a.variable or "") for a in said} == {k for k in found if found[k][step]}
 
 
-def count_pages(up: np.ndarray) -> int:
+def count_pages(active: np.ndarray) -> int:
     """A page is one alarm going from down to up."""
-    return int((np.diff(up.astype(int), prepend=0) > 0).sum())
+    return int((np.diff(active.astype(int), prepend=0) > 0).sum())
 
 
 def quiet_runs(
@@ -135,13 +135,17 @@ def alarms_after_fault(
     return alarm_states(rows, baseline, range(onset - 1, onset + within))
 
 
-def detection_delay(found: AlarmStates, name: str | None) -> float:
+def detection_delay(states: AlarmStates, name: str | None) -> float:
     """Hours until a new alarm names this variable or, given None, until any new alarm.
 
-    `found` starts with the hour before the fault.
+    `states` starts with the hour before the fault.
     """
-    new = [up for (_, about), up in found.items() if name in (None, about) and not up[0]]
-    return min((up.argmax() for up in new if up.any()), default=np.inf)
+    new = [
+        active
+        for (_, subject), active in states.items()
+        if name in (None, subject) and not active[0]
+    ]
+    return min((active.argmax() for active in new if active.any()), default=np.inf)
 
 
 def switched_rows(
@@ -155,8 +159,8 @@ def switched_rows(
     """B's patients take every bed at once, or only come as A's leave."""
     others = hospitals[1].admit(20, onset + within, np.random.default_rng([SEED, 0, run]))
     if not at_once:
-        admissions = Admissions(*(each[admissions.starts < onset] for each in admissions))
-        others = Admissions(*(each[others.starts >= onset] for each in others))
+        admissions = Admissions(*(column[admissions.starts < onset] for column in admissions))
+        others = Admissions(*(column[others.starts >= onset] for column in others))
     before = range(onset - LOOKBACK_HOURS, onset + (0 if at_once else within))
     return concatenate_rows(
         hospitals[0].rows(admissions, before),
@@ -165,9 +169,9 @@ def switched_rows(
 
 
 def print_detection(title: str, delays: list[float], within: int) -> None:
-    found = np.array(delays) <= within
+    detected = np.array(delays) <= within
     print(
-        f"{title}: {found.sum()} of {len(found)} within {within} h, median {np.median(delays):g} h"
+        f"{title}: {detected.sum()} of {len(detected)} within {within} h, median {np.median(delays):g} h"
     )
 
 
@@ -200,14 +204,17 @@ def report_lost_labs(hospitals: list[Hospital], runs: int) -> None:
     labs = [name for name in scorer.builder.measured if scorer.catalogue[name].kind == "lab"]
     for hospital, admissions, onset in fault_runs(hospitals, runs):
         baseline = freeze_baseline(hospital.rows(admissions, BASELINE_HOURS))
-        found = alarms_after_fault(hospital, admissions, baseline, onset, lost(*labs), WEEK_HOURS)
+        states = alarms_after_fault(hospital, admissions, baseline, onset, lost(*labs), WEEK_HOURS)
         for lab in labs:
-            delays.setdefault((lab, hospital), []).append(detection_delay(found, lab))
-    for (lab, hospital), own in delays.items():
+            delays.setdefault((lab, hospital), []).append(detection_delay(states, lab))
+    for (lab, hospital), lab_delays in delays.items():
+        counts = ", ".join(
+            f"{(np.array(lab_delays) <= limit).sum()} in {limit} h"
+            for limit in (24, 72, WEEK_HOURS)
+        )
         print(
             f"{lab} lost, {hospital.name} ({hospital.share_with(lab):.0%} of stays have one): "
-            + ", ".join(f"{(np.array(own) <= h).sum()} in {h} h" for h in (24, 72, WEEK_HOURS))
-            + f", of {len(own)}"
+            f"{counts}, of {len(lab_delays)}"
         )
 
 

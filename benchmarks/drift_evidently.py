@@ -35,21 +35,21 @@ def run_evidently(jobs: list[Mapping[str, HourlyRows]], table: Tabulate, python:
         for number, job in enumerate(jobs):
             tables = {name: table(rows) for name, rows in job.items()}
             np.savez(f"{folder}/{number:03}", variables=job["reference"].variables, **tables)
-        done = subprocess.run([python, script, folder], stdout=subprocess.PIPE, check=True)
-    return list(json.loads(done.stdout).values())
+        process = subprocess.run([python, script, folder], stdout=subprocess.PIPE, check=True)
+    return list(json.loads(process.stdout).values())
 
 
 def report_false_flags(hospitals: list[Hospital], beds: int, table: Tabulate, python: str) -> None:
     jobs = []
     for hospital, admissions, hours in quiet_runs(hospitals, beds, QUIET_RUNS):
         days = {
-            str(h): hospital.rows(admissions, range(h, h + 24))
-            for h in hours[:: 24 * CHECK_INTERVAL_DAYS]
+            str(hour): hospital.rows(admissions, range(hour, hour + 24))
+            for hour in hours[:: 24 * CHECK_INTERVAL_DAYS]
         }
         jobs.append({"reference": hospital.rows(admissions, BASELINE_HOURS), **days})
-    found = run_evidently(jobs, table, python)
+    results = run_evidently(jobs, table, python)
     shares = np.array(
-        [len(names) / run["variables"] for run in found for names in run["flagged"].values()]
+        [len(names) / run["variables"] for run in results for names in run["flagged"].values()]
     )
     print(
         f"  {beds} beds, {len(shares):,} days: some variable flagged on {(shares > 0).sum():,}, "
@@ -69,14 +69,14 @@ def report_flagged_faults(hospitals: list[Hospital], table: Tabulate, python: st
             rows = switched_rows(hospitals, admissions, onset, 24, number, at_once=True)
             job["switch"] = rows[rows.hours >= onset]
         jobs.append(job)
-    found = [run["flagged"] for run in run_evidently(jobs, table, python)]
+    flagged = [run["flagged"] for run in run_evidently(jobs, table, python)]
     for title, (fault, _) in FAULTS.items():
-        hit, false = (
-            np.mean([fault.variables[0] in run[key] for run in found])
+        hit, false_alarm = (
+            np.mean([fault.variables[0] in run[key] for run in flagged])
             for key in (title, f"no {title}")
         )
-        print(f"  {title}: named in {hit:.0%} of runs, and in {false:.0%} without the fault")
-    print(f"  switch from A to B: {np.mean([bool(run['switch']) for run in found[::2]]):.0%}")
+        print(f"  {title}: named in {hit:.0%} of runs, and in {false_alarm:.0%} without the fault")
+    print(f"  switch from A to B: {np.mean([bool(run['switch']) for run in flagged[::2]]):.0%}")
 
 
 def main(folder: Path, python: str) -> None:

@@ -44,8 +44,14 @@ class Hospital:
     def __init__(self, folder: Path, name: str, odd: bool, scorer: Scorer) -> None:
         self.name = name
         self.scorer = scorer
-        files = [f for f in folder.glob(f"training_set{name}/*.psv") if int(f.stem[1:]) % 2 == odd]
-        labs = [variable_code(each.name) for each in scorer.catalogue if each.kind == "lab"]
+        files = [
+            file
+            for file in folder.glob(f"training_set{name}/*.psv")
+            if int(file.stem[1:]) % 2 == odd
+        ]
+        labs = [
+            variable_code(variable.name) for variable in scorer.catalogue if variable.kind == "lab"
+        ]
         self.spans = []
         for chart, hours, _ in PhysioNet(files, scorer.catalogue).stays():
             chart.changes["known"] += LAB_DELAY * np.isin(chart.changes["code"], labs)
@@ -68,13 +74,13 @@ class Hospital:
         which is at 04:00, 05:00 or 06:00. With `long_stays`, only stays over 3 days are taken.
         """
         clock = np.arange(-_WARM_UP_HOURS, hours)
-        turns = np.arange(clock[0], hours + 72, 72)
-        wanted = np.interp(clock, turns, random.uniform(0.6, 1.0, len(turns))) * beds
+        knots = np.arange(clock[0], hours + 72, 72)
+        occupancy = np.interp(clock, knots, random.uniform(0.6, 1.0, len(knots))) * beds
         pool = np.flatnonzero(self.lengths > 72 * long_stays)
         rounds = random.integers(4, 7, len(clock) // 24 + 20)
         free_at = np.full(beds, clock[0])
-        taken = []
-        for hour, target in zip(clock.tolist(), wanted, strict=True):
+        admitted = []
+        for hour, target in zip(clock.tolist(), occupancy, strict=True):
             # Half of the wanted admissions come each hour, so that beds stand empty for a while.
             for _ in range(random.binomial(max(round(target) - (free_at > hour).sum(), 0), 0.5)):
                 stay = pool[random.integers(len(pool))]
@@ -83,22 +89,24 @@ class Hospital:
                     start += (5 - hour - drawn) % 24
                     start += rounds[(start + drawn) // 24] - 5
                 free_at[free_at.argmin()] = start + self.lengths[stay]
-                taken.append((stay, start))
-        return Admissions(*np.array(taken).T)
+                admitted.append((stay, start))
+        return Admissions(*np.array(admitted).T)
 
     def rows(
-        self, beds: Admissions, hours: range, fault: Fault | None = None, onset: int = 0
+        self, admissions: Admissions, hours: range, fault: Fault | None = None, onset: int = 0
     ) -> HourlyRows:
         """A fault changes whatever arrives from the start of the hour `onset`."""
-        begin = np.maximum(beds.starts, hours.start)
-        lengths = np.minimum(beds.starts + self.lengths[beds.stays], hours.stop) - begin
+        begin = np.maximum(admissions.starts, hours.start)
+        lengths = np.minimum(admissions.starts + self.lengths[admissions.stays], hours.stop) - begin
         clock, patients = spread(begin, np.maximum(lengths, 0))
-        places = self._firsts[beds.stays][patients] + clock - beds.starts[patients]
-        columns = {name: each[places] for name, each in self._clean.items()}
+        source_rows = self._firsts[admissions.stays][patients] + clock - admissions.starts[patients]
+        columns = {name: column[source_rows] for name, column in self._clean.items()}
         if fault:
             spans = [
-                self._faulted(beds.stays[each], fault, onset - beds.starts[each], count)
-                for each, count in enumerate(np.bincount(patients[clock >= onset]))
+                self._faulted(
+                    admissions.stays[patient], fault, onset - admissions.starts[patient], count
+                )
+                for patient, count in enumerate(np.bincount(patients[clock >= onset]))
                 if count
             ]
             for name, scored in self._score(spans).items():
@@ -107,7 +115,7 @@ class Hospital:
         return HourlyRows(
             model=metadata.model,
             variables=metadata.variables,
-            identities=[self.spans[stay].chart.patient for stay in beds.stays],
+            identities=[self.spans[stay].chart.patient for stay in admissions.stays],
             patients=patients,
             hours=clock,
             stays=np.full(len(clock), "", object),
@@ -153,7 +161,7 @@ def concatenate_rows(first: HourlyRows, second: HourlyRows) -> HourlyRows:
     """Two sets of patients in one unit."""
     second = replace(second, patients=second.patients + len(first.identities))
     arrays = {
-        each.name: np.concatenate([getattr(first, each.name), getattr(second, each.name)])
-        for each in fields(first)[3:]
+        field.name: np.concatenate([getattr(first, field.name), getattr(second, field.name)])
+        for field in fields(first)[3:]
     }
     return replace(first, identities=first.identities + second.identities, **arrays)

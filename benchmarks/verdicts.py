@@ -35,18 +35,20 @@ def simulate_rows(labels: np.ndarray, random: np.random.Generator) -> LabelledHo
 
 def simulate_unit(random: np.random.Generator) -> list[bool]:
     labels = random.random(MONTHS * PATIENTS_A_MONTH) < EPISODES_A_MONTH / PATIENTS_A_MONTH
-    ours = simulate_rows(labels, random)
-    theirs = simulate_rows(labels, random)
+    challenger = simulate_rows(labels, random)
+    champion = simulate_rows(labels, random)
     met = set()
     for month in range(1, MONTHS + 1):
-        rows = ours[: month * PATIENTS_A_MONTH]
+        rows = challenger[: month * PATIENTS_A_MONTH]
         if rows.truth.labels.sum() >= CRITERIA.min_episodes:
             hourly = figures(rows.truth, rows.risk, None, ("auroc",))
             findings = decide(CRITERIA, rows, hourly, alert_figures_with_intervals(rows)).findings
-            met |= {each.name for each in findings if each.result == "met"}
-    year = (each[: 12 * PATIENTS_A_MONTH] for each in (ours, theirs))
-    pair = compare_bundles(*(LabelledScores("", None, None, each, {}, each) for each in year))
-    return ["sensitivity" in met, "auroc" in met, pair.verdict == "better"]
+            met |= {finding.name for finding in findings if finding.result == "met"}
+    year = (bundle[: 12 * PATIENTS_A_MONTH] for bundle in (challenger, champion))
+    comparison = compare_bundles(
+        *(LabelledScores("", None, None, bundle, {}, bundle) for bundle in year)
+    )
+    return ["sensitivity" in met, "auroc" in met, comparison.verdict == "better"]
 
 
 if __name__ == "__main__":

@@ -56,13 +56,13 @@ def report(
     from bsiwatch.scoring.writing import require_free
     from bsiwatch_cli.sources import culture_rule
 
-    given = read_criteria(criteria) if criteria else None
-    if fix == (out is not None) or (fix and given is None):
+    proposed = read_criteria(criteria) if criteria else None
+    if fix == (out is not None) or (fix and proposed is None):
         raise BsiwatchError("give either --out DIR, or --criteria FILE --fix")
     opened = Archive(archive or data_dir / "archive")
     if out is None:
-        assert given is not None
-        fixed = period.fix_criteria(opened, given, start_again)
+        assert proposed is not None
+        fixed = period.fix_criteria(opened, proposed, start_again)
         values = (f"  {name} = {value}" for name, value in fixed.criteria)
         since = "Every hour counts."
         if fixed.archive_until:
@@ -76,18 +76,18 @@ def report(
     model = _resolve_model(opened, model)
     rule = culture_rule(site, Manifest.model_validate_json(opened.manifests()[model]))
     with progress("Judging the logged scores", 1) as advance:
-        found = period.evaluate_period(opened, model, rule, given)
-        write_report(found, out)
+        shadow_period = period.evaluate_period(opened, model, rule, proposed)
+        write_report(shadow_period, out)
         advance(1)
-    decision = found.decision
+    decision = shadow_period.decision
     show(
         as_json,
         # What is printed may well be logged, so the patients stay in the files.
-        found.model_dump(mode="json", exclude={"review"}),
+        shadow_period.model_dump(mode="json", exclude={"review"}),
         f"{model}: {decision.episodes} episodes in {decision.months:.1f} months"
-        + " of simulated data" * found.simulated,
+        + " of simulated data" * shadow_period.simulated,
         decision.sentence,
-        *(each.sentence for each in found.performance.comparisons),
+        *(comparison.sentence for comparison in shadow_period.performance.comparisons),
         f"Read {out / REPORT_PAGE}. It names patients; {SUMMARY_PAGE} beside it does not.",
     )
 

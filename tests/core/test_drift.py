@@ -30,8 +30,10 @@ def ward(beds=20, stay_hours=(20, 90), seed=0):
             hours.append(np.arange(hour, hour + length))
             hour += length + int(random.integers(12))
     patients, hours = np.concatenate(patients), np.concatenate(hours)
-    own = random.normal([85, 37, 130, 80, 62, 0], [12, 0.4, 25, 20, 12, 1], (patients[-1] + 1, 6))
-    values = own[patients] + random.normal(0, [6, 0.3, 15, 8, 0, 0], (len(hours), 6))
+    patient_means = random.normal(
+        [85, 37, 130, 80, 62, 0], [12, 0.4, 25, 20, 12, 1], (patients[-1] + 1, 6)
+    )
+    values = patient_means[patients] + random.normal(0, [6, 0.3, 15, 8, 0, 0], (len(hours), 6))
     values[:, 5] = values[:, 5] > 0
     values[(hours + patients) % 4 > 0, 1] = np.nan
     values[hours % 24 != 7, 2:4] = np.nan
@@ -39,7 +41,7 @@ def ward(beds=20, stay_hours=(20, 90), seed=0):
     return patients, hours, values
 
 
-def scored(charted=None, fault=None, until=np.inf):
+def hourly_rows(charted=None, fault=None, until=np.inf):
     """`fault` is a variable, and what becomes of its values from ONSET on."""
     patients, hours, values = charted or ward()
     if fault:
@@ -76,9 +78,9 @@ def first_days(rows, days=30):
     return rows[(rows.hours >= MONDAY) & (rows.hours < MONDAY + days * 24)]
 
 
-def raised(rows, after_hours, baseline, training=None):
+def active_alarms(rows, after_hours, baseline, training=None):
     report = assess_drift(rows, ONSET + after_hours - 1, baseline, training)
-    return {(each.kind, each.variable) for each in report.alarms}
+    return {(alarm.kind, alarm.variable) for alarm in report.alarms}
 
 
 def lost(values):
@@ -87,37 +89,37 @@ def lost(values):
 
 @pytest.fixture(scope="module")
 def baseline():
-    return read_baseline(freeze_baseline(first_days(scored())).model_dump_json())
+    return read_baseline(freeze_baseline(first_days(hourly_rows())).model_dump_json())
 
 
 @pytest.mark.parametrize("stay_hours", [(20, 90), (100, 500)])
 def test_nights_weekends_and_long_stays_raise_nothing(stay_hours):
-    rows = scored(ward(stay_hours=stay_hours))
+    rows = hourly_rows(ward(stay_hours=stay_hours))
     frozen = freeze_baseline(first_days(rows))
     for after in range(0, 14 * 24, 25):
-        assert raised(rows, after, frozen) == raised(rows, after, None) == set()
+        assert active_alarms(rows, after, frozen) == active_alarms(rows, after, None) == set()
 
 
 def test_one_very_ill_patient_is_one_piece_of_evidence(baseline):
-    rows = scored()
+    rows = hourly_rows()
     ill = rows.patients == rows.patients[rows.hours == ONSET][0]
     rows.values[ill, :3] = [190, 41.5, 900]
-    assert raised(rows, 24, baseline) == set()
+    assert active_alarms(rows, 24, baseline) == set()
 
 
 def test_a_late_round_of_labs_raises_nothing(baseline):
     patients, hours, values = ward()
     late = values.copy()
     late[hours >= ONSET, 2:4] = np.roll(values[:, 2:4], 2, axis=0)[hours >= ONSET]
-    rows = scored((patients, hours, late))
-    assert [raised(rows, after, baseline) for after in (8, 9, 10)] == [set()] * 3
+    rows = hourly_rows((patients, hours, late))
+    assert [active_alarms(rows, after, baseline) for after in (8, 9, 10)] == [set()] * 3
 
 
 @pytest.mark.parametrize("missing", [range(7, 8), range(-30, 30), range(-96, 72, 5)])
 def test_hours_that_were_never_scored_raise_nothing(baseline, missing):
-    rows = scored()
+    rows = hourly_rows()
     rows = rows[~np.isin(rows.hours - ONSET, missing)]
-    assert [raised(rows, after, baseline) for after in (12, 33, 72)] == [set()] * 3
+    assert [active_alarms(rows, after, baseline) for after in (12, 33, 72)] == [set()] * 3
 
 
 @pytest.mark.parametrize(
@@ -136,9 +138,9 @@ def test_hours_that_were_never_scored_raise_nothing(baseline, missing):
     ],
 )
 def test_a_fault_is_named(baseline, fault, within, kind, words):
-    report = assess_drift(scored(fault=fault), ONSET + within - 1, baseline, None)
-    assert {each.variable for each in report.alarms} - {None} == {fault[0]}
-    (alarm,) = (each for each in report.alarms if each.kind == kind)
+    report = assess_drift(hourly_rows(fault=fault), ONSET + within - 1, baseline, None)
+    assert {alarm.variable for alarm in report.alarms} - {None} == {fault[0]}
+    (alarm,) = (alarm for alarm in report.alarms if alarm.kind == kind)
     assert (alarm.unit, words in alarm.message) == ("MICU", True)
     compared = report.units[0].baseline
     finding = getattr(compared.variables[fault[0]], kind.replace("vanished", "measurement_rate"))
@@ -150,7 +152,9 @@ def test_a_result_that_only_new_patients_lack_is_noticed_within_a_day(baseline):
     patients, hours, values = ward()
     unsexed = values * [1, 1, 1, 1, 1, np.nan]
     values = np.where(np.isin(patients, patients[hours < ONSET])[:, None], values, unsexed)
-    (alarm,) = assess_drift(scored((patients, hours, values)), ONSET + 23, baseline, None).alarms
+    (alarm,) = assess_drift(
+        hourly_rows((patients, hours, values)), ONSET + 23, baseline, None
+    ).alarms
     assert (alarm.kind, alarm.variable, "new patients" in alarm.message) == (
         "vanished",
         "sex",
@@ -159,37 +163,37 @@ def test_a_result_that_only_new_patients_lack_is_noticed_within_a_day(baseline):
 
 
 def test_an_alarm_stays_up_through_the_nights_and_clears_after_repair(baseline):
-    rows = scored(fault=("glucose", lost), until=ONSET + 16 * 24)
+    rows = hourly_rows(fault=("glucose", lost), until=ONSET + 16 * 24)
     alarm = ("vanished", "glucose")
-    assert all(alarm in raised(rows, after, baseline) for after in range(12, 16 * 24, 17))
-    assert raised(rows, 22 * 24, baseline) == set()
+    assert all(alarm in active_alarms(rows, after, baseline) for after in range(12, 16 * 24, 17))
+    assert active_alarms(rows, 22 * 24, baseline) == set()
 
 
 def test_feed_alarms_need_no_baseline_and_shifts_do():
-    rows = scored(fault=("heart_rate", lost))
+    rows = hourly_rows(fault=("heart_rate", lost))
     expected = {("vanished", "heart_rate"), ("insufficient_data", None)}
-    assert raised(rows, 9, None) == raised(rows, 5 * 24, None) == expected
-    assert raised(rows[rows.hours >= ONSET - 48], 9, None) == expected
-    assert raised(scored(fault=("temperature", lambda v: v + 1)), 48, None) == set()
+    assert active_alarms(rows, 9, None) == active_alarms(rows, 5 * 24, None) == expected
+    assert active_alarms(rows[rows.hours >= ONSET - 48], 9, None) == expected
+    assert active_alarms(hourly_rows(fault=("temperature", lambda v: v + 1)), 48, None) == set()
 
 
 def test_units_are_judged_apart_and_one_that_the_baseline_lacks_is_still_watched(baseline):
-    sound, broken = scored(), scored(ward(seed=1), ("glucose", lost))
+    sound, broken = hourly_rows(), hourly_rows(ward(seed=1), ("glucose", lost))
     broken = replace(broken, patients=broken.patients + 10_000, locations=broken.locations * 2)
     arrays = {
-        name: np.concatenate([each, getattr(broken, name)])
-        for name, each in vars(sound).items()
-        if isinstance(each, np.ndarray)
+        name: np.concatenate([column, getattr(broken, name)])
+        for name, column in vars(sound).items()
+        if isinstance(column, np.ndarray)
     }
     report = assess_drift(replace(sound, **arrays), ONSET + 11, baseline, None)
-    assert [(each.unit, each.kind) for each in report.alarms] == [("MICUMICU", "vanished")]
+    assert [(alarm.unit, alarm.kind) for alarm in report.alarms] == [("MICUMICU", "vanished")]
     assert "the unit's earlier days" in report.alarms[0].message
-    assert [each.baseline and each.baseline.state for each in report.units] == ["ok", None]
+    assert [unit.baseline and unit.baseline.state for unit in report.units] == ["ok", None]
 
 
 def test_after_a_promotion_variables_compare_by_name_and_scores_do_not(baseline):
-    rows = scored(fault=("temperature", lambda v: v + 1))
-    assert {("scores", None), ("attributions", None)} < raised(rows, 72, baseline)
+    rows = hourly_rows(fault=("temperature", lambda v: v + 1))
+    assert {("scores", None), ("attributions", None)} < active_alarms(rows, 72, baseline)
     order = [3, 1, 0, 4, 5]
     promoted = replace(
         rows,
@@ -199,26 +203,29 @@ def test_after_a_promotion_variables_compare_by_name_and_scores_do_not(baseline)
         data_ages=rows.data_ages[:, order],
         attributions=rows.attributions[:, :0],
     )
-    assert raised(promoted, 72, baseline) == {("values", "temperature")}
+    assert active_alarms(promoted, 72, baseline) == {("values", "temperature")}
     compared = assess_drift(promoted, ONSET + 71, baseline, None).units[0].baseline
     assert compared.scores.state == compared.variables["new"].values.state == "no_reference"
     assert compared.variables["heart_rate"].values.state == "ok"
 
 
 def test_training_data_shows_a_misfit_and_never_raises_an_alarm():
-    training = training_reference(first_days(scored(ward(seed=1))))
+    training = training_reference(first_days(hourly_rows(ward(seed=1))))
     report = assess_drift(
-        scored(fault=("temperature", lambda v: v + 1)), ONSET + 99, None, training
+        hourly_rows(fault=("temperature", lambda v: v + 1)), ONSET + 99, None, training
     )
-    found = report.units[0].training.variables
-    assert (found["temperature"].values.state, found["heart_rate"].values.state) == ("drift", "ok")
-    assert found["temperature"].values.wasserstein == pytest.approx(1, abs=0.2)
-    assert found["glucose"].measurement_rate.mean == pytest.approx(1, abs=0.1)
+    variables = report.units[0].training.variables
+    assert (variables["temperature"].values.state, variables["heart_rate"].values.state) == (
+        "drift",
+        "ok",
+    )
+    assert variables["temperature"].values.wasserstein == pytest.approx(1, abs=0.2)
+    assert variables["glucose"].measurement_rate.mean == pytest.approx(1, abs=0.1)
     assert report.alarms == []
 
 
 def test_few_patients_give_no_figures_and_none_give_no_units(baseline):
-    rows = scored(ward(beds=2), ("temperature", lambda v: v + 2))
+    rows = hourly_rows(ward(beds=2), ("temperature", lambda v: v + 2))
     report = assess_drift(rows, ONSET + 23, baseline, None)
     finding = report.units[0].baseline.variables["temperature"].values
     assert (finding.state, finding.mean, finding.psi) == ("too_few_patients", None, None)
@@ -228,15 +235,15 @@ def test_few_patients_give_no_figures_and_none_give_no_units(baseline):
 
 def test_a_baseline_needs_a_week_and_a_known_version(baseline):
     with pytest.raises(DriftError, match=r"needs 7 days .* the largest has 6 and \d+"):
-        freeze_baseline(first_days(scored(), 6))
+        freeze_baseline(first_days(hourly_rows(), 6))
     with pytest.raises(DriftError, match="the largest has 0 and 0"):
-        freeze_baseline(scored()[:0])
+        freeze_baseline(hourly_rows()[:0])
     with pytest.raises(DriftError, match="format_version"):
         read_baseline(baseline.model_copy(update={"format_version": 2}).model_dump_json())
 
 
 def test_nothing_stored_or_shown_gives_a_patient_away(baseline):
-    rows = first_days(scored())
+    rows = first_days(hourly_rows())
     rows.values[rows.patients == rows.patients[500], 4] = 118.25
     stored = freeze_baseline(rows).model_dump_json()
     shown = assess_drift(rows, rows.hours[500], baseline, None).model_dump_json()

@@ -44,13 +44,17 @@ def test_the_evidence_equals_scikit_learns_logistic_likelihood_ratio():
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1), (0.4, 1), (0, 1.5), (-0.5, 0.8)])
 def test_effect_sizes_from_bins_are_near_those_from_the_numbers(shift, scale):
     random = np.random.default_rng(0)
-    then, now = random.normal(0, 1, 5000), random.normal(shift, scale, 2000)
-    found = compare_with_histogram(sample(now), build_histogram(sample(then)), tested=True)
-    assert found.wasserstein == pytest.approx(wasserstein_distance(now, then), abs=0.02)
-    edges = [-np.inf, *np.quantile(then, np.linspace(0.1, 0.9, 9)), np.inf]
-    shares = np.histogram(now, edges)[0] / len(now)
-    assert found.psi == pytest.approx((shares - 0.1) @ np.log(shares / 0.1), rel=0.05, abs=0.002)
-    assert found.state == ("drift" if shift or scale != 1 else "ok")
+    reference_values, recent_values = random.normal(0, 1, 5000), random.normal(shift, scale, 2000)
+    finding = compare_with_histogram(
+        sample(recent_values), build_histogram(sample(reference_values)), tested=True
+    )
+    assert finding.wasserstein == pytest.approx(
+        wasserstein_distance(recent_values, reference_values), abs=0.02
+    )
+    edges = [-np.inf, *np.quantile(reference_values, np.linspace(0.1, 0.9, 9)), np.inf]
+    shares = np.histogram(recent_values, edges)[0] / len(recent_values)
+    assert finding.psi == pytest.approx((shares - 0.1) @ np.log(shares / 0.1), rel=0.05, abs=0.002)
+    assert finding.state == ("drift" if shift or scale != 1 else "ok")
 
 
 @pytest.mark.parametrize("name", bundles.shipped_bundles())
@@ -59,7 +63,9 @@ def test_shipped_bundles_have_a_reference_from_their_training_patients(name):
     reference = bundle.manifest.drift_reference
     assert 5000 < reference.scores.patients <= bundle.manifest.training.patients
     assert tuple(reference.values) == bundle.manifest.window_builder().variables
-    assert all(bundle.model in (bundle.folder / f).read_text() for f in ("card.md", "report.html"))
+    assert all(
+        bundle.model in (bundle.folder / file).read_text() for file in ("card.md", "report.html")
+    )
 
 
 def test_a_bundle_from_before_drift_references_still_opens(scorer, tmp_path):

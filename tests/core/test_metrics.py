@@ -51,7 +51,7 @@ def truth_of(labels, patients, hours=None, event_hour=None):
 
 def test_the_reported_figures_equal_scikit_learns():
     risk = sigmoid(LOGITS)
-    found, flagged = figures(truth_of(LABELS, np.arange(6000)), risk, 0.1), risk >= 0.1
+    result, flagged = figures(truth_of(LABELS, np.arange(6000)), risk, 0.1), risk >= 0.1
     expected = {
         "brier": metrics.brier_score_loss(LABELS, risk),
         "precision": metrics.precision_score(LABELS, flagged),
@@ -60,18 +60,18 @@ def test_the_reported_figures_equal_scikit_learns():
         "f1": metrics.f1_score(LABELS, flagged),
         "calibration_slope": calibration_line(LABELS, LOGITS).slope,
     }
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    assert {name: result[name] for name in expected} == pytest.approx(expected, abs=1e-4)
     assert (
-        list(found["confusion"].values())
+        list(result["confusion"].values())
         == metrics.confusion_matrix(LABELS, flagged).ravel().tolist()
     )
 
 
 def test_a_small_cell_is_hidden_and_cannot_be_subtracted_out():
     few = np.arange(6000) < np.flatnonzero(LABELS)[9]
-    found = subgroups(
+    result = subgroups(
         truth_of(LABELS, np.arange(6000)), sigmoid(LOGITS), {"few": few, "rest": ~few}
     )
-    assert found["few"]["auroc"] is None
-    assert found["rest"]["auroc"] > 0.7
-    assert found["rest"]["positive_patients"] is found["rest"]["windows"] is None
+    assert result["few"]["auroc"] is None
+    assert result["rest"]["auroc"] > 0.7
+    assert result["rest"]["positive_patients"] is result["rest"]["windows"] is None

@@ -38,8 +38,8 @@ def grew(hour, **fields):
 
 
 @pytest.fixture
-def judge(tmp_path):
-    def judging(events, hours=60, now=NOW, feed=range(41), risks=None, verdicts=None, **model):
+def label_scores(tmp_path):
+    def build(events, hours=60, now=NOW, feed=range(41), risks=None, verdicts=None, **model):
         archive = Archive.create(tmp_path / str(len(list(tmp_path.iterdir()))))
         add_events(archive, sorted([ADMISSION, *events, *daily_results(feed)], key=known_at))
         add_model(archive, "m", **model)
@@ -47,7 +47,7 @@ def judge(tmp_path):
         add(archive, hours=hour_rows("m", ADMISSION, risks, verdicts=verdicts))
         return ArchiveSnapshot(archive, now, CultureRule()).label_scores("m", 10)
 
-    return judging
+    return build
 
 
 def runs(scores):
@@ -59,58 +59,62 @@ def runs(scores):
     return list(zip(np.diff(ends, prepend=0).tolist(), marks[np.array(ends) - 1], strict=True))
 
 
-def test_the_day_before_a_pathogen_is_positive_and_revisions_are_followed(judge):
-    assert runs(judge([grew(40)])) == [(16, False), (24, True), (20, reasons.INSIDE_EPISODE)]
+def test_the_day_before_a_pathogen_is_positive_and_revisions_are_followed(label_scores):
+    assert runs(label_scores([grew(40)])) == [(16, False), (24, True), (20, reasons.INSIDE_EPISODE)]
     contaminant = culture(40, "Staphylococcus epidermidis", status="corrected", days_later=30)
-    assert runs(judge([grew(40), contaminant])) == [(60, False)]
-    assert runs(judge([grew(40), contaminant], now=START + 20 * DAY))[1] == (24, True)
+    assert runs(label_scores([grew(40), contaminant])) == [(60, False)]
+    assert runs(label_scores([grew(40), contaminant], now=START + 20 * DAY))[1] == (24, True)
     pending = culture(40, status="preliminary")
-    assert runs(judge([pending])) == [(16, False), (24, reasons.UNKNOWN_CULTURE), (20, False)]
+    assert runs(label_scores([pending])) == [
+        (16, False),
+        (24, reasons.UNKNOWN_CULTURE),
+        (20, False),
+    ]
 
 
-def test_a_merge_brings_its_cultures_and_a_late_discharge_ends_the_hours(judge):
+def test_a_merge_brings_its_cultures_and_a_late_discharge_ends_the_hours(label_scores):
     twin = Patient("lab", "p1")
-    assert runs(judge([grew(40, patient=twin)])) == [(60, False)]
+    assert runs(label_scores([grew(40, patient=twin)])) == [(60, False)]
     left = Discharge(ONE, START + 30 * HOUR, "s1")
-    merged = judge([grew(40, patient=twin), Merge(twin, START + DAY, ONE), left])
+    merged = label_scores([grew(40, patient=twin), Merge(twin, START + DAY, ONE), left])
     assert runs(merged) == [(16, False), (14, True), (30, reasons.NOT_IN_ICU)]
 
 
-def test_no_hour_is_judged_until_eight_days_on_even_if_growth_is_in(judge):
+def test_no_hour_is_judged_until_eight_days_on_even_if_growth_is_in(label_scores):
     now = START + 8 * DAY + 20 * HOUR
-    assert runs(judge([], now=now)) == [(20, False), (40, UNSETTLED)]
-    assert runs(judge([grew(40)], now=now)) == [
+    assert runs(label_scores([], now=now)) == [(20, False), (40, UNSETTLED)]
+    assert runs(label_scores([grew(40)], now=now)) == [
         (16, False),
         (4, reasons.PARTIAL_EPISODE),
         (40, UNSETTLED),
     ]
 
 
-def test_an_uncultured_hour_is_negative_only_while_the_feed_was_live(judge):
-    assert runs(judge([], feed=[])) == [(60, FEED_DOWN)]
-    assert runs(judge([], feed=range(1, 41))) == [(24, FEED_DOWN), (36, False)]
+def test_an_uncultured_hour_is_negative_only_while_the_feed_was_live(label_scores):
+    assert runs(label_scores([], feed=[])) == [(60, FEED_DOWN)]
+    assert runs(label_scores([], feed=range(1, 41))) == [(24, FEED_DOWN), (36, False)]
     broken = [*range(10), *range(17, 41)]
-    assert runs(judge([], 500, feed=broken)) == [(24, False), (384, FEED_DOWN), (92, False)]
+    assert runs(label_scores([], 500, feed=broken)) == [(24, False), (384, FEED_DOWN), (92, False)]
     orders = [culture(24 * day, status="pending", patient=Patient("", "x")) for day in range(39)]
-    assert runs(judge(orders, feed=[])) == [(60, FEED_DOWN)]
+    assert runs(label_scores(orders, feed=[])) == [(60, FEED_DOWN)]
 
 
-def test_a_bundle_is_judged_on_its_population_after_its_cutoff(judge):
-    assert runs(judge([], cutoff="2026-03-03")) == [(60, reasons.BEFORE_CUTOFF)]
+def test_a_bundle_is_judged_on_its_population_after_its_cutoff(label_scores):
+    assert runs(label_scores([], cutoff="2026-03-03")) == [(60, reasons.BEFORE_CUTOFF)]
     verdicts = [TOO_EARLY] * 48 + [SCORED] * 12
-    scores = judge([], cutoff="2026-03-02", verdicts=verdicts)
+    scores = label_scores([], cutoff="2026-03-02", verdicts=verdicts)
     assert runs(scores) == [(48, reasons.NOT_ELIGIBLE), (12, False)]
 
 
-def test_alerts_are_the_rule_s_over_every_logged_hour(judge):
+def test_alerts_are_the_rule_s_over_every_logged_hour(label_scores):
     drawn = culture(30, status="pending", days_later=0)
-    scores = judge([drawn, culture(30)], risks=np.full(90, 0.9), feed=range(1, 41))
+    scores = label_scores([drawn, culture(30)], risks=np.full(90, 0.9), feed=range(1, 41))
     assert np.flatnonzero(scores.logged.alerted).tolist() == [1, 25, 54, 78]
     assert scores.included.alerted.sum() == 3
 
 
-def test_the_draw_is_judged_at_the_bundle_s_lead(judge):
-    rows = judge([culture(20), grew(50)], question="culture", lead_hours=12).included
+def test_the_draw_is_judged_at_the_bundle_s_lead(label_scores):
+    rows = label_scores([culture(20), grew(50)], question="culture", lead_hours=12).included
     assert (rows.truth.icu_hours[rows.drawn].tolist(), rows.grew[rows.drawn].tolist()) == (
         [8, 38],
         [False, True],
@@ -127,11 +131,14 @@ def ward(tmp_path_factory):
 def test_the_figures_are_scikit_learn_s_and_the_comparison_is_paired(ward):
     archive, now, labels, risks = ward
     report = assess_performance(archive, now, "fair", ["good", "twin", "blind"], CultureRule())
-    ours, scored = report.bundles[0], ~np.isnan(risks["fair"])
+    champion, scored = report.bundles[0], ~np.isnan(risks["fair"])
     cultured = np.repeat(np.arange(120) % 5 < 2, 48)
-    for found, rows in ((ours.all_patients, cultured | True), (ours.cultured_patients, cultured)):
+    for population, rows in (
+        (champion.all_patients, cultured | True),
+        (champion.cultured_patients, cultured),
+    ):
         truth, risk = labels[rows], np.nan_to_num(risks["fair"][rows])
-        assert [found.hourly[name] for name in ("auroc", "auprc", "brier")] == pytest.approx(
+        assert [population.hourly[name] for name in ("auroc", "auprc", "brier")] == pytest.approx(
             [
                 roc_auc_score(truth, risk),
                 average_precision_score(truth, risk),
@@ -140,24 +147,30 @@ def test_the_figures_are_scikit_learn_s_and_the_comparison_is_paired(ward):
             abs=5e-5,
         )
         for name in ("sensitivity", "ppv", "median_lead_hours", "alerts_per_100_patient_days"):
-            low, high = found.alerts[f"{name}_interval"]
-            assert low <= found.alerts[name] <= high
-    verdicts = [each.verdict for each in report.comparisons]
+            low, high = population.alerts[f"{name}_interval"]
+            assert low <= population.alerts[name] <= high
+    verdicts = [comparison.verdict for comparison in report.comparisons]
     assert verdicts == ["better", "no_clear_difference", "worse"]
-    gain = roc_auc_score(labels, np.nan_to_num(risks["good"])) - ours.all_patients.hourly["auroc"]
+    gain = (
+        roc_auc_score(labels, np.nan_to_num(risks["good"])) - champion.all_patients.hourly["auroc"]
+    )
     assert report.comparisons[0].differences["auroc"] == pytest.approx(gain, abs=1e-4)
-    assert ("good", "challenger", "versus_champion", "auroc") in [e[:4] for e in report.headlines()]
+    assert ("good", "challenger", "versus_champion", "auroc") in [
+        headline[:4] for headline in report.headlines()
+    ]
     assert "patient-" not in report.model_dump_json().replace("patient-days", "")
 
 
 def test_few_episodes_and_new_bundles_give_no_figure_and_no_small_count(ward):
     archive, *_ = ward
     report = assess_performance(archive, START + 20 * DAY, "fair", ["good", "new"], CultureRule())
-    ours, _, new = report.bundles
-    assert ours.all_patients.hourly["patients"] > 10
-    assert not ours.enough
-    assert set(ours.all_patients.alerts.values()) == {None}
-    assert ours.at_draw["positive_patients"] is None
+    champion, _, new = report.bundles
+    assert champion.all_patients.hourly["patients"] > 10
+    assert not champion.enough
+    assert set(champion.all_patients.alerts.values()) == {None}
+    assert champion.at_draw["positive_patients"] is None
     assert new.notes == ["It has no hourly score in the archive yet."]
-    assert [(e.verdict, e.episodes) for e in report.comparisons] == [("too_few_episodes", None)] * 2
+    assert [(comparison.verdict, comparison.episodes) for comparison in report.comparisons] == [
+        ("too_few_episodes", None)
+    ] * 2
     assert report.headlines() == []

@@ -27,9 +27,9 @@ def period_of(folder, stays, one_in, strength, criteria=None):
     if criteria:
         fix_criteria(archive, criteria)
     write_ward(archive, stays, one_in, {"m": strength})
-    found = evaluate_period(archive, "m", CultureRule())
-    write_report(found, folder / "report")
-    return found
+    period = evaluate_period(archive, "m", CultureRule())
+    write_report(period, folder / "report")
+    return period
 
 
 def test_a_good_bundle_needs_more_months_and_then_passes(tmp_path):
@@ -38,7 +38,9 @@ def test_a_good_bundle_needs_more_months_and_then_passes(tmp_path):
     assert (early.decision.verdict, early.decision.episodes) == ("insufficient_evidence", 6)
     # Six episodes took 31.5 days, so fourteen more take 2.4 months.
     assert early.decision.sentence.startswith("Insufficient evidence, about 3 more months")
-    sensitivity = next(each for each in early.decision.findings if each.name == "sensitivity")
+    sensitivity = next(
+        finding for finding in early.decision.findings if finding.name == "sensitivity"
+    )
     exact = stats.binomtest(early.alerts["episodes_found"], 6).proportion_ci(0.99)
     assert sensitivity.range == pytest.approx(list(exact), abs=1e-4)
     later = period_of(tmp_path / "later", 300, 10, 3.0, criteria)
@@ -50,18 +52,18 @@ def test_the_months_to_go_are_those_that_the_exact_range_needs(tmp_path):
     decision = period_of(
         tmp_path, 120, 5, 3.0, GoLiveCriteria(min_sensitivity=0.9, **loose)
     ).decision
-    assert [each.value for each in decision.findings if each.result != "met"] == [1]
+    assert [finding.value for finding in decision.findings if finding.result != "met"] == [1]
     # 51 of 51 is the first to have a 99% range above 0.9, and 24 episodes took 2.02 months.
     assert decision.sentence == "Insufficient evidence, about 3 more months."
 
 
 def test_a_blind_bundle_fails_and_its_misses_are_listed(tmp_path):
-    found = period_of(tmp_path, 120, 5, 0.0)
-    failed = {each.name for each in found.decision.findings if each.result == "not_met"}
-    assert found.decision.verdict == "not_met"
+    period = period_of(tmp_path, 120, 5, 0.0)
+    failed = {finding.name for finding in period.decision.findings if finding.result == "not_met"}
+    assert period.decision.verdict == "not_met"
     assert {"auroc", "sensitivity"} <= failed
-    missed = [each for each in found.review if each.kind == "missed"]
-    assert len(missed) == 24 - found.alerts["episodes_found"]
+    missed = [case for case in period.review if case.kind == "missed"]
+    assert len(missed) == 24 - period.alerts["episodes_found"]
     assert (missed[0].patient, missed[0].at, missed[0].cultures) == (
         *("patient-0", "2026-03-04T00:00:00Z"),
         "bc: Escherichia coli, pathogen",
@@ -108,15 +110,15 @@ def test_the_command_writes_private_files_that_stand_alone_and_keep_text_as_text
     alert = {"at": format_time(START), "model": "old@1", "budget": 12.0}
     body = json.dumps({"event": "raised", "alert": alert})
     add(archive, records=[{"patient": "p", "kind": "alert", "body": body}])
-    done = run("report", "--out", out, "--json", BSIWATCH_DATA_DIR=str(tmp_path))
-    assert done.returncode == 0, done.stderr
-    printed, written = json.loads(done.stdout), json.loads((out / "report.json").read_text())
+    process = run("report", "--out", out, "--json", BSIWATCH_DATA_DIR=str(tmp_path))
+    assert process.returncode == 0, process.stderr
+    printed, written = json.loads(process.stdout), json.loads((out / "report.json").read_text())
     assert (printed["model"], printed["terms"]["criteria"]["alert_budget"]) == ("old@1", 12)
-    assert "onerror" not in done.stdout + (out / "summary.html").read_text()
-    assert {each.stat().st_mode & 0o077 for each in (out, *out.iterdir())} == {0}
+    assert "onerror" not in process.stdout + (out / "summary.html").read_text()
+    assert {path.stat().st_mode & 0o077 for path in (out, *out.iterdir())} == {0}
     with (out / "chart-review.csv").open(encoding="utf-8-sig") as file:
         names = [row["patient"] for row in csv.DictReader(file)]
-    assert names == ["'" + each["patient"] for each in written["review"]] != []
+    assert names == ["'" + case["patient"] for case in written["review"]] != []
 
     with sync_playwright() as playwright:
         chromium = os.environ.get("BSIWATCH_TEST_CHROMIUM") or shutil.which("chromium")

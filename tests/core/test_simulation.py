@@ -8,7 +8,9 @@ START = 20_000 * DAY
 
 
 def test_the_ward_is_seeded_and_in_order(catalogue):
-    first, again, other = (simulate_ward(catalogue, 2, START, START + DAY, s) for s in (1, 1, 2))
+    first, again, other = (
+        simulate_ward(catalogue, 2, START, START + DAY, seed) for seed in (1, 1, 2)
+    )
     assert first == again != other
     assert first == sorted(first, key=known_at)
 

@@ -19,7 +19,9 @@ START = parse_time("2026-03-02T00:00Z")
 
 def add(archive, **rows):
     batch = archive.last_batch() + 1
-    tables = {name: pa.Table.from_pylist(own, SCHEMAS[name]) for name, own in rows.items()}
+    tables = {
+        name: pa.Table.from_pylist(table_rows, SCHEMAS[name]) for name, table_rows in rows.items()
+    }
     archive.add(Extent(batch, batch, batch, batch), tables)
 
 
@@ -27,13 +29,13 @@ def add_events(archive, events, received=None):
     """Each is a message of its own, received as soon as it is known unless `received` says."""
     catalogue, observations, facts = load_catalogue(), [], []
     first = archive.last_batch() * 10**9
-    for place, event in enumerate(events):
+    for index, event in enumerate(events):
         row = event._asdict() | {
-            "arrival": first + place,
+            "arrival": first + index,
             "position": 0,
             "authority": event.patient.authority,
             "patient": event.patient.identifier,
-            "received_at": known_at(event) if received is None else received[place],
+            "received_at": known_at(event) if received is None else received[index],
         }
         if isinstance(event, Observation):
             observations.append(row | {"value": event.millionths / MILLION})
@@ -64,8 +66,8 @@ def hour_rows(model, admission, risks, champion=True, verdicts=None):
             "authority": admission.patient.authority,
             "patient": admission.patient.identifier,
             "stay": admission.stay,
-            "at": end_of_hour(first + n),
-            "icu_hour": n + 1,
+            "at": end_of_hour(first + index),
+            "icu_hour": index + 1,
             "status": STATUSES[verdict],
             "verdict": int(verdict),
             "risk": float(risk) if verdict == SCORED else None,
@@ -73,7 +75,7 @@ def hour_rows(model, admission, risks, champion=True, verdicts=None):
             "champion": champion,
             "location": admission.location,
         }
-        for n, (risk, verdict) in enumerate(zip(risks, verdicts, strict=True))
+        for index, (risk, verdict) in enumerate(zip(risks, verdicts, strict=True))
     ]
 
 
@@ -92,18 +94,20 @@ def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
     random, days = np.random.default_rng(0), stays // 2 + 12
     events, hours = daily_results(range(days + 1)), []
     labels, risks = [], {model: [] for model in strengths}
-    for n in range(stays):
-        patient, time = Patient("", name.format(n)), START + n * 12 * HOUR
-        admission = Admission(patient, time, "s", ("male", "female")[n % 2], age=40, location="ICU")
+    for stay in range(stays):
+        patient, time = Patient("", name.format(stay)), START + stay * 12 * HOUR
+        admission = Admission(
+            patient, time, "s", ("male", "female")[stay % 2], age=40, location="ICU"
+        )
         events += [admission, Discharge(patient, time + 48 * HOUR, "s")]
-        if n % one_in < 2:
-            organisms, drawn = ("Escherichia coli",) * (n % one_in == 0), time + 48 * HOUR
+        if stay % one_in < 2:
+            organisms, drawn = ("Escherichia coli",) * (stay % one_in == 0), time + 48 * HOUR
             events.append(Culture(patient, drawn, "bc", "final", organisms, drawn + 2 * DAY))
-        labels.append((np.arange(48) >= 24) & (n % one_in == 0))
-        for place, (model, strength) in enumerate(strengths.items()):
+        labels.append((np.arange(48) >= 24) & (stay % one_in == 0))
+        for position, (model, strength) in enumerate(strengths.items()):
             logit = -3 + strength * labels[-1] + random.normal(0, 0.5) + random.normal(0, 0.7, 48)
             risks[model].append(np.where(np.arange(48), 1 / (1 + np.exp(-logit)), np.nan))
-            hours += hour_rows(model, admission, risks[model][-1], champion=not place)
+            hours += hour_rows(model, admission, risks[model][-1], champion=not position)
     for model in strengths:
         add_model(archive, model, threshold=0.2)
     add_events(archive, sorted(events, key=known_at))
@@ -111,5 +115,5 @@ def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
     return (
         START + days * DAY,
         np.concatenate(labels),
-        {m: np.concatenate(r) for m, r in risks.items()},
+        {model: np.concatenate(arrays) for model, arrays in risks.items()},
     )

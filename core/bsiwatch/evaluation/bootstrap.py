@@ -9,20 +9,20 @@ from bsiwatch.evaluation.metrics import Scores
 
 
 def patient_intervals(
-    metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64], draws: int
+    metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64], resamples: int
 ) -> dict[str, tuple[float, float]]:
     """The 95% percentile interval of each `metric(row weights)`, resampling whole patients."""
-    distinct, patient_of = np.unique(patients, return_inverse=True)
+    distinct, patient_index = np.unique(patients, return_inverse=True)
     count = len(distinct)
     random = np.random.default_rng(0)
-    values = np.empty((len(metrics), draws))
-    for draw in range(draws):
-        drawn = np.bincount(random.integers(count, size=count), minlength=count)
-        weights = drawn.astype(np.float64)[patient_of]
-        values[:, draw] = [metric(weights) for metric in metrics.values()]
+    values = np.empty((len(metrics), resamples))
+    for resample in range(resamples):
+        times_drawn = np.bincount(random.integers(count, size=count), minlength=count)
+        weights = times_drawn.astype(np.float64)[patient_index]
+        values[:, resample] = [metric(weights) for metric in metrics.values()]
     return {
-        name: _percentile_interval(own[~np.isnan(own)])
-        for name, own in zip(metrics, values, strict=True)
+        name: _percentile_interval(estimates[~np.isnan(estimates)])
+        for name, estimates in zip(metrics, values, strict=True)
     }
 
 

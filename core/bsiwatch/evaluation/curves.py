@@ -11,13 +11,23 @@ _CURVE_FLAGGED_SHARES = np.concatenate([np.geomspace(0.002, 0.1, 20), np.linspac
 
 def discrimination_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
     """ROC as (false positive rate, sensitivity), and precision-recall as (recall, precision)."""
-    found, false = (np.cumsum(each[::-1]) for each in Ranking(truth.labels, risk).counts())
+    true_positives, false_positives = (
+        np.cumsum(counts[::-1]) for counts in Ranking(truth.labels, risk).counts()
+    )
     shares = _CURVE_FLAGGED_SHARES[_CURVE_FLAGGED_SHARES * truth.count()[0] >= MIN_PATIENTS]
-    places = np.unique(np.searchsorted(found + false, shares * len(risk)).clip(max=len(found) - 1))
-    found, false, recall = found[places], false[places], found[places] / found[-1]
+    cutoffs = np.unique(
+        np.searchsorted(true_positives + false_positives, shares * len(risk)).clip(
+            max=len(true_positives) - 1
+        )
+    )
+    true_positives, false_positives, recall = (
+        true_positives[cutoffs],
+        false_positives[cutoffs],
+        true_positives[cutoffs] / true_positives[-1],
+    )
     return {
-        "roc": [[0, 0], *_points(false / (~truth.labels).sum(), recall)],
-        "precision_recall": _points(recall, found / (found + false)),
+        "roc": [[0, 0], *_points(false_positives / (~truth.labels).sum(), recall)],
+        "precision_recall": _points(recall, true_positives / (true_positives + false_positives)),
     }
 
 
@@ -31,15 +41,15 @@ def calibration_curve(truth: Outcomes, risk: Scores) -> Points:
 
 def decision_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
     """(threshold, net benefit) of acting on the model, and of acting on everyone."""
-    rate = truth.labels.mean()
-    thresholds = np.linspace(0, min(6 * rate, 0.8), 31)
+    prevalence = truth.labels.mean()
+    thresholds = np.linspace(0, min(6 * prevalence, 0.8), 31)
     odds = thresholds / (1 - thresholds)
     flagged = [risk >= threshold for threshold in thresholds]
-    found = np.array([(each & truth.labels).mean() for each in flagged])
-    false = np.array([each.mean() for each in flagged]) - found
+    true_positives = np.array([(mask & truth.labels).mean() for mask in flagged])
+    false_positives = np.array([mask.mean() for mask in flagged]) - true_positives
     return {
-        "model": _points(thresholds, found - false * odds),
-        "everyone": _points(thresholds, rate - (1 - rate) * odds),
+        "model": _points(thresholds, true_positives - false_positives * odds),
+        "everyone": _points(thresholds, prevalence - (1 - prevalence) * odds),
     }
 
 

@@ -30,9 +30,9 @@ class Ranking:
         self._cells = level * 2 + labels
         self._size = len(distinct) * 2
         # Neither area depends on the order among the negatives that lie between two positives.
-        marked = np.bincount(level, labels, len(distinct)) > 0
-        self._pooled = (2 * np.cumsum(marked) - marked)[level] * 2 + labels
-        self._pooled_size = 4 * int(marked.sum()) + 2
+        has_positive = np.bincount(level, labels, len(distinct)) > 0
+        self._pooled = (2 * np.cumsum(has_positive) - has_positive)[level] * 2 + labels
+        self._pooled_size = 4 * int(has_positive.sum()) + 2
 
     def counts(self) -> tuple[Scores, Scores]:
         """The positives and the negatives at each distinct score, lowest first."""
@@ -48,20 +48,22 @@ class Ranking:
     def auprc(self, weights: Scores | None = None) -> float:
         """Average precision."""
         positives, negatives = (
-            each[::-1] for each in _class_totals(self._pooled, weights, self._pooled_size)
+            totals[::-1] for totals in _class_totals(self._pooled, weights, self._pooled_size)
         )
         if not positives.any():
             return np.nan
-        found = positives > 0
-        precision = np.cumsum(positives)[found] / np.cumsum(positives + negatives)[found]
-        return float(positives[found] @ precision / positives.sum())
+        has_positive = positives > 0
+        precision = (
+            np.cumsum(positives)[has_positive] / np.cumsum(positives + negatives)[has_positive]
+        )
+        return float(positives[has_positive] @ precision / positives.sum())
 
 
 def _class_totals(
     cells: NDArray[np.int64], weights: Scores | None, size: int
 ) -> tuple[Scores, Scores]:
-    both = np.bincount(cells, weights, size)
-    return both[1::2].astype(np.float64), both[::2].astype(np.float64)
+    totals = np.bincount(cells, weights, size)
+    return totals[1::2].astype(np.float64), totals[::2].astype(np.float64)
 
 
 class MatchedRanking:
@@ -80,10 +82,10 @@ class MatchedRanking:
         """The AUROC of each stratum that has both outcomes, averaged with positives as weights."""
         total = positives = 0.0
         for rows, labels, ranking in self._strata:
-            own = np.ones(len(rows)) if weights is None else weights[rows]
-            if not np.isnan(value := ranking.auroc(own)):
-                total += value * own[labels].sum()
-                positives += own[labels].sum()
+            row_weights = np.ones(len(rows)) if weights is None else weights[rows]
+            if not np.isnan(value := ranking.auroc(row_weights)):
+                total += value * row_weights[labels].sum()
+                positives += row_weights[labels].sum()
         return total / positives if positives else np.nan
 
 
@@ -93,25 +95,25 @@ def calibration_line(
     """Logistic regression of the outcome, or its chance, on the logit. Perfect gives (1, 0)."""
     weights = np.ones(len(labels)) if weights is None else weights
     design = np.stack([logits, np.ones(len(logits))])
-    rate = np.average(labels, weights=weights) if weights.any() else 0.0
-    if rate in (0, 1):
+    prevalence = np.average(labels, weights=weights) if weights.any() else 0.0
+    if prevalence in (0, 1):
         return CalibrationLine(np.nan, np.nan)
 
     def loss(line: Scores) -> float:
         fitted = line @ design
         return float(weights @ (np.logaddexp(0, fitted) - labels * fitted))
 
-    line = np.array([0.0, np.log(rate / (1 - rate))])
-    best = loss(line)
+    line = np.array([0.0, np.log(prevalence / (1 - prevalence))])
+    best_loss = loss(line)
     for _ in range(100):
         risk = sigmoid(line @ design)
-        curvature = (design * (weights * risk * (1 - risk))) @ design.T
-        step = np.linalg.lstsq(curvature, design @ (weights * (labels - risk)))[0]
+        hessian = (design * (weights * risk * (1 - risk))) @ design.T
+        step = np.linalg.lstsq(hessian, design @ (weights * (labels - risk)))[0]
         # A full Newton step overshoots when the outcome is rare.
-        while (tried := loss(line + step)) > best and np.abs(step).max() > 1e-8:
+        while (step_loss := loss(line + step)) > best_loss and np.abs(step).max() > 1e-8:
             step /= 2
         line = line + step
-        best = tried
+        best_loss = step_loss
         if np.abs(step).max() < 1e-6:
             break
     return CalibrationLine(float(line[0]), float(line[1]))

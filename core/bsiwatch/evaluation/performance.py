@@ -55,26 +55,31 @@ def number(value: float, digits: int = 4) -> float | None:
 
 
 def figures(
-    truth: Outcomes, risk: Scores, threshold: float | None = None, wanted: tuple[str, ...] = METRICS
+    truth: Outcomes,
+    risk: Scores,
+    threshold: float | None = None,
+    metric_names: tuple[str, ...] = METRICS,
 ) -> Figures:
     """Each metric with its 95% interval, or None. A withheld (NaN) risk ranks lowest."""
-    found: Figures = dict.fromkeys([*wanted, "positive_patients", "withheld", "mean_risk"])
-    found |= {"patients": truth.count()[0], "windows": len(risk), "observed_rate": None}
+    result: Figures = dict.fromkeys([*metric_names, "positive_patients", "withheld", "mean_risk"])
+    result |= {"patients": truth.count()[0], "windows": len(risk), "observed_rate": None}
     scored = ~np.isnan(risk)
     if not truth.enough() or not scored.any():
-        return found
+        return result
     metrics = {
-        name: each for name, each in _metrics(truth, risk, threshold).items() if name in wanted
+        name: metric
+        for name, metric in _metrics(truth, risk, threshold).items()
+        if name in metric_names
     }
-    found |= bootstrap_figures(metrics, truth.patients)
+    result |= bootstrap_figures(metrics, truth.patients)
     if threshold is not None:
         cells = np.bincount(2 * truth.labels + (risk >= threshold), minlength=4).tolist()
         names = ("true_negative", "false_positive", "false_negative", "true_positive")
-        found |= {
+        result |= {
             "threshold": number(threshold, 6),
             "confusion": dict(zip(names, cells, strict=True)),
         }
-    return found | {
+    return result | {
         "positive_patients": truth.count()[1],
         "withheld": number(1 - scored.mean()),
         "mean_risk": number(risk[scored].mean()),
@@ -86,22 +91,24 @@ def bootstrap_figures(
     metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64]
 ) -> Figures:
     """Each `metric(row weights)`, and beside it its 95% interval as `NAME_interval`."""
-    found: Figures = {}
-    for name, ends in patient_intervals(metrics, patients, BOOTSTRAP_RESAMPLES).items():
-        found[name] = number(metrics[name](np.ones(len(patients))))
-        found[f"{name}_interval"] = rounded_interval(*ends)
-    return found
+    result: Figures = {}
+    for name, bounds in patient_intervals(metrics, patients, BOOTSTRAP_RESAMPLES).items():
+        result[name] = number(metrics[name](np.ones(len(patients))))
+        result[f"{name}_interval"] = rounded_interval(*bounds)
+    return result
 
 
 def rounded_interval(low: float, high: float) -> list[float | None] | None:
     return [number(low), number(high)] if math.isfinite(low) and math.isfinite(high) else None
 
 
-def weighted_ratio(top: NDArray[Any], bottom: NDArray[Any]) -> Callable[[Scores], float]:
+def weighted_ratio(numerator: NDArray[Any], denominator: NDArray[Any]) -> Callable[[Scores], float]:
     """The metric that divides one weighted sum of rows by another."""
-    above = top.astype(np.float64)
-    below = bottom.astype(np.float64)
-    return lambda weights: float(weights @ above / total) if (total := weights @ below) else np.nan
+    numerators = numerator.astype(np.float64)
+    denominators = denominator.astype(np.float64)
+    return lambda weights: (
+        float(weights @ numerators / total) if (total := weights @ denominators) else np.nan
+    )
 
 
 def _metrics(
@@ -112,14 +119,14 @@ def _metrics(
     ranking = Ranking(labels, risk)
     logits = logit(np.clip(risk[scored], 1e-9, 1 - 1e-9))
     # Rows of nearly equal logit are pooled, so that each resample's fit is on a few hundred points.
-    levels, level_of = np.unique(logits.round(2), return_inverse=True)
+    levels, level_index = np.unique(logits.round(2), return_inverse=True)
     cells = np.full(len(risk), 2 * len(levels))  # withheld rows go to a spare cell at the end
-    cells[scored] = 2 * level_of + labels[scored]
+    cells[scored] = 2 * level_index + labels[scored]
 
     def slope(weights: Scores) -> float:
-        both = np.bincount(cells, weights, 2 * len(levels) + 1)[:-1].astype(np.float64)
-        total = both[::2] + both[1::2]
-        return calibration_line(both[1::2] / np.maximum(total, 1e-300), levels, total).slope
+        cell_weights = np.bincount(cells, weights, 2 * len(levels) + 1)[:-1].astype(np.float64)
+        total = cell_weights[::2] + cell_weights[1::2]
+        return calibration_line(cell_weights[1::2] / np.maximum(total, 1e-300), levels, total).slope
 
     metrics: dict[str, Callable[[Scores], float]] = {
         "auroc": ranking.auroc,
@@ -141,18 +148,22 @@ def divisions(
     age: NDArray[Any], sex: NDArray[Any], units: NDArray[Any], patients: NDArray[np.int64]
 ) -> dict[str, dict[str, NDArray[np.bool_]]]:
     """The rows of each age band, sex and large unit. A unit with no name is the empty text."""
-    names, unit_of = np.unique(units, return_inverse=True)
-    pairs = np.unique(patients * len(names) + unit_of)
+    names, unit_index = np.unique(units, return_inverse=True)
+    pairs = np.unique(patients * len(names) + unit_index)
     sizes = np.bincount(pairs % max(len(names), 1), minlength=len(names)) * (names != "")
-    named = [n for n in np.argsort(-sizes, kind="stable")[:_MAX_UNITS] if sizes[n] >= MIN_PATIENTS]
+    large_units = [
+        unit
+        for unit in np.argsort(-sizes, kind="stable")[:_MAX_UNITS]
+        if sizes[unit] >= MIN_PATIENTS
+    ]
     groups = {
         "age": {"Under 50": age < 50, "50 to 64": (age >= 50) & (age < 65)},
         "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
     }
     groups["age"] |= {"65 to 79": (age >= 65) & (age < 80), "80 and over": age >= 80}
-    if named:
-        groups["unit"] = {str(names[n]): unit_of == n for n in named}
-        groups["unit"]["Other"] = ~np.isin(unit_of, named)
+    if large_units:
+        groups["unit"] = {str(names[unit]): unit_index == unit for unit in large_units}
+        groups["unit"]["Other"] = ~np.isin(unit_index, large_units)
     return groups
 
 
@@ -160,13 +171,13 @@ def subgroups(
     truth: Outcomes, risk: Scores, groups: Mapping[str, NDArray[np.bool_]]
 ) -> dict[str, Figures]:
     """One way of dividing the patients. If a group is hidden, no count may give it away."""
-    wanted = ("auroc", "auprc", "calibration_slope")
-    found = {
-        name: figures(truth[rows], risk[rows], None, wanted)
+    metric_names = ("auroc", "auprc", "calibration_slope")
+    by_group = {
+        name: figures(truth[rows], risk[rows], None, metric_names)
         for name, rows in groups.items()
         if rows.any()
     }
-    if any(each["positive_patients"] is None for each in found.values()):
-        for each in found.values():
-            each.update(dict.fromkeys(["patients", "windows", "positive_patients"]))
-    return found
+    if any(group["positive_patients"] is None for group in by_group.values()):
+        for group in by_group.values():
+            group.update(dict.fromkeys(["patients", "windows", "positive_patients"]))
+    return by_group

@@ -27,14 +27,14 @@ def choose_thresholds(risk: Scores, course: HourlyCourse | None = None) -> list[
 
     With the `course` of hourly rows, each also gets the rate at which the rule alerts on it.
     """
-    chosen = []
+    thresholds = []
     for share in FLAGGED_SHARES if course is None else HOURLY_SHARES:
-        level = float(np.nanquantile(risk, 1 - share))
+        cutoff = float(np.nanquantile(risk, 1 - share))
         rate = None
         if course is not None:
-            rate = round(alert_rate(len(alert_rows(AlertRule(level), course, risk)), len(risk)), 3)
-        chosen.append(Threshold(flagged=share, risk=level, alerts_per_100_patient_days=rate))
-    return chosen
+            rate = round(alert_rate(len(alert_rows(AlertRule(cutoff), course, risk)), len(risk)), 3)
+        thresholds.append(Threshold(flagged=share, risk=cutoff, alerts_per_100_patient_days=rate))
+    return thresholds
 
 
 def threshold_table(
@@ -42,12 +42,12 @@ def threshold_table(
 ) -> list[Figures]:
     """Hourly windows have a `course`, and go through the alert rule. Others are a decision each."""
     table = []
-    for each in thresholds:
+    for threshold in thresholds:
         if course is None:
-            alerts = np.flatnonzero(risk >= each.risk)
+            alerts = np.flatnonzero(risk >= threshold.risk)
         else:
-            alerts = alert_rows(AlertRule(each.risk), course, risk)
-        row = {"flagged_in_training": each.flagged, "risk": number(each.risk, 6)}
+            alerts = alert_rows(AlertRule(threshold.risk), course, risk)
+        row = {"flagged_in_training": threshold.flagged, "risk": number(threshold.risk, 6)}
         row |= alert_figures(truth, alerts)
         table.append(row | {"alerts_per_100_patient_days": None} if course is None else row)
     return table
@@ -58,9 +58,11 @@ def lead_hours_by_event(truth: Outcomes, alerts: Integers) -> dict[tuple[int, fl
 
     An alert warns of an event if its row is one of that event's positive hours.
     """
-    right = truth[alerts[truth.labels[alerts]]]
+    true_alerts = truth[alerts[truth.labels[alerts]]]
     leads: dict[tuple[int, float], float] = {}
-    for patient, event, hour in zip(right.patients, right.event_hour, right.hours, strict=True):
+    for patient, event, hour in zip(
+        true_alerts.patients, true_alerts.event_hour, true_alerts.hours, strict=True
+    ):
         leads.setdefault((patient, event), event - hour - 1)
     return leads
 

@@ -26,21 +26,23 @@ def _figure(part: Mapping[str, Any], name: str, digits: int = 3) -> str:
 def render(template: str, package: str = "bsiwatch.reporting", **values: object) -> str:
     """A template of `package`, which may include this one's. In a page, text is escaped."""
     templates = Environment(
-        loader=ChoiceLoader([PackageLoader(each, ".") for each in (package, "bsiwatch.reporting")]),
+        loader=ChoiceLoader([PackageLoader(name, ".") for name in (package, "bsiwatch.reporting")]),
         autoescape=select_autoescape(["html.jinja"]),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["percent"] = lambda v, digits=2: "hidden" if v is None else f"{v:.{digits}%}"
-    templates.filters["count"] = lambda v: "hidden" if v is None else f"{v:,}"
+    templates.filters["percent"] = lambda value, digits=2: (
+        "hidden" if value is None else f"{value:.{digits}%}"
+    )
+    templates.filters["count"] = lambda value: "hidden" if value is None else f"{value:,}"
     return templates.get_template(template).render(figure=_figure, plots=plots, **values)
 
 
 def report_files(bundle: Bundle, report: Report) -> dict[str, str]:
     return {
         REPORT: json.dumps(report, indent=1, allow_nan=False) + "\n",
-        REPORT_PAGE: render("report.html.jinja", facts=bundle.manifest, report=report),
+        REPORT_PAGE: render("report.html.jinja", manifest=bundle.manifest, report=report),
     }
 
 
@@ -51,7 +53,7 @@ def bundle_documents(scorer: Scorer, report: Report | None) -> dict[str, str]:
     card = render(
         "card.md.jinja",
         model=bundle.model,
-        facts=bundle.manifest,
+        manifest=bundle.manifest,
         report=report,
         behaviour=behaviour,
     )

@@ -34,14 +34,16 @@ class _Axis(NamedTuple):
 def _fit_axis(low: float, high: float, start: float, end: float) -> _Axis:
     span = high - low or 1
     power = 10 ** math.floor(math.log10(span / 5))
-    step = next(each * power for each in (1, 2, 5, 10) if span / (each * power) <= 6)
+    step = next(factor * power for factor in (1, 2, 5, 10) if span / (factor * power) <= 6)
     first = math.floor(low / step + 1e-9)
     last = math.ceil((low + span) / step - 1e-9)
-    return _Axis([round(n * step, 10) for n in range(first, last + 1)], start, end)
+    return _Axis([round(index * step, 10) for index in range(first, last + 1)], start, end)
 
 
 def _tag(name: str, text: object = "", **attributes: object) -> Markup:
-    pairs = (Markup('{}="{}"').format(k.replace("_", "-"), v) for k, v in attributes.items())
+    pairs = (
+        Markup('{}="{}"').format(key.replace("_", "-"), value) for key, value in attributes.items()
+    )
     return Markup("<{0} {1}>{2}</{0}>").format(name, Markup(" ").join(pairs), text)
 
 
@@ -117,15 +119,15 @@ def _row_axes(summary: Sequence[Mapping[str, Any]], x: _Axis, label: str) -> lis
 
 
 def bars(summary: Sequence[Mapping[str, Any]]) -> Markup:
-    x = _fit_axis(0, max(each["mean_absolute"] for each in summary), 112, _WIDTH - 14)
+    x = _fit_axis(0, max(row["mean_absolute"] for row in summary), 112, _WIDTH - 14)
     parts = _row_axes(summary, x, "Mean absolute SHAP value (logit)")
-    for n, each in enumerate(summary):
-        width = x.at(each["mean_absolute"]) - x.start
+    for index, row in enumerate(summary):
+        width = x.at(row["mean_absolute"]) - x.start
         parts.append(
             _tag(
                 "rect",
                 x=x.start,
-                y=n * _ROW_HEIGHT + 4,
+                y=index * _ROW_HEIGHT + 4,
                 width=width,
                 height=_ROW_HEIGHT - 8,
                 fill=_COLOURS[0],
@@ -162,14 +164,14 @@ def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
 
 def gaps(rows: Mapping[str, Sequence[float]], label: str) -> Markup:
     """Each row is a difference and its interval's ends. One that may be zero has a hollow mark."""
-    every = [0, *(value for row in rows.values() for value in row)]
-    x = _fit_axis(min(every), max(every), 112, _WIDTH - 14)
+    values = [0, *(value for row in rows.values() for value in row)]
+    x = _fit_axis(min(values), max(values), 112, _WIDTH - 14)
     bottom = len(rows) * _ROW_HEIGHT
     parts = _row_axes([{"variable": name} for name in rows], x, label)
     parts.append(_tag("path", d=f"M{x.at(0)} 0V{bottom}", stroke="#52606d"))
-    for n, (value, low, high) in enumerate(rows.values()):
+    for index, (value, low, high) in enumerate(rows.values()):
         pen = {"stroke": _COLOURS[0], "stroke_width": 1.6}
-        y = (n + 0.5) * _ROW_HEIGHT
+        y = (index + 0.5) * _ROW_HEIGHT
         fill = "#fff" if low <= 0 <= high else _COLOURS[0]
         parts.append(_tag("path", d=f"M{x.at(low)} {y}H{x.at(high)}", **pen))
         parts.append(_tag("circle", cx=x.at(value), cy=y, r=4, fill=fill, **pen))
@@ -180,7 +182,7 @@ def surface(
     heights: Mapping[tuple[float, float], float], labels: tuple[str, str, str], top: float
 ) -> Markup:
     """A full grid of heights up to `top`. Its levels are evenly spaced, the lowest furthest."""
-    xs, ys = (sorted({place[n] for place in heights}) for n in (0, 1))
+    xs, ys = (sorted({point[axis] for point in heights}) for axis in (0, 1))
     z = _fit_axis(0, top, 0, 150)
 
     def at(i: float, j: float, height: float = 0) -> tuple[float, float]:
@@ -193,9 +195,9 @@ def surface(
         points = " ".join(f"{a},{b}" for a, b in corners)
         return _tag("polyline", points=points, **{"fill": "none", "stroke": "#e4e7eb"} | pen)
 
-    def text(words: object, place: tuple[float, float], right: float, down: float) -> Markup:
+    def text(label: object, position: tuple[float, float], right: float, down: float) -> Markup:
         anchor = "end" if right < 0 else "start"
-        return _tag("text", words, x=place[0] + right, y=place[1] + down, text_anchor=anchor)
+        return _tag("text", label, x=position[0] + right, y=position[1] + down, text_anchor=anchor)
 
     last_x = len(xs) - 1
     last_y = len(ys) - 1
@@ -210,9 +212,9 @@ def surface(
     # Far tiles first, so that near ones cover them.
     for i, j in sorted(itertools.product(range(last_x), range(last_y)), key=sum):
         ring = [(i, j), (i + 1, j), (i + 1, j + 1), (i, j + 1), (i, j)]
-        own = [heights[xs[a], ys[b]] for a, b in ring]
-        shade = f"hsl(204 62% {92 - 62 * sum(own[1:]) / 4 / z.ticks[-1]:.0f}%)"
-        corners = (at(a, b, height) for (a, b), height in zip(ring, own, strict=True))
+        corner_heights = [heights[xs[a], ys[b]] for a, b in ring]
+        shade = f"hsl(204 62% {92 - 62 * sum(corner_heights[1:]) / 4 / z.ticks[-1]:.0f}%)"
+        corners = (at(a, b, height) for (a, b), height in zip(ring, corner_heights, strict=True))
         parts.append(path(*corners, fill=shade, stroke=_COLOURS[0], stroke_width=0.7))
     parts += [
         text(labels[0], at(last_x / 2, last_y), 20, 38),

@@ -83,14 +83,16 @@ def simulate_course(random: np.random.Generator) -> PatientCourse:
         infection = infection + random.uniform(0.3, 0.8) * _infection_curve(hour - start, random)
 
     values = {}
-    for name, each in PHYSIOLOGY.items():
+    for name, physiology in PHYSIOLOGY.items():
         shift = (
-            random.normal(0, each.between_patients)
-            + each.within_patient * _autocorrelated_noise(hours, random)
-            + each.when_ill * illness
-            + each.when_infected * random.uniform(0.4, 1.4) * infection
+            random.normal(0, physiology.between_patients)
+            + physiology.within_patient * _autocorrelated_noise(hours, random)
+            + physiology.when_ill * illness
+            + physiology.when_infected * random.uniform(0.4, 1.4) * infection
         )
-        values[name] = each.typical * np.exp(shift) if each.skewed else each.typical + shift
+        values[name] = (
+            physiology.typical * np.exp(shift) if physiology.skewed else physiology.typical + shift
+        )
     _add_derived_variables(values)
     ventilated = random.random() < 0.45 * severity
     return PatientCourse(
@@ -102,16 +104,18 @@ def simulate_course(random: np.random.Generator) -> PatientCourse:
     )
 
 
-def _infection_curve(since: HourlySeries, random: np.random.Generator) -> HourlySeries:
+def _infection_curve(hours_since_onset: HourlySeries, random: np.random.Generator) -> HourlySeries:
     """Rises over about a day and, with treatment, fades over several."""
-    rise = np.clip(since / random.uniform(14, 32), 0, 1)
-    return np.asarray(rise**2 * (3 - 2 * rise) * np.exp(-np.maximum(since - 36, 0) / 40))
+    rise = np.clip(hours_since_onset / random.uniform(14, 32), 0, 1)
+    return np.asarray(
+        rise**2 * (3 - 2 * rise) * np.exp(-np.maximum(hours_since_onset - 36, 0) / 40)
+    )
 
 
 def _autocorrelated_noise(hours: int, random: np.random.Generator) -> HourlySeries:
     """Noise of unit variance in which neighbouring hours are alike."""
-    memory = 0.8 ** np.arange(24)
-    return np.convolve(random.normal(size=hours + 23), memory / np.linalg.norm(memory), "valid")
+    kernel = 0.8 ** np.arange(24)
+    return np.convolve(random.normal(size=hours + 23), kernel / np.linalg.norm(kernel), "valid")
 
 
 def _add_derived_variables(values: dict[str, HourlySeries]) -> None:

@@ -85,19 +85,29 @@ def _admission_and_discharge(events: list[Event]) -> tuple[Admission, Discharge]
 
 
 def _site_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:
-    came, left = _admission_and_discharge(events)
-    who = came.patient.identifier
-    person = [came.birth_date, came.sex, came.location, came.bed]
-    yield "stays.csv", [who, came.stay, _iso(came.time), _iso(left.time), *person, left.disposition]
-    for each in events:
-        if isinstance(each, Observation):
-            value = [each.variable, each.millionths / MILLION, catalogue[each.variable].unit]
-            version = [each.recorded_at and _iso(each.recorded_at), each.id, each.status]
-            yield "observations.csv", [who, _iso(each.time), *value, *version]
-        elif isinstance(each, Culture):
-            times = [_iso(each.time), each.recorded_at and _iso(each.recorded_at)]
-            for organism in each.organisms or [""]:
-                yield "cultures.csv", [who, each.specimen, *times, each.status, organism]
+    admission, discharge = _admission_and_discharge(events)
+    patient = admission.patient.identifier
+    person = [admission.birth_date, admission.sex, admission.location, admission.bed]
+    yield (
+        "stays.csv",
+        [
+            patient,
+            admission.stay,
+            _iso(admission.time),
+            _iso(discharge.time),
+            *person,
+            discharge.disposition,
+        ],
+    )
+    for event in events:
+        if isinstance(event, Observation):
+            value = [event.variable, event.millionths / MILLION, catalogue[event.variable].unit]
+            version = [event.recorded_at and _iso(event.recorded_at), event.id, event.status]
+            yield "observations.csv", [patient, _iso(event.time), *value, *version]
+        elif isinstance(event, Culture):
+            times = [_iso(event.time), event.recorded_at and _iso(event.recorded_at)]
+            for organism in event.organisms or [""]:
+                yield "cultures.csv", [patient, event.specimen, *times, event.status, organism]
 
 
 def _mimic_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:

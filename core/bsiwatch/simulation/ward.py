@@ -40,11 +40,11 @@ def simulate_stays(
                 location=LOCATION,
                 bed=str(bed),
             )
-            left = admitted + course.hours * HOUR
+            discharged = admitted + course.hours * HOUR
             disposition = "died" if random.random() < 0.08 * course.severity else "ward"
             charted = ChartSimulator(patient, admitted, course, catalogue, random).events()
-            yield [admission, *charted, Discharge(patient, left, stay, disposition)]
-            admitted = left + int(random.integers(60, 14 * 60)) * MINUTE
+            yield [admission, *charted, Discharge(patient, discharged, stay, disposition)]
+            admitted = discharged + int(random.integers(60, 14 * 60)) * MINUTE
             number = number + 1
 
 

@@ -148,7 +148,9 @@ def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[Behavio
         return
     while candidates:
         logits = model.logits(
-            _concatenate([synthetic_window(model.builder, chosen | c) for c in candidates])
+            _concatenate(
+                [synthetic_window(model.builder, chosen | candidate) for candidate in candidates]
+            )
         )
         if logits.max() <= highest:
             break
@@ -167,11 +169,11 @@ def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[Behavio
 
 def _check_ill_patient(model: Scorer, patient: str) -> Iterator[BehaviourFinding]:
     """Each finding that the model reads must raise the logit, in proportion to how bad it is."""
-    read = set(model.builder.measured) - set(model.builder.unavailable)
-    values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in read}
+    inputs = set(model.builder.measured) - set(model.builder.unavailable)
+    values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in inputs}
     if not values:
         return
-    least = math.exp(
+    min_ratio = math.exp(
         MIN_RISE * sum(model.catalogue[name].severity(values[name]) for name in values)
     )
     ill = _patient_logit(model, values)
@@ -182,8 +184,8 @@ def _check_ill_patient(model: Scorer, patient: str) -> Iterator[BehaviourFinding
         name=patient,
         value=round(ratio, 3),
         summary=f"a risk of {risk:.2%}, at {ratio:,.1f} times a well patient's odds",
-        limit=f"at least {least:.1f} times",
-        passed=ratio >= least,
+        limit=f"at least {min_ratio:.1f} times",
+        passed=ratio >= min_ratio,
     )
 
 
@@ -193,17 +195,17 @@ def _logit_differences(
     """The logit with one variable from `first` minus that from `second`, as (column, window)."""
 
     def logits(source: Windows, column: NDArray[np.intp]) -> Scores:
-        own = Windows(source.values[:, column], source.ages[:, column])
-        return model.logits(with_columns(windows, column, own))
+        replacement = Windows(source.values[:, column], source.ages[:, column])
+        return model.logits(with_columns(windows, column, replacement))
 
     return np.array([logits(first, column) - logits(second, column) for column in columns[:, None]])
 
 
 def _worst_variable_note(
-    model: Scorer, columns: NDArray[np.intp], faults: NDArray[np.bool_]
+    model: Scorer, columns: NDArray[np.intp], violations: NDArray[np.bool_]
 ) -> str:
-    worst = model.builder.measured[columns[faults.sum(axis=1).argmax()]]
-    return f", most often for {worst}" if faults.mean() >= 0.0001 else ""
+    worst = model.builder.measured[columns[violations.sum(axis=1).argmax()]]
+    return f", most often for {worst}" if violations.mean() >= 0.0001 else ""
 
 
 def _patient_logit(model: Scorer, values: Mapping[str, float]) -> float:
@@ -218,13 +220,13 @@ def _synthetic_sample(model: Scorer, variants: Variants, random: np.random.Gener
         (variants.normal(well, random), 0.5),
         (variants.worsened(well, random).milder, 0.15),
     ):
-        taken = random.random((*well.values.shape[:2], 1)) < share
+        replaced = random.random((*well.values.shape[:2], 1)) < share
         sample = Windows(
-            *(np.where(taken, new, old) for new, old in zip(changed, sample, strict=True))
+            *(np.where(replaced, new, old) for new, old in zip(changed, sample, strict=True))
         )
     hours = np.arange(well.ages.shape[2])
-    between = random.integers(1, 5, (_SYNTHETIC_WINDOWS, len(variants.vitals), 1))
-    sample.ages[:, variants.vitals] += hours % between
+    interval_hours = random.integers(1, 5, (_SYNTHETIC_WINDOWS, len(variants.vitals), 1))
+    sample.ages[:, variants.vitals] += hours % interval_hours
     return sample
 
 

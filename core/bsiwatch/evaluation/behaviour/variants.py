@@ -40,10 +40,16 @@ class Variants:
         )
         self._carry_hours = np.array(list(builder.carry_hours.values()), np.float32)
         # Each of these is (variable, side), with the low side first.
-        self._bad_sides = np.array([["low" in v.bad, "high" in v.bad] for v in variables])
-        self._normal = np.array([v.normal or (v.low, v.high) for v in variables], np.float32)
-        self._survivable = np.array([v.survivable for v in variables], np.float32)
-        self._plausible = np.array([(v.low, v.high) for v in variables], np.float32)
+        self._bad_sides = np.array(
+            [["low" in variable.bad, "high" in variable.bad] for variable in variables]
+        )
+        self._normal = np.array(
+            [variable.normal or (variable.low, variable.high) for variable in variables], np.float32
+        )
+        self._survivable = np.array([variable.survivable for variable in variables], np.float32)
+        self._plausible = np.array(
+            [(variable.low, variable.high) for variable in variables], np.float32
+        )
 
     def worsened(
         self, windows: Windows, random: np.random.Generator, inside: float = 0.0
@@ -58,8 +64,8 @@ class Variants:
         def uniform() -> Floats:
             return random.random(shape, np.float32)
 
-        both = self._bad_sides[columns].all(axis=1, keepdims=True)
-        high = np.where(both, uniform() < 0.5, self._bad_sides[columns, 1:])
+        two_sided = self._bad_sides[columns].all(axis=1, keepdims=True)
+        high = np.where(two_sided, uniform() < 0.5, self._bad_sides[columns, 1:])
         sign = np.where(high, np.float32(1), np.float32(-1))
 
         def outwards(limits: Floats) -> Floats:
@@ -76,8 +82,8 @@ class Variants:
 
         values, ages = self._with_recent_results(windows, columns, random)
         extra_hours = np.floor((uniform() < 0.6) * 36 * uniform() ** 2)
-        taken = _HOURS - ages
-        altered = taken >= taken[:, :, -1:] - extra_hours
+        measured_at = _HOURS - ages
+        altered = measured_at >= measured_at[:, :, -1:] - extra_hours
         # Half keep the shape of the real trace, wherever that is already further out.
         near = np.where(uniform() < 0.5, start, np.fmax(start, sign * values))
         far = np.minimum(near + step, limit)
@@ -102,8 +108,8 @@ class Variants:
         return with_columns(windows, columns, Windows(low + (high - low) * shares, ages))
 
     def not_ordered(self, windows: Windows) -> Windows:
-        nothing = np.full_like(windows.values[:, self.ordered], np.nan)
-        return with_columns(windows, self.ordered, Windows(nothing, nothing))
+        missing = np.full_like(windows.values[:, self.ordered], np.nan)
+        return with_columns(windows, self.ordered, Windows(missing, missing))
 
     def charted_hourly(self, windows: Windows) -> Windows:
         """The same values of each vital sign, as if it had been measured in every hour."""
@@ -124,14 +130,14 @@ class Variants:
         draws = random.random((3, *shape), np.float32)
         period = random.choice(_HOURS_BETWEEN_RESULTS, shape)
         period = np.where(period > carry, np.float32(1000), period)
-        first = _LAST_HOUR - np.floor(draws[0] ** 3 * np.where(period > carry, carry + 1, 60))
-        made_up = (np.isnan(values[:, :, -1:]) | (draws[1] < 0.25)) & (first <= _HOURS)
-        since = _HOURS - first
+        first_hour = _LAST_HOUR - np.floor(draws[0] ** 3 * np.where(period > carry, carry + 1, 60))
+        synthetic = (np.isnan(values[:, :, -1:]) | (draws[1] < 0.25)) & (first_hour <= _HOURS)
+        elapsed = _HOURS - first_hour
         low, high = self._normal[columns].T[:, :, None]
         ages = np.where(np.isnan(values), np.float32(np.nan), ages)
         return Windows(
-            np.where(made_up, low + (high - low) * draws[2], values),
-            np.where(made_up, since - period * np.floor(since / period), ages),
+            np.where(synthetic, low + (high - low) * draws[2], values),
+            np.where(synthetic, elapsed - period * np.floor(elapsed / period), ages),
         )
 
 

@@ -113,18 +113,23 @@ def active_alarms_by_hour(
 
 
 def build_alarms(
-    name: str, taken: list[CheckResults], up: list[tuple[DriftAlarmKind, str]], reference: str
+    unit: str,
+    all_results: list[CheckResults],
+    active: list[tuple[DriftAlarmKind, str]],
+    reference: str,
 ) -> Iterator[Alarm]:
     """Attributions move together, so all of a unit's make one alarm."""
-    moved = [variable for kind, variable in up if kind == "attributions"]
-    for kind, variable in up:
+    moved = [variable for kind, variable in active if kind == "attributions"]
+    for kind, variable in active:
         if kind != "attributions" or variable == moved[0]:
             subject = ", ".join(moved) if kind == "attributions" else variable
             yield Alarm(
-                unit=name,
+                unit=unit,
                 variable=None if kind == "attributions" else variable or None,
                 kind=kind,
-                message=_alarm_message(*_latest_trigger(taken, kind, variable), subject, reference),
+                message=_alarm_message(
+                    *_latest_trigger(all_results, kind, variable), subject, reference
+                ),
             )
 
 

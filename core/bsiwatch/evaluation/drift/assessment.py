@@ -52,20 +52,24 @@ def assess_drift(
     units = []
     alarms = list[Alarm]()
     for name, unit in by_unit(rows):
-        frozen = baseline.units.get(name) if baseline else None
-        if baseline and frozen and baseline.model != rows.model:
-            frozen = _without_model_outputs(frozen)
-        norms = frozen.norms if frozen else EMPTY_STATS
+        unit_baseline = baseline.units.get(name) if baseline else None
+        if baseline and unit_baseline and baseline.model != rows.model:
+            unit_baseline = _without_model_outputs(unit_baseline)
+        baseline_stats = unit_baseline.norms if unit_baseline else EMPTY_STATS
         references = {
-            "the baseline": norms,
-            "the unit's earlier days": fallback_stats(unit, last_hour, norms),
+            "the baseline": baseline_stats,
+            "the unit's earlier days": fallback_stats(unit, last_hour, baseline_stats),
         }
-        raised: list[tuple[DriftAlarmKind, str]] = []
-        for reference, own in references.items():
-            taken = list(run_checks(unit, own, hour))
-            up = [key for key, (is_up,) in active_alarms_by_hour(taken, hour).items() if is_up]
-            alarms += build_alarms(name, taken, up, reference)
-            raised += up
+        active_keys: list[tuple[DriftAlarmKind, str]] = []
+        for reference, stats in references.items():
+            results = list(run_checks(unit, stats, hour))
+            active = [
+                key
+                for key, (is_active,) in active_alarms_by_hour(results, hour).items()
+                if is_active
+            ]
+            alarms += build_alarms(name, results, active, reference)
+            active_keys += active
 
         recent = unit.between(last_hour - COMPARISON_HOURS + 1, last_hour)
         # A model is trained only on the windows that it would score.
@@ -74,7 +78,9 @@ def assess_drift(
             UnitDrift(
                 unit=name,
                 patients=recent.count_patients(),
-                baseline=_comparison(recent, frozen.histograms, raised) if frozen else None,
+                baseline=_comparison(recent, unit_baseline.histograms, active_keys)
+                if unit_baseline
+                else None,
                 training=_comparison(scored, training, None) if training else None,
             )
         )
@@ -88,8 +94,8 @@ def assess_drift(
     )
 
 
-def fallback_stats(unit: UnitHours, last_hour: int, frozen: BaselineStats) -> BaselineStats:
-    """Feed norms from the days before the last three, for whatever `frozen` has none for.
+def fallback_stats(unit: UnitHours, last_hour: int, baseline_stats: BaselineStats) -> BaselineStats:
+    """Feed norms from the days before the last three, for whatever `baseline_stats` has none for.
 
     They change only at midnight. A unit that is under five days old uses its first two.
     """
@@ -98,22 +104,28 @@ def fallback_stats(unit: UnitHours, last_hour: int, frozen: BaselineStats) -> Ba
     earlier = unit.between(first, max(midnight - COMPARISON_HOURS, first + _MIN_FALLBACK_HOURS) - 1)
     if earlier.count_patients() < MIN_PATIENTS:
         return EMPTY_STATS
-    feed = [check for check in CHECKS if check.is_feed_check]
-    covered = {(c.kind, name) for c in feed for name in frozen.checks.get(c.name, ())}
-    return fit_baseline_stats(earlier, feed, covered).model_copy(
+    feed_checks = [check for check in CHECKS if check.is_feed_check]
+    covered = {
+        (check.kind, name)
+        for check in feed_checks
+        for name in baseline_stats.checks.get(check.name, ())
+    }
+    return fit_baseline_stats(earlier, feed_checks, covered).model_copy(
         update={"extra_z": _FALLBACK_EXTRA_Z}
     )
 
 
-def _without_model_outputs(frozen: UnitBaseline) -> UnitBaseline:
+def _without_model_outputs(unit_baseline: UnitBaseline) -> UnitBaseline:
     """Only what does not depend on the model. Variables are matched by name."""
     checks = {
-        c.name: frozen.norms.checks.get(c.name, {}) for c in CHECKS if c.kind not in MODEL_KINDS
+        check.name: unit_baseline.norms.checks.get(check.name, {})
+        for check in CHECKS
+        if check.kind not in MODEL_KINDS
     }
     return UnitBaseline(
-        patients=frozen.patients,
-        histograms=frozen.histograms.model_copy(update={"scores": None, "attributions": {}}),
-        norms=frozen.norms.model_copy(update={"checks": checks}),
+        patients=unit_baseline.patients,
+        histograms=unit_baseline.histograms.model_copy(update={"scores": None, "attributions": {}}),
+        norms=unit_baseline.norms.model_copy(update={"checks": checks}),
     )
 
 

@@ -129,21 +129,21 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
 def fit_baseline_stats(
     unit: UnitHours,
     checks: Sequence[DriftCheck],
-    unwanted: Collection[tuple[DriftAlarmKind, str]] = (),
+    skipped: Collection[tuple[DriftAlarmKind, str]] = (),
 ) -> BaselineStats:
     """A check or variable with too few patients, or too few hours for its window, gets no norm."""
-    watched = {name for name in unit.rows.variables if ("vanished", name) not in unwanted}
+    watched = {name for name in unit.rows.variables if ("vanished", name) not in skipped}
     ranges = _fit_ranges(unit, watched)
-    norms = {}
+    stats = {}
     expected_ranges = ExpectedRanges(
         ranges=ranges, companions=_fit_companions(unit) if ranges else {}
     )
     for check in checks:
-        wanted = {name for name in check.subjects(unit.rows) if (check.kind, name) not in unwanted}
+        subjects = {name for name in check.subjects(unit.rows) if (check.kind, name) not in skipped}
         if check.kind == "vanished":
-            wanted &= ranges.keys()
-        norms[check.name] = _fit_check(check, unit, expected_ranges, wanted)
-    return BaselineStats(**dict(expected_ranges), checks=norms)
+            subjects &= ranges.keys()
+        stats[check.name] = _fit_check(check, unit, expected_ranges, subjects)
+    return BaselineStats(**dict(expected_ranges), checks=stats)
 
 
 def bin_scores(check: DriftCheck, shares: FloatArray) -> FloatArray:
@@ -155,16 +155,16 @@ def bin_scores(check: DriftCheck, shares: FloatArray) -> FloatArray:
     )
 
 
-def _fit_ranges(unit: UnitHours, wanted: set[str]) -> dict[str, tuple[float, float]]:
+def _fit_ranges(unit: UnitHours, variables: set[str]) -> dict[str, tuple[float, float]]:
     """The middle 98% of each variable's results, widened by a quarter."""
     ranges = {}
     for name, values, is_new in zip(
         unit.rows.variables, unit.rows.values.T, unit.is_new.T, strict=True
     ):
-        if name in wanted and len(np.unique(unit.rows.patients[is_new])) >= MIN_PATIENTS:
-            low, middle, high = np.quantile(values[is_new].astype(np.float64), [0.01, 0.5, 0.99])
-            ends = middle + 1.25 * (np.array([low, high]) - middle)
-            low, high = rounded(ends + tolerance(ends) * [-1, 1])
+        if name in variables and len(np.unique(unit.rows.patients[is_new])) >= MIN_PATIENTS:
+            low, median, high = np.quantile(values[is_new].astype(np.float64), [0.01, 0.5, 0.99])
+            bounds = median + 1.25 * (np.array([low, high]) - median)
+            low, high = rounded(bounds + tolerance(bounds) * [-1, 1])
             ranges[name] = (low, high)
     return ranges
 
@@ -176,33 +176,33 @@ def _fit_companions(unit: UnitHours) -> dict[str, list[str]]:
     together = is_new.T @ is_new
     implied = (together >= 0.9 * together.diagonal()) & (together >= _MIN_PATIENTS)
     np.fill_diagonal(implied, False)
-    return dict(zip(unit.rows.variables, (names[each].tolist() for each in implied), strict=True))
+    return dict(zip(unit.rows.variables, (names[mask].tolist() for mask in implied), strict=True))
 
 
 def _fit_check(
-    check: DriftCheck, unit: UnitHours, expected_ranges: ExpectedRanges, wanted: set[str]
+    check: DriftCheck, unit: UnitHours, expected_ranges: ExpectedRanges, subjects: set[str]
 ) -> dict[str, BaselineStat]:
     hours = unit.rows.hours
-    looks = check.window_ends(hours.min() + check.window_hours - 1, hours.max())
-    if not (wanted and len(looks)):
+    end_hours = check.window_ends(hours.min() + check.window_hours - 1, hours.max())
+    if not (subjects and len(end_hours)):
         return {}
-    found, numbers = check.summarise(unit, looks, expected_ranges)
-    owners = np.unique(unit.rows.patients[found.starts], return_inverse=True)[1]
-    norms = {}
-    for name, column in zip(check.subjects(unit.rows), numbers.T, strict=True):
+    patient_windows, summaries = check.summarise(unit, end_hours, expected_ranges)
+    patient_index = np.unique(unit.rows.patients[patient_windows.starts], return_inverse=True)[1]
+    stats = {}
+    for name, column in zip(check.subjects(unit.rows), summaries.T, strict=True):
         known = ~np.isnan(column)
-        windows = np.bincount(owners[known])
-        patients = np.count_nonzero(windows)
-        if patients < MIN_PATIENTS or name not in wanted:
+        window_counts = np.bincount(patient_index[known])
+        patients = np.count_nonzero(window_counts)
+        if patients < MIN_PATIENTS or name not in subjects:
             continue
         # No edge is so far out that it gives away the most extreme patient's value.
         levels = np.unique(np.clip(_EDGE_QUANTILES, 3 / patients, 1 - 3 / patients))
         edges = FEED_EDGES if check.is_feed_check else bin_edges(np.quantile(column[known], levels))
-        table = count_by_bin(found, column[:, None], [edges], len(looks))[:, 0]
-        effective = float(windows.sum() ** 2 / (windows**2).sum())
-        if norm := _fit_stat(check, table, looks % check.slot_count, edges, effective):
-            norms[name] = norm
-    return norms
+        table = count_by_bin(patient_windows, column[:, None], [edges], len(end_hours))[:, 0]
+        effective_patients = float(window_counts.sum() ** 2 / (window_counts**2).sum())
+        if stat := _fit_stat(check, table, end_hours % check.slot_count, edges, effective_patients):
+            stats[name] = stat
+    return stats
 
 
 def _fit_stat(
@@ -216,20 +216,20 @@ def _fit_stat(
     overall = table.sum(axis=0) / sizes.sum()
     scores = bin_scores(check, overall)
     shares = np.tile(overall, (check.slot_count, 1))
-    ends = np.zeros((check.slot_count, 2))
+    bounds = np.zeros((check.slot_count, 2))
     for slot in np.unique(slots[enough]):
-        own = slots == slot
-        shares[slot] = table[own].sum(axis=0) / sizes[own].sum()
-        levels = np.sort(table[own & enough] @ scores / sizes[own & enough])
-        ends[slot] = levels[[len(levels) // 15, -1 - len(levels) // 15]]
-    near = (
+        in_slot = slots == slot
+        shares[slot] = table[in_slot].sum(axis=0) / sizes[in_slot].sum()
+        mean_scores = np.sort(table[in_slot & enough] @ scores / sizes[in_slot & enough])
+        bounds[slot] = mean_scores[[len(mean_scores) // 15, -1 - len(mean_scores) // 15]]
+    nearby_slots = (
         np.arange(check.slot_count)[:, None] + range(-_GRACE_HOURS, _GRACE_HOURS + 1)
     ) % check.slot_count
-    poorest = near[range(check.slot_count), (shares @ scores)[near].argmin(axis=1)]
+    poorest = nearby_slots[range(check.slot_count), (shares @ scores)[nearby_slots].argmin(axis=1)]
     return BaselineStat(
         patients=round(patients, 1),
         edges=edges,
         shares=shares[poorest].round(4).tolist(),
-        low=ends[near, 0].min(axis=1).round(3).tolist(),
-        high=ends[near, 1].max(axis=1).round(3).tolist(),
+        low=bounds[nearby_slots, 0].min(axis=1).round(3).tolist(),
+        high=bounds[nearby_slots, 1].max(axis=1).round(3).tolist(),
     )

@@ -147,20 +147,23 @@ CHECKS = (
 MODEL_KINDS: tuple[DriftAlarmKind, ...] = ("scores", "attributions", "insufficient_data")
 
 
-def pad_rows(lists: list[list[float]], width: int, filler: float) -> FloatArray:
-    return np.array([each + [filler] * (width - len(each)) for each in lists])
+def pad_rows(rows: list[list[float]], width: int, fill_value: float) -> FloatArray:
+    return np.array([row + [fill_value] * (width - len(row)) for row in rows])
 
 
 def count_by_bin(
-    found: PatientWindows, numbers: FloatArray, edges: list[list[float]], looks: int
+    patient_windows: PatientWindows,
+    summaries: FloatArray,
+    edges: list[list[float]],
+    window_count: int,
 ) -> FloatArray:
     """(look, column, bin) counts of patients. A column with fewer bins ends with empty ones."""
     columns = len(edges)
     bins = max(map(len, edges)) + 1
-    places = np.zeros(numbers.shape, np.int8)
-    numbers = numbers.astype(np.float32)
+    bin_index = np.zeros(summaries.shape, np.int8)
+    summaries = summaries.astype(np.float32)
     for edge in pad_rows(edges, bins - 1, np.inf).T.astype(np.float32):
-        places += numbers > edge
-    cells = (found.windows[:, None] * columns + np.arange(columns)) * bins + places
-    counts = np.bincount(cells[~np.isnan(numbers)], minlength=looks * columns * bins)
-    return counts.reshape(looks, columns, bins).astype(np.float64)
+        bin_index += summaries > edge
+    cells = (patient_windows.windows[:, None] * columns + np.arange(columns)) * bins + bin_index
+    counts = np.bincount(cells[~np.isnan(summaries)], minlength=window_count * columns * bins)
+    return counts.reshape(window_count, columns, bins).astype(np.float64)

@@ -40,8 +40,8 @@ class WeightedSample(NamedTuple):
 
     def bins(self, edges: list[float]) -> tuple[Integers, FloatArray]:
         """Each number's bin, and each bin's share."""
-        places = np.searchsorted(edges, self.numbers)
-        return places, np.bincount(places, self.weights, len(edges) + 1) / self.weights.sum()
+        bin_index = np.searchsorted(edges, self.numbers)
+        return bin_index, np.bincount(bin_index, self.weights, len(edges) + 1) / self.weights.sum()
 
 
 def weighted_samples(
@@ -77,12 +77,12 @@ def build_reference(unit: UnitHours) -> DriftReference:
     rows = unit.rows
     # The cuts are staggered, since a source with no dates admits everyone in the same hour.
     windows = (rows.patients << 32) + (rows.hours + rows.patients) // COMPARISON_HOURS
-    found: dict[str, dict[str, Histogram]] = {}
+    by_aspect: dict[str, dict[str, Histogram]] = {}
     for aspect, name, sample in weighted_samples(unit, windows):
-        histograms = found.setdefault(aspect, {})
+        histograms = by_aspect.setdefault(aspect, {})
         if sample.count_patients() >= 2 * MIN_PATIENTS:
             histograms[name] = build_histogram(sample)
-    return DriftReference(scores=found.pop("scores").get(""), **found)
+    return DriftReference(scores=by_aspect.pop("scores").get(""), **by_aspect)
 
 
 def training_reference(rows: HourlyRows) -> DriftReference:
@@ -93,12 +93,12 @@ def training_reference(rows: HourlyRows) -> DriftReference:
 def build_histogram(sample: WeightedSample) -> Histogram:
     numbers, weights, patients = sample
     edges = bin_edges(np.quantile(numbers, _DECILES, weights=weights, method="inverted_cdf"))
-    places, shares = sample.bins(edges)
+    bin_index, shares = sample.bins(edges)
     means = np.array([*edges, edges[-1]])
-    for place in range(len(shares)):
-        inside = places == place
+    for index in range(len(shares)):
+        inside = bin_index == index
         if len(np.unique(patients[inside])) >= MIN_PATIENTS:
-            means[place] = np.average(numbers[inside], weights=weights[inside])
+            means[index] = np.average(numbers[inside], weights=weights[inside])
     return Histogram(
         patients=sample.count_patients(), edges=edges, shares=rounded(shares), means=rounded(means)
     )

@@ -12,7 +12,7 @@ _NEWTON_STEPS = 25
 
 def rounded(numbers: NDArray[Any]) -> list[float]:
     """Six significant digits, for storing."""
-    return [float(f"{each:.6g}") for each in numbers.tolist()]
+    return [float(f"{value:.6g}") for value in numbers.tolist()]
 
 
 def tolerance(numbers: FloatArray) -> FloatArray:
@@ -41,18 +41,20 @@ def trend_z(recent: FloatArray, reference: FloatArray, scores: FloatArray) -> Fl
     likelihood ratio for a logistic trend. Unlike a score test, it stays near normal far into the
     tail when bins are sparse or skewed, and it allows for the reference being a sample too.
     """
-    both = recent + reference
-    share = recent.sum(axis=1, keepdims=True) / both.sum(axis=1, keepdims=True)
-    x = scores - np.average(scores, axis=1, weights=both, keepdims=True)
-    logits = np.log(share / (1 - share)) + 0 * x
+    totals = recent + reference
+    share = recent.sum(axis=1, keepdims=True) / totals.sum(axis=1, keepdims=True)
+    covariate = scores - np.average(scores, axis=1, weights=totals, keepdims=True)
+    logits = np.log(share / (1 - share)) + 0 * covariate
     for _ in range(_NEWTON_STEPS):
         fitted = expit(logits)
-        weights = both * fitted * (1 - fitted) + 1e-12
-        residuals = recent - both * fitted
-        centred = x - np.average(x, axis=1, weights=weights, keepdims=True)
+        weights = totals * fitted * (1 - fitted) + 1e-12
+        residuals = recent - totals * fitted
+        centred = covariate - np.average(covariate, axis=1, weights=weights, keepdims=True)
         slope = (residuals * centred).sum(axis=1) / ((weights * centred**2).sum(axis=1) + 1e-12)
         step = (residuals.sum(axis=1) / weights.sum(axis=1))[:, None] + slope[:, None] * centred
         # Full steps overshoot when the two sets hardly overlap.
         logits += step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1)
-    gain = xlogy(recent, expit(logits) / share) + xlogy(reference, expit(-logits) / (1 - share))
-    return np.asarray(np.sqrt(2 * np.maximum(gain.sum(axis=1), 0)))
+    log_likelihood_ratio = xlogy(recent, expit(logits) / share) + xlogy(
+        reference, expit(-logits) / (1 - share)
+    )
+    return np.asarray(np.sqrt(2 * np.maximum(log_likelihood_ratio.sum(axis=1), 0)))

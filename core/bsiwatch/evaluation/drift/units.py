@@ -25,10 +25,10 @@ class PatientWindows(NamedTuple):
 
     def total(self, columns: NDArray[Any]) -> FloatArray:
         """(row, column) to (presence, column)."""
-        running = np.zeros((len(columns) + 1, columns.shape[1]))
-        running[1:] = columns
-        running.cumsum(axis=0, out=running)
-        return np.asarray(running[self.stops] - running[self.starts])
+        cumulative = np.zeros((len(columns) + 1, columns.shape[1]))
+        cumulative[1:] = columns
+        cumulative.cumsum(axis=0, out=cumulative)
+        return np.asarray(cumulative[self.stops] - cumulative[self.starts])
 
     def mean(self, columns: NDArray[Any], counted: Mask) -> FloatArray:
         """Of the counted cells, and NaN where there are none."""
@@ -54,8 +54,8 @@ class UnitHours:
         aged = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
         return cls(rows, (ages < np.where(follows[:, None], aged, 1)) & (ages != NO_VALUE))
 
-    def __getitem__(self, kept: Mask | Integers) -> "UnitHours":
-        return UnitHours(self.rows[kept], self.is_new[kept])
+    def __getitem__(self, rows: Mask | Integers) -> "UnitHours":
+        return UnitHours(self.rows[rows], self.is_new[rows])
 
     def between(self, first_hour: int, last_hour: int) -> "UnitHours":
         return self[(self.rows.hours >= first_hour) & (self.rows.hours <= last_hour)]
@@ -63,32 +63,38 @@ class UnitHours:
     def count_patients(self) -> int:
         return len(np.unique(self.rows.patients))
 
-    def missing_hours(self, looks: Integers, window_hours: int) -> Integers:
+    def missing_hours(self, end_hours: Integers, window_hours: int) -> Integers:
         """For each window, the hours in which nobody was scored, as when the service was down."""
-        before, by = np.searchsorted(
-            np.unique(self.rows.hours), [looks - window_hours, looks], "right"
+        at_start, at_end = np.searchsorted(
+            np.unique(self.rows.hours), [end_hours - window_hours, end_hours], "right"
         )
-        return np.asarray(window_hours - (by - before))
+        return np.asarray(window_hours - (at_end - at_start))
 
-    def patient_windows(self, looks: Integers, window_hours: int, min_hours: int) -> PatientWindows:
-        """`looks` are the last hours of the windows, in order."""
+    def patient_windows(
+        self, end_hours: Integers, window_hours: int, min_hours: int
+    ) -> PatientWindows:
+        """`end_hours` are the last hours of the windows, in order."""
         hours = self.rows.hours
-        _, firsts, owner = np.unique(self.rows.patients, return_index=True, return_inverse=True)
-        lasts = firsts + np.bincount(owner) - 1
-        begin = np.searchsorted(looks, hours[firsts])
-        look, patient = spread(begin, np.searchsorted(looks, hours[lasts] + window_hours) - begin)
-        keys = (owner << 32) + hours
-        ends = (patient << 32) + looks[look]
+        _, first_rows, patient_index = np.unique(
+            self.rows.patients, return_index=True, return_inverse=True
+        )
+        last_rows = first_rows + np.bincount(patient_index) - 1
+        first_window = np.searchsorted(end_hours, hours[first_rows])
+        window, patient = spread(
+            first_window, np.searchsorted(end_hours, hours[last_rows] + window_hours) - first_window
+        )
+        keys = (patient_index << 32) + hours
+        ends = (patient << 32) + end_hours[window]
         starts, stops = np.searchsorted(keys, [ends - window_hours, ends], "right")
-        kept = stops - starts >= min_hours
-        return PatientWindows(look[kept], starts[kept], stops[kept])
+        long_enough = stops - starts >= min_hours
+        return PatientWindows(window[long_enough], starts[long_enough], stops[long_enough])
 
 
 def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
     """In order of name. A result is new only once, even if the patient then moves."""
-    everyone = UnitHours.from_rows(rows)
-    places = dict[str, list[int]]()
+    all_units = UnitHours.from_rows(rows)
+    rows_by_unit = dict[str, list[int]]()
     for row, location in enumerate(rows.locations.tolist()):
-        places.setdefault(location, []).append(row)
-    for name in sorted(places):
-        yield name, everyone[np.array(places[name])]
+        rows_by_unit.setdefault(location, []).append(row)
+    for name in sorted(rows_by_unit):
+        yield name, all_units[np.array(rows_by_unit[name])]

@@ -23,21 +23,26 @@ ALERT_FIGURES = (
 
 
 def clopper_pearson_interval(
-    right: float, total: float, level: float = 0.95
+    successes: float, trials: float, level: float = 0.95
 ) -> tuple[float, float]:
     """Clopper and Pearson's. Resampling ten episodes that were all found gives no range at all."""
     tail = (1 - level) / 2
-    low = stats.beta.ppf(tail, right, total - right + 1) if right else 0
-    high = stats.beta.ppf(1 - tail, right + 1, total - right) if right < total else 1
+    low = stats.beta.ppf(tail, successes, trials - successes + 1) if successes else 0
+    high = stats.beta.ppf(1 - tail, successes + 1, trials - successes) if successes < trials else 1
     return float(low), float(high)
 
 
 def median_interval(
-    ordered: Sequence[float], level: float = 0.95, n: float = 1
+    sorted_values: Sequence[float], level: float = 0.95, multiple: float = 1
 ) -> tuple[float, float]:
-    """From ranks, were there `n` times as many values like these. NaN if they are too few."""
-    rank = math.ceil(stats.binom.ppf((1 - level) / 2, round(len(ordered) * n), 0.5) / n)
-    return (ordered[rank - 1], ordered[-rank]) if rank else (math.nan, math.nan)
+    """Return a confidence interval for the median, from ranks. It is NaN for too few values.
+
+    With `multiple`, it is the interval that so many times as many similar values would give.
+    """
+    rank = math.ceil(
+        stats.binom.ppf((1 - level) / 2, round(len(sorted_values) * multiple), 0.5) / multiple
+    )
+    return (sorted_values[rank - 1], sorted_values[-rank]) if rank else (math.nan, math.nan)
 
 
 def sorted_lead_hours(rows: LabelledHours) -> list[float]:

@@ -51,8 +51,10 @@ def assess_performance(
 ) -> PerformanceReport:
     """Bundles go by the names that their scores carry. `budget` sets each one's alert threshold."""
     snapshot = ArchiveSnapshot(archive, now, rule)
-    first, *others = (snapshot.label_scores(model, budget) for model in (champion, *challengers))
-    return build_performance_report(snapshot, first, others)
+    champion_scores, *challenger_scores = (
+        snapshot.label_scores(model, budget) for model in (champion, *challengers)
+    )
+    return build_performance_report(snapshot, champion_scores, challenger_scores)
 
 
 def build_performance_report(
@@ -65,9 +67,9 @@ def build_performance_report(
         microbiology=_microbiology_status(snapshot.microbiology),
         bundles=[
             _bundle_performance(champion, "champion"),
-            *(_bundle_performance(e, "challenger") for e in challengers),
+            *(_bundle_performance(challenger, "challenger") for challenger in challengers),
         ],
-        comparisons=[compare_bundles(each, champion) for each in challengers],
+        comparisons=[compare_bundles(challenger, champion) for challenger in challengers],
     )
 
 
@@ -87,7 +89,7 @@ def _microbiology_status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
 
 def _bundle_performance(scores: LabelledScores, role: BundleRole) -> BundlePerformance:
     rows = scores.included
-    alerts = scores.rule is not None
+    raises_alerts = scores.rule is not None
     cultured = np.isin(rows.truth.patients, rows.truth.patients[rows.cultured])
     drawn = rows[rows.drawn]
     return BundlePerformance(
@@ -100,8 +102,8 @@ def _bundle_performance(scores: LabelledScores, role: BundleRole) -> BundlePerfo
             reason: _count_unless_small(scores.logged.truth, mask)
             for reason, mask in scores.exclusions.items()
         },
-        all_patients=_population_figures(rows, alerts),
-        cultured_patients=_population_figures(rows[cultured], alerts),
+        all_patients=_population_figures(rows, raises_alerts),
+        cultured_patients=_population_figures(rows[cultured], raises_alerts),
         at_draw=_score_figures(replace(drawn.truth, labels=drawn.grew), drawn),
         notes=_notes(scores),
     )
@@ -112,10 +114,10 @@ def _count_unless_small(truth: Outcomes, mask: Labels) -> int | None:
 
 
 def _score_figures(truth: Outcomes, rows: LabelledHours) -> Figures:
-    found = figures(truth, rows.risk, None, _METRICS)
-    if 0 < found["patients"] < MIN_PATIENTS:
-        found |= {"patients": None, "windows": None}
-    return found
+    result = figures(truth, rows.risk, None, _METRICS)
+    if 0 < result["patients"] < MIN_PATIENTS:
+        result |= {"patients": None, "windows": None}
+    return result
 
 
 def _population_figures(rows: LabelledHours, alerts: bool) -> Population:

@@ -84,14 +84,14 @@ def review_cases(snapshot: ArchiveSnapshot, scores: LabelledScores) -> list[Revi
     return sorted(found, key=lambda each: (each.at, each.patient))
 
 
-def _why_missed(scores: LabelledScores, before: LabelledHours) -> str:
+def _why_missed(scores: LabelledScores, rows: LabelledHours) -> str:
     if scores.rule is None:
         return "the bundle raises no alerts"
-    if np.isnan(before.risk).all():
+    if np.isnan(rows.risk).all():
         return "no score: too little data"
-    high = before.risk >= scores.rule.threshold
+    high = rows.risk >= scores.rule.threshold
     if not high.any():
         return "the risk stayed under the threshold"
-    if before.held[high].all():
+    if rows.held[high].all():
         return "held back, since a culture had been drawn already"
     return "high too briefly, or too soon after an alert or culture"

@@ -17,10 +17,12 @@ _VERDICT_TEMPLATES: dict[ComparisonVerdict, str] = {
 }
 
 
-def shared_rows(one: LabelledHours, other: LabelledHours) -> tuple[LabelledHours, LabelledHours]:
-    keys = [each.truth.patients * 2**32 + each.truth.hours for each in (one, other)]
-    _, ours, theirs = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
-    return one[ours], other[theirs]
+def shared_rows(first: LabelledHours, second: LabelledHours) -> tuple[LabelledHours, LabelledHours]:
+    keys = [rows.truth.patients * 2**32 + rows.truth.hours for rows in (first, second)]
+    _, first_index, second_index = np.intersect1d(
+        keys[0], keys[1], assume_unique=True, return_indices=True
+    )
+    return first[first_index], second[second_index]
 
 
 def compare_bundles(challenger: LabelledScores, champion: LabelledScores) -> Comparison:
@@ -73,9 +75,9 @@ def compare_bundles(challenger: LabelledScores, champion: LabelledScores) -> Com
 
 
 def _difference(
-    ours: Callable[[Scores], float], theirs: Callable[[Scores], float]
+    first: Callable[[Scores], float], second: Callable[[Scores], float]
 ) -> Callable[[Scores], float]:
-    return lambda weights: ours(weights) - theirs(weights)
+    return lambda weights: first(weights) - second(weights)
 
 
 def _verdict(differences: Figures) -> ComparisonVerdict:

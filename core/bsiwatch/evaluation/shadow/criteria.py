@@ -57,19 +57,19 @@ def read_criteria(path: Path) -> GoLiveCriteria:
 
 def read_criteria_history(archive: Archive) -> list[FixedCriteria]:
     """Oldest first. The last is in force."""
-    found = []
+    history = []
     for path in sorted(archive.folder.glob("criteria/[0-9]*.json")):
         try:
-            found.append(FixedCriteria.model_validate_json(path.read_bytes()))
+            history.append(FixedCriteria.model_validate_json(path.read_bytes()))
         except ValidationError as error:
             raise SourceError(f"{path} is not a record of criteria: {describe(error)}") from None
-    return found
+    return history
 
 
 def append_to_history(archive: Archive, fixed: FixedCriteria) -> None:
     """No earlier record is changed."""
     folder = archive.folder / "criteria"
     folder.mkdir(exist_ok=True)
-    last = max((int(each.stem) for each in folder.glob("[0-9]" * 6 + ".json")), default=0)
+    last = max((int(path.stem) for path in folder.glob("[0-9]" * 6 + ".json")), default=0)
     with (folder / f"{last + 1:06}.json").open("x") as file:
         file.write(fixed.model_dump_json(indent=2) + "\n")

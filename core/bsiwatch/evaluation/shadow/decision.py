@@ -146,9 +146,12 @@ def _estimates(
     return found
 
 
-def _proportion_estimate(right: int, total: int) -> _Estimate:
+def _proportion_estimate(successes: int, trials: int) -> _Estimate:
     return _Estimate(
-        right / total, lambda n: clopper_pearson_interval(right * n, total * n, CONFIDENCE_LEVEL)
+        successes / trials,
+        lambda multiple: clopper_pearson_interval(
+            successes * multiple, trials * multiple, CONFIDENCE_LEVEL
+        ),
     )
 
 
@@ -158,19 +161,25 @@ def _poisson_interval(count: float, scale: float) -> Interval:
     return low * scale, stats.gamma.ppf((1 + CONFIDENCE_LEVEL) / 2, count + 1) * scale
 
 
-def _interval_scale(patients: int, n: float) -> float:
+def _interval_scale(patients: int, multiple: float) -> float:
     """From a 95% interval to the level, by Student's t, which allows for few patients."""
-    return float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * n - 1)) / 1.96 / math.sqrt(n)
+    return (
+        float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * multiple - 1))
+        / 1.96
+        / math.sqrt(multiple)
+    )
 
 
 def _auroc_estimate(figures: Figures, positives: int) -> _Estimate:
     """On the logit scale, since a sample that is too good by luck also has too narrow a range."""
-    middle, low, high = logit(np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999))
+    estimate, low, high = logit(
+        np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999)
+    )
 
-    def interval_at(n: float) -> Interval:
-        reach = (high - low) / 2 * _interval_scale(positives, n)
-        least, most = sigmoid(np.array([middle - reach, middle + reach]))
-        return least, most
+    def interval_at(multiple: float) -> Interval:
+        half_width = (high - low) / 2 * _interval_scale(positives, multiple)
+        lower, upper = sigmoid(np.array([estimate - half_width, estimate + half_width]))
+        return lower, upper
 
     return _Estimate(figures["auroc"], interval_at)
 
@@ -179,62 +188,70 @@ def _bootstrap_estimate(figures: Figures, name: str, patients: int, ceiling: flo
     value = figures[name]
     (low, high) = figures[f"{name}_interval"]
 
-    def interval_at(n: float) -> Interval:
-        stretch = _interval_scale(patients, n)
-        below = max(value - low, 0) * stretch
-        above = max(high - value, 0) * stretch
+    def interval_at(multiple: float) -> Interval:
+        scale = _interval_scale(patients, multiple)
+        below = max(value - low, 0) * scale
+        above = max(high - value, 0) * scale
         return max(value - below, 0), min(value + above, ceiling)
 
     return _Estimate(value, interval_at)
 
 
-def _test_episode_count(least: int, episodes: int, months: float) -> CriterionResult:
+def _test_episode_count(minimum: int, episodes: int, months: float) -> CriterionResult:
     # With none so far, the rate is at most 3 in that time, 19 times in 20.
-    wait = math.ceil(months * (least - episodes) / (episodes or 3))
+    months_left = math.ceil(months * (minimum - episodes) / (episodes or 3))
     return CriterionResult(
         name="episodes",
-        least=least,
+        least=minimum,
         most=None,
         value=episodes,
         range=None,
-        result="met" if episodes >= least else "undecided",
+        result="met" if episodes >= minimum else "undecided",
         leaning="met",
-        more_months=wait if wait > 0 else None,
+        more_months=months_left if months_left > 0 else None,
     )
 
 
 def _test_criterion(
-    name: str, least: float | None, most: float | None, measure: _Estimate | None, months: float
+    name: str,
+    minimum: float | None,
+    maximum: float | None,
+    estimate: _Estimate | None,
+    months: float,
 ) -> CriterionResult:
-    floor = least or -math.inf
-    ceiling = most or math.inf
+    floor = minimum or -math.inf
+    ceiling = maximum or math.inf
 
-    def result_of(low: float, high: float) -> CriterionStatus:
+    def status_of(low: float, high: float) -> CriterionStatus:
         if floor <= low and high <= ceiling:
             return "met"
         return "not_met" if high < floor or low > ceiling else "undecided"
 
     finding = CriterionResult(
         name=name,
-        least=least,
-        most=most,
+        least=minimum,
+        most=maximum,
         value=None,
         range=None,
         result="undecided",
         leaning="undecided",
         more_months=None,
     )
-    if measure is None:
+    if estimate is None:
         return finding
-    low, high = measure.interval_at(1)
-    finding.value = number(measure.value)
+    low, high = estimate.interval_at(1)
+    finding.value = number(estimate.value)
     finding.range = rounded_interval(low, high)
-    finding.result = result_of(low, high)
-    finding.leaning = result_of(measure.value, measure.value)
+    finding.result = status_of(low, high)
+    finding.leaning = status_of(estimate.value, estimate.value)
     if finding.result == "undecided":
-        enough = (n for n in _SAMPLE_MULTIPLES if result_of(*measure.interval_at(n)) != "undecided")
-        if times := next(enough, None):
-            finding.more_months = math.ceil(months * (times - 1))
+        decisive = (
+            multiple
+            for multiple in _SAMPLE_MULTIPLES
+            if status_of(*estimate.interval_at(multiple)) != "undecided"
+        )
+        if needed := next(decisive, None):
+            finding.more_months = math.ceil(months * (needed - 1))
     return finding
 
 

@@ -61,14 +61,14 @@ class LabelledHours:
         return len(self.risk)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "LabelledHours":
-        return LabelledHours(*(getattr(self, each.name)[rows] for each in fields(self)))
+        return LabelledHours(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def episodes(self) -> list[Integers]:
         """The positive rows of each episode."""
         rows = np.flatnonzero(self.truth.labels)
-        new = np.diff(self.truth.patients[rows]) != 0
-        new |= np.diff(self.truth.event_hour[rows]) != 0
-        return np.split(rows, np.flatnonzero(new) + 1) if len(rows) else []
+        new_episode = np.diff(self.truth.patients[rows]) != 0
+        new_episode |= np.diff(self.truth.event_hour[rows]) != 0
+        return np.split(rows, np.flatnonzero(new_episode) + 1) if len(rows) else []
 
 
 class LabelledScores(NamedTuple):
@@ -95,15 +95,15 @@ class ArchiveSnapshot:
         self.now = now
         self.since = since
         self.labeller = Labeller(rule)
-        heard = read_facts(archive, now).heard
-        self.microbiology = MicrobiologyFeed(heard, now)
+        received = read_facts(archive, now).heard
+        self.microbiology = MicrobiologyFeed(received, now)
         self.patients: dict[Patient, int] = {}
         self.cultures: dict[Patient, list[Culture]] = defaultdict(list)
         self._cultures_as_received: dict[Patient, list[Culture]] = defaultdict(list)
         self._stay_events: dict[Patient, list[StayEvent]] = defaultdict(list)
-        for culture in cultures_as_received(heard):
+        for culture in cultures_as_received(received):
             self._cultures_as_received[culture.patient].append(culture)
-        for event, _ in heard:
+        for event, _ in received:
             if isinstance(event, Culture):
                 self.cultures[event.patient].append(event)
             else:
@@ -173,7 +173,7 @@ class ArchiveSnapshot:
         changed = np.ones(len(hours), np.bool_)
         changed[1:] = (hours.stays[1:] != hours.stays[:-1]) | (np.diff(hours.patients) != 0)
         admitted = np.full(len(hours), np.nan)
-        people = np.full((len(hours), 2), np.nan)
+        age_and_sex = np.full((len(hours), 2), np.nan)
         for patient, rows in _patient_slices(hours):
             for stay in resolve_stays(self._stay_events.get(patient, ())):
                 covered = stay.hours(self.now // HOUR)
@@ -181,34 +181,34 @@ class ArchiveSnapshot:
                     hours.hours[rows], [covered.start, covered.stop]
                 )
                 admitted[first:stop] = stay.in_care_since()
-                people[first:stop] = demographics(stay, stay.admission.time)
-        return np.cumsum(changed), admitted, people
+                age_and_sex[first:stop] = demographics(stay, stay.admission.time)
+        return np.cumsum(changed), admitted, age_and_sex
 
-    def _outcomes(self, hours: HourlyRows, lead: int) -> tuple[Scores, dict[str, Labels]]:
+    def _outcomes(self, hours: HourlyRows, lead_hours: int) -> tuple[Scores, dict[str, Labels]]:
         """For each row, the time until the next episode, and what else its cultures say."""
-        until = np.full(len(hours), np.inf)
+        until_episode = np.full(len(hours), np.inf)
         names = ("inside", "unknown", "held", "cultured", "drawn", "grew")
         flags = {name: np.zeros(len(hours), np.bool_) for name in names}
         for patient, rows in _patient_slices(hours):
             if not (cultures := self.cultures.get(patient)):
                 continue
-            ats = end_of_hour(hours.hours[rows])
+            hour_ends = end_of_hour(hours.hours[rows])
             specimens = self.labeller.specimens(cultures)
-            outcomes = hourly_outcomes(ats, specimens, ())
-            until[rows] = outcomes.until_episode
+            outcomes = hourly_outcomes(hour_ends, specimens, ())
+            until_episode[rows] = outcomes.until_episode
             flags["inside"][rows] = outcomes.inside
             flags["unknown"][rows] = outcomes.unknown
-            flags["held"][rows] = after_cultures(self._cultures_as_received[patient], ats) > 0
+            flags["held"][rows] = after_cultures(self._cultures_as_received[patient], hour_ends) > 0
             for time, label in draws(specimens):
                 if label in ("pathogen", "negative"):
-                    flags["cultured"][rows] |= (ats < time) & (time <= ats + HORIZON)
-                    last = hours.hours[rows] == (time + 1) // HOUR - lead - 1
-                    flags["drawn"][rows] |= last
-                    flags["grew"][rows] |= last & (label == "pathogen")
+                    flags["cultured"][rows] |= (hour_ends < time) & (time <= hour_ends + HORIZON)
+                    at_lead = hours.hours[rows] == (time + 1) // HOUR - lead_hours - 1
+                    flags["drawn"][rows] |= at_lead
+                    flags["grew"][rows] |= at_lead & (label == "pathogen")
             flags["cultured"][rows] |= outcomes.positive
-        return until, flags
+        return until_episode, flags
 
 
 def _patient_slices(hours: HourlyRows) -> list[tuple[Patient, slice]]:
     bounds = np.searchsorted(hours.patients, np.arange(len(hours.identities) + 1)).tolist()
-    return list(zip(hours.identities, (slice(*each) for each in pairwise(bounds)), strict=True))
+    return list(zip(hours.identities, (slice(*pair) for pair in pairwise(bounds)), strict=True))

@@ -77,9 +77,9 @@ def logged_models(archive: Archive) -> list[str]:
     """The champion, and then the others, the one that scored last first."""
     hours = archive.read("hours", ["model", "champion", "at"])
     latest = hours.group_by(["model", "champion"]).aggregate([("at", "max")])
-    order = latest.sort_by([("at_max", "descending"), ("model", "ascending")]).to_pylist()
-    champion = [each["model"] for each in order if each["champion"]][:1]
-    return list(dict.fromkeys([*champion, *(each["model"] for each in order)]))
+    newest_first = latest.sort_by([("at_max", "descending"), ("model", "ascending")]).to_pylist()
+    champion = [row["model"] for row in newest_first if row["champion"]][:1]
+    return list(dict.fromkeys([*champion, *(row["model"] for row in newest_first)]))
 
 
 def fix_criteria(
@@ -87,11 +87,11 @@ def fix_criteria(
 ) -> FixedCriteria:
     """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
     history = read_criteria_history(archive)
-    raised = read_service_alerts(archive)
-    criteria = _with_budget(criteria, raised[-1:])
+    service_alerts = read_service_alerts(archive)
+    criteria = _with_budget(criteria, service_alerts[-1:])
     if history and history[-1].criteria == criteria:
         return history[-1]
-    unchanged = criteria == applied_criteria(history, None, raised).criteria
+    unchanged = criteria == applied_criteria(history, None, service_alerts).criteria
     until = None if unchanged else newest_instant(archive)
     first = pc.min(archive.read("hours", ["at"])["at"]).value
     if until and first and until - first > HORIZON + REPORTING and not start_again:
@@ -109,25 +109,28 @@ def fix_criteria(
 
 
 def evaluate_period(
-    archive: Archive, model: str, rule: CultureRule, tried: GoLiveCriteria | None = None
+    archive: Archive, model: str, rule: CultureRule, proposed: GoLiveCriteria | None = None
 ) -> ShadowPeriod:
-    """`model` against the criteria in force or those `tried`, and the other bundles against it."""
+    """Test `model` against the criteria, and compare every other logged bundle with it.
+
+    With `proposed` criteria that differ from those in force, the result is only exploratory.
+    """
     now = newest_instant(archive)
     models = logged_models(archive)
-    raised = read_service_alerts(archive)
+    service_alerts = read_service_alerts(archive)
     if now is None or model not in models or model not in archive.manifests():
         raise BsiwatchError(f"{archive.folder} has no hourly score by {model}")
-    terms = applied_criteria(read_criteria_history(archive), tried, raised)
-    until = terms.history[-1].archive_until if terms.origin == "fixed" else None
+    applied = applied_criteria(read_criteria_history(archive), proposed, service_alerts)
+    until = applied.history[-1].archive_until if applied.origin == "fixed" else None
     snapshot = ArchiveSnapshot(archive, now, rule, None if until is None else parse_time(until))
-    budget = terms.criteria.alert_budget or DEFAULT_BUDGET
+    budget = applied.criteria.alert_budget or DEFAULT_BUDGET
     scores = snapshot.label_scores(model, budget)
-    others = [snapshot.label_scores(each, budget) for each in models if each != model]
+    others = [snapshot.label_scores(other, budget) for other in models if other != model]
     performance = build_performance_report(snapshot, scores, others)
     rows = scores.included
     alerts = alert_figures_with_intervals(rows) if scores.rule else None
-    decision = decide(terms.criteria, rows, performance.bundles[0].all_patients.hourly, alerts)
-    if terms.origin == "exploratory":
+    decision = decide(applied.criteria, rows, performance.bundles[0].all_patients.hourly, alerts)
+    if applied.origin == "exploratory":
         decision.verdict = "exploratory"
         decision.sentence = f"Exploratory, and no basis for going live. {decision.sentence}"
     assert scores.manifest is not None
@@ -137,13 +140,13 @@ def evaluate_period(
         model=model,
         in_service=model == models[0],
         population=scores.manifest.population.description,
-        terms=terms,
+        terms=applied,
         decision=decision,
         patients=rows.truth.count()[0],
         patient_days=round(len(rows) / 24, 1),
         alert_rule=scores.rule._asdict() if scores.rule else None,
         alerts=alerts,
-        alerts_in_service=_alert_agreement(snapshot, scores, raised),
+        alerts_in_service=_alert_agreement(snapshot, scores, service_alerts),
         months=_monthly_counts(rows),
         left_out=_exclusion_counts(scores),
         unknown_organisms=_unknown_organisms(snapshot),
@@ -153,23 +156,29 @@ def evaluate_period(
 
 
 def applied_criteria(
-    history: list[FixedCriteria], tried: GoLiveCriteria | None, raised: list[ServiceAlert]
+    history: list[FixedCriteria],
+    proposed: GoLiveCriteria | None,
+    service_alerts: list[ServiceAlert],
 ) -> AppliedCriteria:
     # The budget that the service began with: a later one may have been chosen on the results.
-    standing = history[-1].criteria if history else _with_budget(GoLiveCriteria(), raised[:1])
-    if tried is not None:
-        tried = tried.model_copy(
-            update={"alert_budget": tried.alert_budget or standing.alert_budget}
+    in_force = (
+        history[-1].criteria if history else _with_budget(GoLiveCriteria(), service_alerts[:1])
+    )
+    if proposed is not None:
+        proposed = proposed.model_copy(
+            update={"alert_budget": proposed.alert_budget or in_force.alert_budget}
         )
-        if tried != standing:
-            return AppliedCriteria(origin="exploratory", criteria=tried, history=history)
+        if proposed != in_force:
+            return AppliedCriteria(origin="exploratory", criteria=proposed, history=history)
     return AppliedCriteria(
-        origin="fixed" if history else "default", criteria=standing, history=history
+        origin="fixed" if history else "default", criteria=in_force, history=history
     )
 
 
-def _with_budget(criteria: GoLiveCriteria, raised: list[ServiceAlert]) -> GoLiveCriteria:
-    budget = criteria.alert_budget or (raised[0].budget if raised else DEFAULT_BUDGET)
+def _with_budget(criteria: GoLiveCriteria, service_alerts: list[ServiceAlert]) -> GoLiveCriteria:
+    budget = criteria.alert_budget or (
+        service_alerts[0].budget if service_alerts else DEFAULT_BUDGET
+    )
     return criteria.model_copy(update={"alert_budget": budget})
 
 
@@ -188,27 +197,37 @@ def read_service_alerts(archive: Archive) -> list[ServiceAlert]:
 
 
 def _alert_agreement(
-    snapshot: ArchiveSnapshot, scores: LabelledScores, raised: list[ServiceAlert]
+    snapshot: ArchiveSnapshot, scores: LabelledScores, service_alerts: list[ServiceAlert]
 ) -> dict[str, int]:
     """They differ where a stay was muted, the budget changed, or the bundle was a challenger."""
-    names = list(snapshot.patients)
+    patients = list(snapshot.patients)
     truth = scores.logged.truth[scores.logged.alerted]
-    replayed = zip(truth.hours.tolist(), (names[n].identifier for n in truth.patients), strict=True)
-    own = {(each.hour, each.patient) for each in raised if each.model == scores.model}
-    return {"replayed": len(truth.hours), "raised": len(own), "both": len(own & set(replayed))}
+    replayed = zip(
+        truth.hours.tolist(), (patients[index].identifier for index in truth.patients), strict=True
+    )
+    raised = {
+        (alert.hour, alert.patient) for alert in service_alerts if alert.model == scores.model
+    }
+    return {
+        "replayed": len(truth.hours),
+        "raised": len(raised),
+        "both": len(raised & set(replayed)),
+    }
 
 
 def _monthly_counts(rows: LabelledHours) -> list[dict[str, Any]]:
     """By calendar month in UTC. An episode counts in the month of its last hour."""
     months = rows.truth.hours.astype("datetime64[h]").astype("datetime64[M]")
-    episodes = [(months[own[-1]], rows.alerted[own].any()) for own in rows.episodes()]
+    episodes = [(months[episode[-1]], rows.alerted[episode].any()) for episode in rows.episodes()]
     return [
         {
             "month": str(month),
             "patient_days": number((months == month).sum() / 24, 0),
             "alerts": int(rows.alerted[months == month].sum()),
-            "episodes": sum(bool(each == month) for each, _ in episodes),
-            "episodes_found": sum(bool(each == month and found) for each, found in episodes),
+            "episodes": sum(bool(episode_month == month) for episode_month, _ in episodes),
+            "episodes_found": sum(
+                bool(episode_month == month and detected) for episode_month, detected in episodes
+            ),
         }
         for month in np.unique(months)
     ]
