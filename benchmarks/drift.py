@@ -5,7 +5,7 @@ The checks were tuned on the stays with even file numbers and on other seeds. Th
 
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,18 +66,19 @@ def alarm_states(rows: HourlyRows, baseline: Baseline | None, hours: range) -> A
         ).items():
             key = (kind, "" if kind == "attributions" else name)
             state = states.setdefault(key, np.zeros(len(hours), bool))
-            state[period.start - hours.start :][: len(period)] |= active
+            state[period.start - hours.start : period.stop - hours.start] |= active
     return states
 
 
 def check_against_service(
-    rows: HourlyRows, baseline: Baseline | None, found: AlarmStates, hours: range
+    rows: HourlyRows, baseline: Baseline | None, states: AlarmStates, hours: range
 ) -> None:
-    """The service's own call must agree, at the first alarm and in the hour before it."""
-    first = min((int(up.argmax()) for up in found.values() if up.any()), default=0)
+    """Assert that `assess_drift` agrees, at the first alarm and in the hour before it."""
+    first = min((int(active.argmax()) for active in states.values() if active.any()), default=0)
     for step in {max(first - 1, 0), first}:
-        said = assess_drift(rows, hours[step], baseline, None).alarms
-        assert {(a.kind, a.variable or "") for a in said} == {k for k in found if found[k][step]}
+        alarms = assess_drift(rows, hours[step], baseline, None).alarms
+        expected = {key for key, active in states.items() if active[step]}
+        assert {(alarm.kind, alarm.variable or "") for alarm in alarms} == expected
 
 
 def count_pages(active: np.ndarray) -> int:
@@ -86,29 +87,35 @@ def count_pages(active: np.ndarray) -> int:
 
 
 def quiet_runs(
-    hospitals: list[Hospital], beds: int, runs: int, **style: bool
+    hospitals: list[Hospital], beds: int, runs: int, **options: bool
 ) -> Iterator[tuple[Hospital, Admissions, range]]:
     hours = range(BASELINE_HOURS.stop, BASELINE_HOURS.stop + QUIET_DAYS * 24)
     for run in range(runs):
         hospital = hospitals[run % 2]
         random = np.random.default_rng([SEED, beds, run])
-        yield hospital, hospital.admit(beds, hours.stop, random, **style), hours
+        yield hospital, hospital.admit(beds, hours.stop, random, **options), hours
 
 
 def report_false_pages(
-    hospitals: list[Hospital], beds: int, runs: int, frozen: bool = True, **style: bool
+    hospitals: list[Hospital], beds: int, runs: int, with_baseline: bool = True, **options: bool
 ) -> None:
-    kinds: Counter[str] = Counter()
-    for hospital, admissions, hours in quiet_runs(hospitals, beds, runs, **style):
-        baseline = freeze_baseline(hospital.rows(admissions, BASELINE_HOURS)) if frozen else None
+    pages: Counter[str] = Counter()
+    for hospital, admissions, hours in quiet_runs(hospitals, beds, runs, **options):
+        baseline = None
+        if with_baseline:
+            baseline = freeze_baseline(hospital.rows(admissions, BASELINE_HOURS))
         rows = hospital.rows(admissions, range(hours.stop))
-        check_against_service(rows, baseline, found := alarm_states(rows, baseline, hours), hours)
-        kinds += Counter(kind for (kind, _), up in found.items() for _ in range(count_pages(up)))
+        states = alarm_states(rows, baseline, hours)
+        check_against_service(rows, baseline, states, hours)
+        for (kind, _), active in states.items():
+            pages += Counter({kind: count_pages(active)})
     days = runs * QUIET_DAYS
-    words = [f"{beds} beds", *style, *["no baseline"] * (not frozen)]
+    labels = [f"{beds} beds", *options]
+    if not with_baseline:
+        labels.append("no baseline")
     print(
-        f"{', '.join(words)}: {kinds.total()} false pages in {days:,} unit-days, "
-        f"{kinds.total() / days * 180:.2f} per 180 {dict(kinds)}"
+        f"{', '.join(labels)}: {pages.total()} false pages in {days:,} unit-days, "
+        f"{pages.total() / days * 180:.2f} per 180 {dict(pages)}"
     )
 
 
@@ -169,32 +176,28 @@ def switched_rows(
 
 
 def print_detection(title: str, delays: list[float], within: int) -> None:
-    detected = np.array(delays) <= within
-    print(
-        f"{title}: {detected.sum()} of {len(detected)} within {within} h, median {np.median(delays):g} h"
-    )
+    detected = (np.array(delays) <= within).sum()
+    print(f"{title}: {detected} of {len(delays)} within {within} h, median {np.median(delays):g} h")
 
 
 def report_detection(hospitals: list[Hospital], runs: int, rhythm: bool) -> None:
-    delays: dict[tuple[str, int], list[float]] = {}
+    delays: dict[tuple[str, int], list[float]] = defaultdict(list)
     for run, (hospital, admissions, onset) in enumerate(fault_runs(hospitals, runs, rhythm)):
         baseline = freeze_baseline(hospital.rows(admissions, BASELINE_HOURS))
         for title, (fault, within) in FAULTS.items():
-            own = delays.setdefault((f"{title}, {hospital.name}", within), [])
-            found = alarms_after_fault(hospital, admissions, baseline, onset, fault, within)
-            own.append(detection_delay(found, fault.variables[0]))
-        for at_once, within in ((True, 24), (False, 72)) * (
-            hospital is hospitals[0] and not rhythm
-        ):
+            states = alarms_after_fault(hospital, admissions, baseline, onset, fault, within)
+            delay = detection_delay(states, fault.variables[0])
+            delays[f"{title}, {hospital.name}", within].append(delay)
+        if rhythm or hospital is not hospitals[0]:
+            continue
+        for at_once, within in ((True, 24), (False, 72)):
             rows = switched_rows(hospitals, admissions, onset, within, run, at_once)
             title = f"switch from A to B, {'at once' if at_once else 'as patients leave'}"
-            hours = detection_delay(
-                alarm_states(rows, baseline, range(onset - 1, onset + within)), None
-            )
+            states = alarm_states(rows, baseline, range(onset - 1, onset + within))
             for limit in {24, within}:
-                delays.setdefault((title, limit), []).append(hours)
-    for (title, within), own in sorted(delays.items()):
-        print_detection(title + ", morning labs" * rhythm, own, within)
+                delays[title, limit].append(detection_delay(states, None))
+    for (title, within), fault_delays in sorted(delays.items()):
+        print_detection(f"{title}, morning labs" if rhythm else title, fault_delays, within)
 
 
 def report_lost_labs(hospitals: list[Hospital], runs: int) -> None:
@@ -219,28 +222,27 @@ def report_lost_labs(hospitals: list[Hospital], runs: int) -> None:
 
 
 def report_lasting_faults(hospitals: list[Hospital], runs: int) -> None:
-    """Each fault lasts two weeks and is then repaired."""
+    """Print how steady the alarm is for a fault that lasts two weeks and is then repaired."""
     results: dict[str, list[tuple[int, bool, int]]] = {title: [] for title in FAULTS}
+    duration = 2 * WEEK_HOURS
     for hospital, admissions, onset in fault_runs(hospitals, runs):
         baseline = freeze_baseline(hospital.rows(admissions, BASELINE_HOURS))
         hours = range(onset, onset + 3 * WEEK_HOURS)
         for title, (fault, _) in FAULTS.items():
-            lasting = fault._replace(duration_hours=2 * WEEK_HOURS)
+            lasting = fault._replace(duration_hours=duration)
             rows = hospital.rows(admissions, range(hours.stop), lasting, onset)
-            check_against_service(
-                rows, baseline, found := alarm_states(rows, baseline, hours), hours
-            )
+            states = alarm_states(rows, baseline, hours)
+            check_against_service(rows, baseline, states, hours)
             kind = "values" if fault.variables == ["temperature"] else "vanished"
-            up = found.get((kind, fault.variables[0]), np.zeros(len(hours), bool))
-            steady = up[up.argmax() : 2 * WEEK_HOURS].all() and count_pages(up) == 1
-            results[title].append(
-                (steady, up[2 * WEEK_HOURS :].sum(), sum(map(count_pages, found.values())))
-            )
-    for title, own in results.items():
-        steady, lingering, total = np.array(own).T
+            active = states.get((kind, fault.variables[0]), np.zeros(len(hours), bool))
+            steady = active[active.argmax() : duration].all() and count_pages(active) == 1
+            pages = sum(map(count_pages, states.values()))
+            results[title].append((steady, active[duration:].sum(), pages))
+    for title, fault_results in results.items():
+        steady, lingering, pages = np.array(fault_results).T
         print(
             f"{title} for two weeks: one unbroken alarm in {steady.sum()} of {runs}, down a median "
-            f"{np.median(lingering):g} h after repair; median {np.median(total):g} pages in all"
+            f"{np.median(lingering):g} h after repair; median {np.median(pages):g} pages in all"
         )
 
 
@@ -266,7 +268,7 @@ def main(folder: Path) -> None:
     report_detection(hospitals, 40, rhythm=True)
     report_false_pages(hospitals, 20, 30, rhythm=True)
     report_false_pages(hospitals, 20, 30, long_stays=True)
-    report_false_pages(hospitals, 20, 30, frozen=False)
+    report_false_pages(hospitals, 20, 30, with_baseline=False)
 
 
 if __name__ == "__main__":

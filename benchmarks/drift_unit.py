@@ -76,16 +76,18 @@ class Hospital:
         clock = np.arange(-_WARM_UP_HOURS, hours)
         knots = np.arange(clock[0], hours + 72, 72)
         occupancy = np.interp(clock, knots, random.uniform(0.6, 1.0, len(knots))) * beds
-        pool = np.flatnonzero(self.lengths > 72 * long_stays)
+        pool = np.flatnonzero(self.lengths > (72 if long_stays else 0))
         rounds = random.integers(4, 7, len(clock) // 24 + 20)
         free_at = np.full(beds, clock[0])
         admitted = []
         for hour, target in zip(clock.tolist(), occupancy, strict=True):
             # Half of the wanted admissions come each hour, so that beds stand empty for a while.
-            for _ in range(random.binomial(max(round(target) - (free_at > hour).sum(), 0), 0.5)):
+            shortfall = max(round(target) - (free_at > hour).sum(), 0)
+            for _ in range(random.binomial(shortfall, 0.5)):
                 stay = pool[random.integers(len(pool))]
                 start = hour
-                if rhythm and (drawn := self._last_creatinine(stay)) is not None:
+                drawn = self._last_creatinine(stay) if rhythm else None
+                if drawn is not None:
                     start += (5 - hour - drawn) % 24
                     start += rounds[(start + drawn) // 24] - 5
                 free_at[free_at.argmin()] = start + self.lengths[stay]

@@ -25,12 +25,19 @@ CRITERIA = GoLiveCriteria()
 
 def simulate_rows(labels: np.ndarray, random: np.random.Generator) -> LabelledHours:
     numbers = np.arange(len(labels))
-    none = labels & False
+    never = np.zeros(len(labels), bool)
     shift = math.sqrt(2) * stats.norm.ppf(CRITERIA.min_auroc)
     risk = stats.norm.cdf(random.normal(size=len(labels)) + shift * labels - 2)
     alerted = random.random(len(labels)) < CRITERIA.min_sensitivity
     truth = Outcomes(labels, numbers, numbers, numbers, numbers + 5.0)
-    return LabelledHours(truth, risk, alerted, none, none, none, none, risk, risk, numbers, numbers)
+    return LabelledHours(
+        truth, risk, alerted, never, never, never, never, risk, risk, numbers, numbers
+    )
+
+
+def first_year(rows: LabelledHours) -> LabelledScores:
+    rows = rows[: 12 * PATIENTS_A_MONTH]
+    return LabelledScores("", None, None, rows, {}, rows)
 
 
 def simulate_unit(random: np.random.Generator) -> list[bool]:
@@ -44,10 +51,7 @@ def simulate_unit(random: np.random.Generator) -> list[bool]:
             hourly = figures(rows.truth, rows.risk, None, ("auroc",))
             findings = decide(CRITERIA, rows, hourly, alert_figures_with_intervals(rows)).findings
             met |= {finding.name for finding in findings if finding.result == "met"}
-    year = (bundle[: 12 * PATIENTS_A_MONTH] for bundle in (challenger, champion))
-    comparison = compare_bundles(
-        *(LabelledScores("", None, None, bundle, {}, bundle) for bundle in year)
-    )
+    comparison = compare_bundles(first_year(challenger), first_year(champion))
     return ["sensitivity" in met, "auroc" in met, comparison.verdict == "better"]
 
 

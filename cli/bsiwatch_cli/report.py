@@ -57,12 +57,14 @@ def report(
     from bsiwatch_cli.sources import culture_rule
 
     proposed = read_criteria(criteria) if criteria else None
-    if fix == (out is not None) or (fix and proposed is None):
+    is_reporting = out is not None and not fix
+    is_fixing = out is None and fix and proposed is not None
+    if not (is_reporting or is_fixing):
         raise BsiwatchError("give either --out DIR, or --criteria FILE --fix")
-    opened = Archive(archive or data_dir / "archive")
+    opened_archive = Archive(archive or data_dir / "archive")
     if out is None:
         assert proposed is not None
-        fixed = period.fix_criteria(opened, proposed, start_again)
+        fixed = period.fix_criteria(opened_archive, proposed, start_again)
         values = (f"  {name} = {value}" for name, value in fixed.criteria)
         since = "Every hour counts."
         if fixed.archive_until:
@@ -73,34 +75,40 @@ def report(
 
     require_free(out)
     site = read_site_map(site_map)
-    model = _resolve_model(opened, model)
-    rule = culture_rule(site, Manifest.model_validate_json(opened.manifests()[model]))
+    model = _resolve_model(opened_archive, model)
+    rule = culture_rule(site, Manifest.model_validate_json(opened_archive.manifests()[model]))
     with progress("Judging the logged scores", 1) as advance:
-        shadow_period = period.evaluate_period(opened, model, rule, proposed)
+        shadow_period = period.evaluate_period(opened_archive, model, rule, proposed)
         write_report(shadow_period, out)
         advance(1)
     decision = shadow_period.decision
+    heading = f"{model}: {decision.episodes} episodes in {decision.months:.1f} months"
+    if shadow_period.simulated:
+        heading += " of simulated data"
     show(
         as_json,
         # What is printed may well be logged, so the patients stay in the files.
         shadow_period.model_dump(mode="json", exclude={"review"}),
-        f"{model}: {decision.episodes} episodes in {decision.months:.1f} months"
-        + " of simulated data" * shadow_period.simulated,
+        heading,
         decision.sentence,
         *(comparison.sentence for comparison in shadow_period.performance.comparisons),
         f"Read {out / REPORT_PAGE}. It names patients; {SUMMARY_PAGE} beside it does not.",
     )
 
 
-def _resolve_model(archive: "Archive", wanted: str | None) -> str:
-    """The checksum after a name may be left off, if only one bundle has that name."""
+def _resolve_model(archive: "Archive", requested: str | None) -> str:
+    """Return the full name of the requested bundle, or by default of the one in service.
+
+    The checksum after a name may be left off if only one bundle has that name.
+    """
     from bsiwatch.evaluation.shadow.period import logged_models
 
-    models = [each for each in logged_models(archive) if each in archive.manifests()]
+    models = [model for model in logged_models(archive) if model in archive.manifests()]
     if not models:
         raise BsiwatchError(f"{archive.folder} has no hourly scores yet")
-    if wanted is None:
+    if requested is None:
         return models[0]
-    if len(found := [e for e in models if wanted in (e, e.partition("@")[0])]) != 1:
-        raise BsiwatchError(f"--model must be one of {', '.join(found or models)}")
-    return found[0]
+    matches = [model for model in models if requested in (model, model.partition("@")[0])]
+    if len(matches) != 1:
+        raise BsiwatchError(f"--model must be one of {', '.join(matches or models)}")
+    return matches[0]

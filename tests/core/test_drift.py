@@ -21,7 +21,9 @@ ONSET = MONDAY + 36 * 24  # a Tuesday's midnight
 @cache
 def ward(beds=20, stay_hours=(20, 90), seed=0):
     """Sixty days of what is charted: (patients, hours, values). CRP is drawn only on weekdays."""
-    random, patients, hours = np.random.default_rng(seed), [], []
+    random = np.random.default_rng(seed)
+    patients = []
+    hours = []
     for _ in range(beds):
         hour = MONDAY - int(random.integers(stay_hours[1]))
         while hour < MONDAY + 60 * 24:
@@ -29,7 +31,8 @@ def ward(beds=20, stay_hours=(20, 90), seed=0):
             patients.append(np.full(length, len(patients)))
             hours.append(np.arange(hour, hour + length))
             hour += length + int(random.integers(12))
-    patients, hours = np.concatenate(patients), np.concatenate(hours)
+    patients = np.concatenate(patients)
+    hours = np.concatenate(hours)
     patient_means = random.normal(
         [85, 37, 130, 80, 62, 0], [12, 0.4, 25, 20, 12, 1], (patients[-1] + 1, 6)
     )
@@ -45,12 +48,14 @@ def hourly_rows(charted=None, fault=None, until=np.inf):
     """`fault` is a variable, and what becomes of its values from ONSET on."""
     patients, hours, values = charted or ward()
     if fault:
-        values, column = values.copy(), VARIABLES.index(fault[0])
+        values = values.copy()
+        column = VARIABLES.index(fault[0])
         during = (hours >= ONSET) & (hours < until)
         values[during, column] = fault[1](values[during, column])
     rows = np.arange(len(hours))[:, None]
     latest = np.maximum.accumulate(np.where(np.isnan(values), 0, rows))
-    ages, values = rows - latest + [0, 0, 2, 2, 0, 0], np.take_along_axis(values, latest, 0)
+    ages = rows - latest + [0, 0, 2, 2, 0, 0]
+    values = np.take_along_axis(values, latest, 0)
     stale = (patients[latest] != patients[:, None]) | (ages > [12, 12, 48, 48, 0, 0])
     values[stale] = np.nan
     withheld = stale[:, 0] | (ages[:, 0] >= 6)
@@ -141,7 +146,8 @@ def test_a_fault_is_named(baseline, fault, within, kind, words):
     report = assess_drift(hourly_rows(fault=fault), ONSET + within - 1, baseline, None)
     assert {alarm.variable for alarm in report.alarms} - {None} == {fault[0]}
     (alarm,) = (alarm for alarm in report.alarms if alarm.kind == kind)
-    assert (alarm.unit, words in alarm.message) == ("MICU", True)
+    assert alarm.unit == "MICU"
+    assert words in alarm.message
     compared = report.units[0].baseline
     finding = getattr(compared.variables[fault[0]], kind.replace("vanished", "measurement_rate"))
     assert (compared.state, finding.state) == ("drift", "drift")
@@ -155,11 +161,8 @@ def test_a_result_that_only_new_patients_lack_is_noticed_within_a_day(baseline):
     (alarm,) = assess_drift(
         hourly_rows((patients, hours, values)), ONSET + 23, baseline, None
     ).alarms
-    assert (alarm.kind, alarm.variable, "new patients" in alarm.message) == (
-        "vanished",
-        "sex",
-        True,
-    )
+    assert (alarm.kind, alarm.variable) == ("vanished", "sex")
+    assert "new patients" in alarm.message
 
 
 def test_an_alarm_stays_up_through_the_nights_and_clears_after_repair(baseline):
@@ -178,7 +181,8 @@ def test_feed_alarms_need_no_baseline_and_shifts_do():
 
 
 def test_units_are_judged_apart_and_one_that_the_baseline_lacks_is_still_watched(baseline):
-    sound, broken = hourly_rows(), hourly_rows(ward(seed=1), ("glucose", lost))
+    sound = hourly_rows()
+    broken = hourly_rows(ward(seed=1), ("glucose", lost))
     broken = replace(broken, patients=broken.patients + 10_000, locations=broken.locations * 2)
     arrays = {
         name: np.concatenate([column, getattr(broken, name)])

@@ -28,8 +28,10 @@ def test_with_two_bins_the_evidence_is_the_g_test(recent):
 
 
 def test_the_evidence_equals_scikit_learns_logistic_likelihood_ratio():
-    random, scores = np.random.default_rng(0), np.linspace(-2.3, 2.3, 12)
-    x, y = np.tile(scores, 2)[:, None], np.repeat([1, 0], 12)
+    random = np.random.default_rng(0)
+    scores = np.linspace(-2.3, 2.3, 12)
+    x = np.tile(scores, 2)[:, None]
+    y = np.repeat([1, 0], 12)
     for tilt in (0, 0.3, -1, 3):
         counts = np.concatenate([random.poisson(np.exp(tilt * scores)), random.poisson(20, 12)])
         fitted = LogisticRegression(C=1e12, tol=1e-10).fit(x, y, counts).predict_proba(x)[:, 1]
@@ -44,9 +46,10 @@ def test_the_evidence_equals_scikit_learns_logistic_likelihood_ratio():
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1), (0.4, 1), (0, 1.5), (-0.5, 0.8)])
 def test_effect_sizes_from_bins_are_near_those_from_the_numbers(shift, scale):
     random = np.random.default_rng(0)
-    reference_values, recent_values = random.normal(0, 1, 5000), random.normal(shift, scale, 2000)
+    reference_values = random.normal(0, 1, 5000)
+    recent_values = random.normal(shift, scale, 2000)
     finding = compare_with_histogram(
-        sample(recent_values), build_histogram(sample(reference_values)), tested=True
+        sample(recent_values), build_histogram(sample(reference_values)), run_test=True
     )
     assert finding.wasserstein == pytest.approx(
         wasserstein_distance(recent_values, reference_values), abs=0.02

@@ -16,7 +16,8 @@ WEIGHTS = RANDOM.integers(0, 4, 6000).astype(float)
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_metrics_equal_scikit_learns(weights):
-    ranking, given = Ranking(LABELS, LOGITS), {"sample_weight": weights}
+    ranking = Ranking(LABELS, LOGITS)
+    given = {"sample_weight": weights}
     assert ranking.auroc(weights) == pytest.approx(roc_auc_score(LABELS, LOGITS, **given))
     assert ranking.auprc(weights) == pytest.approx(average_precision_score(LABELS, LOGITS, **given))
     fitted = LogisticRegression(C=1e12, tol=1e-10).fit(LOGITS[:, None], LABELS, **given)
@@ -30,7 +31,8 @@ def test_a_withheld_score_ranks_lowest():
 
 def test_matching_compares_only_within_a_stratum():
     labels = np.array([1, 0, 1, 1, 0, 1], bool)
-    scores, strata = np.array([1, 2, 9, 8, 7, 0.0]), np.array([1, 1, 2, 2, 2, 3])
+    scores = np.array([1, 2, 9, 8, 7, 0.0])
+    strata = np.array([1, 1, 2, 2, 2, 3])
     assert MatchedRanking(labels, scores, strata).auroc() == pytest.approx(2 / 3)
 
 
@@ -51,7 +53,8 @@ def truth_of(labels, patients, hours=None, event_hour=None):
 
 def test_the_reported_figures_equal_scikit_learns():
     risk = sigmoid(LOGITS)
-    result, flagged = figures(truth_of(LABELS, np.arange(6000)), risk, 0.1), risk >= 0.1
+    result = figures(truth_of(LABELS, np.arange(6000)), risk, 0.1)
+    flagged = risk >= 0.1
     expected = {
         "brier": metrics.brier_score_loss(LABELS, risk),
         "precision": metrics.precision_score(LABELS, flagged),

@@ -115,10 +115,8 @@ def test_alerts_are_the_rule_s_over_every_logged_hour(label_scores):
 
 def test_the_draw_is_judged_at_the_bundle_s_lead(label_scores):
     rows = label_scores([culture(20), grew(50)], question="culture", lead_hours=12).included
-    assert (rows.truth.icu_hours[rows.drawn].tolist(), rows.grew[rows.drawn].tolist()) == (
-        [8, 38],
-        [False, True],
-    )
+    assert rows.truth.icu_hours[rows.drawn].tolist() == [8, 38]
+    assert rows.grew[rows.drawn].tolist() == [False, True]
 
 
 @pytest.fixture(scope="module")
@@ -131,13 +129,15 @@ def ward(tmp_path_factory):
 def test_the_figures_are_scikit_learn_s_and_the_comparison_is_paired(ward):
     archive, now, labels, risks = ward
     report = assess_performance(archive, now, "fair", ["good", "twin", "blind"], CultureRule())
-    champion, scored = report.bundles[0], ~np.isnan(risks["fair"])
+    champion = report.bundles[0]
+    scored = ~np.isnan(risks["fair"])
     cultured = np.repeat(np.arange(120) % 5 < 2, 48)
     for population, rows in (
-        (champion.all_patients, cultured | True),
+        (champion.all_patients, np.ones_like(cultured)),
         (champion.cultured_patients, cultured),
     ):
-        truth, risk = labels[rows], np.nan_to_num(risks["fair"][rows])
+        truth = labels[rows]
+        risk = np.nan_to_num(risks["fair"][rows])
         assert [population.hourly[name] for name in ("auroc", "auprc", "brier")] == pytest.approx(
             [
                 roc_auc_score(truth, risk),

@@ -64,10 +64,8 @@ def test_a_blind_bundle_fails_and_its_misses_are_listed(tmp_path):
     assert {"auroc", "sensitivity"} <= failed
     missed = [case for case in period.review if case.kind == "missed"]
     assert len(missed) == 24 - period.alerts["episodes_found"]
-    assert (missed[0].patient, missed[0].at, missed[0].cultures) == (
-        *("patient-0", "2026-03-04T00:00:00Z"),
-        "bc: Escherichia coli, pathogen",
-    )
+    assert (missed[0].patient, missed[0].at) == ("patient-0", "2026-03-04T00:00:00Z")
+    assert missed[0].cultures == "bc: Escherichia coli, pathogen"
 
 
 def test_criteria_count_only_from_when_they_were_fixed(tmp_path):
@@ -77,7 +75,8 @@ def test_criteria_count_only_from_when_they_were_fixed(tmp_path):
     tried = evaluate_period(archive, "m", CultureRule(), easy)
     assert tried.decision.sentence.startswith("Exploratory, and no basis for going live")
     assert tried.decision.verdict == "exploratory"
-    assert fix_criteria(archive, GoLiveCriteria()).archive_until is None  # they held already
+    # The defaults were in force already, so fixing them sets no evidence aside.
+    assert fix_criteria(archive, GoLiveCriteria()).archive_until is None
     with pytest.raises(BsiwatchError, match="would set aside the 71 days"):
         fix_criteria(archive, easy)
     assert fix_criteria(archive, easy, start_again=True) == fix_criteria(archive, easy)
@@ -104,7 +103,8 @@ def test_a_bad_criterion_is_named(tmp_path, text, cause):
 
 
 def test_the_command_writes_private_files_that_stand_alone_and_keep_text_as_text(tmp_path):
-    archive, out = Archive.create(tmp_path / "archive"), tmp_path / "out"
+    archive = Archive.create(tmp_path / "archive")
+    out = tmp_path / "out"
     assert "no hourly scores yet" in run("report", "--out", out, "--data-dir", tmp_path).stderr
     write_ward(archive, 60, 5, {"old@1": 1.0, "new@2": 3.0}, NAME)
     alert = {"at": format_time(START), "model": "old@1", "budget": 12.0}
@@ -112,7 +112,8 @@ def test_the_command_writes_private_files_that_stand_alone_and_keep_text_as_text
     add(archive, records=[{"patient": "p", "kind": "alert", "body": body}])
     process = run("report", "--out", out, "--json", BSIWATCH_DATA_DIR=str(tmp_path))
     assert process.returncode == 0, process.stderr
-    printed, written = json.loads(process.stdout), json.loads((out / "report.json").read_text())
+    printed = json.loads(process.stdout)
+    written = json.loads((out / "report.json").read_text())
     assert (printed["model"], printed["terms"]["criteria"]["alert_budget"]) == ("old@1", 12)
     assert "onerror" not in process.stdout + (out / "summary.html").read_text()
     assert {path.stat().st_mode & 0o077 for path in (out, *out.iterdir())} == {0}
@@ -122,7 +123,8 @@ def test_the_command_writes_private_files_that_stand_alone_and_keep_text_as_text
 
     with sync_playwright() as playwright:
         chromium = os.environ.get("BSIWATCH_TEST_CHROMIUM") or shutil.which("chromium")
-        page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((out / "report.html").as_uri())
         assert (len(requests), page.locator("img").count()) == (1, 0)

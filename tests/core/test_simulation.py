@@ -18,12 +18,18 @@ def test_the_ward_is_seeded_and_in_order(catalogue):
 def test_a_month_has_plausible_stays_and_a_few_late_infections(catalogue):
     stays = list(simulate_stays(catalogue, 20, START, START + 30 * DAY))
     assert 1.5 < np.median([(stay[-1].time - stay[0].time) / DAY for stay in stays]) < 5
-    finals = [(s, e) for s in stays for e in s if isinstance(e, Culture) and e.status == "final"]
+    admitted = {stay[0].patient: stay[0].time for stay in stays}
+    events = [event for stay in stays for event in stay]
+    finals = [event for event in events if isinstance(event, Culture) and event.status == "final"]
     commensals = ("epidermidis", "acnes", "luteus")
-    grown = [(s, e) for s, e in finals if e.organisms and not e.organisms[0].endswith(commensals)]
-    assert 0.01 < len({e.patient for _, e in grown}) / len(stays) < 0.12
+    grown = [
+        culture
+        for culture in finals
+        if culture.organisms and not culture.organisms[0].endswith(commensals)
+    ]
+    assert 0.01 < len({culture.patient for culture in grown}) / len(stays) < 0.12
     assert len(grown) < len(finals) / 3
-    assert all(e.time - s[0].time > 48 * HOUR for s, e in grown)
-    labs = [e for s in stays for e in s if isinstance(e, Observation) and e.sender == "lab"]
-    assert all(each.recorded_at > each.time for each in labs)
-    assert any(each.status == "corrected" for each in labs)
+    assert all(culture.time - admitted[culture.patient] > 48 * HOUR for culture in grown)
+    labs = [event for event in events if isinstance(event, Observation) and event.sender == "lab"]
+    assert all(result.recorded_at > result.time for result in labs)
+    assert any(result.status == "corrected" for result in labs)

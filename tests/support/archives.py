@@ -27,7 +27,9 @@ def add(archive, **rows):
 
 def add_events(archive, events, received=None):
     """Each is a message of its own, received as soon as it is known unless `received` says."""
-    catalogue, observations, facts = load_catalogue(), [], []
+    catalogue = load_catalogue()
+    observations = []
+    facts = []
     first = archive.last_batch() * 10**9
     for index, event in enumerate(events):
         row = event._asdict() | {
@@ -48,9 +50,8 @@ def add_events(archive, events, received=None):
 def add_model(archive, model, threshold=0.5, cutoff=None, **changes):
     """The stand-in's manifest, with one alert threshold."""
     manifest = open_bundle().manifest.model_dump(mode="json") | {"stand_in": False} | changes
-    manifest["thresholds"] = [
-        {"flagged": 0.05, "risk": threshold, "alerts_per_100_patient_days": 10}
-    ] * (threshold is not None)
+    entry = {"flagged": 0.05, "risk": threshold, "alerts_per_100_patient_days": 10}
+    manifest["thresholds"] = [] if threshold is None else [entry]
     manifest["training"]["cutoff"] = cutoff
     archive.add_manifest(model, json.dumps(manifest).encode())
 
@@ -91,23 +92,28 @@ def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
 
     Gives a time by which all is settled, each hour's label, and each model's risks.
     """
-    random, days = np.random.default_rng(0), stays // 2 + 12
-    events, hours = daily_results(range(days + 1)), []
-    labels, risks = [], {model: [] for model in strengths}
+    random = np.random.default_rng(0)
+    days = stays // 2 + 12
+    events = daily_results(range(days + 1))
+    hours = []
+    labels = []
+    risks = {model: [] for model in strengths}
     for stay in range(stays):
-        patient, time = Patient("", name.format(stay)), START + stay * 12 * HOUR
+        patient = Patient("", name.format(stay))
+        time = START + stay * 12 * HOUR
         admission = Admission(
             patient, time, "s", ("male", "female")[stay % 2], age=40, location="ICU"
         )
         events += [admission, Discharge(patient, time + 48 * HOUR, "s")]
         if stay % one_in < 2:
-            organisms, drawn = ("Escherichia coli",) * (stay % one_in == 0), time + 48 * HOUR
+            organisms = ("Escherichia coli",) if stay % one_in == 0 else ()
+            drawn = time + 48 * HOUR
             events.append(Culture(patient, drawn, "bc", "final", organisms, drawn + 2 * DAY))
         labels.append((np.arange(48) >= 24) & (stay % one_in == 0))
         for position, (model, strength) in enumerate(strengths.items()):
             logit = -3 + strength * labels[-1] + random.normal(0, 0.5) + random.normal(0, 0.7, 48)
             risks[model].append(np.where(np.arange(48), 1 / (1 + np.exp(-logit)), np.nan))
-            hours += hour_rows(model, admission, risks[model][-1], champion=not position)
+            hours += hour_rows(model, admission, risks[model][-1], champion=position == 0)
     for model in strengths:
         add_model(archive, model, threshold=0.2)
     add_events(archive, sorted(events, key=known_at))

@@ -21,11 +21,14 @@ def patient_intervals(
         weights = times_drawn.astype(np.float64)[patient_index]
         values[:, resample] = [metric(weights) for metric in metrics.values()]
     return {
-        name: _percentile_interval(estimates[~np.isnan(estimates)])
+        name: _percentile_interval(estimates)
         for name, estimates in zip(metrics, values, strict=True)
     }
 
 
-def _percentile_interval(values: Scores) -> tuple[float, float]:
-    low, high = np.percentile(values, [2.5, 97.5]) if len(values) else (np.nan, np.nan)
+def _percentile_interval(estimates: Scores) -> tuple[float, float]:
+    defined = estimates[~np.isnan(estimates)]
+    if not len(defined):
+        return np.nan, np.nan
+    low, high = np.percentile(defined, [2.5, 97.5])
     return float(low), float(high)

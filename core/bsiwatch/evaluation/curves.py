@@ -10,24 +10,17 @@ _CURVE_FLAGGED_SHARES = np.concatenate([np.geomspace(0.002, 0.1, 20), np.linspac
 
 
 def discrimination_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
-    """ROC as (false positive rate, sensitivity), and precision-recall as (recall, precision)."""
-    true_positives, false_positives = (
-        np.cumsum(counts[::-1]) for counts in Ranking(truth.labels, risk).counts()
-    )
+    """Return ROC points as (false positive rate, sensitivity), and (recall, precision) points."""
+    positives, negatives = Ranking(truth.labels, risk).counts()
+    true_positives = np.cumsum(positives[::-1])
+    false_positives = np.cumsum(negatives[::-1])
+    flagged = true_positives + false_positives
     shares = _CURVE_FLAGGED_SHARES[_CURVE_FLAGGED_SHARES * truth.count()[0] >= MIN_PATIENTS]
-    cutoffs = np.unique(
-        np.searchsorted(true_positives + false_positives, shares * len(risk)).clip(
-            max=len(true_positives) - 1
-        )
-    )
-    true_positives, false_positives, recall = (
-        true_positives[cutoffs],
-        false_positives[cutoffs],
-        true_positives[cutoffs] / true_positives[-1],
-    )
+    cutoffs = np.unique(np.searchsorted(flagged, shares * len(risk)).clip(max=len(flagged) - 1))
+    recall = true_positives[cutoffs] / true_positives[-1]
     return {
-        "roc": [[0, 0], *_points(false_positives / (~truth.labels).sum(), recall)],
-        "precision_recall": _points(recall, true_positives / (true_positives + false_positives)),
+        "roc": [[0, 0], *_points(false_positives[cutoffs] / (~truth.labels).sum(), recall)],
+        "precision_recall": _points(recall, true_positives[cutoffs] / flagged[cutoffs]),
     }
 
 

@@ -46,16 +46,16 @@ class Ranking:
         return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs)
 
     def auprc(self, weights: Scores | None = None) -> float:
-        """Average precision."""
-        positives, negatives = (
-            totals[::-1] for totals in _class_totals(self._pooled, weights, self._pooled_size)
-        )
+        """Return the average precision, or NaN with no positive."""
+        positives, negatives = _class_totals(self._pooled, weights, self._pooled_size)
         if not positives.any():
             return np.nan
+        # Precision accumulates from the highest score down.
+        positives = positives[::-1]
+        negatives = negatives[::-1]
         has_positive = positives > 0
-        precision = (
-            np.cumsum(positives)[has_positive] / np.cumsum(positives + negatives)[has_positive]
-        )
+        flagged = np.cumsum(positives + negatives)[has_positive]
+        precision = np.cumsum(positives)[has_positive] / flagged
         return float(positives[has_positive] @ precision / positives.sum())
 
 
@@ -80,11 +80,13 @@ class MatchedRanking:
 
     def auroc(self, weights: Scores | None = None) -> float:
         """The AUROC of each stratum that has both outcomes, averaged with positives as weights."""
-        total = positives = 0.0
+        total = 0.0
+        positives = 0.0
         for rows, labels, ranking in self._strata:
             row_weights = np.ones(len(rows)) if weights is None else weights[rows]
-            if not np.isnan(value := ranking.auroc(row_weights)):
-                total += value * row_weights[labels].sum()
+            auroc = ranking.auroc(row_weights)
+            if not np.isnan(auroc):
+                total += auroc * row_weights[labels].sum()
                 positives += row_weights[labels].sum()
         return total / positives if positives else np.nan
 
@@ -110,8 +112,10 @@ def calibration_line(
         hessian = (design * (weights * risk * (1 - risk))) @ design.T
         step = np.linalg.lstsq(hessian, design @ (weights * (labels - risk)))[0]
         # A full Newton step overshoots when the outcome is rare.
-        while (step_loss := loss(line + step)) > best_loss and np.abs(step).max() > 1e-8:
+        step_loss = loss(line + step)
+        while step_loss > best_loss and np.abs(step).max() > 1e-8:
             step /= 2
+            step_loss = loss(line + step)
         line = line + step
         best_loss = step_loss
         if np.abs(step).max() < 1e-6:

@@ -23,8 +23,15 @@ BOOTSTRAP_RESAMPLES = 200
 _MAX_UNITS = 12
 Figures = dict[str, Any]
 METRICS = (
-    *("auroc", "hour_matched_auroc", "auprc", "brier", "calibration_slope"),
-    *("precision", "recall", "accuracy", "f1"),
+    "auroc",
+    "hour_matched_auroc",
+    "auprc",
+    "brier",
+    "calibration_slope",
+    "precision",
+    "recall",
+    "accuracy",
+    "f1",
 )
 
 
@@ -103,12 +110,15 @@ def rounded_interval(low: float, high: float) -> list[float | None] | None:
 
 
 def weighted_ratio(numerator: NDArray[Any], denominator: NDArray[Any]) -> Callable[[Scores], float]:
-    """The metric that divides one weighted sum of rows by another."""
+    """Return the metric that divides one weighted sum of rows by another, or is NaN for 0 / 0."""
     numerators = numerator.astype(np.float64)
     denominators = denominator.astype(np.float64)
-    return lambda weights: (
-        float(weights @ numerators / total) if (total := weights @ denominators) else np.nan
-    )
+
+    def ratio(weights: Scores) -> float:
+        total = weights @ denominators
+        return float(weights @ numerators / total) if total else np.nan
+
+    return ratio
 
 
 def _metrics(
@@ -120,7 +130,8 @@ def _metrics(
     logits = logit(np.clip(risk[scored], 1e-9, 1 - 1e-9))
     # Rows of nearly equal logit are pooled, so that each resample's fit is on a few hundred points.
     levels, level_index = np.unique(logits.round(2), return_inverse=True)
-    cells = np.full(len(risk), 2 * len(levels))  # withheld rows go to a spare cell at the end
+    # Withheld rows go to a spare cell at the end, which the fit drops.
+    cells = np.full(len(risk), 2 * len(levels))
     cells[scored] = 2 * level_index + labels[scored]
 
     def slope(weights: Scores) -> float:
@@ -147,20 +158,22 @@ def _metrics(
 def divisions(
     age: NDArray[Any], sex: NDArray[Any], units: NDArray[Any], patients: NDArray[np.int64]
 ) -> dict[str, dict[str, NDArray[np.bool_]]]:
-    """The rows of each age band, sex and large unit. A unit with no name is the empty text."""
-    names, unit_index = np.unique(units, return_inverse=True)
-    pairs = np.unique(patients * len(names) + unit_index)
-    sizes = np.bincount(pairs % max(len(names), 1), minlength=len(names)) * (names != "")
-    large_units = [
-        unit
-        for unit in np.argsort(-sizes, kind="stable")[:_MAX_UNITS]
-        if sizes[unit] >= MIN_PATIENTS
-    ]
+    """Return a row mask for each age band, sex and large unit. An unnamed unit is "" in `units`."""
     groups = {
-        "age": {"Under 50": age < 50, "50 to 64": (age >= 50) & (age < 65)},
+        "age": {
+            "Under 50": age < 50,
+            "50 to 64": (age >= 50) & (age < 65),
+            "65 to 79": (age >= 65) & (age < 80),
+            "80 and over": age >= 80,
+        },
         "sex": {"Female": sex == 0, "Male": sex == 1, "Unknown": np.isnan(sex)},
     }
-    groups["age"] |= {"65 to 79": (age >= 65) & (age < 80), "80 and over": age >= 80}
+    names, unit_index = np.unique(units, return_inverse=True)
+    patient_unit_pairs = np.unique(patients * len(names) + unit_index)
+    sizes = np.bincount(patient_unit_pairs % max(len(names), 1), minlength=len(names))
+    sizes[names == ""] = 0
+    largest = np.argsort(-sizes, kind="stable")[:_MAX_UNITS]
+    large_units = [unit for unit in largest if sizes[unit] >= MIN_PATIENTS]
     if large_units:
         groups["unit"] = {str(names[unit]): unit_index == unit for unit in large_units}
         groups["unit"]["Other"] = ~np.isin(unit_index, large_units)

@@ -44,8 +44,8 @@ def _compare_continuous(groups: list[Scores]) -> Figures:
     if all(np.ptp(group) > 0 and abs(stats.skew(group)) < 1 for group in groups):
         texts = [f"{group.mean():.3g} ± {group.std(ddof=1):.3g}" for group in groups]
         return _comparison_cells(texts, "t-test", stats.ttest_ind(*groups, equal_var=False).pvalue)
-    quartiles = [np.percentile(group, [50, 25, 75]) for group in groups]
-    texts = ["{:.3g} ({:.3g} to {:.3g})".format(*summary) for summary in quartiles]
+    quartiles = [np.percentile(group, [25, 50, 75]) for group in groups]
+    texts = [f"{median:.3g} ({low:.3g} to {high:.3g})" for low, median, high in quartiles]
     return _comparison_cells(texts, "Mann-Whitney", stats.mannwhitneyu(*groups).pvalue)
 
 
@@ -73,7 +73,8 @@ def attribution_summary(
         }
         by_level = {}
         for level, rows in levels.items():
-            if (patient_count := len(np.unique(patients[rows]))) >= MIN_PATIENTS:
+            patient_count = len(np.unique(patients[rows]))
+            if patient_count >= MIN_PATIENTS:
                 count = int(np.clip(round(90 * rows.mean()), 1, patient_count // 3))
                 quantiles = np.quantile(contributions[rows], (np.arange(count) + 0.5) / count)
                 by_level[level] = [number(quantile, 3) for quantile in quantiles]

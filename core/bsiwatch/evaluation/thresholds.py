@@ -32,7 +32,8 @@ def choose_thresholds(risk: Scores, course: HourlyCourse | None = None) -> list[
         cutoff = float(np.nanquantile(risk, 1 - share))
         rate = None
         if course is not None:
-            rate = round(alert_rate(len(alert_rows(AlertRule(cutoff), course, risk)), len(risk)), 3)
+            alerts = alert_rows(AlertRule(cutoff), course, risk)
+            rate = round(alert_rate(len(alerts), len(risk)), 3)
         thresholds.append(Threshold(flagged=share, risk=cutoff, alerts_per_100_patient_days=rate))
     return thresholds
 
@@ -49,7 +50,9 @@ def threshold_table(
             alerts = alert_rows(AlertRule(threshold.risk), course, risk)
         row = {"flagged_in_training": threshold.flagged, "risk": number(threshold.risk, 6)}
         row |= alert_figures(truth, alerts)
-        table.append(row | {"alerts_per_100_patient_days": None} if course is None else row)
+        if course is None:
+            row["alerts_per_100_patient_days"] = None
+        table.append(row)
     return table
 
 

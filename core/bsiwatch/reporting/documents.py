@@ -15,28 +15,40 @@ REPORT_VERSION = 2
 Report = dict[str, Any]
 
 
-def _figure(part: Mapping[str, Any], name: str, digits: int = 3) -> str:
-    if part.get(name) is None:
-        return "hidden" if part.get("withheld") is None else "n/a"
-    ends = part.get(f"{name}_interval")
-    interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
-    return f"{part[name]:.{digits}f}{interval}"
+def _figure_parts(figures: Mapping[str, Any], name: str, digits: int = 3) -> tuple[str, str]:
+    """Format a metric and its interval. The second text is empty if there is no interval."""
+    if figures.get(name) is None:
+        # Every figure is None in a group that is too small, including the share withheld.
+        return ("hidden" if figures.get("withheld") is None else "n/a"), ""
+    bounds = figures.get(f"{name}_interval")
+    interval = f"({bounds[0]:.{digits}f} to {bounds[1]:.{digits}f})" if bounds else ""
+    return f"{figures[name]:.{digits}f}", interval
+
+
+def _figure(figures: Mapping[str, Any], name: str) -> str:
+    return " ".join(_figure_parts(figures, name)).rstrip()
+
+
+def _percent(value: float | None, digits: int = 2) -> str:
+    return "hidden" if value is None else f"{value:.{digits}%}"
+
+
+def _count(value: int | None) -> str:
+    return "hidden" if value is None else f"{value:,}"
 
 
 def render(template: str, package: str = "bsiwatch.reporting", **values: object) -> str:
-    """A template of `package`, which may include this one's. In a page, text is escaped."""
-    templates = Environment(
+    """Render a template of `package`, which may include this package's. HTML is escaped."""
+    environment = Environment(
         loader=ChoiceLoader([PackageLoader(name, ".") for name in (package, "bsiwatch.reporting")]),
         autoescape=select_autoescape(["html.jinja"]),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["percent"] = lambda value, digits=2: (
-        "hidden" if value is None else f"{value:.{digits}%}"
-    )
-    templates.filters["count"] = lambda value: "hidden" if value is None else f"{value:,}"
-    return templates.get_template(template).render(figure=_figure, plots=plots, **values)
+    environment.filters.update(percent=_percent, count=_count)
+    environment.globals.update(figure=_figure, figure_parts=_figure_parts, plots=plots)
+    return environment.get_template(template).render(values)
 
 
 def report_files(bundle: Bundle, report: Report) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
@@ -17,6 +17,8 @@ _LEVEL_MARKERS = {
     "high": ("#d55e00", "▲"),
     "missing": ("#52606d", "○"),
 }
+_GRID_COLOUR = "#e4e7eb"
+_AXIS_COLOUR = "#9aa5b1"
 _WIDTH = 440
 _ROW_HEIGHT = 23
 
@@ -47,6 +49,10 @@ def _tag(name: str, text: object = "", **attributes: object) -> Markup:
     return Markup("<{0} {1}>{2}</{0}>").format(name, Markup(" ").join(pairs), text)
 
 
+def _polyline(pixels: Iterable[tuple[float, float]], **style: object) -> Markup:
+    return _tag("polyline", points=" ".join(f"{x},{y}" for x, y in pixels), **style)
+
+
 def _svg(title: str, height: float, parts: Sequence[Markup]) -> Markup:
     box = f"0 0 {_WIDTH} {height}"
     return _tag("svg", Markup("").join(parts), viewBox=box, role="img", aria_label=title)
@@ -55,7 +61,7 @@ def _svg(title: str, height: float, parts: Sequence[Markup]) -> Markup:
 def _bottom_axis(x: _Axis, top: float, bottom: float, label: str) -> list[Markup]:
     parts = [_tag("text", label, x=(x.start + x.end) / 2, y=bottom + 34, text_anchor="middle")]
     for tick in x.ticks:
-        parts.append(_tag("path", d=f"M{x.at(tick)} {top}V{bottom}", stroke="#e4e7eb"))
+        parts.append(_tag("path", d=f"M{x.at(tick)} {top}V{bottom}", stroke=_GRID_COLOUR))
         parts.append(_tag("text", f"{tick:g}", x=x.at(tick), y=bottom + 16, text_anchor="middle"))
     return parts
 
@@ -68,59 +74,65 @@ def lines(
     floor: float = 0,
     equals: bool = False,
 ) -> Markup:
-    """The first series is the model's, unless all are `equals`. Points below `floor` are left out.
+    """Draw a line chart. The first series is bold, unless `equals` is set.
 
-    A point is x and y, and perhaps the two ends of an interval for y.
+    A point is (x, y), or (x, y, low, high) with an error bar. Points below `floor` are dropped.
     """
-    series = {name: [p for p in points if p[1] >= floor] for name, points in series.items()}
-    xs, ys = ([p[n] for points in series.values() for p in points] or [1.0] for n in (0, 1))
-    ys += [p[-1] for points in series.values() for p in points]
-    x = _fit_axis(0, max(xs + ys * diagonal), 58, _WIDTH - 14)
-    y = _fit_axis(floor, max(ys + xs * diagonal), 290, 10)
+    series = {
+        name: [point for point in points if point[1] >= floor] for name, points in series.items()
+    }
+    all_points = [point for points in series.values() for point in points]
+    x_max = max((point[0] for point in all_points), default=1.0)
+    y_max = max((max(point[1], point[-1]) for point in all_points), default=1.0)
+    if diagonal:
+        x_max = max(x_max, y_max)
+        y_max = x_max
+    x = _fit_axis(0, x_max, 58, _WIDTH - 14)
+    y = _fit_axis(floor, y_max, 290, 10)
     parts = _bottom_axis(x, 10, 290, x_label)
     parts.append(
         _tag("text", y_label, transform="translate(12 150) rotate(-90)", text_anchor="middle")
     )
     for tick in y.ticks:
-        parts.append(
-            _tag("path", d=f"M58 {y.at(tick)}H{x.end}", stroke="#e4e7eb" if tick else "#9aa5b1")
-        )
+        colour = _GRID_COLOUR if tick else _AXIS_COLOUR
+        parts.append(_tag("path", d=f"M58 {y.at(tick)}H{x.end}", stroke=colour))
         parts.append(_tag("text", f"{tick:g}", x=52, y=y.at(tick) + 4, text_anchor="end"))
     if diagonal:
-        parts.append(_tag("path", d=f"M58 290L{x.end} 10", stroke="#9aa5b1"))
-    for n, (name, points) in reversed(list(enumerate(series.items()))):
-        colour = _COLOURS[n % len(_COLOURS)]
-        dashes = _DASHES[n % len(_DASHES)]
-        pen = {"stroke": colour, "stroke_dasharray": dashes, "fill": "none"}
-        pen["stroke_width"] = "1.6" if n or equals else "2.6"
-        places = [(x.at(point[0]), y.at(point[1])) for point in points]
-        parts.append(_tag("polyline", points=" ".join(f"{a},{b}" for a, b in places), **pen))
+        parts.append(_tag("path", d=f"M58 290L{x.end} 10", stroke=_AXIS_COLOUR))
+    # The first series is drawn last, so that it lies on top.
+    for index, (name, points) in reversed(list(enumerate(series.items()))):
+        colour = _COLOURS[index % len(_COLOURS)]
+        style = {
+            "stroke": colour,
+            "stroke_dasharray": _DASHES[index % len(_DASHES)],
+            "fill": "none",
+            "stroke_width": "1.6" if index or equals else "2.6",
+        }
+        pixels = [(x.at(point[0]), y.at(point[1])) for point in points]
+        parts.append(_polyline(pixels, **style))
         if len(points) <= 10:
-            parts += [_tag("circle", cx=a, cy=b, r=3.5, fill=colour) for a, b in places]
-        for at, _, low, high in (point for point in points if len(point) == 4):
-            bar = f"M{x.at(at) - 3} {y.at(max(low, floor))}h6h-3V{y.at(high)}h-3h6"
+            parts += [_tag("circle", cx=cx, cy=cy, r=3.5, fill=colour) for cx, cy in pixels]
+        for x_value, _, low, high in (point for point in points if len(point) == 4):
+            bar = f"M{x.at(x_value) - 3} {y.at(max(low, floor))}h6h-3V{y.at(high)}h-3h6"
             parts.append(_tag("path", d=bar, stroke=colour, fill="none"))
-        left = 40 + n % 2 * 195
-        top = 346 + n // 2 * 18
-        parts += [
-            _tag("path", d=f"M{left} {top}h26", **pen),
-            _tag("text", name, x=left + 32, y=top + 4),
-        ]
+        legend_x = 40 + index % 2 * 195
+        legend_y = 346 + index // 2 * 18
+        parts.append(_tag("path", d=f"M{legend_x} {legend_y}h26", **style))
+        parts.append(_tag("text", name, x=legend_x + 32, y=legend_y + 4))
     return _svg(f"{y_label} against {x_label}", 342 + (len(series) + 1) // 2 * 18, parts)
 
 
-def _row_axes(summary: Sequence[Mapping[str, Any]], x: _Axis, label: str) -> list[Markup]:
-    names = (each["variable"] for each in summary)
+def _row_axes(names: Sequence[str], x: _Axis, label: str) -> list[Markup]:
     parts = [
-        _tag("text", name, x=104, y=(n + 0.5) * _ROW_HEIGHT + 4, text_anchor="end")
-        for n, name in enumerate(names)
+        _tag("text", name, x=104, y=(index + 0.5) * _ROW_HEIGHT + 4, text_anchor="end")
+        for index, name in enumerate(names)
     ]
-    return parts + _bottom_axis(x, 0, len(summary) * _ROW_HEIGHT, label)
+    return parts + _bottom_axis(x, 0, len(names) * _ROW_HEIGHT, label)
 
 
 def bars(summary: Sequence[Mapping[str, Any]]) -> Markup:
     x = _fit_axis(0, max(row["mean_absolute"] for row in summary), 112, _WIDTH - 14)
-    parts = _row_axes(summary, x, "Mean absolute SHAP value (logit)")
+    parts = _row_axes([row["variable"] for row in summary], x, "Mean absolute SHAP value (logit)")
     for index, row in enumerate(summary):
         width = x.at(row["mean_absolute"]) - x.start
         parts.append(
@@ -137,28 +149,29 @@ def bars(summary: Sequence[Mapping[str, Any]]) -> Markup:
 
 
 def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
-    every = [0, *(value for each in summary for own in each["quantiles"].values() for value in own)]
-    x = _fit_axis(min(every), max(every), 112, _WIDTH - 14)
+    """Draw each variable's attribution quantiles, from `attribution_summary`."""
+    extent = [0]
+    for row in summary:
+        for values in row["quantiles"].values():
+            extent += values
+    x = _fit_axis(min(extent), max(extent), 112, _WIDTH - 14)
     bottom = len(summary) * _ROW_HEIGHT
-    parts = _row_axes(summary, x, "SHAP value (logit)")
-    for n, each in enumerate(summary):
+    parts = _row_axes([row["variable"] for row in summary], x, "SHAP value (logit)")
+    for index, row in enumerate(summary):
         stacked: Counter[int] = Counter()
-        for level, values in each["quantiles"].items():
+        for level, values in row["quantiles"].items():
+            colour, marker = _LEVEL_MARKERS[level]
             for value in values:
-                stacked[column := round(x.at(value) / 4)] += 1
-                lift = (stacked[column] // 2 * 2.3 % 9) * (-1) ** stacked[column]
-                place = {"x": x.at(value) - 2.5, "y": round((n + 0.5) * _ROW_HEIGHT + 2 + lift, 1)}
-                parts.append(
-                    _tag(
-                        "text",
-                        _LEVEL_MARKERS[level][1],
-                        fill=_LEVEL_MARKERS[level][0],
-                        font_size=6,
-                        **place,
-                    )
-                )
-    for n, (level, (colour, mark)) in enumerate(_LEVEL_MARKERS.items()):
-        parts.append(_tag("text", f"{mark} {level}", x=112 + 76 * n, y=bottom + 54, fill=colour))
+                # Markers in the same four pixels go alternately above and below the row's middle.
+                column = round(x.at(value) / 4)
+                stacked[column] += 1
+                offset = (stacked[column] // 2 * 2.3 % 9) * (-1) ** stacked[column]
+                left = x.at(value) - 2.5
+                top = round((index + 0.5) * _ROW_HEIGHT + 2 + offset, 1)
+                parts.append(_tag("text", marker, fill=colour, font_size=6, x=left, y=top))
+    for index, (level, (colour, marker)) in enumerate(_LEVEL_MARKERS.items()):
+        left = 112 + 76 * index
+        parts.append(_tag("text", f"{marker} {level}", x=left, y=bottom + 54, fill=colour))
     return _svg("SHAP values by each variable's latest value", bottom + 62, parts)
 
 
@@ -167,58 +180,66 @@ def gaps(rows: Mapping[str, Sequence[float]], label: str) -> Markup:
     values = [0, *(value for row in rows.values() for value in row)]
     x = _fit_axis(min(values), max(values), 112, _WIDTH - 14)
     bottom = len(rows) * _ROW_HEIGHT
-    parts = _row_axes([{"variable": name} for name in rows], x, label)
+    parts = _row_axes(list(rows), x, label)
     parts.append(_tag("path", d=f"M{x.at(0)} 0V{bottom}", stroke="#52606d"))
     for index, (value, low, high) in enumerate(rows.values()):
-        pen = {"stroke": _COLOURS[0], "stroke_width": 1.6}
+        style = {"stroke": _COLOURS[0], "stroke_width": 1.6}
         y = (index + 0.5) * _ROW_HEIGHT
         fill = "#fff" if low <= 0 <= high else _COLOURS[0]
-        parts.append(_tag("path", d=f"M{x.at(low)} {y}H{x.at(high)}", **pen))
-        parts.append(_tag("circle", cx=x.at(value), cy=y, r=4, fill=fill, **pen))
+        parts.append(_tag("path", d=f"M{x.at(low)} {y}H{x.at(high)}", **style))
+        parts.append(_tag("circle", cx=x.at(value), cy=y, r=4, fill=fill, **style))
     return _svg(label, bottom + 42, parts)
 
 
 def surface(
     heights: Mapping[tuple[float, float], float], labels: tuple[str, str, str], top: float
 ) -> Markup:
-    """A full grid of heights up to `top`. Its levels are evenly spaced, the lowest furthest."""
-    xs, ys = (sorted({point[axis] for point in heights}) for axis in (0, 1))
+    """Draw a full (x, y) grid of heights as a surface, with a height axis up to `top`.
+
+    The levels of x and y are evenly spaced, and the lowest are furthest from the viewer.
+    """
+    x_label, y_label, z_label = labels
+    xs = sorted({x for x, _ in heights})
+    ys = sorted({y for _, y in heights})
+    last_x = len(xs) - 1
+    last_y = len(ys) - 1
     z = _fit_axis(0, top, 0, 150)
 
-    def at(i: float, j: float, height: float = 0) -> tuple[float, float]:
-        across = i / (len(xs) - 1)
-        along = j / (len(ys) - 1)
+    def project(i: float, j: float, height: float = 0) -> tuple[float, float]:
+        across = i / last_x
+        along = j / last_y
         left = round(230 + 160 * (along - across), 1)
         return left, round(165 + 62 * (across + along) - z.at(height), 1)
 
-    def path(*corners: tuple[float, float], **pen: object) -> Markup:
-        points = " ".join(f"{a},{b}" for a, b in corners)
-        return _tag("polyline", points=points, **{"fill": "none", "stroke": "#e4e7eb"} | pen)
+    def grid_line(*pixels: tuple[float, float]) -> Markup:
+        return _polyline(pixels, fill="none", stroke=_GRID_COLOUR)
 
-    def text(label: object, position: tuple[float, float], right: float, down: float) -> Markup:
+    def text(label: str, pixel: tuple[float, float], right: float, down: float) -> Markup:
         anchor = "end" if right < 0 else "start"
-        return _tag("text", label, x=position[0] + right, y=position[1] + down, text_anchor=anchor)
+        return _tag("text", label, x=pixel[0] + right, y=pixel[1] + down, text_anchor=anchor)
 
-    last_x = len(xs) - 1
-    last_y = len(ys) - 1
     parts = []
     for tick in z.ticks:
-        parts.append(path(at(last_x, 0, tick), at(0, 0, tick), at(0, last_y, tick)))
-        parts.append(text(f"{tick:g}", at(last_x, 0, tick), -6, 0))
+        left_end = project(last_x, 0, tick)
+        parts.append(grid_line(left_end, project(0, 0, tick), project(0, last_y, tick)))
+        parts.append(text(f"{tick:g}", left_end, -6, 0))
     for i, x in enumerate(xs):
-        parts += [path(at(i, 0), at(i, last_y)), text(f"{x:g}", at(i, last_y), 6, 14)]
+        parts.append(grid_line(project(i, 0), project(i, last_y)))
+        parts.append(text(f"{x:g}", project(i, last_y), 6, 14))
     for j, y in enumerate(ys):
-        parts += [path(at(0, j), at(last_x, j)), text(f"{y:g}", at(last_x, j), -6, 14)]
-    # Far tiles first, so that near ones cover them.
+        parts.append(grid_line(project(0, j), project(last_x, j)))
+        parts.append(text(f"{y:g}", project(last_x, j), -6, 14))
+    # Far tiles are drawn first, so that near ones cover them.
     for i, j in sorted(itertools.product(range(last_x), range(last_y)), key=sum):
-        ring = [(i, j), (i + 1, j), (i + 1, j + 1), (i, j + 1), (i, j)]
-        corner_heights = [heights[xs[a], ys[b]] for a, b in ring]
-        shade = f"hsl(204 62% {92 - 62 * sum(corner_heights[1:]) / 4 / z.ticks[-1]:.0f}%)"
-        corners = (at(a, b, height) for (a, b), height in zip(ring, corner_heights, strict=True))
-        parts.append(path(*corners, fill=shade, stroke=_COLOURS[0], stroke_width=0.7))
+        outline = [(i, j), (i + 1, j), (i + 1, j + 1), (i, j + 1), (i, j)]
+        corners = [(column, row, heights[xs[column], ys[row]]) for column, row in outline]
+        total_height = sum(height for _, _, height in corners[1:])
+        shade = f"hsl(204 62% {92 - 62 * total_height / 4 / z.ticks[-1]:.0f}%)"
+        pixels = [project(*corner) for corner in corners]
+        parts.append(_polyline(pixels, fill=shade, stroke=_COLOURS[0], stroke_width=0.7))
     parts += [
-        text(labels[0], at(last_x / 2, last_y), 20, 38),
-        text(labels[1], at(last_x, last_y / 2), -20, 38),
-        text(labels[2], at(last_x, 0, z.ticks[-1]), -6, -18),
+        text(x_label, project(last_x / 2, last_y), 20, 38),
+        text(y_label, project(last_x, last_y / 2), -20, 38),
+        text(z_label, project(last_x, 0, z.ticks[-1]), -6, -18),
     ]
-    return _svg(f"{labels[2]} against {labels[0]} and {labels[1]}", 315, parts)
+    return _svg(f"{z_label} against {x_label} and {y_label}", 315, parts)

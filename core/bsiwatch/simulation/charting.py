@@ -11,15 +11,28 @@ from bsiwatch.simulation.course import DECIMALS, PatientCourse
 
 _VITALS = ("heart_rate", "sbp", "dbp", "map", "respiratory_rate", "spo2")
 _CHEMISTRY = (
-    *("glucose", "bun", "creatinine", "calcium", "magnesium", "phosphate"),
-    *("sodium", "potassium", "chloride", "bicarbonate", "anion_gap"),
+    "glucose",
+    "bun",
+    "creatinine",
+    "calcium",
+    "magnesium",
+    "phosphate",
+    "sodium",
+    "potassium",
+    "chloride",
+    "bicarbonate",
+    "anion_gap",
 )
 _BLOOD_COUNT = ("wbc", "hemoglobin", "hematocrit", "platelets")
 _BLOOD_GAS = ("ph", "paco2", "base_excess", "lactate")
 _CLOTTING_AND_LIVER = ("pt", "ptt", "bilirubin")
 _PATHOGENS = (
-    *("Staphylococcus aureus", "Escherichia coli", "Klebsiella pneumoniae"),
-    *("Enterococcus faecalis", "Pseudomonas aeruginosa", "Candida albicans"),
+    "Staphylococcus aureus",
+    "Escherichia coli",
+    "Klebsiella pneumoniae",
+    "Enterococcus faecalis",
+    "Pseudomonas aeruginosa",
+    "Candida albicans",
 )
 _CONTAMINANTS = ("Staphylococcus epidermidis", "Cutibacterium acnes", "Micrococcus luteus")
 _MORNING_ROUND_HOUR = 5
@@ -46,7 +59,8 @@ class ChartSimulator:
     def events(self) -> Iterator[Event]:
         for hour in range(self._course.hours):
             time = self._admitted + hour * HOUR + int(self._random.integers(2, 15)) * MINUTE
-            if self._random.random() < 0.95:  # otherwise away from the unit, or not charted
+            # In one hour in twenty, the patient is away from the unit or nothing is charted.
+            if self._random.random() < 0.95:
                 yield from self._bedside(hour, time)
             yield from self._rounds(hour, time)
 
@@ -63,9 +77,8 @@ class ChartSimulator:
         yield from (self._observe(name, hour, time) for name in names)
 
         suspected = (fever and "temperature" in names) or course.values["map"][hour] < 60
-        if hour - self._last_culture_hour >= 24 and self._random.random() < (
-            0.6 if suspected else 0.003
-        ):
+        culture_chance = 0.6 if suspected else 0.003
+        if hour - self._last_culture_hour >= 24 and self._random.random() < culture_chance:
             self._last_culture_hour = hour
             yield from self._culture(hour, time + 20 * MINUTE)
             yield from self._labs(("lactate", *_BLOOD_COUNT), hour, time + 20 * MINUTE)
@@ -88,7 +101,8 @@ class ChartSimulator:
             result = self._observe(name, hour, time)._replace(
                 id=specimen, sender="lab", recorded_at=reported
             )
-            if name == "potassium" and self._random.random() < 0.04:  # haemolysed, then redone
+            # A haemolysed sample gives a falsely high potassium, which the lab then corrects.
+            if name == "potassium" and self._random.random() < 0.04:
                 yield result._replace(millionths=result.millionths + 2 * MILLION)
                 result = result._replace(status="corrected", recorded_at=reported + 50 * MINUTE)
             yield result

@@ -24,33 +24,34 @@ class Physiology(NamedTuple):
 PHYSIOLOGY = {
     "heart_rate": Physiology(80, 10, 6, 14, 27, 0),
     "map": Physiology(85, 8, 6, -9, -15, 0),
-    "pulse_pressure": Physiology(58, 0.18, 0.1, -0.05, -0.05, 0, True),
-    "respiratory_rate": Physiology(17, 0.12, 0.12, 0.15, 0.36, 0, True),
+    "pulse_pressure": Physiology(58, 0.18, 0.1, -0.05, -0.05, 0, skewed=True),
+    "respiratory_rate": Physiology(17, 0.12, 0.12, 0.15, 0.36, 0, skewed=True),
     "temperature": Physiology(36.8, 0.25, 0.28, 0.3, 1.9, 1),
     "spo2": Physiology(97.8, 1.1, 1.0, -1.2, -2.6, 0),
-    "fio2": Physiology(38, 0.12, 0.05, 0.3, 0.2, 0, True),
+    "fio2": Physiology(38, 0.12, 0.05, 0.3, 0.2, 0, skewed=True),
     "etco2": Physiology(35, 4, 2, -2, -4, 0),
-    "glucose": Physiology(122, 0.17, 0.14, 0.15, 0.28, 0, True),
-    "bun": Physiology(16, 0.45, 0.08, 0.5, 0.45, 0, True),
-    "creatinine": Physiology(0.9, 0.35, 0.06, 0.4, 0.4, 2, True),
+    "glucose": Physiology(122, 0.17, 0.14, 0.15, 0.28, 0, skewed=True),
+    "bun": Physiology(16, 0.45, 0.08, 0.5, 0.45, 0, skewed=True),
+    "creatinine": Physiology(0.9, 0.35, 0.06, 0.4, 0.4, 2, skewed=True),
     "calcium": Physiology(8.6, 0.4, 0.2, -0.4, -0.4, 1),
-    "magnesium": Physiology(2.0, 0.1, 0.08, 0.0, 0.0, 1, True),
-    "phosphate": Physiology(3.3, 0.2, 0.13, 0.1, 0.0, 1, True),
-    "bilirubin": Physiology(0.7, 0.55, 0.1, 0.4, 0.6, 1, True),
-    "wbc": Physiology(9, 0.28, 0.12, 0.3, 0.6, 1, True),
-    "platelets": Physiology(205, 0.33, 0.08, -0.2, -0.42, 0, True),
-    "hemoglobin": Physiology(11.2, 0.14, 0.04, -0.12, -0.06, 1, True),
+    "magnesium": Physiology(2.0, 0.1, 0.08, 0.0, 0.0, 1, skewed=True),
+    "phosphate": Physiology(3.3, 0.2, 0.13, 0.1, 0.0, 1, skewed=True),
+    "bilirubin": Physiology(0.7, 0.55, 0.1, 0.4, 0.6, 1, skewed=True),
+    "wbc": Physiology(9, 0.28, 0.12, 0.3, 0.6, 1, skewed=True),
+    "platelets": Physiology(205, 0.33, 0.08, -0.2, -0.42, 0, skewed=True),
+    "hemoglobin": Physiology(11.2, 0.14, 0.04, -0.12, -0.06, 1, skewed=True),
     "bicarbonate": Physiology(25, 2.4, 1.1, -2.2, -4, 0),
     "anion_gap": Physiology(11.5, 1.8, 1.0, 2.2, 4, 0),
     "sodium": Physiology(139, 3, 1.4, 0, 1, 0),
     "potassium": Physiology(4.0, 0.28, 0.25, 0.15, 0.15, 1),
-    "lactate": Physiology(1.2, 0.25, 0.18, 0.5, 0.95, 1, True),
+    "lactate": Physiology(1.2, 0.25, 0.18, 0.5, 0.95, 1, skewed=True),
     "ph": Physiology(7.41, 0.025, 0.02, -0.05, -0.06, 2),
-    "paco2": Physiology(40, 0.1, 0.06, 0.03, -0.1, 0, True),
-    "pt": Physiology(13.4, 0.11, 0.04, 0.12, 0.18, 1, True),
-    "ptt": Physiology(31, 0.16, 0.08, 0.12, 0.15, 1, True),
+    "paco2": Physiology(40, 0.1, 0.06, 0.03, -0.1, 0, skewed=True),
+    "pt": Physiology(13.4, 0.11, 0.04, 0.12, 0.18, 1, skewed=True),
+    "ptt": Physiology(31, 0.16, 0.08, 0.12, 0.15, 1, skewed=True),
 }
-DECIMALS = {name: each.decimals for name, each in PHYSIOLOGY.items()} | {"hematocrit": 1}
+DECIMALS = {name: physiology.decimals for name, physiology in PHYSIOLOGY.items()}
+DECIMALS["hematocrit"] = 1
 # From hour 48 on, the daily chance of a bloodstream infection, at average severity.
 _DAILY_INFECTION_RISK = 0.025
 _MAX_STAY_HOURS = 30 * 24
@@ -71,13 +72,13 @@ def simulate_course(random: np.random.Generator) -> PatientCourse:
     severity = float(random.gamma(3, 0.27))
     hours = int(np.clip(random.lognormal(3.75 + 0.55 * severity, 0.65), 12, _MAX_STAY_HOURS))
     onset = 48 + int(random.exponential(24 / (_DAILY_INFECTION_RISK * (0.2 + severity))))
-    infected = onset < hours
-    if infected:
+    # An onset after the end of the stay means that the patient is never infected.
+    if onset < hours:
         hours = max(hours, onset + int(random.integers(96, 200)))
     hour = np.arange(hours, dtype=np.float64)
 
     illness = severity * np.exp(-2 * hour / hours)
-    infection = infected * random.uniform(0.45, 1.2) * _infection_curve(hour - onset, random)
+    infection = random.uniform(0.45, 1.2) * _infection_curve(hour - onset, random)
     # Fevers with sterile blood (pneumonia, drugs, surgery) are commoner than bacteraemia.
     for start in random.uniform(0, hours, random.poisson(hours / 220)):
         infection = infection + random.uniform(0.3, 0.8) * _infection_curve(hour - start, random)
@@ -95,12 +96,13 @@ def simulate_course(random: np.random.Generator) -> PatientCourse:
         )
     _add_derived_variables(values)
     ventilated = random.random() < 0.45 * severity
+    ventilated_share = random.uniform(0.3, 0.85)
     return PatientCourse(
-        hours,
-        severity,
-        int(ventilated * hours * random.uniform(0.3, 0.85)),
-        values,
-        infected & (hour >= onset + 6) & (hour < onset + 60),
+        hours=hours,
+        severity=severity,
+        ventilated_hours=int(hours * ventilated_share) if ventilated else 0,
+        values=values,
+        bacteremic=(hour >= onset + 6) & (hour < onset + 60),
     )
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -41,6 +42,7 @@ _MIMIC_HEADERS = {
 # The first item of each variable, which is in its catalogue unit.
 _CHART_ITEM = {code.variable: item for item, code in reversed(CHART_ITEMS.items())}
 _LAB_ITEM = {code.variable: item for item, code in reversed(LAB_ITEMS.items())}
+# Results come in batches with the same time, so the cache saves about a quarter of the run.
 _iso = lru_cache(maxsize=256)(format_time)
 
 
@@ -53,11 +55,11 @@ def write_tables(
 ) -> Counter[str]:
     """Returns the rows of each file. Beds fill side by side, for about a year."""
     catalogue = load_catalogue()
-    beds = -(-stays // _STAYS_PER_BED)
-    headers, rows_of = (
-        (_SITE_HEADERS, _site_rows) if layout == "site" else (_MIMIC_HEADERS, _mimic_rows)
-    )
-    every = simulate_stays(catalogue, beds, _START, _START + 3650 * DAY, seed, -(-stays // beds))
+    beds = math.ceil(stays / _STAYS_PER_BED)
+    headers = _SITE_HEADERS if layout == "site" else _MIMIC_HEADERS
+    rows_of = _site_rows if layout == "site" else _mimic_rows
+    end = _START + 3650 * DAY
+    simulated = simulate_stays(catalogue, beds, _START, end, seed, math.ceil(stays / beds))
     counts: Counter[str] = Counter()
     with new_folder(out) as draft, ExitStack() as stack:
         (draft / SIMULATED).write_text("These tables are simulated. No real patient is in them.\n")
@@ -68,7 +70,7 @@ def write_tables(
             file = stack.enter_context(opener(draft / name, "wt", encoding="utf-8"))
             writers[name] = csv.writer(file, lineterminator="\n")
             writers[name].writerow(header.split())
-        for number, events in enumerate(islice(every, stays)):
+        for number, events in enumerate(islice(simulated, stays)):
             for name, row in rows_of(number, events, catalogue):
                 writers[name].writerow(row)
                 counts[name] += 1
@@ -87,18 +89,9 @@ def _admission_and_discharge(events: list[Event]) -> tuple[Admission, Discharge]
 def _site_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:
     admission, discharge = _admission_and_discharge(events)
     patient = admission.patient.identifier
-    person = [admission.birth_date, admission.sex, admission.location, admission.bed]
-    yield (
-        "stays.csv",
-        [
-            patient,
-            admission.stay,
-            _iso(admission.time),
-            _iso(discharge.time),
-            *person,
-            discharge.disposition,
-        ],
-    )
+    stay = [admission.stay, _iso(admission.time), _iso(discharge.time)]
+    details = [admission.birth_date, admission.sex, admission.location, admission.bed]
+    yield "stays.csv", [patient, *stay, *details, discharge.disposition]
     for event in events:
         if isinstance(event, Observation):
             value = [event.variable, event.millionths / MILLION, catalogue[event.variable].unit]
@@ -110,34 +103,49 @@ def _site_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterat
                 yield "cultures.csv", [patient, event.specimen, *times, event.status, organism]
 
 
-def _mimic_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:
-    def local(instant: int | None, day_only: bool = False) -> str:
-        text = _iso(instant or 0)
-        return f"{text[:10]} {'00:00:00' if day_only else text[11:19]}"
+def _mimic_time(instant: int | None, date_only: bool = False) -> str:
+    text = _iso(instant or 0)
+    return f"{text[:10]} {'00:00:00' if date_only else text[11:19]}"
 
-    (came, left) = _admission_and_discharge(events)
-    ids = [n * 10_000_000 + number for n in (1, 2, 3)]
-    age = Stay(came).age_years(came.time)
-    year = to_datetime(came.time).year
-    yield "hosp/patients.csv.gz", [ids[0], came.sex[0].upper(), age, year, "", ""]
-    stay = [came.location, came.location, local(came.time), local(left.time)]
-    yield "icu/icustays.csv.gz", [*ids, *stay, (left.time - came.time) / DAY]
+
+def _mimic_rows(number: int, events: list[Event], catalogue: Catalogue) -> Iterator[TableRow]:
+    admission, discharge = _admission_and_discharge(events)
+    subject_id = 10_000_000 + number
+    hospital_ids = [subject_id, 20_000_000 + number]
+    icu_ids = [*hospital_ids, 30_000_000 + number]
+    age = Stay(admission).age_years(admission.time)
+    year = to_datetime(admission.time).year
+    yield "hosp/patients.csv.gz", [subject_id, admission.sex[0].upper(), age, year, "", ""]
+    units = [admission.location, admission.location]
+    times = [_mimic_time(admission.time), _mimic_time(discharge.time)]
+    yield "icu/icustays.csv.gz", [*icu_ids, *units, *times, (discharge.time - admission.time) / DAY]
     # MIMIC-IV keeps only each result's last version.
-    last = {(e.id or e.time, e.variable): e for e in events if isinstance(e, Observation)}
-    for each in last.values():
-        times = [local(each.time), local(each.recorded_at or each.time)]
-        value = [each.millionths / MILLION] * 2 + [catalogue[each.variable].unit]
-        if each.sender == "lab":
-            yield "hosp/labevents.csv.gz", [*ids[:2], _LAB_ITEM[each.variable], *times, *value]
+    last_versions = {
+        (event.id or event.time, event.variable): event
+        for event in events
+        if isinstance(event, Observation)
+    }
+    for result in last_versions.values():
+        times = [_mimic_time(result.time), _mimic_time(result.recorded_at or result.time)]
+        value = result.millionths / MILLION
+        cells = [value, value, catalogue[result.variable].unit]
+        if result.sender == "lab":
+            item = _LAB_ITEM[result.variable]
+            yield "hosp/labevents.csv.gz", [*hospital_ids, item, *times, *cells]
         else:
-            yield (
-                "icu/chartevents.csv.gz",
-                [*ids, "", *times, _CHART_ITEM[each.variable], *value, 0],
-            )
-    finals = [e for e in events if isinstance(e, Culture) and e.status == "final"]
-    for place, culture in enumerate(finals):
-        drawn = [number * 1000 + place, local(culture.time, True), local(culture.time)]
-        stored = [local(culture.recorded_at, True), local(culture.recorded_at)]
+            item = _CHART_ITEM[result.variable]
+            yield "icu/chartevents.csv.gz", [*icu_ids, "", *times, item, *cells, 0]
+    finals = [event for event in events if isinstance(event, Culture) and event.status == "final"]
+    for index, culture in enumerate(finals):
+        specimen_id = number * 1000 + index
+        drawn = [_mimic_time(culture.time, date_only=True), _mimic_time(culture.time)]
+        stored = [
+            _mimic_time(culture.recorded_at, date_only=True),
+            _mimic_time(culture.recorded_at),
+        ]
+        row = [*hospital_ids, specimen_id, *drawn, BLOOD_CULTURES[0], *stored]
         for organism in culture.organisms or [""]:
-            row = [*ids[:2], *drawn, BLOOD_CULTURES[0], *stored, "Blood Culture, Routine"]
-            yield "hosp/microbiologyevents.csv.gz", [*row, organism.upper()]
+            yield (
+                "hosp/microbiologyevents.csv.gz",
+                [*row, "Blood Culture, Routine", organism.upper()],
+            )

@@ -45,7 +45,7 @@ def simulate_stays(
             charted = ChartSimulator(patient, admitted, course, catalogue, random).events()
             yield [admission, *charted, Discharge(patient, discharged, stay, disposition)]
             admitted = discharged + int(random.integers(60, 14 * 60)) * MINUTE
-            number = number + 1
+            number += 1
 
 
 def simulate_ward(

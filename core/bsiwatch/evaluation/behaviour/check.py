@@ -134,24 +134,22 @@ def _check_charting_pace(
 
 
 def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[BehaviourFinding]:
-    """Adds one normal result after another to a well patient, always the one that raises most."""
-    well = highest = _patient_logit(model, {})
-    chosen: dict[str, float] = {}
-    candidates = [
-        {name: low + share * (high - low)}
-        for name in (model.builder.measured[column] for column in variants.ordered)
-        if name not in model.builder.unavailable
-        for low, high in filter(None, [model.catalogue[name].normal])
-        for share in (0, 0.5, 1)
-    ]
+    """Add normal results to a well patient greedily, always the one that raises the risk most."""
+    candidates = []
+    for column in variants.ordered:
+        name = model.builder.measured[column]
+        normal = model.catalogue[name].normal
+        if normal and name not in model.builder.unavailable:
+            low, high = normal
+            candidates += [{name: low + share * (high - low)} for share in (0, 0.5, 1)]
     if not candidates:
         return
+    well = _patient_logit(model, {})
+    highest = well
+    chosen: dict[str, float] = {}
     while candidates:
-        logits = model.logits(
-            _concatenate(
-                [synthetic_window(model.builder, chosen | candidate) for candidate in candidates]
-            )
-        )
+        windows = [synthetic_window(model.builder, chosen | candidate) for candidate in candidates]
+        logits = model.logits(_concatenate(windows))
         if logits.max() <= highest:
             break
         highest = float(logits.max())
@@ -222,7 +220,8 @@ def _synthetic_sample(model: Scorer, variants: Variants, random: np.random.Gener
     ):
         replaced = random.random((*well.values.shape[:2], 1)) < share
         sample = Windows(
-            *(np.where(replaced, new, old) for new, old in zip(changed, sample, strict=True))
+            np.where(replaced, changed.values, sample.values),
+            np.where(replaced, changed.ages, sample.ages),
         )
     hours = np.arange(well.ages.shape[2])
     interval_hours = random.integers(1, 5, (_SYNTHETIC_WINDOWS, len(variants.vitals), 1))

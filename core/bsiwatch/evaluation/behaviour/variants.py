@@ -71,6 +71,7 @@ class Variants:
         def outwards(limits: Floats) -> Floats:
             return np.asarray(sign * np.where(high, limits[columns, 1:], limits[columns, :1]))
 
+        # Levels are multiplied by `sign`, so that larger is worse on either side of normal.
         edge = outwards(self._normal)
         reach = outwards(self._survivable) - edge
         limit = outwards(self._plausible)
@@ -113,7 +114,8 @@ class Variants:
 
     def charted_hourly(self, windows: Windows) -> Windows:
         """The same values of each vital sign, as if it had been measured in every hour."""
-        values, ages = (array[:, self.vitals] for array in windows)
+        values = windows.values[:, self.vitals]
+        ages = windows.ages[:, self.vitals]
         fresh = np.where(np.isnan(values), ages, np.float32(0))
         return with_columns(windows, self.vitals, Windows(values, fresh))
 
@@ -124,19 +126,21 @@ class Variants:
 
         A column with no such value gets a made-up run of results, as do a quarter of the others.
         """
-        values, ages = (array[:, columns] for array in windows)
+        values = windows.values[:, columns]
+        ages = windows.ages[:, columns]
         shape = (*values.shape[:2], 1)
         carry = self._carry_hours[columns, None]
-        draws = random.random((3, *shape), np.float32)
+        start_draw, replace_draw, level = random.random((3, *shape), np.float32)
         period = random.choice(_HOURS_BETWEEN_RESULTS, shape)
+        # A test that is repeated less often than its result is carried gets a single result.
         period = np.where(period > carry, np.float32(1000), period)
-        first_hour = _LAST_HOUR - np.floor(draws[0] ** 3 * np.where(period > carry, carry + 1, 60))
-        synthetic = (np.isnan(values[:, :, -1:]) | (draws[1] < 0.25)) & (first_hour <= _HOURS)
+        first_hour = _LAST_HOUR - np.floor(start_draw**3 * np.where(period > carry, carry + 1, 60))
+        synthetic = (np.isnan(values[:, :, -1:]) | (replace_draw < 0.25)) & (first_hour <= _HOURS)
         elapsed = _HOURS - first_hour
         low, high = self._normal[columns].T[:, :, None]
         ages = np.where(np.isnan(values), np.float32(np.nan), ages)
         return Windows(
-            np.where(synthetic, low + (high - low) * draws[2], values),
+            np.where(synthetic, low + (high - low) * level, values),
             np.where(synthetic, elapsed - period * np.floor(elapsed / period), ages),
         )
 

@@ -1,5 +1,6 @@
 """One hour's assessment of every unit, against the site baseline and the training data."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import get_args
 
@@ -19,8 +20,8 @@ from bsiwatch.evaluation.drift.histograms import (
 )
 from bsiwatch.evaluation.drift.report import (
     Alarm,
+    AlarmKey,
     Comparison,
-    DriftAlarmKind,
     DriftReport,
     DriftState,
     Finding,
@@ -50,7 +51,7 @@ def assess_drift(
     rows = rows[(rows.hours > last_hour - LOOKBACK_HOURS) & (rows.hours <= last_hour)]
     hour = range(last_hour, last_hour + 1)
     units = []
-    alarms = list[Alarm]()
+    alarms: list[Alarm] = []
     for name, unit in by_unit(rows):
         unit_baseline = baseline.units.get(name) if baseline else None
         if baseline and unit_baseline and baseline.model != rows.model:
@@ -60,7 +61,7 @@ def assess_drift(
             "the baseline": baseline_stats,
             "the unit's earlier days": fallback_stats(unit, last_hour, baseline_stats),
         }
-        active_keys: list[tuple[DriftAlarmKind, str]] = []
+        active_keys: list[AlarmKey] = []
         for reference, stats in references.items():
             results = list(run_checks(unit, stats, hour))
             active = [
@@ -101,7 +102,8 @@ def fallback_stats(unit: UnitHours, last_hour: int, baseline_stats: BaselineStat
     """
     midnight = last_hour - last_hour % 24
     first = max(midnight + 48 - LOOKBACK_HOURS, int(unit.rows.hours.min()))
-    earlier = unit.between(first, max(midnight - COMPARISON_HOURS, first + _MIN_FALLBACK_HOURS) - 1)
+    stop = max(midnight - COMPARISON_HOURS, first + _MIN_FALLBACK_HOURS)
+    earlier = unit.between(first, stop - 1)
     if earlier.count_patients() < MIN_PATIENTS:
         return EMPTY_STATS
     feed_checks = [check for check in CHECKS if check.is_feed_check]
@@ -130,24 +132,23 @@ def _without_model_outputs(unit_baseline: UnitBaseline) -> UnitBaseline:
 
 
 def _comparison(
-    recent: UnitHours,
-    reference: DriftReference,
-    raised: Collection[tuple[DriftAlarmKind, str]] | None,
+    recent: UnitHours, reference: DriftReference, active: Collection[AlarmKey] | None
 ) -> Comparison:
-    """What has drifted is what is `raised` or, where that is None, what a test of its own says."""
-    found: dict[str, dict[str, Finding]] = {}
+    """Compare a unit's recent hours with a reference.
+
+    A quantity has drifted if it has an `active` alarm. With None, each one is tested instead.
+    """
+    findings: dict[str, dict[str, Finding]] = defaultdict(dict)
     for aspect, name, sample in weighted_samples(recent, recent.rows.patients):
         histogram = reference.scores if aspect == "scores" else getattr(reference, aspect).get(name)
-        finding = found.setdefault(name, {})[aspect] = compare_with_histogram(
-            sample, histogram, raised is None
-        )
+        finding = compare_with_histogram(sample, histogram, run_test=active is None)
         kinds = {aspect, "vanished"} if aspect == "measurement_rate" else {aspect}
-        if any((kind, name) in (raised or ()) for kind in kinds):
+        if active and any((kind, name) in active for kind in kinds):
             finding.state = "drift"
-    states = {finding.state for own in found.values() for finding in own.values()}
-    state: DriftState = next(each for each in get_args(DriftState) if each in states)
+        findings[name][aspect] = finding
+    states = {finding.state for by_aspect in findings.values() for finding in by_aspect.values()}
     return Comparison(
-        state=state,
-        scores=found.pop("")["scores"],
-        variables={name: VariableDrift(**own) for name, own in found.items()},
+        state=next(state for state in get_args(DriftState) if state in states),
+        scores=findings.pop("")["scores"],
+        variables={name: VariableDrift(**by_aspect) for name, by_aspect in findings.items()},
     )

@@ -21,7 +21,7 @@ from bsiwatch.evaluation.drift.checks import (
     count_by_bin,
 )
 from bsiwatch.evaluation.drift.histograms import build_reference
-from bsiwatch.evaluation.drift.report import BaselineSummary, DriftAlarmKind
+from bsiwatch.evaluation.drift.report import AlarmKey, BaselineSummary
 from bsiwatch.evaluation.drift.statistics import (
     FloatArray,
     bin_edges,
@@ -129,7 +129,7 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
 def fit_baseline_stats(
     unit: UnitHours,
     checks: Sequence[DriftCheck],
-    skipped: Collection[tuple[DriftAlarmKind, str]] = (),
+    skipped: Collection[AlarmKey] = (),
 ) -> BaselineStats:
     """A check or variable with too few patients, or too few hours for its window, gets no norm."""
     watched = {name for name in unit.rows.variables if ("vanished", name) not in skipped}
@@ -147,12 +147,10 @@ def fit_baseline_stats(
 
 
 def bin_scores(check: DriftCheck, shares: FloatArray) -> FloatArray:
-    """Each bin's score. For a feed check, the mean score is the share of patients with no lack."""
-    return (
-        0 * shares + np.equal(FEED_SCORES, PRESENT)
-        if check.is_feed_check
-        else normal_scores(shares)
-    )
+    """Return each bin's score. A feed check's mean score is then the share that is `PRESENT`."""
+    if check.is_feed_check:
+        return np.broadcast_to(np.equal(FEED_SCORES, PRESENT), shares.shape).astype(np.float64)
+    return normal_scores(shares)
 
 
 def _fit_ranges(unit: UnitHours, variables: set[str]) -> dict[str, tuple[float, float]]:
@@ -198,38 +196,46 @@ def _fit_check(
         # No edge is so far out that it gives away the most extreme patient's value.
         levels = np.unique(np.clip(_EDGE_QUANTILES, 3 / patients, 1 - 3 / patients))
         edges = FEED_EDGES if check.is_feed_check else bin_edges(np.quantile(column[known], levels))
-        table = count_by_bin(patient_windows, column[:, None], [edges], len(end_hours))[:, 0]
+        counts = count_by_bin(patient_windows, column[:, None], [edges], len(end_hours))[:, 0]
         effective_patients = float(window_counts.sum() ** 2 / (window_counts**2).sum())
-        if stat := _fit_stat(check, table, end_hours % check.slot_count, edges, effective_patients):
+        if stat := _fit_stat(
+            check, counts, end_hours % check.slot_count, edges, effective_patients
+        ):
             stats[name] = stat
     return stats
 
 
 def _fit_stat(
-    check: DriftCheck, table: FloatArray, slots: Integers, edges: list[float], patients: float
+    check: DriftCheck, counts: FloatArray, slots: Integers, edges: list[float], patients: float
 ) -> BaselineStat | None:
-    """`table` is (look, bin). A slot with no look of enough patients expects nothing."""
-    sizes = table.sum(axis=1)
+    """Summarise (window, bin) counts by slot, or return None if no window has enough patients.
+
+    A slot without such a window gets bounds of zero, so it expects nothing of a feed.
+    """
+    sizes = counts.sum(axis=1)
     enough = sizes >= check.min_patients
     if not enough.any():
         return None
-    overall = table.sum(axis=0) / sizes.sum()
+    overall = counts.sum(axis=0) / sizes.sum()
     scores = bin_scores(check, overall)
     shares = np.tile(overall, (check.slot_count, 1))
-    bounds = np.zeros((check.slot_count, 2))
+    low = np.zeros(check.slot_count)
+    high = np.zeros(check.slot_count)
     for slot in np.unique(slots[enough]):
         in_slot = slots == slot
-        shares[slot] = table[in_slot].sum(axis=0) / sizes[in_slot].sum()
-        mean_scores = np.sort(table[in_slot & enough] @ scores / sizes[in_slot & enough])
-        bounds[slot] = mean_scores[[len(mean_scores) // 15, -1 - len(mean_scores) // 15]]
-    nearby_slots = (
-        np.arange(check.slot_count)[:, None] + range(-_GRACE_HOURS, _GRACE_HOURS + 1)
-    ) % check.slot_count
-    poorest = nearby_slots[range(check.slot_count), (shares @ scores)[nearby_slots].argmin(axis=1)]
+        shares[slot] = counts[in_slot].sum(axis=0) / sizes[in_slot].sum()
+        mean_scores = np.sort(counts[in_slot & enough] @ scores / sizes[in_slot & enough])
+        trimmed = len(mean_scores) // 15
+        low[slot] = mean_scores[trimmed]
+        high[slot] = mean_scores[-1 - trimmed]
+    # Each slot expects no more than its poorest neighbour, which allows for a late round of labs.
+    all_slots = np.arange(check.slot_count)
+    nearby = (all_slots[:, None] + np.arange(-_GRACE_HOURS, _GRACE_HOURS + 1)) % check.slot_count
+    poorest = nearby[all_slots, (shares @ scores)[nearby].argmin(axis=1)]
     return BaselineStat(
         patients=round(patients, 1),
         edges=edges,
         shares=shares[poorest].round(4).tolist(),
-        low=bounds[nearby_slots, 0].min(axis=1).round(3).tolist(),
-        high=bounds[nearby_slots, 1].max(axis=1).round(3).tolist(),
+        low=low[nearby].min(axis=1).round(3).tolist(),
+        high=high[nearby].max(axis=1).round(3).tolist(),
     )

@@ -14,7 +14,10 @@ from bsiwatch.windows.builder import Integers
 
 # What a feed check finds for a patient: only results outside the usual range, nothing, or what it
 # should. The first is rare enough in a sound feed to count for more than the second.
-OUTLYING, ABSENT, PRESENT = FEED_SCORES = (-1.0, 0.0, 1.0)
+OUTLYING = -1.0
+ABSENT = 0.0
+PRESENT = 1.0
+FEED_SCORES = (OUTLYING, ABSENT, PRESENT)
 FEED_EDGES = [-0.25, 0.5]
 # Fever is the first sign of infection, and half a degree, which a thermometer can be wrong by,
 # matters. So temperature's values get about half of all the false pages to themselves.
@@ -53,7 +56,9 @@ class DriftCheck(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.kind}/{self.window_hours}" + "/newcomers" * self.new_patients_only
+        """The check's key in a stored baseline."""
+        suffix = "/newcomers" if self.new_patients_only else ""
+        return f"{self.kind}/{self.window_hours}{suffix}"
 
     @property
     def min_patients(self) -> int:
@@ -68,59 +73,65 @@ class DriftCheck(NamedTuple):
         """A window shorter than a day is compared with the same time of day."""
         return 24 if self.window_hours < 24 else 1
 
-    def required_z(self, names: list[str]) -> FloatArray:
-        favoured = (np.array(names) == "temperature") & (self.kind == "values")
-        return np.asarray(self.min_z - _TEMPERATURE_Z_DISCOUNT * favoured)
+    def required_z(self, subjects: list[str]) -> FloatArray:
+        discounted = (np.array(subjects) == "temperature") & (self.kind == "values")
+        return np.where(discounted, self.min_z - _TEMPERATURE_Z_DISCOUNT, self.min_z)
 
     def window_ends(self, first_hour: int, last_hour: int) -> Integers:
-        """The hours to look at. They are fixed on the clock, so every caller sees the same."""
-        return np.arange(
-            first_hour + -first_hour % self.interval_hours, last_hour + 1, self.interval_hours
-        )
+        """Return each window's last hour. They are fixed on the clock, so all callers agree."""
+        first_end = first_hour + -first_hour % self.interval_hours
+        return np.arange(first_end, last_hour + 1, self.interval_hours)
 
     def subjects(self, rows: HourlyRows) -> tuple[str, ...]:
-        """What each column of `summarise` is about. The empty name is the whole unit."""
+        """Return the variable of each column of `summarise`, or "" for the whole unit."""
         if self.kind in ("scores", "insufficient_data"):
             return ("",)
-        return rows.variables if self.kind != "attributions" or rows.attributions.shape[1] else ()
+        if self.kind == "attributions" and not rows.attributions.shape[1]:
+            return ()
+        return rows.variables
 
     def summarise(
-        self, unit: UnitHours, looks: Integers, expected_ranges: ExpectedRanges
+        self, unit: UnitHours, end_hours: Integers, expected: ExpectedRanges
     ) -> tuple[PatientWindows, FloatArray]:
-        """(presence, column) numbers, NaN where a patient has nothing to say."""
+        """Reduce each patient's hours in each window to one number per subject.
+
+        The numbers are (patient window, subject), and NaN where the patient gives no evidence.
+        """
         rows = unit.rows
-        found = unit.patient_windows(looks, self.window_hours, self.min_hours)
+        spans = unit.patient_windows(end_hours, self.window_hours, self.min_hours)
         if self.kind in ("vanished", "measurement_rate"):
             # Results cannot be counted in a window with more than an hour a day missing.
-            whole = unit.missing_hours(looks, self.window_hours) <= self.window_hours // 24
-            found = PatientWindows(*(each[whole[found.windows]] for each in found))
+            complete = unit.missing_hours(end_hours, self.window_hours) <= self.window_hours // 24
+            spans = spans.select(complete[spans.windows])
         scored = (rows.verdicts == SCORED)[:, None]
         match self.kind:
             case "values":
-                return found, found.mean(rows.values, unit.is_new)
+                return spans, spans.mean(rows.values, unit.is_new)
             case "measurement_rate":
-                return found, found.total(unit.is_new) / (found.stops - found.starts)[:, None]
+                return spans, spans.total(unit.is_new) / (spans.stops - spans.starts)[:, None]
             case "scores":
-                return found, found.mean(rows.risk[:, None], scored)
+                return spans, spans.mean(rows.risk[:, None], scored)
             case "attributions":
-                return found, found.mean(rows.attributions, scored)
+                return spans, spans.mean(rows.attributions, scored)
             case "insufficient_data":
                 eligible = scored | (rows.verdicts == TOO_LITTLE_DATA)[:, None]
-                return found, found.mean(scored, eligible)
+                return spans, spans.mean(scored, eligible)
             case "vanished" if self.new_patients_only:
-                came = rows.hours[found.starts] > looks[found.windows] - self.window_hours + 1
-                found = PatientWindows(*(each[came] for each in found))
-                own = [expected_ranges.companions.get(name, ()) for name in rows.variables]
-                implies = np.array([[name in each for each in own] for name in rows.variables])
-                had = found.total(unit.is_new) > 0
-                return found, np.where(had @ implies, np.where(had, PRESENT, ABSENT), np.nan)
+                window_starts = end_hours[spans.windows] - self.window_hours + 1
+                spans = spans.select(rows.hours[spans.starts] > window_starts)
+                companions = [expected.companions.get(name, ()) for name in rows.variables]
+                implies = np.array(
+                    [[name in group for group in companions] for name in rows.variables]
+                )
+                has_result = spans.total(unit.is_new) > 0
+                presence = np.where(has_result, PRESENT, ABSENT)
+                return spans, np.where(has_result @ implies, presence, np.nan)
             case "vanished":
-                low, high = np.array(
-                    [expected_ranges.ranges.get(name, (0, 0)) for name in rows.variables]
-                ).T
-                usual = found.total(unit.is_new & (rows.values >= low) & (rows.values <= high))
-                others = np.where(found.total(unit.is_new) > 0, OUTLYING, ABSENT)
-                return found, np.where(usual > 0, PRESENT, others)
+                ranges = [expected.ranges.get(name, (0, 0)) for name in rows.variables]
+                low, high = np.array(ranges).T
+                in_range = spans.total(unit.is_new & (rows.values >= low) & (rows.values <= high))
+                otherwise = np.where(spans.total(unit.is_new) > 0, OUTLYING, ABSENT)
+                return spans, np.where(in_range > 0, PRESENT, otherwise)
 
 
 # The values of z share out one false page in a year or so among all variables and all looks.

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bsiwatch.evaluation.drift.report import Finding
 from bsiwatch.evaluation.drift.statistics import (
     FloatArray,
     bin_edges,
     normal_scores,
+    round_significant,
     rounded,
     trend_z,
 )
@@ -45,31 +47,32 @@ class WeightedSample(NamedTuple):
 
 
 def weighted_samples(
-    unit: UnitHours, windows: Integers
+    unit: UnitHours, window_ids: Integers
 ) -> Iterator[tuple[Aspect, str, WeightedSample]]:
-    """`windows` numbers each row's patient and window. The scores have the empty name."""
-    rows = unit.rows
-    _, firsts, window = np.unique(windows, return_index=True, return_inverse=True)
+    """Yield each quantity's aspect, variable and sample. The scores' variable is "".
 
-    def hourly(column: FloatArray) -> WeightedSample:
+    Rows with the same `window_ids` belong to one patient and window. Rates are per day.
+    """
+    rows = unit.rows
+    _, first_rows, window = np.unique(window_ids, return_index=True, return_inverse=True)
+
+    def hourly(column: NDArray[np.floating]) -> WeightedSample:
         known = ~np.isnan(column)
-        return WeightedSample(
-            column[known], 1 / np.bincount(window[known])[window[known]], rows.patients[known]
-        )
+        weights = 1 / np.bincount(window[known])[window[known]]
+        return WeightedSample(column[known].astype(np.float64), weights, rows.patients[known])
 
     yield "scores", "", hourly(rows.risk)
     hours = np.bincount(window)
-    long = hours >= _MIN_HOURS_FOR_A_RATE
+    long_enough = hours >= _MIN_HOURS_FOR_A_RATE
+    rate_patients = rows.patients[first_rows[long_enough]]
+    attributions = rows.attributions
+    if not attributions.shape[1]:
+        attributions = np.full_like(rows.values, np.nan)
     for column, name in enumerate(rows.variables):
-        yield "values", name, hourly(rows.values[:, column].astype(np.float64))
-        rates = (24 * np.bincount(window, unit.is_new[:, column]) / hours)[long]
-        yield (
-            "measurement_rate",
-            name,
-            WeightedSample(rates, rates * 0 + 1, rows.patients[firsts[long]]),
-        )
-        shown = rows.attributions[:, column] if rows.attributions.shape[1] else rows.risk * np.nan
-        yield "attributions", name, hourly(shown.astype(np.float64))
+        yield "values", name, hourly(rows.values[:, column])
+        rates = (24 * np.bincount(window, unit.is_new[:, column]) / hours)[long_enough]
+        yield "measurement_rate", name, WeightedSample(rates, np.ones(len(rates)), rate_patients)
+        yield "attributions", name, hourly(attributions[:, column])
 
 
 def build_reference(unit: UnitHours) -> DriftReference:
@@ -105,42 +108,45 @@ def build_histogram(sample: WeightedSample) -> Histogram:
 
 
 def compare_with_histogram(
-    sample: WeightedSample, reference: Histogram | None, tested: bool
+    sample: WeightedSample, reference: Histogram | None, run_test: bool
 ) -> Finding:
-    """Unless it is `tested`, a finding with enough patients is ok."""
+    """Return a sample's effect sizes. Without `run_test`, its state is never "drift"."""
     patients = sample.count_patients()
     if reference is None:
         return Finding(state="no_reference", patients=patients)
     if patients < MIN_PATIENTS:
         return Finding(state="too_few_patients", patients=patients)
     expected = np.array(reference.shares)
-    shares = sample.bins(reference.edges)[1]
-    # By the scores for a shift, and by their sizes for a change in spread.
-    scores = normal_scores(expected)
-    ways = np.array([scores, 2 * np.abs(scores)])
-    ways = ways[tested & (np.abs(ways @ (shares - expected)) >= MIN_SHIFT)]
-    counts = (patients * shares + 0 * ways, reference.patients * expected + 0 * ways)
-    different = len(ways) and trend_z(*counts, ways).max() >= _MIN_DRIFT_Z
+    _, shares = sample.bins(reference.edges)
+    drifted = run_test and _differs(shares, patients, expected, reference.patients)
     # An empty bin would make the index infinite, so each holds at least half a patient.
-    now, then = np.maximum([shares, expected], 0.5 / patients)
-    psi, distance, mean, usual = rounded(
-        np.array(
-            [
-                (now - then) @ np.log(now / then),
-                _wasserstein(sample, expected, np.array(reference.means)),
-                np.average(sample.numbers, weights=sample.weights),
-                expected @ reference.means,
-            ]
-        )
-    )
+    floored = np.maximum(shares, 0.5 / patients)
+    floored_expected = np.maximum(expected, 0.5 / patients)
+    effects = {
+        "psi": (floored - floored_expected) @ np.log(floored / floored_expected),
+        "wasserstein": _wasserstein(sample, expected, np.array(reference.means)),
+        "mean": np.average(sample.numbers, weights=sample.weights),
+        "reference_mean": expected @ reference.means,
+    }
     return Finding(
-        state="drift" if different else "ok",
+        state="drift" if drifted else "ok",
         patients=patients,
-        psi=psi,
-        wasserstein=distance,
-        mean=mean,
-        reference_mean=usual,
+        **{name: round_significant(value) for name, value in effects.items()},
     )
+
+
+def _differs(
+    shares: FloatArray, patients: int, expected: FloatArray, reference_patients: int
+) -> bool:
+    """Return whether the location or the spread has changed by a large and significant amount."""
+    location = normal_scores(expected)
+    spread = 2 * np.abs(location)
+    for scores in (location, spread):
+        if abs(scores @ (shares - expected)) >= MIN_SHIFT:
+            z = trend_z(patients * shares[None], reference_patients * expected[None], scores[None])
+            if z[0] >= _MIN_DRIFT_Z:
+                return True
+    return False
 
 
 def _wasserstein(sample: WeightedSample, shares: FloatArray, means: FloatArray) -> float:

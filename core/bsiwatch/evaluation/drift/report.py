@@ -8,7 +8,10 @@ DriftAlarmKind = Literal[
     "values", "measurement_rate", "vanished", "scores", "attributions", "insufficient_data"
 ]
 ALARM_KINDS: tuple[DriftAlarmKind, ...] = get_args(DriftAlarmKind)
+# An alarm's kind and its variable, which is empty if the alarm is about the whole unit.
+AlarmKey = tuple[DriftAlarmKind, str]
 FEED_KINDS: tuple[DriftAlarmKind, ...] = ("vanished", "insufficient_data")
+# A comparison takes the first of these states that any of its findings has.
 DriftState = Literal["drift", "ok", "too_few_patients", "no_reference"]
 
 

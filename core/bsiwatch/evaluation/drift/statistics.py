@@ -10,9 +10,13 @@ FloatArray = NDArray[np.float64]
 _NEWTON_STEPS = 25
 
 
+def round_significant(value: float) -> float:
+    """Round to the six significant digits that are stored."""
+    return float(f"{value:.6g}")
+
+
 def rounded(numbers: NDArray[Any]) -> list[float]:
-    """Six significant digits, for storing."""
-    return [float(f"{value:.6g}") for value in numbers.tolist()]
+    return [round_significant(value) for value in numbers.tolist()]
 
 
 def tolerance(numbers: FloatArray) -> FloatArray:
@@ -44,7 +48,7 @@ def trend_z(recent: FloatArray, reference: FloatArray, scores: FloatArray) -> Fl
     totals = recent + reference
     share = recent.sum(axis=1, keepdims=True) / totals.sum(axis=1, keepdims=True)
     covariate = scores - np.average(scores, axis=1, weights=totals, keepdims=True)
-    logits = np.log(share / (1 - share)) + 0 * covariate
+    logits = np.full_like(covariate, np.log(share / (1 - share)))
     for _ in range(_NEWTON_STEPS):
         fitted = expit(logits)
         weights = totals * fitted * (1 - fitted) + 1e-12

@@ -23,6 +23,9 @@ class PatientWindows(NamedTuple):
     starts: Integers
     stops: Integers
 
+    def select(self, mask: Mask) -> "PatientWindows":
+        return PatientWindows(self.windows[mask], self.starts[mask], self.stops[mask])
+
     def total(self, columns: NDArray[Any]) -> FloatArray:
         """(row, column) to (presence, column)."""
         cumulative = np.zeros((len(columns) + 1, columns.shape[1]))
@@ -45,14 +48,16 @@ class UnitHours:
 
     @classmethod
     def from_rows(cls, rows: HourlyRows) -> "UnitHours":
-        """A result is new when it was measured later than the one in the patient's row before.
+        """Mark as new each result that was measured later than that in the patient's previous row.
 
-        A lab takes an hour or more, so its age is seldom 0. With no row before, only that will do.
+        A lab takes an hour or more, so a new result's age is seldom 0. In a patient's first row
+        there is nothing to compare with, and only an age of 0 counts.
         """
         ages = rows.data_ages
-        follows = np.diff(rows.patients, prepend=-1) == 0
-        aged = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
-        return cls(rows, (ages < np.where(follows[:, None], aged, 1)) & (ages != NO_VALUE))
+        same_patient = np.diff(rows.patients, prepend=-1) == 0
+        carried_ages = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
+        is_new = (ages < np.where(same_patient[:, None], carried_ages, 1)) & (ages != NO_VALUE)
+        return cls(rows, is_new)
 
     def __getitem__(self, rows: Mask | Integers) -> "UnitHours":
         return UnitHours(self.rows[rows], self.is_new[rows])
@@ -73,27 +78,26 @@ class UnitHours:
     def patient_windows(
         self, end_hours: Integers, window_hours: int, min_hours: int
     ) -> PatientWindows:
-        """`end_hours` are the last hours of the windows, in order."""
+        """Find each patient with at least `min_hours` in each window. `end_hours` is sorted."""
         hours = self.rows.hours
         _, first_rows, patient_index = np.unique(
             self.rows.patients, return_index=True, return_inverse=True
         )
         last_rows = first_rows + np.bincount(patient_index) - 1
         first_window = np.searchsorted(end_hours, hours[first_rows])
-        window, patient = spread(
-            first_window, np.searchsorted(end_hours, hours[last_rows] + window_hours) - first_window
-        )
+        stop_window = np.searchsorted(end_hours, hours[last_rows] + window_hours)
+        windows, patients = spread(first_window, stop_window - first_window)
+        # Patient and hour are packed into one sorted key, so that one search finds every range.
         keys = (patient_index << 32) + hours
-        ends = (patient << 32) + end_hours[window]
-        starts, stops = np.searchsorted(keys, [ends - window_hours, ends], "right")
-        long_enough = stops - starts >= min_hours
-        return PatientWindows(window[long_enough], starts[long_enough], stops[long_enough])
+        end_keys = (patients << 32) + end_hours[windows]
+        starts, stops = np.searchsorted(keys, [end_keys - window_hours, end_keys], "right")
+        return PatientWindows(windows, starts, stops).select(stops - starts >= min_hours)
 
 
 def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
     """In order of name. A result is new only once, even if the patient then moves."""
     all_units = UnitHours.from_rows(rows)
-    rows_by_unit = dict[str, list[int]]()
+    rows_by_unit: dict[str, list[int]] = {}
     for row, location in enumerate(rows.locations.tolist()):
         rows_by_unit.setdefault(location, []).append(row)
     for name in sorted(rows_by_unit):

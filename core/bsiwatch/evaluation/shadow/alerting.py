@@ -17,8 +17,14 @@ from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, lead_hours
 
 ALERT_RATE = "alerts_per_100_patient_days"
 ALERT_FIGURES = (
-    *("episodes", "episodes_found", "alerts", "right_alerts"),
-    *("sensitivity", "ppv", ALERT_RATE, "median_lead_hours"),
+    "episodes",
+    "episodes_found",
+    "alerts",
+    "right_alerts",
+    "sensitivity",
+    "ppv",
+    ALERT_RATE,
+    "median_lead_hours",
 )
 
 
@@ -51,32 +57,34 @@ def sorted_lead_hours(rows: LabelledHours) -> list[float]:
 
 
 def alert_figures_with_intervals(rows: LabelledHours) -> Figures:
-    """The training report's alert figures, with their counts and intervals. Nothing is hidden."""
+    """Return the alert figures with their counts and 95% intervals. Small counts are not hidden."""
     if not len(rows):
         return dict.fromkeys(ALERT_FIGURES)
     episodes = len(rows.episodes())
     leads = sorted_lead_hours(rows)
-    alerts = rows.alerted
-    right = rows.alerted & rows.truth.labels
-    _, patient_of = np.unique(rows.truth.patients, return_inverse=True)
-    hours, raised, correct = (np.bincount(patient_of, each) for each in (None, alerts, right))
+    _, patient_index = np.unique(rows.truth.patients, return_inverse=True)
+    hours = np.bincount(patient_index)
+    alerts = np.bincount(patient_index, rows.alerted)
+    true_alerts = np.bincount(patient_index, rows.alerted & rows.truth.labels)
     metrics = {
-        "ppv": weighted_ratio(correct, raised),
-        ALERT_RATE: weighted_ratio(raised * alert_rate(1, 1), hours),
+        "ppv": weighted_ratio(true_alerts, alerts),
+        ALERT_RATE: weighted_ratio(alerts * alert_rate(1, 1), hours),
     }
-    found = bootstrap_figures(metrics, np.arange(len(hours)))
-    found |= alert_figures(rows.truth, np.flatnonzero(alerts))
-    found |= {"episodes": episodes, "episodes_found": len(leads)}
-    found |= {"alerts": int(alerts.sum()), "right_alerts": int(right.sum())}
+    result = bootstrap_figures(metrics, np.arange(len(hours)))
+    result |= alert_figures(rows.truth, np.flatnonzero(rows.alerted))
+    result |= {
+        "episodes": episodes,
+        "episodes_found": len(leads),
+        "alerts": int(alerts.sum()),
+        "right_alerts": int(true_alerts.sum()),
+    }
     if episodes:
-        found["sensitivity_interval"] = rounded_interval(
-            *clopper_pearson_interval(len(leads), episodes)
-        )
+        exact = clopper_pearson_interval(len(leads), episodes)
+        result["sensitivity_interval"] = rounded_interval(*exact)
     if alerts.any():
-        # One patient's alerts are not independent, so the wider of the two ranges stands.
-        ends = [
-            *clopper_pearson_interval(right.sum(), alerts.sum()),
-            *(found["ppv_interval"] or ()),
-        ]
-        found["ppv_interval"] = rounded_interval(min(ends), max(ends))
-    return found | {"median_lead_hours_interval": rounded_interval(*median_interval(leads))}
+        # One patient's alerts are not independent, so the wider of the two intervals is used.
+        exact = clopper_pearson_interval(true_alerts.sum(), alerts.sum())
+        bounds = [*exact, *(result["ppv_interval"] or ())]
+        result["ppv_interval"] = rounded_interval(min(bounds), max(bounds))
+    result["median_lead_hours_interval"] = rounded_interval(*median_interval(leads))
+    return result

@@ -49,11 +49,13 @@ def assess_performance(
     rule: CultureRule,
     budget: float = DEFAULT_BUDGET,
 ) -> PerformanceReport:
-    """Bundles go by the names that their scores carry. `budget` sets each one's alert threshold."""
+    """Evaluate the logged scores of these bundles, named as their scores name them.
+
+    `budget` is in alerts per 100 patient-days, and sets each bundle's alert threshold.
+    """
     snapshot = ArchiveSnapshot(archive, now, rule)
-    champion_scores, *challenger_scores = (
-        snapshot.label_scores(model, budget) for model in (champion, *challengers)
-    )
+    champion_scores = snapshot.label_scores(champion, budget)
+    challenger_scores = [snapshot.label_scores(model, budget) for model in challengers]
     return build_performance_report(snapshot, champion_scores, challenger_scores)
 
 
@@ -74,11 +76,11 @@ def build_performance_report(
 
 
 def _microbiology_status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
-    ends = [format_time(int(each)) for each in (*feed.reports[:1], *feed.reports[-1:])]
+    reports = feed.reports.tolist()
     return MicrobiologyStatus(
         live=feed.live,
-        first_report=ends[0] if ends else None,
-        last_report=ends[1] if ends else None,
+        first_report=format_time(reports[0]) if reports else None,
+        last_report=format_time(reports[-1]) if reports else None,
         longest_silence_hours=feed.longest_silence // HOUR,
         outages=[
             Outage(since=format_time(since), until=None if until is None else format_time(until))
@@ -95,7 +97,7 @@ def _bundle_performance(scores: LabelledScores, role: BundleRole) -> BundlePerfo
     return BundlePerformance(
         model=scores.model,
         role=role,
-        outcome=scores.manifest and scores.manifest.outcome,
+        outcome=scores.manifest.outcome if scores.manifest else None,
         enough=rows.truth.enough(),
         judged_from=format_time(int(rows.truth.hours.min()) * HOUR) if len(rows) else None,
         left_out={
@@ -120,28 +122,29 @@ def _score_figures(truth: Outcomes, rows: LabelledHours) -> Figures:
     return result
 
 
-def _population_figures(rows: LabelledHours, alerts: bool) -> Population:
+def _population_figures(rows: LabelledHours, raises_alerts: bool) -> Population:
     truth = rows.truth
-    hourly = _score_figures(rows.truth, rows)
-    found: Figures = dict.fromkeys(ALERT_FIGURES)
+    hourly = _score_figures(truth, rows)
+    alerts: Figures = dict.fromkeys(ALERT_FIGURES)
     if hourly["auroc"] is None:
-        return Population(hourly=hourly, alerts=found, calibration=[], subgroups={})
+        return Population(hourly=hourly, alerts=alerts, calibration=[], subgroups={})
+    if raises_alerts:
+        alerts = alert_figures_with_intervals(rows)
+    else:
+        alerts["episodes"] = len(rows.episodes())
     groups = divisions(rows.age, rows.sex, rows.units.astype(str), truth.patients)
     late = truth.icu_hours > 48
-    scored = ~np.isnan(rows.risk)
     groups["hour"] = {"Up to hour 48": ~late, "After hour 48": late}
     # Withheld hours rank lowest, which flatters a bundle if they are mostly negative.
-    groups["score"] = {"Hours with a score": scored}
+    groups["score"] = {"Hours with a score": ~np.isnan(rows.risk)}
     return Population(
         hourly=hourly,
-        alerts=alert_figures_with_intervals(rows)
-        if alerts
-        else found | {"episodes": len(rows.episodes())},
+        alerts=alerts,
         calibration=calibration_curve(truth, rows.risk),
         subgroups={
-            name: subgroups(truth, rows.risk, own)
-            for name, own in groups.items()
-            if not any(each.all() for each in own.values())
+            name: subgroups(truth, rows.risk, masks)
+            for name, masks in groups.items()
+            if not any(mask.all() for mask in masks.values())
         },
     )
 

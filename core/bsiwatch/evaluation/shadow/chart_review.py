@@ -34,20 +34,23 @@ class ReviewCase(BaseModel):
 
 
 def review_cases(snapshot: ArchiveSnapshot, scores: LabelledScores) -> list[ReviewCase]:
-    """In time order."""
+    """Return every alert, and every episode without a judged alert, in time order."""
     logged = scores.logged
-    truth = scores.logged.truth
+    truth = logged.truth
     patients = list(snapshot.patients)
-    unjudged = np.full(len(logged), "", object)
-    for reason, mask in scores.exclusions.items():
-        unjudged[mask] = reason
+    excluded = scores.excluded()
 
-    def case(kind: CaseKind, row: int, at: int, span: range, risk: float, note: str) -> ReviewCase:
+    def exclusion_reason(row: int) -> str:
+        return next((reason for reason, mask in scores.exclusions.items() if mask[row]), "")
+
+    def build_case(
+        kind: CaseKind, row: int, at: int, drawn_within: range, risk: float, note: str
+    ) -> ReviewCase:
         patient = patients[truth.patients[row]]
-        drawn = (
-            f"{each.specimen}: {', '.join([*each.organisms, label.replace('_', ' ')])}"
-            for each, label in snapshot.labeller.specimens(snapshot.cultures.get(patient, ()))
-            if each.time in span
+        cultures = (
+            f"{culture.specimen}: {', '.join([*culture.organisms, label.replace('_', ' ')])}"
+            for culture, label in snapshot.labeller.specimens(snapshot.cultures.get(patient, ()))
+            if culture.time in drawn_within
         )
         return ReviewCase(
             kind=kind,
@@ -58,30 +61,38 @@ def review_cases(snapshot: ArchiveSnapshot, scores: LabelledScores) -> list[Revi
             at=format_time(at),
             icu_hour=truth.icu_hours[row],
             risk=number(risk),
-            cultures="; ".join(drawn),
+            cultures="; ".join(cultures),
             note=note,
         )
 
-    found = []
+    cases = []
+    kind: CaseKind
     for row in np.flatnonzero(logged.alerted).tolist():
+        if excluded[row]:
+            kind = "unjudged_alert"
+        else:
+            kind = "right_alert" if truth.labels[row] else "false_alert"
         at = int(truth.hours[row] + 1) * HOUR
-        right = truth.labels[row]
-        kind: CaseKind = (
-            "unjudged_alert" if unjudged[row] else "right_alert" if right else "false_alert"
-        )
-        found.append(case(kind, row, at, range(at, at + HORIZON), logged.risk[row], unjudged[row]))
-        if right:
-            found[-1].lead_hours = number(truth.event_hour[row] - at / HOUR, 1)
-    for rows in logged.episodes():
-        used = rows[unjudged[rows] == ""]
-        at = round(truth.event_hour[rows[0]] * 3600) * SECOND
-        if not logged.alerted[used].any():
-            kind = "missed" if len(used) else "unjudged_episode"
-            note = _why_missed(scores, logged[used]) if len(used) else unjudged[rows[-1]]
-            highest = np.fmax.reduce(logged.risk[rows])
-            span = range(at - HOUR, at + HOUR + 1)
-            found.append(case(kind, rows[-1], at, span, highest, note))
-    return sorted(found, key=lambda each: (each.at, each.patient))
+        horizon = range(at, at + HORIZON)
+        case = build_case(kind, row, at, horizon, logged.risk[row], exclusion_reason(row))
+        if truth.labels[row]:
+            case.lead_hours = number(truth.event_hour[row] - at / HOUR, 1)
+        cases.append(case)
+    for episode in logged.episodes():
+        included = episode[~excluded[episode]]
+        if logged.alerted[included].any():
+            continue
+        if len(included):
+            kind = "missed"
+            note = _why_missed(scores, logged[included])
+        else:
+            kind = "unjudged_episode"
+            note = exclusion_reason(episode[-1])
+        at = round(truth.event_hour[episode[0]] * 3600) * SECOND
+        around_draw = range(at - HOUR, at + HOUR + 1)
+        highest_risk = np.fmax.reduce(logged.risk[episode])
+        cases.append(build_case(kind, episode[-1], at, around_draw, highest_risk, note))
+    return sorted(cases, key=lambda case: (case.at, case.patient))
 
 
 def _why_missed(scores: LabelledScores, rows: LabelledHours) -> str:

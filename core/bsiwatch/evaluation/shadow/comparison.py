@@ -26,52 +26,60 @@ def shared_rows(first: LabelledHours, second: LabelledHours) -> tuple[LabelledHo
 
 
 def compare_bundles(challenger: LabelledScores, champion: LabelledScores) -> Comparison:
-    """Both are resampled together, so that what they have in common cancels."""
-    new, old = shared_rows(challenger.included, champion.included)
-    names = (challenger.model, champion.model)
-    wanted = ("auroc", "auprc", "calibration_slope")
-    differences: Figures = dict.fromkeys(["auroc", "auprc"])
-    sides: list[Figures] = [{}, {}]
-    verdict: ComparisonVerdict = "too_few_episodes"
-    sentence = (
-        "{} and {} cannot be compared until ".format(*names)
-        + f"{MIN_PATIENTS} patients have had an episode in the hours that both are judged on."
-    )
-    if enough := new.truth.enough():
-        sides = [
-            figures(rows.truth, rows.risk, None, wanted)
-            | (alert_figures_with_intervals(rows) if rule else {})
-            for rows, rule in ((new, challenger.rule), (old, champion.rule))
-        ]
-        ours, theirs = (Ranking(each.truth.labels, each.risk) for each in (new, old))
-        metrics = {"auroc": _difference(ours.auroc, theirs.auroc)}
-        metrics["auprc"] = _difference(ours.auprc, theirs.auprc)
-        differences = bootstrap_figures(metrics, new.truth.patients)
-        verdict = _verdict(differences)
-        (low, high) = differences["auroc_interval"]
-        sentence = (
-            f"{_VERDICT_TEMPLATES[verdict].format(*names)}: over {len(new.episodes())} episodes, "
-            f"the AUROC differs by {differences['auroc']:+.3f} "
-            f"(95% interval {low:+.3f} to {high:+.3f})."
+    """Compare two bundles by a paired bootstrap, so that the noise they share cancels."""
+    challenger_rows, champion_rows = shared_rows(challenger.included, champion.included)
+    truth = challenger_rows.truth
+    if not truth.enough():
+        return Comparison(
+            challenger=challenger.model,
+            champion=champion.model,
+            verdict="too_few_episodes",
+            sentence=f"{challenger.model} and {champion.model} cannot be compared until "
+            f"{MIN_PATIENTS} patients have had an episode in the hours that both are judged on.",
+            episodes=None,
+            challenger_figures={},
+            champion_figures={},
+            differences=dict.fromkeys(["auroc", "auprc"]),
         )
-        if verdict == "no_clear_difference" and low * high > 0:
-            sentence += " The AUPRC says the opposite."
-        since = champion.included.truth.hours >= new.truth.hours.min()
-        if (unshared := 1 - len(old) / since.sum()) >= 0.05:
-            sentence += (
-                f" The first is not judged on {unshared:.0%} of the second's hours in that time, "
-                "such as those before it starts to score a stay."
-            )
+    challenger_ranking = Ranking(truth.labels, challenger_rows.risk)
+    champion_ranking = Ranking(champion_rows.truth.labels, champion_rows.risk)
+    metrics = {
+        "auroc": _difference(challenger_ranking.auroc, champion_ranking.auroc),
+        "auprc": _difference(challenger_ranking.auprc, champion_ranking.auprc),
+    }
+    differences = bootstrap_figures(metrics, truth.patients)
+    verdict = _verdict(differences)
+    episodes = len(challenger_rows.episodes())
+    low, high = differences["auroc_interval"]
+    sentence = (
+        f"{_VERDICT_TEMPLATES[verdict].format(challenger.model, champion.model)}: "
+        f"over {episodes} episodes, the AUROC differs by {differences['auroc']:+.3f} "
+        f"(95% interval {low:+.3f} to {high:+.3f})."
+    )
+    if verdict == "no_clear_difference" and low * high > 0:
+        sentence += " The AUPRC says the opposite."
+    champion_hours = (champion.included.truth.hours >= truth.hours.min()).sum()
+    unshared = 1 - len(champion_rows) / champion_hours
+    if unshared >= 0.05:
+        sentence += (
+            f" The first is not judged on {unshared:.0%} of the second's hours in that time, "
+            "such as those before it starts to score a stay."
+        )
     return Comparison(
         challenger=challenger.model,
         champion=champion.model,
         verdict=verdict,
         sentence=sentence,
-        episodes=len(new.episodes()) if enough else None,
-        challenger_figures=sides[0],
-        champion_figures=sides[1],
+        episodes=episodes,
+        challenger_figures=_bundle_figures(challenger, challenger_rows),
+        champion_figures=_bundle_figures(champion, champion_rows),
         differences=differences,
     )
+
+
+def _bundle_figures(scores: LabelledScores, rows: LabelledHours) -> Figures:
+    result = figures(rows.truth, rows.risk, None, ("auroc", "auprc", "calibration_slope"))
+    return result | alert_figures_with_intervals(rows) if scores.rule else result
 
 
 def _difference(
@@ -81,8 +89,11 @@ def _difference(
 
 
 def _verdict(differences: Figures) -> ComparisonVerdict:
-    """The AUROC decides, unless the AUPRC clearly says the opposite."""
-    (low, high), (least, most) = (differences[f"{name}_interval"] for name in ("auroc", "auprc"))
-    if low > 0 and most >= 0:
+    """Decide by the AUROC, unless the AUPRC clearly says the opposite."""
+    auroc_low, auroc_high = differences["auroc_interval"]
+    auprc_low, auprc_high = differences["auprc_interval"]
+    if auroc_low > 0 and auprc_high >= 0:
         return "better"
-    return "worse" if high < 0 and least <= 0 else "no_clear_difference"
+    if auroc_high < 0 and auprc_low <= 0:
+        return "worse"
+    return "no_clear_difference"

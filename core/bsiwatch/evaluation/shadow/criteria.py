@@ -45,7 +45,8 @@ class FixedCriteria(BaseModel):
 
 def read_criteria(path: Path) -> GoLiveCriteria:
     try:
-        if not (fields := tomllib.loads(path.read_text("utf-8-sig"))):
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+        if not fields:
             raise BsiwatchError(f"{path} sets no criterion")
         return GoLiveCriteria.model_validate(fields)
     except ValidationError as error:

@@ -32,6 +32,7 @@ MONTH_HOURS = 730.5
 MAX_WAIT_MONTHS = 60
 _SAMPLE_MULTIPLES = np.geomspace(1, 1000, 350)
 CriterionStatus = Literal["met", "not_met", "undecided"]
+GoLiveVerdict = Literal["met", "not_met", "insufficient_evidence", "exploratory"]
 Interval = tuple[float, float]
 
 
@@ -52,7 +53,7 @@ class CriterionResult(BaseModel):
 
 
 class Decision(BaseModel):
-    verdict: Literal["met", "not_met", "insufficient_evidence", "exploratory"]
+    verdict: GoLiveVerdict
     sentence: str
     more_months: int | None
     months: float
@@ -71,10 +72,13 @@ class _Estimate(NamedTuple):
 def decide(
     criteria: GoLiveCriteria, rows: LabelledHours, hourly: Figures, alerts: Figures | None
 ) -> Decision:
-    """`alerts` is None for a bundle that raises none, which can never meet their criteria."""
+    """Test every criterion and give the verdict.
+
+    `alerts` is None for a bundle that raises none, which can never meet the alert criteria.
+    """
     months = len(np.unique(rows.truth.hours)) / MONTH_HOURS
     episodes = len(rows.episodes())
-    measures = _estimates(rows, hourly, alerts)
+    estimates = _estimates(rows, hourly, alerts)
     bounds: dict[str, tuple[float | None, float | None]] = {
         "auroc": (criteria.min_auroc, None),
         "sensitivity": (criteria.min_sensitivity, None),
@@ -84,66 +88,81 @@ def decide(
         "observed_over_expected": (1 / criteria.max_risk_factor, criteria.max_risk_factor),
         "withheld": (None, criteria.max_withheld),
     }
-    findings = [
-        _test_episode_count(criteria.min_episodes, episodes, months),
-        *(
-            _test_criterion(name, *own, measures.get(name), months)
-            for name, own in bounds.items()
-            if any(own)
-        ),
-    ]
-    results = {each.result for each in findings}
-    more = None
-    if "not_met" in results:
-        failed = sum(each.result == "not_met" for each in findings)
+    findings = [_test_episode_count(criteria.min_episodes, episodes, months)]
+    for name, (minimum, maximum) in bounds.items():
+        if minimum or maximum:
+            findings.append(_test_criterion(name, minimum, maximum, estimates.get(name), months))
+    failed = sum(finding.result == "not_met" for finding in findings)
+    more_months = None
+    verdict: GoLiveVerdict
+    if failed:
         verdict = "not_met"
         sentence = f"Criteria not met: {failed} of {len(findings)} failed."
-    elif results == {"met"}:
+    elif all(finding.result == "met" for finding in findings):
         verdict = "met"
         sentence = f"All {len(findings)} criteria are met."
     else:
         verdict = "insufficient_evidence"
-        (more, sentence) = _outlook(findings, months, episodes)
-    fields = {"verdict": verdict, "sentence": sentence, "more_months": more, "findings": findings}
-    return Decision.model_validate(fields | {"months": round(months, 3), "episodes": episodes})
+        more_months, sentence = _outlook(findings, months, episodes)
+    return Decision(
+        verdict=verdict,
+        sentence=sentence,
+        more_months=more_months,
+        months=round(months, 3),
+        episodes=episodes,
+        findings=findings,
+    )
 
 
 def _estimates(
     rows: LabelledHours, hourly: Figures, alerts: Figures | None
 ) -> dict[str, _Estimate]:
+    """Return the estimate for each criterion that has enough data for one."""
     truth = rows.truth
     scored = ~np.isnan(rows.risk)
-    (patients, positives) = truth.count()
-    found = {}
+    patients, positives = truth.count()
     if patients < MIN_PATIENTS:
         return {}
+    estimates = {}
     if hourly["auroc"] is not None:
-        found["auroc"] = _auroc_estimate(hourly, positives)
-    withheld = bootstrap_figures(
-        {"withheld": weighted_ratio(~scored, np.ones(len(rows)))}, truth.patients
-    )
-    found["withheld"] = _bootstrap_estimate(withheld, "withheld", patients, 1)
-    if expected := rows.risk[scored].sum():
-        # The evidence is the count of episodes, and not of their hours, of which there are 24.
-        positive = truth.labels[scored].sum()
-        episodes = len(rows[scored].episodes())
-        each = (positive / episodes if episodes else 24) / expected
-        found["observed_over_expected"] = _Estimate(
-            positive / expected, lambda n: _poisson_interval(episodes * n, each / n)
-        )
+        estimates["auroc"] = _auroc_estimate(hourly, positives)
+    withheld_share = weighted_ratio(~scored, np.ones(len(rows)))
+    withheld = bootstrap_figures({"withheld": withheld_share}, truth.patients)
+    estimates["withheld"] = _bootstrap_estimate(withheld, "withheld", patients, 1)
+    if rows.risk[scored].any():
+        estimates["observed_over_expected"] = _observed_over_expected(rows[scored])
     if alerts is None:
-        return found | {name: _Estimate(0, lambda _: (0, 0)) for name in ("sensitivity", "ppv")}
-    found[ALERT_RATE] = _bootstrap_estimate(alerts, ALERT_RATE, patients, math.inf)
+        zero = _Estimate(0, lambda _: (0, 0))
+        return estimates | {"sensitivity": zero, "ppv": zero}
+    estimates[ALERT_RATE] = _bootstrap_estimate(alerts, ALERT_RATE, patients, math.inf)
     if alerts["episodes"]:
-        found["sensitivity"] = _proportion_estimate(alerts["episodes_found"], alerts["episodes"])
+        estimates["sensitivity"] = _proportion_estimate(
+            alerts["episodes_found"], alerts["episodes"]
+        )
     if alerts["median_lead_hours"] is not None:
         leads = sorted_lead_hours(rows)
-        found["median_lead_hours"] = _Estimate(
-            alerts["median_lead_hours"], lambda n: median_interval(leads, CONFIDENCE_LEVEL, n)
+        estimates["median_lead_hours"] = _Estimate(
+            alerts["median_lead_hours"],
+            lambda multiple: median_interval(leads, CONFIDENCE_LEVEL, multiple),
         )
     if alerts["alerts"]:
-        found["ppv"] = _proportion_estimate(alerts["right_alerts"], alerts["alerts"])
-    return found
+        estimates["ppv"] = _proportion_estimate(alerts["right_alerts"], alerts["alerts"])
+    return estimates
+
+
+def _observed_over_expected(scored: LabelledHours) -> _Estimate:
+    """Estimate the ratio of positive hours to the sum of the risks.
+
+    The interval rests on the count of episodes, since an episode's 24 hours are not independent.
+    """
+    observed = scored.truth.labels.sum()
+    expected = scored.risk.sum()
+    episodes = len(scored.episodes())
+    ratio_per_episode = (observed / episodes if episodes else 24) / expected
+    return _Estimate(
+        observed / expected,
+        lambda multiple: _poisson_interval(episodes * multiple, ratio_per_episode / multiple),
+    )
 
 
 def _proportion_estimate(successes: int, trials: int) -> _Estimate:
@@ -186,7 +205,7 @@ def _auroc_estimate(figures: Figures, positives: int) -> _Estimate:
 
 def _bootstrap_estimate(figures: Figures, name: str, patients: int, ceiling: float) -> _Estimate:
     value = figures[name]
-    (low, high) = figures[f"{name}_interval"]
+    low, high = figures[f"{name}_interval"]
 
     def interval_at(multiple: float) -> Interval:
         scale = _interval_scale(patients, multiple)
@@ -258,29 +277,39 @@ def _test_criterion(
 def _outlook(
     findings: list[CriterionResult], months: float, episodes: int
 ) -> tuple[int | None, str]:
-    """One failure decides it. Otherwise every criterion must be met."""
+    """Return the months until a verdict is likely, if known, and a sentence that says so."""
     if not months:
         return None, "Insufficient evidence: no hour can be judged yet."
-    planned, *rest = findings
-    if wait := planned.more_months:
+    episode_count, *others = findings
+    if episode_count.more_months:
         # So few episodes say little of which way it will go, or of how long that will take.
+        qualifier = "about" if episodes else "at least"
         sentence = (
-            f"Insufficient evidence, {'about' if episodes else 'at least'} {_more_months(wait)} to "
-            f"reach the {planned.least:.0f} episodes that are asked for. A verdict may take longer."
+            f"Insufficient evidence, {qualifier} {_more_months(episode_count.more_months)} to "
+            f"reach the {episode_count.least:.0f} episodes that are asked for. "
+            "A verdict may take longer."
         )
-        return wait, sentence
-    waiting = [each for each in rest if each.result == "undecided" and each.value is not None]
-    if not waiting:
+        return episode_count.more_months, sentence
+    undecided = [
+        finding for finding in others if finding.result == "undecided" and finding.value is not None
+    ]
+    if not undecided:
         return None, "Insufficient evidence: some figures have too few cases to be given at all."
-    failing = [each for each in waiting if each.leaning == "not_met"]
-    waits = [each.more_months or math.inf for each in failing or waiting]
-    longest = (min if failing else max)(waits)
-    if longest > MAX_WAIT_MONTHS:
-        sentence = f"over {_more_months(MAX_WAIT_MONTHS)}: a figure is very near its criterion."
-        return None if longest == math.inf else int(longest), f"Insufficient evidence, {sentence}"
-    outlook = " On the figures so far, it would then fail." * bool(failing)
-    return int(longest), f"Insufficient evidence, about {_more_months(int(longest))}.{outlook}"
+    failing = [finding for finding in undecided if finding.leaning == "not_met"]
+    waits = [finding.more_months or math.inf for finding in failing or undecided]
+    # The first failure decides the verdict, but a pass needs every criterion.
+    wait = min(waits) if failing else max(waits)
+    if wait > MAX_WAIT_MONTHS:
+        sentence = (
+            f"Insufficient evidence, over {_more_months(MAX_WAIT_MONTHS)}: "
+            "a figure is very near its criterion."
+        )
+    else:
+        sentence = f"Insufficient evidence, about {_more_months(int(wait))}."
+        if failing:
+            sentence += " On the figures so far, it would then fail."
+    return (None if wait == math.inf else int(wait)), sentence
 
 
 def _more_months(count: int) -> str:
-    return f"{count} more month{'s' * (count != 1)}"
+    return "1 more month" if count == 1 else f"{count} more months"

@@ -57,6 +57,15 @@ class LabelledHours:
     stays: NDArray[np.object_]
     units: NDArray[np.object_]
 
+    @classmethod
+    def empty(cls) -> "LabelledHours":
+        integers = np.empty(0, np.int64)
+        floats = np.empty(0)
+        mask = np.empty(0, np.bool_)
+        texts = np.empty(0, object)
+        truth = Outcomes(mask, integers, integers, integers, floats)
+        return cls(truth, floats, mask, mask, mask, mask, mask, floats, floats, texts, texts)
+
     def __len__(self) -> int:
         return len(self.risk)
 
@@ -80,6 +89,25 @@ class LabelledScores(NamedTuple):
     logged: LabelledHours
     exclusions: dict[str, Labels]
     included: LabelledHours
+
+    def excluded(self) -> Labels:
+        """Return which logged hours are excluded, for any reason."""
+        excluded = np.zeros(len(self.logged), np.bool_)
+        for mask in self.exclusions.values():
+            excluded |= mask
+        return excluded
+
+
+class _CultureLabels(NamedTuple):
+    """What a patient's cultures say about each hourly row. `LabelledHours` has the last four."""
+
+    until_episode: Scores
+    inside_episode: Labels
+    unknown: Labels
+    held: Labels
+    cultured: Labels
+    drawn: Labels
+    grew: Labels
 
 
 class ArchiveSnapshot:
@@ -110,63 +138,75 @@ class ArchiveSnapshot:
                 self._stay_events[event.patient].append(event)
 
     def label_scores(self, model: str, budget: float) -> LabelledScores:
-        """The alert rule is replayed over every logged hour, before any is left out."""
-        written = self.archive.manifests().get(model)
-        if written is None:
-            none = np.empty(0, np.int64)
-            truth = Outcomes(none > 0, none, none, none, np.empty(0))
-            rows = LabelledHours(truth, *[np.empty(0, kind) for kind in "d?????ddOO"])
-            return LabelledScores(model, None, None, rows, {}, rows)
-        manifest = Manifest.model_validate_json(written)
+        """Label a bundle's logged hours, and replay its alert rule before any is excluded."""
+        stored_manifest = self.archive.manifests().get(model)
+        if stored_manifest is None:
+            empty = LabelledHours.empty()
+            return LabelledScores(model, None, None, empty, {}, empty)
+        manifest = Manifest.model_validate_json(stored_manifest)
         hours = read_hours(self.archive, model, last_hour=self.now // HOUR - 1, vectors=False)
-        ats = end_of_hour(hours.hours)
-        stays, admitted, people = self._stays(hours)
-        until, flags = self._outcomes(hours, manifest.lead_hours or 0)
-        numbers = [self.patients.setdefault(each, len(self.patients)) for each in hours.identities]
-        patients = np.array(numbers, np.int64)[hours.patients]
+        stays, admitted, age_and_sex = self._stays(hours)
+        labels = self._culture_labels(hours, manifest.lead_hours or 0)
+        for patient in hours.identities:
+            self.patients.setdefault(patient, len(self.patients))
+        patient_numbers = np.array(
+            [self.patients[patient] for patient in hours.identities], np.int64
+        )
         truth = Outcomes(
-            until <= HORIZON, patients, hours.hours, hours.icu_hours, (ats + until) / HOUR
+            labels=labels.until_episode <= HORIZON,
+            patients=patient_numbers[hours.patients],
+            hours=hours.hours,
+            icu_hours=hours.icu_hours,
+            event_hour=(end_of_hour(hours.hours) + labels.until_episode) / HOUR,
         )
         alerted = np.zeros(len(hours), np.bool_)
-        if rule := rule_for(manifest.thresholds, budget):
-            alerted[
-                alert_rows(rule, HourlyCourse(stays, hours.hours, flags["held"]), hours.risk)
-            ] = True
+        rule = rule_for(manifest.thresholds, budget)
+        if rule:
+            course = HourlyCourse(stays, hours.hours, labels.held)
+            alerted[alert_rows(rule, course, hours.risk)] = True
         logged = LabelledHours(
-            truth,
-            hours.risk,
-            alerted,
-            flags["held"],
-            flags["cultured"],
-            flags["drawn"],
-            flags["grew"],
-            people[:, 0],
-            people[:, 1],
-            hours.stays,
-            hours.locations,
+            truth=truth,
+            risk=hours.risk,
+            alerted=alerted,
+            held=labels.held,
+            cultured=labels.cultured,
+            drawn=labels.drawn,
+            grew=labels.grew,
+            age=age_and_sex[:, 0],
+            sex=age_and_sex[:, 1],
+            stays=hours.stays,
+            units=hours.locations,
         )
 
-        reasons = self.microbiology.doubts(ats, HORIZON)
-        if self.since is not None:
-            reasons[BEFORE_CRITERIA] = ats <= self.since
-        # An alert may lie in the hours that are cut off, and the episode would count as missed.
-        doubted = np.any(list(reasons.values()), axis=0)
-        reasons[PARTIAL_EPISODE] = alerted & False
-        for own in logged.episodes():
-            reasons[PARTIAL_EPISODE][own] = doubted[own].any()
+        reasons = self._time_exclusions(logged)
         reasons[NOT_IN_ICU] = np.isnan(admitted)
         # A source with no real dates, such as the stand-in's, gives its bundle no cutoff.
-        if cutoff := manifest.training.cutoff:
-            reasons[BEFORE_CUTOFF] = admitted < parse_time(f"{cutoff}T00:00Z")
+        if manifest.training.cutoff:
+            reasons[BEFORE_CUTOFF] = admitted < parse_time(f"{manifest.training.cutoff}T00:00Z")
         reasons[NOT_ELIGIBLE] = _INELIGIBLE[hours.verdicts]
-        reasons |= {INSIDE_EPISODE: flags["inside"], UNKNOWN_CULTURE: flags["unknown"]}
-        used = np.ones(len(hours), np.bool_)
-        left_out = {}
+        reasons[INSIDE_EPISODE] = labels.inside_episode
+        reasons[UNKNOWN_CULTURE] = labels.unknown
+        # An hour is counted under the first reason that applies to it.
+        included = np.ones(len(hours), np.bool_)
+        exclusions = {}
         for reason, mask in reasons.items():
-            if (used & mask).any():
-                left_out[reason] = used & mask
-            used &= ~mask
-        return LabelledScores(model, manifest, rule, logged, left_out, logged[used])
+            if (included & mask).any():
+                exclusions[reason] = included & mask
+            included &= ~mask
+        return LabelledScores(model, manifest, rule, logged, exclusions, logged[included])
+
+    def _time_exclusions(self, logged: LabelledHours) -> dict[str, Labels]:
+        """Return the hours that are too early, too recent or too near an outage, by reason."""
+        hour_ends = end_of_hour(logged.truth.hours)
+        reasons = self.microbiology.doubts(hour_ends, HORIZON)
+        if self.since is not None:
+            reasons[BEFORE_CRITERIA] = hour_ends <= self.since
+        # An alert may lie in the hours that are cut off, and the episode would count as missed.
+        excluded = np.any(list(reasons.values()), axis=0)
+        reasons[PARTIAL_EPISODE] = np.zeros(len(logged), np.bool_)
+        for episode in logged.episodes():
+            reasons[PARTIAL_EPISODE][episode] = excluded[episode].any()
+        return reasons
 
     def _stays(self, hours: HourlyRows) -> tuple[Integers, Scores, Scores]:
         """Each row's stay as a number, when that began, and age and sex. NaN if there was none."""
@@ -184,31 +224,30 @@ class ArchiveSnapshot:
                 age_and_sex[first:stop] = demographics(stay, stay.admission.time)
         return np.cumsum(changed), admitted, age_and_sex
 
-    def _outcomes(self, hours: HourlyRows, lead_hours: int) -> tuple[Scores, dict[str, Labels]]:
-        """For each row, the time until the next episode, and what else its cultures say."""
-        until_episode = np.full(len(hours), np.inf)
-        names = ("inside", "unknown", "held", "cultured", "drawn", "grew")
-        flags = {name: np.zeros(len(hours), np.bool_) for name in names}
+    def _culture_labels(self, hours: HourlyRows, lead_hours: int) -> _CultureLabels:
+        labels = _CultureLabels(np.full(len(hours), np.inf), *np.zeros((6, len(hours)), np.bool_))
         for patient, rows in _patient_slices(hours):
-            if not (cultures := self.cultures.get(patient)):
+            cultures = self.cultures.get(patient)
+            if not cultures:
                 continue
             hour_ends = end_of_hour(hours.hours[rows])
             specimens = self.labeller.specimens(cultures)
             outcomes = hourly_outcomes(hour_ends, specimens, ())
-            until_episode[rows] = outcomes.until_episode
-            flags["inside"][rows] = outcomes.inside
-            flags["unknown"][rows] = outcomes.unknown
-            flags["held"][rows] = after_cultures(self._cultures_as_received[patient], hour_ends) > 0
+            labels.until_episode[rows] = outcomes.until_episode
+            labels.inside_episode[rows] = outcomes.inside
+            labels.unknown[rows] = outcomes.unknown
+            labels.held[rows] = after_cultures(self._cultures_as_received[patient], hour_ends) > 0
             for time, label in draws(specimens):
                 if label in ("pathogen", "negative"):
-                    flags["cultured"][rows] |= (hour_ends < time) & (time <= hour_ends + HORIZON)
+                    labels.cultured[rows] |= (hour_ends < time) & (time <= hour_ends + HORIZON)
                     at_lead = hours.hours[rows] == (time + 1) // HOUR - lead_hours - 1
-                    flags["drawn"][rows] |= at_lead
-                    flags["grew"][rows] |= at_lead & (label == "pathogen")
-            flags["cultured"][rows] |= outcomes.positive
-        return until_episode, flags
+                    labels.drawn[rows] |= at_lead
+                    labels.grew[rows] |= at_lead & (label == "pathogen")
+            labels.cultured[rows] |= outcomes.positive
+        return labels
 
 
 def _patient_slices(hours: HourlyRows) -> list[tuple[Patient, slice]]:
     bounds = np.searchsorted(hours.patients, np.arange(len(hours.identities) + 1)).tolist()
-    return list(zip(hours.identities, (slice(*pair) for pair in pairwise(bounds)), strict=True))
+    slices = [slice(start, stop) for start, stop in pairwise(bounds)]
+    return list(zip(hours.identities, slices, strict=True))

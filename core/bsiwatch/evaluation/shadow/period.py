@@ -183,17 +183,17 @@ def _with_budget(criteria: GoLiveCriteria, service_alerts: list[ServiceAlert]) -
 
 
 def read_service_alerts(archive: Archive) -> list[ServiceAlert]:
-    """The alerts that the service itself raised, oldest first."""
-    rows = archive.read("records", ["patient", "body"], pc.field("kind") == "alert")
-    bodies = zip(
-        rows["patient"].to_pylist(), map(orjson.loads, rows["body"].to_pylist()), strict=True
-    )
-    return sorted(
-        ServiceAlert(parse_time(alert["at"]) // HOUR, patient, alert["model"], alert["budget"])
-        for patient, body in bodies
-        if body["event"] == "raised"
-        for alert in [body["alert"]]
-    )
+    """Return the alerts that the service raised, oldest first."""
+    alerts = []
+    for row in archive.read(
+        "records", ["patient", "body"], pc.field("kind") == "alert"
+    ).to_pylist():
+        body = orjson.loads(row["body"])
+        if body["event"] == "raised":
+            alert = body["alert"]
+            hour = parse_time(alert["at"]) // HOUR
+            alerts.append(ServiceAlert(hour, row["patient"], alert["model"], alert["budget"]))
+    return sorted(alerts)
 
 
 def _alert_agreement(
@@ -216,33 +216,38 @@ def _alert_agreement(
 
 
 def _monthly_counts(rows: LabelledHours) -> list[dict[str, Any]]:
-    """By calendar month in UTC. An episode counts in the month of its last hour."""
+    """Count by calendar month in UTC. An episode counts in the month of its last hour."""
     months = rows.truth.hours.astype("datetime64[h]").astype("datetime64[M]")
-    episodes = [(months[episode[-1]], rows.alerted[episode].any()) for episode in rows.episodes()]
-    return [
-        {
-            "month": str(month),
-            "patient_days": number((months == month).sum() / 24, 0),
-            "alerts": int(rows.alerted[months == month].sum()),
-            "episodes": sum(bool(episode_month == month) for episode_month, _ in episodes),
-            "episodes_found": sum(
-                bool(episode_month == month and detected) for episode_month, detected in episodes
-            ),
-        }
-        for month in np.unique(months)
-    ]
+    episodes = rows.episodes()
+    table = []
+    for month in np.unique(months):
+        in_month = months == month
+        detected = [rows.alerted[episode].any() for episode in episodes if in_month[episode[-1]]]
+        table.append(
+            {
+                "month": str(month),
+                "patient_days": number(in_month.sum() / 24, 0),
+                "alerts": int(rows.alerted[in_month].sum()),
+                "episodes": len(detected),
+                "episodes_found": int(sum(detected)),
+            }
+        )
+    return table
 
 
 def _exclusion_counts(scores: LabelledScores) -> list[dict[str, Any]]:
-    """An episode is left out if all of its hours are, and counts under its last one's reason."""
-    out = np.any([scores.logged.held & False, *scores.exclusions.values()], axis=0)
-    lasts = [own[-1] for own in scores.logged.episodes() if out[own].all()]
+    """Count the hours, alerts and episodes that each reason excludes.
+
+    An episode is excluded if all of its hours are, and counts under its last hour's reason.
+    """
+    excluded = scores.excluded()
+    last_rows = [episode[-1] for episode in scores.logged.episodes() if excluded[episode].all()]
     return [
         {
             "reason": reason,
             "hours": int(mask.sum()),
             "alerts": int(scores.logged.alerted[mask].sum()),
-            "episodes": int(mask[lasts].sum()),
+            "episodes": int(mask[last_rows].sum()),
         }
         for reason, mask in scores.exclusions.items()
     ]

@@ -1,5 +1,6 @@
 """What `/v1/monitoring/performance` gives. It names no patient, and hides small groups."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -10,9 +11,16 @@ from bsiwatch.evaluation.performance import Figures
 FORMAT_VERSION = 1
 BundleRole = Literal["champion", "challenger"]
 ComparisonVerdict = Literal["better", "worse", "no_clear_difference", "too_few_episodes"]
+HeadlinePopulation = Literal["all", "cultured", "versus_champion"]
 _HEADLINE_METRICS = (
-    *("auroc", "auprc", "calibration_slope", "episodes"),
-    *("sensitivity", "ppv", "median_lead_hours", "alerts_per_100_patient_days"),
+    "auroc",
+    "auprc",
+    "calibration_slope",
+    "episodes",
+    "sensitivity",
+    "ppv",
+    "median_lead_hours",
+    "alerts_per_100_patient_days",
 )
 
 
@@ -67,7 +75,7 @@ class Comparison(BaseModel):
 class Headline(NamedTuple):
     model: str
     role: BundleRole
-    population: Literal["all", "cultured", "versus_champion"]
+    population: HeadlinePopulation
     metric: str
     value: float
     low: float | None
@@ -84,29 +92,24 @@ class PerformanceReport(BaseModel):
     comparisons: list[Comparison]
 
     def headlines(self) -> list[Headline]:
-        """The main figures that are not hidden."""
-        found: list[Headline] = []
-        for each in self.bundles:
-            every = each.all_patients
-            cultured = each.cultured_patients
-            found += _headlines(each.model, each.role, "all", every.hourly | every.alerts)
-            found += _headlines(
-                each.model, each.role, "cultured", cultured.hourly | cultured.alerts
+        """Return the main figures that are not hidden."""
+        headlines: list[Headline] = []
+        for bundle in self.bundles:
+            overall = bundle.all_patients.hourly | bundle.all_patients.alerts
+            cultured = bundle.cultured_patients.hourly | bundle.cultured_patients.alerts
+            headlines += _headlines(bundle.model, bundle.role, "all", overall)
+            headlines += _headlines(bundle.model, bundle.role, "cultured", cultured)
+        for comparison in self.comparisons:
+            headlines += _headlines(
+                comparison.challenger, "challenger", "versus_champion", comparison.differences
             )
-        for pair in self.comparisons:
-            found += _headlines(pair.challenger, "challenger", "versus_champion", pair.differences)
-        return found
+        return headlines
 
 
 def _headlines(
-    model: str,
-    role: BundleRole,
-    population: Literal["all", "cultured", "versus_champion"],
-    figures: Figures,
-) -> list[Headline]:
-    return [
-        Headline(model, role, population, name, figures[name], low, high)
-        for name in _HEADLINE_METRICS
-        if figures.get(name) is not None
-        for low, high in [figures.get(f"{name}_interval") or (None, None)]
-    ]
+    model: str, role: BundleRole, population: HeadlinePopulation, figures: Figures
+) -> Iterator[Headline]:
+    for name in _HEADLINE_METRICS:
+        if figures.get(name) is not None:
+            low, high = figures.get(f"{name}_interval") or (None, None)
+            yield Headline(model, role, population, name, figures[name], low, high)
