@@ -47,8 +47,8 @@ def report(
     The report lists alerts and misses for chart review, so it names patients.
     """
     from bsiwatch.clinical.site_map import read_site_map
-    from bsiwatch.evaluation.shadow import period
-    from bsiwatch.evaluation.shadow.criteria import read_criteria
+    from bsiwatch.evaluation.shadow.criteria import fix_criteria, read_criteria
+    from bsiwatch.evaluation.shadow.period import evaluate_period
     from bsiwatch.formats.archive.files import Archive
     from bsiwatch.reporting.shadow import SUMMARY_PAGE, write_report
     from bsiwatch.scoring.bundle import REPORT_PAGE
@@ -64,7 +64,7 @@ def report(
     opened_archive = Archive(archive or data_dir / "archive")
     if out is None:
         assert proposed is not None
-        fixed = period.fix_criteria(opened_archive, proposed, start_again)
+        fixed = fix_criteria(opened_archive, proposed, start_again)
         values = (f"  {name} = {value}" for name, value in fixed.criteria)
         since = "Every hour counts."
         if fixed.archive_until:
@@ -78,7 +78,7 @@ def report(
     model = _resolve_model(opened_archive, model)
     rule = culture_rule(site, Manifest.model_validate_json(opened_archive.manifests()[model]))
     with progress("Judging the logged scores", 1) as advance:
-        shadow_period = period.evaluate_period(opened_archive, model, rule, proposed)
+        shadow_period = evaluate_period(opened_archive, model, rule, proposed)
         write_report(shadow_period, out)
         advance(1)
     decision = shadow_period.decision

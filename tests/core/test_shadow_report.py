@@ -12,8 +12,8 @@ from scipy import stats
 from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.clinical.times import format_time
 from bsiwatch.errors import BsiwatchError
-from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria, read_criteria
-from bsiwatch.evaluation.shadow.period import evaluate_period, fix_criteria
+from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria, fix_criteria, read_criteria
+from bsiwatch.evaluation.shadow.period import evaluate_period
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.reporting.shadow import write_report
 from tests.support.archives import START, add, write_ward

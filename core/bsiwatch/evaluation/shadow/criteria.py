@@ -1,15 +1,23 @@
 """What a shadow period must show, and the archive's record of when that was fixed."""
 
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
+import pyarrow.compute as pc
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from bsiwatch.clinical.events import describe
+from bsiwatch.clinical.times import DAY, to_datetime
 from bsiwatch.errors import BsiwatchError, SourceError
 from bsiwatch.evaluation.performance import MIN_PATIENTS
+from bsiwatch.evaluation.shadow.service_alerts import ServiceAlert, read_service_alerts
+from bsiwatch.formats.archive.facts import newest_instant
 from bsiwatch.formats.archive.files import Archive
+from bsiwatch.formats.archive.microbiology import REPORTING
+from bsiwatch.scoring.alerts import DEFAULT_BUDGET
+from bsiwatch.windows.outcomes import HORIZON
 
 Proportion = Annotated[float, Field(ge=0, lt=1)]
 AlertRate = Annotated[float, Field(gt=0, le=100)]
@@ -43,6 +51,14 @@ class FixedCriteria(BaseModel):
     criteria: GoLiveCriteria
 
 
+class AppliedCriteria(BaseModel):
+    """`default` criteria came with the release. `exploratory` ones decide nothing."""
+
+    origin: Literal["default", "fixed", "exploratory"]
+    criteria: GoLiveCriteria
+    history: list[FixedCriteria]
+
+
 def read_criteria(path: Path) -> GoLiveCriteria:
     try:
         fields = tomllib.loads(path.read_text("utf-8-sig"))
@@ -67,7 +83,59 @@ def read_criteria_history(archive: Archive) -> list[FixedCriteria]:
     return history
 
 
-def append_to_history(archive: Archive, fixed: FixedCriteria) -> None:
+def fix_criteria(
+    archive: Archive, criteria: GoLiveCriteria, start_again: bool = False
+) -> FixedCriteria:
+    """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
+    history = read_criteria_history(archive)
+    service_alerts = read_service_alerts(archive)
+    latest_budget = service_alerts[-1].budget if service_alerts else DEFAULT_BUDGET
+    criteria = _with_default_budget(criteria, latest_budget)
+    if history and history[-1].criteria == criteria:
+        return history[-1]
+    unchanged = criteria == applied_criteria(history, None, service_alerts).criteria
+    until = None if unchanged else newest_instant(archive)
+    first = pc.min(archive.read("hours", ["at"])["at"]).value
+    if until and first and until - first > HORIZON + REPORTING and not start_again:
+        raise BsiwatchError(
+            f"new criteria would set aside the {(until - first) // DAY} days in the archive: "
+            "add --start-again if that is meant, or try them out with --out and no --fix"
+        )
+    fixed = FixedCriteria(
+        fixed_at=datetime.now(UTC).replace(microsecond=0),
+        archive_until=None if until is None else to_datetime(until),
+        criteria=criteria,
+    )
+    _append_to_history(archive, fixed)
+    return fixed
+
+
+def applied_criteria(
+    history: list[FixedCriteria],
+    proposed: GoLiveCriteria | None,
+    service_alerts: list[ServiceAlert],
+) -> AppliedCriteria:
+    """Return the criteria in force, or the `proposed` ones as exploratory if they differ."""
+    if history:
+        in_force = history[-1].criteria
+    else:
+        # The first budget is used because a later one may have been chosen on the results.
+        first_budget = service_alerts[0].budget if service_alerts else DEFAULT_BUDGET
+        in_force = _with_default_budget(GoLiveCriteria(), first_budget)
+    if proposed is not None:
+        proposed = _with_default_budget(proposed, in_force.alert_budget)
+        if proposed != in_force:
+            return AppliedCriteria(origin="exploratory", criteria=proposed, history=history)
+    return AppliedCriteria(
+        origin="fixed" if history else "default", criteria=in_force, history=history
+    )
+
+
+def _with_default_budget(criteria: GoLiveCriteria, budget: float | None) -> GoLiveCriteria:
+    return criteria.model_copy(update={"alert_budget": criteria.alert_budget or budget})
+
+
+def _append_to_history(archive: Archive, fixed: FixedCriteria) -> None:
     """No earlier record is changed."""
     folder = archive.folder / "criteria"
     folder.mkdir(exist_ok=True)

@@ -2,45 +2,34 @@
 
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
-import orjson
-import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from bsiwatch.clinical.cultures import CultureRule
-from bsiwatch.clinical.times import DAY, HOUR, format_time, parse_time, to_datetime
+from bsiwatch.clinical.times import format_time, parse_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.evaluation.performance import Figures, number
 from bsiwatch.evaluation.shadow.alerting import alert_figures_with_intervals
 from bsiwatch.evaluation.shadow.assessment import build_performance_report
 from bsiwatch.evaluation.shadow.chart_review import ReviewCase, review_cases
 from bsiwatch.evaluation.shadow.criteria import (
-    FixedCriteria,
+    AppliedCriteria,
     GoLiveCriteria,
-    append_to_history,
+    applied_criteria,
     read_criteria_history,
 )
 from bsiwatch.evaluation.shadow.decision import Decision, decide
 from bsiwatch.evaluation.shadow.labelling import ArchiveSnapshot, LabelledHours, LabelledScores
 from bsiwatch.evaluation.shadow.schemas import PerformanceReport
+from bsiwatch.evaluation.shadow.service_alerts import ServiceAlert, read_service_alerts
 from bsiwatch.formats.archive.facts import newest_instant
 from bsiwatch.formats.archive.files import Archive
-from bsiwatch.formats.archive.microbiology import REPORTING
 from bsiwatch.formats.source import SIMULATED
 from bsiwatch.scoring.alerts import DEFAULT_BUDGET
-from bsiwatch.windows.outcomes import HORIZON
 
 FORMAT_VERSION = 1
-
-
-class AppliedCriteria(BaseModel):
-    """`default` criteria came with the release. `exploratory` ones decide nothing."""
-
-    origin: Literal["default", "fixed", "exploratory"]
-    criteria: GoLiveCriteria
-    history: list[FixedCriteria]
 
 
 class ShadowPeriod(BaseModel):
@@ -66,13 +55,6 @@ class ShadowPeriod(BaseModel):
     review: list[ReviewCase]
 
 
-class ServiceAlert(NamedTuple):
-    hour: int
-    patient: str
-    model: str
-    budget: float
-
-
 def logged_models(archive: Archive) -> list[str]:
     """The champion, and then the others, the one that scored last first."""
     hours = archive.read("hours", ["model", "champion", "at"])
@@ -80,32 +62,6 @@ def logged_models(archive: Archive) -> list[str]:
     newest_first = latest.sort_by([("at_max", "descending"), ("model", "ascending")]).to_pylist()
     champion = [row["model"] for row in newest_first if row["champion"]][:1]
     return list(dict.fromkeys([*champion, *(row["model"] for row in newest_first)]))
-
-
-def fix_criteria(
-    archive: Archive, criteria: GoLiveCriteria, start_again: bool = False
-) -> FixedCriteria:
-    """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
-    history = read_criteria_history(archive)
-    service_alerts = read_service_alerts(archive)
-    criteria = _with_budget(criteria, service_alerts[-1:])
-    if history and history[-1].criteria == criteria:
-        return history[-1]
-    unchanged = criteria == applied_criteria(history, None, service_alerts).criteria
-    until = None if unchanged else newest_instant(archive)
-    first = pc.min(archive.read("hours", ["at"])["at"]).value
-    if until and first and until - first > HORIZON + REPORTING and not start_again:
-        raise BsiwatchError(
-            f"new criteria would set aside the {(until - first) // DAY} days in the archive: "
-            "add --start-again if that is meant, or try them out with --out and no --fix"
-        )
-    fixed = FixedCriteria(
-        fixed_at=datetime.now(UTC).replace(microsecond=0),
-        archive_until=None if until is None else to_datetime(until),
-        criteria=criteria,
-    )
-    append_to_history(archive, fixed)
-    return fixed
 
 
 def evaluate_period(
@@ -153,47 +109,6 @@ def evaluate_period(
         performance=performance,
         review=review_cases(snapshot, scores),
     )
-
-
-def applied_criteria(
-    history: list[FixedCriteria],
-    proposed: GoLiveCriteria | None,
-    service_alerts: list[ServiceAlert],
-) -> AppliedCriteria:
-    # The budget that the service began with: a later one may have been chosen on the results.
-    in_force = (
-        history[-1].criteria if history else _with_budget(GoLiveCriteria(), service_alerts[:1])
-    )
-    if proposed is not None:
-        proposed = proposed.model_copy(
-            update={"alert_budget": proposed.alert_budget or in_force.alert_budget}
-        )
-        if proposed != in_force:
-            return AppliedCriteria(origin="exploratory", criteria=proposed, history=history)
-    return AppliedCriteria(
-        origin="fixed" if history else "default", criteria=in_force, history=history
-    )
-
-
-def _with_budget(criteria: GoLiveCriteria, service_alerts: list[ServiceAlert]) -> GoLiveCriteria:
-    budget = criteria.alert_budget or (
-        service_alerts[0].budget if service_alerts else DEFAULT_BUDGET
-    )
-    return criteria.model_copy(update={"alert_budget": budget})
-
-
-def read_service_alerts(archive: Archive) -> list[ServiceAlert]:
-    """Return the alerts that the service raised, oldest first."""
-    alerts = []
-    for row in archive.read(
-        "records", ["patient", "body"], pc.field("kind") == "alert"
-    ).to_pylist():
-        body = orjson.loads(row["body"])
-        if body["event"] == "raised":
-            alert = body["alert"]
-            hour = parse_time(alert["at"]) // HOUR
-            alerts.append(ServiceAlert(hour, row["patient"], alert["model"], alert["budget"]))
-    return sorted(alerts)
 
 
 def _alert_agreement(
