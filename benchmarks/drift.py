@@ -26,12 +26,12 @@ from bsiwatch.evaluation.drift.assessment import (
     assess_drift,
     fallback_stats,
 )
-from bsiwatch.evaluation.drift.baseline import BASELINE_DAYS, Baseline, freeze_baseline
+from bsiwatch.evaluation.drift.baseline import Baseline, freeze_baseline
 from bsiwatch.evaluation.drift.units import UnitHours
 from bsiwatch.formats.archive.hours import HourlyRows
 
 SEED = 2019
-BASELINE_HOURS = range(BASELINE_DAYS * 24)
+BASELINE_HOURS = range(30 * 24)
 QUIET_DAYS = 60
 FAULT_RUNS = 200
 WEEK_HOURS = 168

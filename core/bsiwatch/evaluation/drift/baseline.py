@@ -35,7 +35,6 @@ from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.manifest import DriftReference
 from bsiwatch.windows.builder import Integers
 
-BASELINE_DAYS = 30
 _MIN_DAYS = 7
 _MIN_PATIENTS = 30
 _EDGE_QUANTILES = ndtr(np.linspace(-2, 2, 13))

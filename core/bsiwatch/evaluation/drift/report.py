@@ -1,13 +1,12 @@
 """What an assessment of drift says. None of it is about any one patient."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 from pydantic import BaseModel
 
 DriftAlarmKind = Literal[
     "values", "measurement_rate", "vanished", "scores", "attributions", "insufficient_data"
 ]
-ALARM_KINDS: tuple[DriftAlarmKind, ...] = get_args(DriftAlarmKind)
 # An alarm's kind and its variable, which is empty if the alarm is about the whole unit.
 AlarmKey = tuple[DriftAlarmKind, str]
 FEED_KINDS: tuple[DriftAlarmKind, ...] = ("vanished", "insufficient_data")
