@@ -52,7 +52,7 @@ FAULTS = {
 
 
 def alarm_states(rows: HourlyRows, baseline: Baseline | None, hours: range) -> AlarmStates:
-    """What `assess_drift` would have up in each of these hours, without calling it for each."""
+    """Return the alarms that `assess_drift` would give in each hour, without calling it hourly."""
     unit = UnitHours.from_rows(rows)
     states = {}
     baseline_stats = baseline.units[UNIT].norms if baseline else EMPTY_STATS
@@ -82,7 +82,7 @@ def check_against_service(
 
 
 def count_pages(active: np.ndarray) -> int:
-    """A page is one alarm going from down to up."""
+    """Count the times that an alarm becomes active, each of which pages someone."""
     return int((np.diff(active.astype(int), prepend=0) > 0).sum())
 
 
@@ -122,7 +122,7 @@ def report_false_pages(
 def fault_runs(
     hospitals: list[Hospital], runs: int, rhythm: bool = False
 ) -> Iterator[tuple[Hospital, Admissions, int]]:
-    """Twenty beds. A fault begins at any hour of the ten days after the baseline."""
+    """Yield units of twenty beds, each with a fault's onset in the ten days after the baseline."""
     for run in range(runs):
         hospital = hospitals[run % 2]
         random = np.random.default_rng([SEED, run])
@@ -143,7 +143,7 @@ def alarms_after_fault(
 
 
 def detection_delay(states: AlarmStates, name: str | None) -> float:
-    """Hours until a new alarm names this variable or, given None, until any new alarm.
+    """Return the hours until a new alarm names this variable or, given None, until any new alarm.
 
     `states` starts with the hour before the fault.
     """
@@ -163,7 +163,7 @@ def switched_rows(
     run: int,
     at_once: bool,
 ) -> HourlyRows:
-    """B's patients take every bed at once, or only come as A's leave."""
+    """Return a unit's rows where B's patients take every bed at once, or come as A's leave."""
     others = hospitals[1].admit(20, onset + within, np.random.default_rng([SEED, 0, run]))
     if not at_once:
         admissions = Admissions(*(column[admissions.starts < onset] for column in admissions))
@@ -201,7 +201,10 @@ def report_detection(hospitals: list[Hospital], runs: int, rhythm: bool) -> None
 
 
 def report_lost_labs(hospitals: list[Hospital], runs: int) -> None:
-    """All are lost in one run. An alarm that names a lab depends on that lab alone."""
+    """Print how soon each lost lab is noticed.
+
+    All are lost in one run, since an alarm that names a lab depends on that lab alone.
+    """
     scorer = hospitals[0].scorer
     delays = {}
     labs = [name for name in scorer.builder.measured if scorer.catalogue[name].kind == "lab"]

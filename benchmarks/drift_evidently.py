@@ -29,7 +29,7 @@ def patient_means(rows: HourlyRows) -> np.ndarray:
 
 
 def run_evidently(jobs: list[Mapping[str, HourlyRows]], table: Tabulate, python: str) -> list[dict]:
-    """Each job has a "reference", and other rows to compare with it."""
+    """Return Evidently's flags for each job, which has a "reference" and rows to compare."""
     script = Path(__file__).parent / "evidently_peer" / "flags.py"
     with tempfile.TemporaryDirectory() as folder:
         for number, job in enumerate(jobs):

@@ -24,7 +24,10 @@ _WARM_UP_HOURS = 15 * 24
 
 
 class Fault(NamedTuple):
-    """What arrives in place of each value of these variables, and for how long. NaN is nothing."""
+    """A fault in the feed of some variables.
+
+    `change` gives what arrives in place of each value, and NaN means that nothing does.
+    """
 
     variables: Sequence[str]
     change: Callable[[np.ndarray], np.ndarray]
@@ -32,7 +35,7 @@ class Fault(NamedTuple):
 
 
 class Admissions(NamedTuple):
-    """Which stays a unit took, and the clock hour of each one's first row."""
+    """The stays that a unit admitted, and the clock hour of each one's first row."""
 
     stays: Integers
     starts: Integers
@@ -68,7 +71,7 @@ class Hospital:
         rhythm: bool = False,
         long_stays: bool = False,
     ) -> Admissions:
-        """Occupancy wanders between 60% and 100%. Stays are drawn at random, with replacement.
+        """Fill the beds with stays drawn with replacement, at an occupancy between 60% and 100%.
 
         With `rhythm`, each stay waits until its last creatinine falls in that day's morning round,
         which is at 04:00, 05:00 or 06:00. With `long_stays`, only stays over 3 days are taken.
@@ -97,7 +100,7 @@ class Hospital:
     def rows(
         self, admissions: Admissions, hours: range, fault: Fault | None = None, onset: int = 0
     ) -> HourlyRows:
-        """A fault changes whatever arrives from the start of the hour `onset`."""
+        """Return the unit's scored hours. A fault changes what arrives from the hour `onset` on."""
         begin = np.maximum(admissions.starts, hours.start)
         lengths = np.minimum(admissions.starts + self.lengths[admissions.stays], hours.stop) - begin
         clock, patients = spread(begin, np.maximum(lengths, 0))
@@ -160,7 +163,7 @@ def load_hospitals(folder: Path, odd: bool = True) -> list[Hospital]:
 
 
 def concatenate_rows(first: HourlyRows, second: HourlyRows) -> HourlyRows:
-    """Two sets of patients in one unit."""
+    """Join two sets of patients into one unit."""
     second = replace(second, patients=second.patients + len(first.identities))
     arrays = {
         field.name: np.concatenate([getattr(first, field.name), getattr(second, field.name)])

@@ -20,7 +20,7 @@ ONSET = MONDAY + 36 * 24  # a Tuesday's midnight
 
 @cache
 def ward(beds=20, stay_hours=(20, 90), seed=0):
-    """Sixty days of what is charted: (patients, hours, values). CRP is drawn only on weekdays."""
+    """Return sixty days of charting as (patients, hours, values). CRP is drawn only on weekdays."""
     random = np.random.default_rng(seed)
     patients = []
     hours = []
@@ -45,7 +45,7 @@ def ward(beds=20, stay_hours=(20, 90), seed=0):
 
 
 def hourly_rows(charted=None, fault=None, until=np.inf):
-    """`fault` is a variable, and what becomes of its values from ONSET on."""
+    """Score a ward. `fault` is a variable and a function that changes its values from ONSET on."""
     patients, hours, values = charted or ward()
     if fault:
         values = values.copy()

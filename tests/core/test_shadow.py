@@ -51,7 +51,7 @@ def label_scores(tmp_path):
 
 
 def runs(scores):
-    """Each run of hours as (length, True or False or why it is left out)."""
+    """Return each run of hours as (length, its label or the reason that it is excluded)."""
     marks = scores.logged.truth.labels.astype(object)
     for reason, mask in scores.exclusions.items():
         marks[mask] = reason

@@ -26,7 +26,7 @@ def add(archive, **rows):
 
 
 def add_events(archive, events, received=None):
-    """Each is a message of its own, received as soon as it is known unless `received` says."""
+    """Add each event as its own message, received when it became known or at `received`."""
     catalogue = load_catalogue()
     observations = []
     facts = []
@@ -48,7 +48,7 @@ def add_events(archive, events, received=None):
 
 
 def add_model(archive, model, threshold=0.5, cutoff=None, **changes):
-    """The stand-in's manifest, with one alert threshold."""
+    """Add the stand-in's manifest under this name, with one alert threshold."""
     manifest = open_bundle().manifest.model_dump(mode="json") | {"stand_in": False} | changes
     entry = {"flagged": 0.05, "risk": threshold, "alerts_per_100_patient_days": 10}
     manifest["thresholds"] = [] if threshold is None else [entry]
@@ -57,7 +57,7 @@ def add_model(archive, model, threshold=0.5, cutoff=None, **changes):
 
 
 def hour_rows(model, admission, risks, champion=True, verdicts=None):
-    """A stay's official scores from its first hour. NaN is too little data."""
+    """Return a stay's hourly scores from its first hour. A NaN risk means too little data."""
     first = admission.time // HOUR
     if verdicts is None:
         verdicts = np.where(np.isnan(risks), TOO_LITTLE_DATA, SCORED)
@@ -81,16 +81,16 @@ def hour_rows(model, admission, risks, champion=True, verdicts=None):
 
 
 def daily_results(days):
-    """What keeps the microbiology feed live: a negative for someone outside the ICU."""
+    """Return a daily negative culture from outside the ICU, to keep the microbiology feed live."""
     other = Patient("", "outside")
     return [Culture(other, START + day * DAY, f"d{day}", "final", ()) for day in days]
 
 
 def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
-    """Two stays of 48 hours begin each day. Of each `one_in`, the first ends in a pathogen and the
-    second in a negative. A model's logit rises by its strength in the 24 hours before a pathogen.
+    """Write a ward, and return a time by which all is settled, each hour's label, and the risks.
 
-    Gives a time by which all is settled, each hour's label, and each model's risks.
+    Two stays of 48 hours begin each day. Of each `one_in`, the first ends in a pathogen and the
+    second in a negative. A model's logit rises by its strength in the 24 hours before a pathogen.
     """
     random = np.random.default_rng(0)
     days = stays // 2 + 12

@@ -11,7 +11,10 @@ from bsiwatch.evaluation.metrics import Scores
 def patient_intervals(
     metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64], resamples: int
 ) -> dict[str, tuple[float, float]]:
-    """The 95% percentile interval of each `metric(row weights)`, resampling whole patients."""
+    """Return each metric's 95% percentile interval, from a seeded bootstrap of whole patients.
+
+    A metric takes a weight for each row. Resamples in which it is NaN are dropped.
+    """
     distinct, patient_index = np.unique(patients, return_inverse=True)
     count = len(distinct)
     random = np.random.default_rng(0)

@@ -25,7 +25,7 @@ def discrimination_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
 
 
 def calibration_curve(truth: Outcomes, risk: Scores) -> Points:
-    """(mean risk, observed rate) in up to ten bins of equal size."""
+    """Return (mean risk, observed rate) in up to ten equal bins, without withheld scores."""
     order = np.argsort(risk)[: (~np.isnan(risk)).sum()]
     bins = np.array_split(order, int(np.clip(truth.count()[1] // 5, 2, 10)))
     shown = [rows for rows in bins if truth[rows].count()[0] >= MIN_PATIENTS]
@@ -33,7 +33,7 @@ def calibration_curve(truth: Outcomes, risk: Scores) -> Points:
 
 
 def decision_curves(truth: Outcomes, risk: Scores) -> dict[str, Points]:
-    """(threshold, net benefit) of acting on the model, and of acting on everyone."""
+    """Return (threshold, net benefit) for acting on the model, and for acting on everyone."""
     prevalence = truth.labels.mean()
     thresholds = np.linspace(0, min(6 * prevalence, 0.8), 31)
     odds = thresholds / (1 - thresholds)

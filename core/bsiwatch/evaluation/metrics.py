@@ -10,6 +10,8 @@ Scores = NDArray[np.float64]
 
 
 class CalibrationLine(NamedTuple):
+    """The logistic regression of the outcome on a model's logit. A perfect model has (1, 0)."""
+
     slope: float
     intercept: float
 
@@ -27,15 +29,17 @@ class Ranking:
 
     def __init__(self, labels: Labels, scores: Scores) -> None:
         distinct, level = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)
+        # A row's cell is twice its score's rank plus its label, so one bincount totals each class.
         self._cells = level * 2 + labels
         self._size = len(distinct) * 2
-        # Neither area depends on the order among the negatives that lie between two positives.
+        # Neither area depends on the order among the negatives that lie between two positives, so
+        # they are pooled. With a rare outcome, that makes each resample several times faster.
         has_positive = np.bincount(level, labels, len(distinct)) > 0
         self._pooled = (2 * np.cumsum(has_positive) - has_positive)[level] * 2 + labels
         self._pooled_size = 4 * int(has_positive.sum()) + 2
 
     def counts(self) -> tuple[Scores, Scores]:
-        """The positives and the negatives at each distinct score, lowest first."""
+        """Return the positives and the negatives at each distinct score, lowest first."""
         return _class_totals(self._cells, None, self._size)
 
     def auroc(self, weights: Scores | None = None) -> float:
@@ -67,7 +71,7 @@ def _class_totals(
 
 
 class MatchedRanking:
-    """Compares only rows of the same stratum, such as the same ICU hour."""
+    """A ranking that compares only rows of the same stratum, such as the same ICU hour."""
 
     def __init__(self, labels: Labels, scores: Scores, strata: NDArray[np.int64]) -> None:
         order = np.argsort(strata, kind="stable")
@@ -79,7 +83,7 @@ class MatchedRanking:
         ]
 
     def auroc(self, weights: Scores | None = None) -> float:
-        """The AUROC of each stratum that has both outcomes, averaged with positives as weights."""
+        """Return the mean AUROC of the strata with both outcomes, weighted by their positives."""
         total = 0.0
         positives = 0.0
         for rows, labels, ranking in self._strata:
@@ -94,7 +98,10 @@ class MatchedRanking:
 def calibration_line(
     labels: Labels | Scores, logits: Scores, weights: Scores | None = None
 ) -> CalibrationLine:
-    """Logistic regression of the outcome, or its chance, on the logit. Perfect gives (1, 0)."""
+    """Fit the calibration line by Newton's method. It is NaN if only one outcome occurs.
+
+    `labels` may be probabilities, as for pooled rows.
+    """
     weights = np.ones(len(labels)) if weights is None else weights
     design = np.stack([logits, np.ones(len(logits))])
     prevalence = np.average(labels, weights=weights) if weights.any() else 0.0

@@ -37,7 +37,10 @@ METRICS = (
 
 @dataclass(frozen=True)
 class Outcomes:
-    """For each window. On a positive one, `event_hour` is the clock hour of what it foretells."""
+    """The ground truth for each window.
+
+    For a positive window, `event_hour` is the clock hour of the event that it precedes.
+    """
 
     labels: Labels
     patients: NDArray[np.int64]
@@ -49,15 +52,17 @@ class Outcomes:
         return Outcomes(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def count(self) -> tuple[int, int]:
-        """How many patients there are, and how many have a positive window."""
+        """Return the number of patients, and the number with a positive window."""
         return len(np.unique(self.patients)), len(np.unique(self.patients[self.labels]))
 
     def enough(self) -> bool:
+        """Return whether at least `MIN_PATIENTS` patients have each outcome."""
         negatives = len(np.unique(self.patients[~self.labels]))
         return min(self.count()[1], negatives) >= MIN_PATIENTS
 
 
 def number(value: float, digits: int = 4) -> float | None:
+    """Round a value for a JSON report, where NaN and infinity become None."""
     return round(float(value), digits) if math.isfinite(value) else None
 
 
@@ -67,7 +72,10 @@ def figures(
     threshold: float | None = None,
     metric_names: tuple[str, ...] = METRICS,
 ) -> Figures:
-    """Each metric with its 95% interval, or None. A withheld (NaN) risk ranks lowest."""
+    """Return each metric with its 95% interval, or None for each if there are too few patients.
+
+    A withheld (NaN) risk ranks lowest. Precision, recall, accuracy and F1 need a `threshold`.
+    """
     result: Figures = dict.fromkeys([*metric_names, "positive_patients", "withheld", "mean_risk"])
     result |= {"patients": truth.count()[0], "windows": len(risk), "observed_rate": None}
     scored = ~np.isnan(risk)
@@ -97,7 +105,7 @@ def figures(
 def bootstrap_figures(
     metrics: Mapping[str, Callable[[Scores], float]], patients: NDArray[np.int64]
 ) -> Figures:
-    """Each `metric(row weights)`, and beside it its 95% interval as `NAME_interval`."""
+    """Return each metric's value, and its 95% interval as `NAME_interval`."""
     result: Figures = {}
     for name, bounds in patient_intervals(metrics, patients, BOOTSTRAP_RESAMPLES).items():
         result[name] = number(metrics[name](np.ones(len(patients))))
@@ -183,7 +191,10 @@ def divisions(
 def subgroups(
     truth: Outcomes, risk: Scores, groups: Mapping[str, NDArray[np.bool_]]
 ) -> dict[str, Figures]:
-    """One way of dividing the patients. If a group is hidden, no count may give it away."""
+    """Return each group's figures, for one way of dividing the patients.
+
+    If any group is too small to show, all counts are hidden, so that subtraction cannot reveal it.
+    """
     metric_names = ("auroc", "auprc", "calibration_slope")
     by_group = {
         name: figures(truth[rows], risk[rows], None, metric_names)

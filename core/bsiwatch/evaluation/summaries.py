@@ -11,7 +11,11 @@ from bsiwatch.windows.builder import Integers
 
 
 def cohort_table(names: Sequence[str], values: Scores, positive: Labels) -> list[Figures]:
-    """`values` is (patient, variable). Skewed variables get medians and a rank test."""
+    """Compare each variable between the patients with and without the outcome.
+
+    `values` is (patient, variable), with NaN for a missing value. Skewed variables get medians and
+    a rank test.
+    """
     table = []
     for name, column in zip(names, values.T, strict=True):
         groups = [column[in_group & ~np.isnan(column)] for in_group in (~positive, positive)]
@@ -56,7 +60,10 @@ def _comparison_cells(texts: Sequence[str | None], test: str, p_value: float) ->
 def attribution_summary(
     names: Sequence[str], attributions: Scores, latest: Scores, patients: Integers
 ) -> list[Figures]:
-    """The 20 largest variables, with attribution quantiles by the level of the latest value."""
+    """Summarise the 20 variables with the largest attributions.
+
+    Each has attribution quantiles for a low, middle, high and missing `latest` value.
+    """
     summary = []
     for column in np.argsort(-np.abs(attributions).mean(axis=0))[:20]:
         contributions = attributions[:, column]

@@ -11,21 +11,22 @@ from bsiwatch.scoring.manifest import Threshold
 from bsiwatch.windows.builder import Integers
 
 FLAGGED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
-# Further out at both ends, so that small and large alert budgets can be met.
+# These reach further at both ends, so that small and large alert budgets can be met.
 HOURLY_SHARES = (0.002, 0.005, *FLAGGED_SHARES, 0.4)
 # The threshold at which a report gives precision, recall, accuracy and F1.
 REPORTED_SHARE = 0.1
 
 
 def alert_rate(alerts: int, hours: int) -> float:
-    """Alerts per 100 patient-days."""
+    """Return the alerts per 100 patient-days, given patient-hours."""
     return alerts / hours * 2400
 
 
 def choose_thresholds(risk: Scores, course: HourlyCourse | None = None) -> list[Threshold]:
-    """They depend on no label, so a model's own training windows can set them.
+    """Return the risk thresholds that flag fixed shares of the windows.
 
-    With the `course` of hourly rows, each also gets the rate at which the rule alerts on it.
+    They depend on no label, so a model's own training windows can set them. With the `course` of
+    hourly rows, each also gets the rate at which the alert rule fires.
     """
     thresholds = []
     for share in FLAGGED_SHARES if course is None else HOURLY_SHARES:
@@ -41,7 +42,10 @@ def choose_thresholds(risk: Scores, course: HourlyCourse | None = None) -> list[
 def threshold_table(
     truth: Outcomes, risk: Scores, thresholds: Sequence[Threshold], course: HourlyCourse | None
 ) -> list[Figures]:
-    """Hourly windows have a `course`, and go through the alert rule. Others are a decision each."""
+    """Return the alert figures at each threshold.
+
+    Hourly windows have a `course`, and go through the alert rule. Any other is one decision.
+    """
     table = []
     for threshold in thresholds:
         if course is None:
@@ -57,9 +61,9 @@ def threshold_table(
 
 
 def lead_hours_by_event(truth: Outcomes, alerts: Integers) -> dict[tuple[int, float], float]:
-    """For each patient and event that an alert warned of, the hours from the first such alert.
+    """Return the hours from the first alert to each (patient, event hour) that had an alert.
 
-    An alert warns of an event if its row is one of that event's positive hours.
+    An alert counts for an event if its row is one of that event's positive hours.
     """
     true_alerts = truth[alerts[truth.labels[alerts]]]
     leads: dict[tuple[int, float], float] = {}
@@ -71,6 +75,7 @@ def lead_hours_by_event(truth: Outcomes, alerts: Integers) -> dict[tuple[int, fl
 
 
 def alert_figures(truth: Outcomes, alerts: Integers) -> Figures:
+    """Return the sensitivity by event, PPV, rate and median lead of the alerts at these rows."""
     positive = truth[truth.labels]
     leads = list(lead_hours_by_event(truth, alerts).values())
     events = len(set(zip(positive.patients, positive.event_hour, strict=True)))

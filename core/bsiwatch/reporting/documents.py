@@ -59,7 +59,10 @@ def report_files(bundle: Bundle, report: Report) -> dict[str, str]:
 
 
 def bundle_documents(scorer: Scorer, report: Report | None) -> dict[str, str]:
-    """With no report, the card's behaviour check is on made-up windows."""
+    """Return a bundle's card, and its report's files if it has one, by file name.
+
+    With no report, the card's behaviour check runs on synthetic windows.
+    """
     bundle = scorer.bundle
     behaviour = report["behaviour"] if report else check_behaviour(scorer).model_dump()
     card = render(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-# Okabe and Ito's colours. Each line also has its own dashes, so that colour is never the only cue.
+# The palette is Okabe and Ito's. Each line also has its own dashes, so colour is not the only cue.
 _COLOURS = ("#0b3c5d", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#52606d", "#0072b2")
 _DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 4", "1 5", "14 3", "6 2 1 2 1 2", "3 7")
 _LEVEL_MARKERS = {
@@ -176,7 +176,7 @@ def beeswarm(summary: Sequence[Mapping[str, Any]]) -> Markup:
 
 
 def gaps(rows: Mapping[str, Sequence[float]], label: str) -> Markup:
-    """Each row is a difference and its interval's ends. One that may be zero has a hollow mark."""
+    """Draw a forest plot of (difference, low, high) rows. An interval with zero in it is hollow."""
     values = [0, *(value for row in rows.values() for value in row)]
     x = _fit_axis(min(values), max(values), 112, _WIDTH - 14)
     bottom = len(rows) * _ROW_HEIGHT

@@ -15,7 +15,7 @@ REVIEW_TABLE = "chart-review.csv"
 
 
 def write_report(period: ShadowPeriod, out: Path) -> None:
-    """Only the folder's owner can read it, since all but the summary name patients."""
+    """Write the report to a new folder that only its owner can read, since it names patients."""
     fields = period.model_dump(mode="json")
     header = [*ReviewCase.model_fields, "reviewer", "finding"]
     lines = [csv_cells(*header), *(_csv_line(case) for case in fields["review"])]
@@ -23,7 +23,7 @@ def write_report(period: ShadowPeriod, out: Path) -> None:
         REPORT: period.model_dump_json(indent=1) + "\n",
         REPORT_PAGE: render("shadow.html.jinja", period=fields, identified=True),
         SUMMARY_PAGE: render("shadow.html.jinja", period=fields, identified=False),
-        # With the mark, a spreadsheet reads it as UTF-8.
+        # The byte-order mark makes a spreadsheet read the file as UTF-8.
         REVIEW_TABLE: "\ufeff" + "\n".join(lines) + "\n",
     }
     with new_folder(out) as draft:

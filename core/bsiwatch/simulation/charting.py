@@ -39,6 +39,8 @@ _MORNING_ROUND_HOUR = 5
 
 
 class ChartSimulator:
+    """A generator of the events that an ICU would record about one patient's course."""
+
     def __init__(
         self,
         patient: Patient,

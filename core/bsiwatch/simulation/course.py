@@ -10,7 +10,11 @@ HourlySeries = NDArray[np.float64]
 
 
 class Physiology(NamedTuple):
-    """For a skewed variable, every figure but `typical` is a change in its logarithm."""
+    """The parameters from which one variable is simulated.
+
+    `between_patients` and `within_patient` are standard deviations, and `when_ill` and
+    `when_infected` are shifts. For a skewed variable, those four are on the log scale.
+    """
 
     typical: float
     between_patients: float
@@ -52,14 +56,17 @@ PHYSIOLOGY = {
 }
 DECIMALS = {name: physiology.decimals for name, physiology in PHYSIOLOGY.items()}
 DECIMALS["hematocrit"] = 1
-# From hour 48 on, the daily chance of a bloodstream infection, at average severity.
+# This is the daily chance of a bloodstream infection from hour 48 on, at average severity.
 _DAILY_INFECTION_RISK = 0.025
 _MAX_STAY_HOURS = 30 * 24
 
 
 @dataclass(frozen=True, slots=True)
 class PatientCourse:
-    """`bacteremic` marks the hours at which a blood culture can grow the infection's organism."""
+    """A simulated patient's true values in each hour of a stay.
+
+    `bacteremic` marks the hours at which a blood culture can grow the infection's organism.
+    """
 
     hours: int
     severity: float
@@ -107,7 +114,7 @@ def simulate_course(random: np.random.Generator) -> PatientCourse:
 
 
 def _infection_curve(hours_since_onset: HourlySeries, random: np.random.Generator) -> HourlySeries:
-    """Rises over about a day and, with treatment, fades over several."""
+    """Return an intensity that rises over about a day and, with treatment, fades over several."""
     rise = np.clip(hours_since_onset / random.uniform(14, 32), 0, 1)
     return np.asarray(
         rise**2 * (3 - 2 * rise) * np.exp(-np.maximum(hours_since_onset - 36, 0) / 40)
@@ -115,7 +122,7 @@ def _infection_curve(hours_since_onset: HourlySeries, random: np.random.Generato
 
 
 def _autocorrelated_noise(hours: int, random: np.random.Generator) -> HourlySeries:
-    """Noise of unit variance in which neighbouring hours are alike."""
+    """Return noise of unit variance in which neighbouring hours are alike."""
     kernel = 0.8 ** np.arange(24)
     return np.convolve(random.normal(size=hours + 23), kernel / np.linalg.norm(kernel), "valid")
 

@@ -39,7 +39,7 @@ _MIMIC_HEADERS = {
     "hosp/microbiologyevents.csv.gz": "subject_id hadm_id micro_specimen_id chartdate charttime "
     "spec_type_desc storedate storetime test_name org_name",
 }
-# The first item of each variable, which is in its catalogue unit.
+# Each variable is written as its first item, since that one is in the catalogue unit.
 _CHART_ITEM = {code.variable: item for item, code in reversed(CHART_ITEMS.items())}
 _LAB_ITEM = {code.variable: item for item, code in reversed(LAB_ITEMS.items())}
 # Results come in batches with the same time, so the cache saves about a quarter of the run.
@@ -53,7 +53,10 @@ def write_tables(
     seed: int = 0,
     on_stay: Callable[[], None] = lambda: None,
 ) -> Counter[str]:
-    """Returns the rows of each file. Beds fill side by side, for about a year."""
+    """Write simulated stays to a new folder, and return the number of rows in each file.
+
+    Beds fill side by side, for about a year.
+    """
     catalogue = load_catalogue()
     beds = math.ceil(stays / _STAYS_PER_BED)
     headers = _SITE_HEADERS if layout == "site" else _MIMIC_HEADERS

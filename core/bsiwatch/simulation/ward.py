@@ -21,7 +21,7 @@ def simulate_stays(
     seed: int = 0,
     max_stays_per_bed: int = 10**9,
 ) -> Iterator[list[Event]]:
-    """The whole record of each stay that begins from `start` up to `end`, bed by bed."""
+    """Yield the whole record of each stay that begins from `start` up to `end`, bed by bed."""
     for bed in range(1, beds + 1):
         random = np.random.default_rng([seed, bed])
         admitted = start + int(random.integers(0, 12 * 60)) * MINUTE
@@ -51,7 +51,7 @@ def simulate_stays(
 def simulate_ward(
     catalogue: Catalogue, beds: int, start: int, end: int, seed: int = 0
 ) -> list[Event]:
-    """Every event known before `end`, in the order in which they became known."""
+    """Return every event known before `end`, in the order in which they became known."""
     stays = simulate_stays(catalogue, beds, start, end, seed)
     return sorted(
         (event for stay in stays for event in stay if known_at(event) < end), key=known_at

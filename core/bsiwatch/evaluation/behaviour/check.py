@@ -25,13 +25,16 @@ ORDERING_TOLERANCE = 0.25
 MAX_ORDERING_SHARE = 0.01
 MAX_PACE_CHANGE = 0.03
 MAX_NORMAL_RESULTS_RATIO = 2.0
-# What a finding at the end of its survivable range must add to a named patient's logit.
+# A value at the end of its survivable range must add this much to a named patient's logit.
 MIN_RISE = 0.4
 _SYNTHETIC_WINDOWS = 200
 
 
 class BehaviourFinding(BaseModel):
-    """One part of the check. `value` is what it measured, and `summary` says so in words."""
+    """The result of one part of the behaviour check.
+
+    `value` is what it measured, and `summary` says so in words.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -43,7 +46,10 @@ class BehaviourFinding(BaseModel):
 
 
 class Behaviour(BaseModel):
-    """The whole check. `windows` counts the source's windows, and is 0 if they were made up."""
+    """The result of the whole behaviour check.
+
+    `windows` counts the source's windows, and is 0 if synthetic ones were used.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -53,7 +59,10 @@ class Behaviour(BaseModel):
 
 
 def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
-    """On a sample of a source's windows or, with none, on made-up ones. It is seeded."""
+    """Run the check on a sample of a source's windows or, with none, on synthetic ones.
+
+    It is seeded, so the result is repeatable.
+    """
     random = np.random.default_rng(0)
     variants = Variants(model.builder, model.catalogue)
     sample = _synthetic_sample(model, variants, random) if windows is None else windows
@@ -71,7 +80,7 @@ def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
 
 
 def check_named_patients(model: Scorer) -> list[BehaviourFinding]:
-    """The part of the check that needs no source."""
+    """Run the part of the check that uses fixed synthetic patients and needs no source."""
     return [
         *_check_normal_results(model, Variants(model.builder, model.catalogue)),
         *(finding for name in ILL_PATIENTS for finding in _check_ill_patient(model, name)),
@@ -166,7 +175,7 @@ def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[Behavio
 
 
 def _check_ill_patient(model: Scorer, patient: str) -> Iterator[BehaviourFinding]:
-    """Each finding that the model reads must raise the logit, in proportion to how bad it is."""
+    """Check that each abnormal input raises the logit, in proportion to its severity."""
     inputs = set(model.builder.measured) - set(model.builder.unavailable)
     values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in inputs}
     if not values:
@@ -190,7 +199,10 @@ def _check_ill_patient(model: Scorer, patient: str) -> Iterator[BehaviourFinding
 def _logit_differences(
     model: Scorer, windows: Windows, first: Windows, second: Windows, columns: NDArray[np.intp]
 ) -> Scores:
-    """The logit with one variable from `first` minus that from `second`, as (column, window)."""
+    """Return the logit with one variable from `first` minus that with it from `second`.
+
+    The result is (column, window).
+    """
 
     def logits(source: Windows, column: NDArray[np.intp]) -> Scores:
         replacement = Windows(source.values[:, column], source.ages[:, column])
@@ -211,7 +223,7 @@ def _patient_logit(model: Scorer, values: Mapping[str, float]) -> float:
 
 
 def _synthetic_sample(model: Scorer, variants: Variants, random: np.random.Generator) -> Windows:
-    """Well patients, each with some normal results, a few bad ones, and vitals every few hours."""
+    """Return well patients with some normal results, a few bad ones, and sparser vital signs."""
     well = _concatenate([synthetic_window(model.builder, {})] * _SYNTHETIC_WINDOWS)
     sample = well
     for changed, share in (

@@ -1,4 +1,4 @@
-"""Named, made-up patients whose ranking any clinician would know."""
+"""Named synthetic patients whose ranking any clinician would know."""
 
 from collections.abc import Mapping
 
@@ -43,9 +43,9 @@ ILL_PATIENTS: Mapping[str, Mapping[str, float]] = {
 
 
 def synthetic_window(builder: WindowBuilder, values: Mapping[str, float]) -> Windows:
-    """A man of 60 after a day of normal, hourly vital signs, and with no other result but `values`.
+    """Return the window of a man of 60 with normal hourly vital signs, changed by `values`.
 
-    A vital sign in `values` has held for the last six hours. Anything else came an hour ago.
+    A vital sign in `values` has held for the last six hours. Any other result came an hour ago.
     """
     means = np.full((1, len(builder.measured), builder.lookback_hours), np.nan, np.float32)
     for column, name in enumerate(builder.measured):

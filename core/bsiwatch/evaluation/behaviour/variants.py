@@ -17,7 +17,7 @@ _HOURS_BETWEEN_RESULTS = np.array([1, 2, 4, 6, 12, 24, 24, 96, 96, 96], np.float
 
 
 class Worsening(NamedTuple):
-    """Two copies whose latest results are on a bad side of normal, the second further out.
+    """Two copies of some windows with abnormal latest results, the second more abnormal.
 
     `extent` is how far apart their last values are, as a share of the way from the normal range to
     the end of the survivable one, for each (window, variable).
@@ -29,7 +29,11 @@ class Worsening(NamedTuple):
 
 
 class Variants:
-    """Alters one model's windows. Each attribute lists the columns that one rule applies to."""
+    """A maker of altered copies of one model's windows.
+
+    `directed` lists the columns that have a bad side, `vitals` the vital signs, and `ordered` the
+    other tests that have a normal range.
+    """
 
     def __init__(self, builder: WindowBuilder, catalogue: Catalogue) -> None:
         variables = [catalogue[name] for name in builder.measured]
@@ -54,7 +58,7 @@ class Variants:
     def worsened(
         self, windows: Windows, random: np.random.Generator, inside: float = 0.0
     ) -> Worsening:
-        """The latest result, or several hours' results, moved outwards.
+        """Move the latest result, or several hours' results, away from normal by two amounts.
 
         `inside` lets the milder copy start within the normal range, by up to that share of it.
         """
@@ -98,7 +102,7 @@ class Variants:
         return Worsening(milder, worse, extent)
 
     def normal(self, windows: Windows, random: np.random.Generator) -> Windows:
-        """Normal results of each ordered test, at its real times where it has any."""
+        """Give each ordered test normal results, at its real times where it has any."""
         columns = self.ordered
         shape = (len(windows.values), len(columns), 1)
         ages = self._with_recent_results(windows, columns, random).ages
@@ -113,7 +117,7 @@ class Variants:
         return with_columns(windows, self.ordered, Windows(missing, missing))
 
     def charted_hourly(self, windows: Windows) -> Windows:
-        """The same values of each vital sign, as if it had been measured in every hour."""
+        """Keep each vital sign's values, but as if it had been measured in every hour."""
         values = windows.values[:, self.vitals]
         ages = windows.ages[:, self.vitals]
         fresh = np.where(np.isnan(values), ages, np.float32(0))
@@ -122,9 +126,10 @@ class Variants:
     def _with_recent_results(
         self, windows: Windows, columns: NDArray[np.intp], random: np.random.Generator
     ) -> Windows:
-        """These columns alone, each with a value in its last hour. Made-up results are normal.
+        """Return only these columns, each with a value in its last hour.
 
-        A column with no such value gets a made-up run of results, as do a quarter of the others.
+        A column with no such value gets a synthetic run of normal results, as do a quarter of the
+        others.
         """
         values = windows.values[:, columns]
         ages = windows.ages[:, columns]
@@ -146,7 +151,7 @@ class Variants:
 
 
 def with_columns(windows: Windows, columns: NDArray[np.intp], replacement: Windows) -> Windows:
-    """A copy of `windows`. `replacement` has only these columns."""
+    """Return a copy of `windows` with these columns replaced. `replacement` has only those."""
     copy = Windows(windows.values.copy(), windows.ages.copy())
     copy.values[:, columns] = replacement.values
     copy.ages[:, columns] = replacement.ages

@@ -1,4 +1,4 @@
-"""From checks to alarms. Nothing is carried between calls: the recent looks are taken again."""
+"""Turning checks into alarms. No state is kept: each call tests the recent windows again."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from bsiwatch.evaluation.drift.statistics import FloatArray, trend_z
 from bsiwatch.evaluation.drift.units import Mask, UnitHours
 from bsiwatch.windows.builder import Integers
 
-# Once raised, an alarm stays up for as long as weaker evidence is seen at least once a day, but
-# no longer than three days after it was last raised.
+# An alarm stays active for as long as weaker evidence is seen at least once a day, but no longer
+# than three days after it was last triggered.
 _MAX_HOLD_HOURS = 72
 _CLEAR_AFTER_HOURS = 24
 _MIN_HOLD_Z = 3.0

@@ -44,9 +44,9 @@ EMPTY_STATS = BaselineStats(ranges={}, companions={}, checks={})
 def assess_drift(
     rows: HourlyRows, last_hour: int, baseline: Baseline | None, training: DriftReference | None
 ) -> DriftReport:
-    """Uses the `LOOKBACK_HOURS` up to and including `last_hour`, and depends on nothing else.
+    """Assess every unit, using only the `LOOKBACK_HOURS` up to and including `last_hour`.
 
-    Where the baseline has nothing to compare a feed with, the unit's own earlier days stand in.
+    Where the baseline has nothing to compare a feed with, the unit's own earlier days are used.
     """
     rows = rows[(rows.hours > last_hour - LOOKBACK_HOURS) & (rows.hours <= last_hour)]
     hour = range(last_hour, last_hour + 1)
@@ -96,9 +96,9 @@ def assess_drift(
 
 
 def fallback_stats(unit: UnitHours, last_hour: int, baseline_stats: BaselineStats) -> BaselineStats:
-    """Feed norms from the days before the last three, for whatever `baseline_stats` has none for.
+    """Fit feed statistics on the days before the last three, for what `baseline_stats` lacks.
 
-    They change only at midnight. A unit that is under five days old uses its first two.
+    They change only at midnight UTC. A unit that is under five days old uses its first two.
     """
     midnight = last_hour - last_hour % 24
     first = max(midnight + 48 - LOOKBACK_HOURS, int(unit.rows.hours.min()))
@@ -118,7 +118,7 @@ def fallback_stats(unit: UnitHours, last_hour: int, baseline_stats: BaselineStat
 
 
 def _without_model_outputs(unit_baseline: UnitBaseline) -> UnitBaseline:
-    """Only what does not depend on the model. Variables are matched by name."""
+    """Keep only what does not depend on the model. Variables are matched by name."""
     checks = {
         check.name: unit_baseline.norms.checks.get(check.name, {})
         for check in CHECKS

@@ -47,10 +47,11 @@ class DriftError(BsiwatchError):
 
 
 class BaselineStat(StrictModel):
-    """What one check usually finds for one variable. All but `edges` have an entry for each slot.
+    """The baseline distribution of one check's result for one subject.
 
-    `patients` is the effective number behind `shares`, since a long stay is in many windows.
-    `low` and `high` are the mean score of the patients on an unusually low and high day.
+    `shares`, `low` and `high` have an entry for each of the check's slots. `patients` is the
+    effective sample size behind `shares`, since a long stay is in many windows. `low` and `high`
+    are the patients' mean score on an unusually low and an unusually high day.
     """
 
     patients: float
@@ -61,20 +62,29 @@ class BaselineStat(StrictModel):
 
 
 class BaselineStats(ExpectedRanges):
-    """`checks` is by check, then by variable. An alarm needs `extra_z` more evidence."""
+    """The statistics that one unit's checks compare against.
+
+    `checks` is keyed by check name and then by subject. `extra_z` is added to every check's
+    `min_z`.
+    """
 
     checks: dict[str, dict[str, BaselineStat]]
     extra_z: float = 0.0
 
 
 class UnitBaseline(StrictModel):
+    """One unit's baseline: histograms for effect sizes, and statistics for alarms."""
+
     patients: int
     histograms: DriftReference
     norms: BaselineStats
 
 
 class Baseline(StrictModel):
-    """Both hours are clock hours since 1970, and both count."""
+    """A site's stored drift baseline.
+
+    `first_hour` and `last_hour` are clock hours since 1970, and both are included.
+    """
 
     format_version: Literal[1] = 1
     model: str
@@ -101,7 +111,7 @@ def read_baseline(stored: str | bytes) -> Baseline:
 
 
 def freeze_baseline(rows: HourlyRows) -> Baseline:
-    """Units with under 7 days of scores or under 30 patients are left out."""
+    """Build a baseline from these hours, without units that have under 7 days or 30 patients."""
     units = {}
     sizes = [(0, 0)]
     for name, unit in by_unit(rows):
@@ -130,7 +140,10 @@ def fit_baseline_stats(
     checks: Sequence[DriftCheck],
     skipped: Collection[AlarmKey] = (),
 ) -> BaselineStats:
-    """A check or variable with too few patients, or too few hours for its window, gets no norm."""
+    """Fit the statistics of these checks, except for the `skipped` alarms.
+
+    A check or variable with too few patients, or too few hours for its window, gets none.
+    """
     watched = {name for name in unit.rows.variables if ("vanished", name) not in skipped}
     ranges = _fit_ranges(unit, watched)
     stats = {}
@@ -153,7 +166,7 @@ def bin_scores(check: DriftCheck, shares: FloatArray) -> FloatArray:
 
 
 def _fit_ranges(unit: UnitHours, variables: set[str]) -> dict[str, tuple[float, float]]:
-    """The middle 98% of each variable's results, widened by a quarter."""
+    """Return the middle 98% of each variable's results, widened by a quarter."""
     ranges = {}
     for name, values, is_new in zip(
         unit.rows.variables, unit.rows.values.T, unit.is_new.T, strict=True
@@ -167,7 +180,10 @@ def _fit_ranges(unit: UnitHours, variables: set[str]) -> dict[str, tuple[float, 
 
 
 def _fit_companions(unit: UnitHours) -> dict[str, list[str]]:
-    """Such as the rest of a lab panel: in 9 of their 10 hours, the variable has a result too."""
+    """Return each variable's companions, such as the rest of its lab panel.
+
+    In at least 9 of 10 hours in which a companion has a result, the variable has one too.
+    """
     is_new = unit.is_new.astype(np.float32)
     names = np.array(unit.rows.variables)
     together = is_new.T @ is_new

@@ -12,8 +12,8 @@ from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.eligibility import SCORED, TOO_LITTLE_DATA
 from bsiwatch.windows.builder import Integers
 
-# What a feed check finds for a patient: only results outside the usual range, nothing, or what it
-# should. The first is rare enough in a sound feed to count for more than the second.
+# A feed check scores each patient as having only results outside the usual range, no result, or a
+# result within it. The first is so rare in a healthy feed that it counts for more than the second.
 OUTLYING = -1.0
 ABSENT = 0.0
 PRESENT = 1.0
@@ -25,6 +25,8 @@ _TEMPERATURE_Z_DISCOUNT = 0.8
 
 
 class StrictModel(BaseModel):
+    """A part of a stored baseline. It is immutable, and refuses unknown fields and NaN."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -70,7 +72,7 @@ class DriftCheck(NamedTuple):
 
     @property
     def slot_count(self) -> int:
-        """A window shorter than a day is compared with the same time of day."""
+        """The number of times of day with their own baseline: 24 for a window under a day."""
         return 24 if self.window_hours < 24 else 1
 
     def required_z(self, subjects: list[str]) -> FloatArray:
@@ -134,7 +136,7 @@ class DriftCheck(NamedTuple):
                 return spans, np.where(in_range > 0, PRESENT, otherwise)
 
 
-# The values of z share out one false page in a year or so among all variables and all looks.
+# The values of `min_z` allow about one false page a year over all variables and all windows.
 # Shifts are judged over whole days, which cancels the rhythm of day and night. No count of results
 # has a window of just one day, since two morning rounds of labs can be over 24 hours apart.
 CHECKS = (
@@ -168,7 +170,7 @@ def count_by_bin(
     edges: list[list[float]],
     window_count: int,
 ) -> FloatArray:
-    """(look, column, bin) counts of patients. A column with fewer bins ends with empty ones."""
+    """Count patients by (window, column, bin). A column with fewer bins ends with empty ones."""
     columns = len(edges)
     bins = max(map(len, edges)) + 1
     bin_index = np.zeros(summaries.shape, np.int8)

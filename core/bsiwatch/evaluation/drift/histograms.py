@@ -1,4 +1,4 @@
-"""Effect sizes: a unit's recent patients beside a binned reference."""
+"""Effect sizes of drift, which compare a unit's recent patients with a binned reference."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -25,13 +25,16 @@ COMPARISON_HOURS = 72
 Aspect = Literal["scores", "values", "measurement_rate", "attributions"]
 _MIN_HOURS_FOR_A_RATE = 12
 _DECILES = np.linspace(0.1, 0.9, 9)
-# About 1% for one assessment, shared among two tests each of a hundred findings.
+# About 1% of assessments then have a false finding, with two tests on each of 100 quantities.
 _MIN_DRIFT_Z = 4.0
 MIN_SHIFT = 0.25
 
 
 class WeightedSample(NamedTuple):
-    """One quantity's numbers, with no NaN. One patient's weights in one window add up to 1."""
+    """A weighted sample of one quantity, with no NaN.
+
+    One patient's weights in one window add up to 1.
+    """
 
     numbers: FloatArray
     weights: FloatArray
@@ -41,7 +44,7 @@ class WeightedSample(NamedTuple):
         return len(np.unique(self.patients))
 
     def bins(self, edges: list[float]) -> tuple[Integers, FloatArray]:
-        """Each number's bin, and each bin's share."""
+        """Return each number's bin, and each bin's share of the weight."""
         bin_index = np.searchsorted(edges, self.numbers)
         return bin_index, np.bincount(bin_index, self.weights, len(edges) + 1) / self.weights.sum()
 
@@ -76,7 +79,7 @@ def weighted_samples(
 
 
 def build_reference(unit: UnitHours) -> DriftReference:
-    """Stays are cut into windows as long as those that will be compared with them."""
+    """Build every quantity's histogram, from stays cut into windows of `COMPARISON_HOURS`."""
     rows = unit.rows
     # The cuts are staggered, since a source with no dates admits everyone in the same hour.
     windows = (rows.patients << 32) + (rows.hours + rows.patients) // COMPARISON_HOURS
@@ -89,7 +92,7 @@ def build_reference(unit: UnitHours) -> DriftReference:
 
 
 def training_reference(rows: HourlyRows) -> DriftReference:
-    """A bundle's reference, from the scored windows of its training patients."""
+    """Build a bundle's reference from the scored windows of its training patients."""
     return build_reference(UnitHours.from_rows(rows))
 
 
@@ -150,9 +153,10 @@ def _differs(
 
 
 def _wasserstein(sample: WeightedSample, shares: FloatArray, means: FloatArray) -> float:
-    """The sample is cut into slices of the reference's shares, and their means are compared.
+    """Return the Wasserstein distance between a sample and a binned reference.
 
-    So binning adds no distance of its own, and a plain shift is measured exactly.
+    The sample is cut into slices of the reference's shares, and their means are compared. So
+    binning adds no distance of its own, and a plain shift is measured exactly.
     """
     order = np.argsort(sample.numbers)
     weights = sample.weights[order] / sample.weights.sum()

@@ -1,4 +1,4 @@
-"""What an assessment of drift says. None of it is about any one patient."""
+"""The drift report's schema. None of it is about any one patient."""
 
 from typing import Literal
 
@@ -15,9 +15,10 @@ DriftState = Literal["drift", "ok", "too_few_patients", "no_reference"]
 
 
 class Finding(BaseModel):
-    """One quantity beside its reference. The figures are null unless both have enough patients.
+    """One quantity compared with its reference.
 
-    `wasserstein` and the means are in the quantity's own unit.
+    The figures are null unless both have enough patients. `wasserstein` and the means are in the
+    quantity's own unit.
     """
 
     state: DriftState
@@ -29,8 +30,11 @@ class Finding(BaseModel):
 
 
 class VariableDrift(BaseModel):
-    """Values are in catalogue units, rates in hours with a new result per patient-day, and
-    attributions in log-odds."""
+    """One variable's findings.
+
+    Values are in catalogue units, rates in hours with a new result per patient-day, and
+    attributions in log-odds.
+    """
 
     values: Finding
     measurement_rate: Finding
@@ -38,7 +42,7 @@ class VariableDrift(BaseModel):
 
 
 class Comparison(BaseModel):
-    """A unit beside one reference. It has drifted if any of its findings has."""
+    """A unit compared with one reference. It has drifted if any of its findings has."""
 
     state: DriftState
     scores: Finding
@@ -46,7 +50,10 @@ class Comparison(BaseModel):
 
 
 class UnitDrift(BaseModel):
-    """`unit` is a location, and is empty for stays with none. A missing reference is null."""
+    """One unit's comparisons with the site baseline and with the training data.
+
+    `unit` is a location, and is empty for stays with none. A missing reference is null.
+    """
 
     unit: str
     patients: int
@@ -55,8 +62,9 @@ class UnitDrift(BaseModel):
 
 
 class Alarm(BaseModel):
-    """Unit, variable and kind stay the same while a fault lasts, and no two alarms share them.
+    """An active drift alarm.
 
+    Unit, variable and kind stay the same while a fault lasts, and no two alarms share them.
     `variable` is null for scores, attributions and insufficient data.
     """
 
@@ -67,7 +75,10 @@ class Alarm(BaseModel):
 
 
 class BaselineSummary(BaseModel):
-    """The ends of the first and last hours in a baseline, and each unit's patients."""
+    """A summary of a site baseline.
+
+    `first_hour` and `last_hour` are the ends of those hours, and `patients` is by unit.
+    """
 
     model: str
     first_hour: str
@@ -76,7 +87,10 @@ class BaselineSummary(BaseModel):
 
 
 class DriftReport(BaseModel):
-    """The findings cover the `window_hours` up to `at`. Training data never raises an alarm."""
+    """One hour's assessment of drift in every unit.
+
+    The findings cover the `window_hours` up to `at`. Training data never raises an alarm.
+    """
 
     model: str
     at: str

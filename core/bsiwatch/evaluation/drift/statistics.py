@@ -1,4 +1,4 @@
-"""The one test behind every finding: do two sets of patients fall differently into ordered bins?"""
+"""The drift test, of whether two groups of patients fall differently into ordered bins."""
 
 from typing import Any
 
@@ -20,13 +20,16 @@ def rounded(numbers: NDArray[Any]) -> list[float]:
 
 
 def tolerance(numbers: FloatArray) -> FloatArray:
-    """Two values this close are the same value, however they were rounded or summed."""
+    """Return the margin within which two values count as equal, despite rounding."""
     return 1e-4 * np.abs(numbers) + 1e-6
 
 
 def bin_edges(quantiles: FloatArray) -> list[float]:
-    """Bin edges. A value that several quantiles share gets a bin of its own, so that a move away
-    from it shows in either direction."""
+    """Return bin edges at these quantiles.
+
+    A value that several quantiles share gets its own bin, so that a move away from it shows in
+    either direction.
+    """
     values, repeats = np.unique(quantiles, return_counts=True)
     tied = values[repeats > 1]
     edges = np.concatenate([values[repeats == 1], tied - tolerance(tied), tied + tolerance(tied)])
@@ -34,12 +37,12 @@ def bin_edges(quantiles: FloatArray) -> list[float]:
 
 
 def normal_scores(shares: FloatArray) -> FloatArray:
-    """Where each bin's middle would lie, in standard deviations, were the reference normal."""
+    """Return where each bin's middle would lie, in standard deviations, in a normal reference."""
     return np.asarray(ndtri(np.clip(shares.cumsum(axis=-1) - shares / 2, 0.01, 0.99)))
 
 
 def trend_z(recent: FloatArray, reference: FloatArray, scores: FloatArray) -> FloatArray:
-    """Evidence, as a normal deviate with no sign, that two sets differ in their mean score.
+    """Return an unsigned z statistic for a difference in two groups' mean score.
 
     Each argument is (test, bin), and the first two count patients. This is the root of the
     likelihood ratio for a logistic trend. Unlike a score test, it stays near normal far into the

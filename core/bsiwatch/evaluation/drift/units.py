@@ -17,7 +17,10 @@ Mask = NDArray[np.bool_]
 
 
 class PatientWindows(NamedTuple):
-    """A patient in a window: which look the window ends at, and the range of the patient's rows."""
+    """Each patient's rows in each sliding window, with an entry for each such pair.
+
+    `windows` indexes the windows' end hours. `starts` and `stops` give the range of the rows.
+    """
 
     windows: Integers
     starts: Integers
@@ -27,21 +30,24 @@ class PatientWindows(NamedTuple):
         return PatientWindows(self.windows[mask], self.starts[mask], self.stops[mask])
 
     def total(self, columns: NDArray[Any]) -> FloatArray:
-        """(row, column) to (presence, column)."""
+        """Sum (row, column) values into (patient window, column)."""
         cumulative = np.zeros((len(columns) + 1, columns.shape[1]))
         cumulative[1:] = columns
         cumulative.cumsum(axis=0, out=cumulative)
         return np.asarray(cumulative[self.stops] - cumulative[self.starts])
 
     def mean(self, columns: NDArray[Any], counted: Mask) -> FloatArray:
-        """Of the counted cells, and NaN where there are none."""
+        """Return the mean of the `counted` cells, or NaN where there are none."""
         with np.errstate(invalid="ignore"):
             return self.total(np.where(counted, columns, 0)) / self.total(counted)
 
 
 @dataclass(frozen=True)
 class UnitHours:
-    """`is_new` is (row, variable): whether a new result became known in that hour."""
+    """The hourly rows of one unit.
+
+    `is_new` is (row, variable), and marks a result that became known in that hour.
+    """
 
     rows: HourlyRows
     is_new: Mask
@@ -69,7 +75,7 @@ class UnitHours:
         return len(np.unique(self.rows.patients))
 
     def missing_hours(self, end_hours: Integers, window_hours: int) -> Integers:
-        """For each window, the hours in which nobody was scored, as when the service was down."""
+        """Count each window's hours in which nobody was scored, as when the service was down."""
         at_start, at_end = np.searchsorted(
             np.unique(self.rows.hours), [end_hours - window_hours, end_hours], "right"
         )
@@ -95,7 +101,7 @@ class UnitHours:
 
 
 def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
-    """In order of name. A result is new only once, even if the patient then moves."""
+    """Yield the units in order of name. A result is new only once, even if the patient moves."""
     all_units = UnitHours.from_rows(rows)
     rows_by_unit: dict[str, list[int]] = {}
     for row, location in enumerate(rows.locations.tolist()):

@@ -31,7 +31,10 @@ ALERT_FIGURES = (
 def clopper_pearson_interval(
     successes: float, trials: float, level: float = 0.95
 ) -> tuple[float, float]:
-    """Clopper and Pearson's. Resampling ten episodes that were all found gives no range at all."""
+    """Return the exact interval of a proportion.
+
+    A bootstrap would give an interval of no width for ten episodes that were all detected.
+    """
     tail = (1 - level) / 2
     low = stats.beta.ppf(tail, successes, trials - successes + 1) if successes else 0
     high = stats.beta.ppf(1 - tail, successes + 1, trials - successes) if successes < trials else 1
@@ -52,7 +55,7 @@ def median_interval(
 
 
 def sorted_lead_hours(rows: LabelledHours) -> list[float]:
-    """Of the episodes that were found, shortest first."""
+    """Return the lead time of each episode that had an alert, shortest first."""
     return sorted(lead_hours_by_event(rows.truth, np.flatnonzero(rows.alerted)).values())
 
 

@@ -14,9 +14,10 @@ CaseKind = Literal["missed", "right_alert", "false_alert", "unjudged_episode", "
 
 
 class ReviewCase(BaseModel):
-    """`at` is when an alert would have been raised, or when an episode's culture was drawn.
+    """An alert or an episode, listed for chart review.
 
-    An episode's `risk` is its highest in the 24 hours before. `cultures` are those drawn in the 24
+    `at` is when an alert would have been raised, or when an episode's culture was drawn. An
+    episode's `risk` is its highest in the 24 hours before. `cultures` are those drawn in the 24
     hours after an alert, or within an hour of an episode's first.
     """
 

@@ -1,4 +1,4 @@
-"""What a shadow period must show, and the archive's record of when that was fixed."""
+"""The criteria for going live, and the archive's record of when they were fixed."""
 
 import tomllib
 from datetime import UTC, datetime
@@ -24,7 +24,10 @@ AlertRate = Annotated[float, Field(gt=0, le=100)]
 
 
 class GoLiveCriteria(BaseModel):
-    """A least value of 0 drops its criterion. `alert_budget` is the service's unless given."""
+    """What a shadow period must show before a bundle goes live.
+
+    A minimum of 0 drops its criterion. `alert_budget` is the service's unless it is given.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, strict=True)
 
@@ -40,8 +43,9 @@ class GoLiveCriteria(BaseModel):
 
 
 class FixedCriteria(BaseModel):
-    """`archive_until` is the archive's newest instant then. Only later hours are evidence.
+    """The stored record of a set of criteria, and of when they were fixed.
 
+    `archive_until` is the archive's newest instant at that time, and only later hours are evidence.
     It is None if the archive was empty, or if these were the defaults that held from its start.
     """
 
@@ -52,7 +56,10 @@ class FixedCriteria(BaseModel):
 
 
 class AppliedCriteria(BaseModel):
-    """`default` criteria came with the release. `exploratory` ones decide nothing."""
+    """The criteria that a report uses, and where they came from.
+
+    `default` criteria came with the release. `exploratory` ones decide nothing.
+    """
 
     origin: Literal["default", "fixed", "exploratory"]
     criteria: GoLiveCriteria
@@ -73,7 +80,7 @@ def read_criteria(path: Path) -> GoLiveCriteria:
 
 
 def read_criteria_history(archive: Archive) -> list[FixedCriteria]:
-    """Oldest first. The last is in force."""
+    """Return every set of criteria that was fixed, oldest first. The last is in force."""
     history = []
     for path in sorted(archive.folder.glob("criteria/[0-9]*.json")):
         try:
@@ -86,7 +93,10 @@ def read_criteria_history(archive: Archive) -> list[FixedCriteria]:
 def fix_criteria(
     archive: Archive, criteria: GoLiveCriteria, start_again: bool = False
 ) -> FixedCriteria:
-    """From now on, unless they are in force already. Setting evidence aside takes `start_again`."""
+    """Put criteria in force from now on, unless they are in force already.
+
+    It is an error if that would set evidence aside, unless `start_again` is set.
+    """
     history = read_criteria_history(archive)
     service_alerts = read_service_alerts(archive)
     latest_budget = service_alerts[-1].budget if service_alerts else DEFAULT_BUDGET
@@ -136,7 +146,7 @@ def _with_default_budget(criteria: GoLiveCriteria, budget: float | None) -> GoLi
 
 
 def _append_to_history(archive: Archive, fixed: FixedCriteria) -> None:
-    """No earlier record is changed."""
+    """Write a new numbered record, without changing any earlier one."""
     folder = archive.folder / "criteria"
     folder.mkdir(exist_ok=True)
     last = max((int(path.stem) for path in folder.glob("[0-9]" * 6 + ".json")), default=0)

@@ -26,7 +26,7 @@ from bsiwatch.evaluation.shadow.alerting import (
 from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria
 from bsiwatch.evaluation.shadow.labelling import LabelledHours
 
-# Wider than 95%, since a report may be read month after month until it says yes.
+# The level is above 95%, since a report may be read month after month until it says yes.
 CONFIDENCE_LEVEL = 0.99
 MONTH_HOURS = 730.5
 MAX_WAIT_MONTHS = 60
@@ -37,9 +37,11 @@ Interval = tuple[float, float]
 
 
 class CriterionResult(BaseModel):
-    """It is met if all of `range` is within `least` and `most`, and not met if none of it is.
+    """The result of testing one criterion.
 
-    `more_months` is until it would be decided, were the figure to stay as it is.
+    It is met if all of `range` is within `least` and `most`, and not met if none of it is.
+    `leaning` is the result for `value` alone. `more_months` is the time until it would be decided,
+    if the value stayed as it is.
     """
 
     name: str
@@ -53,6 +55,8 @@ class CriterionResult(BaseModel):
 
 
 class Decision(BaseModel):
+    """The verdict on a shadow period, with the result of each criterion."""
+
     verdict: GoLiveVerdict
     sentence: str
     more_months: int | None
@@ -63,7 +67,10 @@ class Decision(BaseModel):
 
 
 class _Estimate(NamedTuple):
-    """`interval_at(n)` is the range that n times as much evidence of the same kind would give."""
+    """A figure and its confidence interval.
+
+    `interval_at(n)` is the interval that n times as much evidence of the same kind would give.
+    """
 
     value: float
     interval_at: Callable[[float], Interval]
@@ -175,13 +182,16 @@ def _proportion_estimate(successes: int, trials: int) -> _Estimate:
 
 
 def _poisson_interval(count: float, scale: float) -> Interval:
-    """The exact Poisson range."""
+    """Return the exact interval of a Poisson count, multiplied by `scale`."""
     low = stats.gamma.ppf((1 - CONFIDENCE_LEVEL) / 2, count) if count else 0
     return low * scale, stats.gamma.ppf((1 + CONFIDENCE_LEVEL) / 2, count + 1) * scale
 
 
 def _interval_scale(patients: int, multiple: float) -> float:
-    """From a 95% interval to the level, by Student's t, which allows for few patients."""
+    """Return the factor that turns a 95% interval's width into that at `CONFIDENCE_LEVEL`.
+
+    It is for `multiple` times as many patients, and uses Student's t, which allows for few.
+    """
     return (
         float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * multiple - 1))
         / 1.96
@@ -190,7 +200,7 @@ def _interval_scale(patients: int, multiple: float) -> float:
 
 
 def _auroc_estimate(figures: Figures, positives: int) -> _Estimate:
-    """On the logit scale, since a sample that is too good by luck also has too narrow a range."""
+    """Estimate on the logit scale, since a luckily good sample also has too narrow an interval."""
     estimate, low, high = logit(
         np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999)
     )

@@ -38,11 +38,11 @@ _INELIGIBLE = np.array([status == "not_eligible" for status in STATUSES])
 
 @dataclass(frozen=True)
 class LabelledHours:
-    """A row for each patient and hour, in that order. `risk` is NaN where it was withheld.
+    """A bundle's logged scores and their outcomes, with a row for each patient and hour, in order.
 
-    `cultured` has a pathogen or a negative in its horizon. `drawn` is the last hour before such a
-    culture at the bundle's lead, and `grew` says which it was. `held` is where a recent culture
-    would have held an alert back.
+    `risk` is NaN where it was withheld. `cultured` marks an hour with a pathogen or a negative
+    culture in its horizon. `drawn` marks the last hour before such a culture at the bundle's lead,
+    and `grew` says which it was. `held` marks where a recent culture would have held an alert back.
     """
 
     truth: Outcomes
@@ -73,7 +73,7 @@ class LabelledHours:
         return LabelledHours(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def episodes(self) -> list[Integers]:
-        """The positive rows of each episode."""
+        """Return the positive rows of each episode."""
         rows = np.flatnonzero(self.truth.labels)
         new_episode = np.diff(self.truth.patients[rows]) != 0
         new_episode |= np.diff(self.truth.event_hour[rows]) != 0
@@ -81,7 +81,11 @@ class LabelledHours:
 
 
 class LabelledScores(NamedTuple):
-    """`rows` are the `logged` ones that no mask of `left_out` has. The masks do not overlap."""
+    """One bundle's labelled hours, before and after exclusions.
+
+    `exclusions` has a mask of the `logged` rows for each reason, and the masks do not overlap.
+    `included` has the remaining rows.
+    """
 
     model: str
     manifest: Manifest | None
@@ -111,9 +115,10 @@ class _CultureLabels(NamedTuple):
 
 
 class ArchiveSnapshot:
-    """What the archive knew at `now`. Hours before `since` are not judged.
+    """The stays and cultures that the archive knew at `now`, for labelling logged scores.
 
-    Every bundle is judged by the same `rule`, and its rows number patients by `patients`.
+    Hours before `since` are excluded. Every bundle is labelled by the same culture `rule`, and
+    `patients` gives a patient the same number in every bundle's rows.
     """
 
     def __init__(
@@ -209,7 +214,10 @@ class ArchiveSnapshot:
         return reasons
 
     def _stays(self, hours: HourlyRows) -> tuple[Integers, Scores, Scores]:
-        """Each row's stay as a number, when that began, and age and sex. NaN if there was none."""
+        """Return each row's stay number, start of care, and age and sex.
+
+        The last two are NaN for an hour that no stay covers.
+        """
         changed = np.ones(len(hours), np.bool_)
         changed[1:] = (hours.stays[1:] != hours.stays[:-1]) | (np.diff(hours.patients) != 0)
         admitted = np.full(len(hours), np.nan)

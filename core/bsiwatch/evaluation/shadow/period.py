@@ -33,7 +33,10 @@ FORMAT_VERSION = 1
 
 
 class ShadowPeriod(BaseModel):
-    """Its counts are not hidden when small, and `review` names patients."""
+    """The content of a shadow period's report.
+
+    Its counts are not hidden when small, and `review` names patients.
+    """
 
     format_version: int = FORMAT_VERSION
     written_at: str
@@ -56,7 +59,7 @@ class ShadowPeriod(BaseModel):
 
 
 def logged_models(archive: Archive) -> list[str]:
-    """The champion, and then the others, the one that scored last first."""
+    """Return the champion, and then the other bundles with the most recently used first."""
     hours = archive.read("hours", ["model", "champion", "at"])
     latest = hours.group_by(["model", "champion"]).aggregate([("at", "max")])
     newest_first = latest.sort_by([("at_max", "descending"), ("model", "ascending")]).to_pylist()
@@ -114,7 +117,10 @@ def evaluate_period(
 def _alert_agreement(
     snapshot: ArchiveSnapshot, scores: LabelledScores, service_alerts: list[ServiceAlert]
 ) -> dict[str, int]:
-    """They differ where a stay was muted, the budget changed, or the bundle was a challenger."""
+    """Count the replayed alerts, those that the service raised, and those that are both.
+
+    They differ where a stay was muted, the budget changed, or the bundle was a challenger.
+    """
     patients = list(snapshot.patients)
     truth = scores.logged.truth[scores.logged.alerted]
     replayed = zip(

@@ -25,11 +25,15 @@ _HEADLINE_METRICS = (
 
 
 class Outage(BaseModel):
+    """A period in which the microbiology feed sent no result."""
+
     since: str
     until: str | None = Field(description="Null while it lasts")
 
 
 class MicrobiologyStatus(BaseModel):
+    """The state of the microbiology feed, on which every label depends."""
+
     live: bool
     first_report: str | None
     last_report: str | None
@@ -38,7 +42,10 @@ class MicrobiologyStatus(BaseModel):
 
 
 class Population(BaseModel):
-    """Each figure has its 95% interval beside it, as `NAME_interval`."""
+    """A bundle's figures for one group of patients.
+
+    Each figure has its 95% interval beside it, as `NAME_interval`.
+    """
 
     hourly: Figures = Field(description="AUROC, AUPRC and calibration, as in a training report")
     alerts: Figures = Field(description="Sensitivity, PPV, lead time and rate of the alert rule")
@@ -47,6 +54,8 @@ class Population(BaseModel):
 
 
 class BundlePerformance(BaseModel):
+    """How one bundle's logged scores did against the cultures that followed."""
+
     model: str
     role: BundleRole
     outcome: str | None = Field(description="What it learned. It is judged on cultures regardless")
@@ -60,7 +69,10 @@ class BundlePerformance(BaseModel):
 
 
 class Comparison(BaseModel):
-    """On the hours that both bundles are judged on. A difference is challenger less champion."""
+    """A challenger compared with the champion, on the hours that both are judged on.
+
+    A difference is the challenger's figure minus the champion's.
+    """
 
     challenger: str
     champion: str
@@ -73,6 +85,8 @@ class Comparison(BaseModel):
 
 
 class Headline(NamedTuple):
+    """One main figure of a performance report, with its 95% interval if it has one."""
+
     model: str
     role: BundleRole
     population: HeadlinePopulation
@@ -83,6 +97,8 @@ class Headline(NamedTuple):
 
 
 class PerformanceReport(BaseModel):
+    """The measured performance of the champion and of each challenger."""
+
     format_version: int = FORMAT_VERSION
     now: str
     judged_until: str = Field(description="Later hours may still have a culture to come")
