@@ -15,7 +15,8 @@ from bsiwatch.scoring.eligibility import TOO_LITTLE_DATA
 
 VARIABLES = ("heart_rate", "temperature", "glucose", "crp", "age", "sex")
 MONDAY = 20_514 * 24
-ONSET = MONDAY + 36 * 24  # a Tuesday's midnight
+# Faults begin at a Tuesday's midnight.
+ONSET = MONDAY + 36 * 24
 
 
 @cache
@@ -64,7 +65,7 @@ def hourly_rows(charted=None, fault=None, until=np.inf):
     return HourlyRows(
         model="m@1",
         variables=VARIABLES,
-        identities=[Patient("", f"secret-{n}") for n in range(patients[-1] + 1)],
+        identities=[Patient("", f"secret-{number}") for number in range(patients[-1] + 1)],
         patients=patients,
         hours=hours,
         icu_hours=hours * 0,
@@ -131,11 +132,11 @@ def test_hours_that_were_never_scored_raise_nothing(baseline, missing):
     ("fault", "within", "kind", "words"),
     [
         (("glucose", lost), 12, "vanished", "0 of "),
-        (("glucose", lambda v: v / 18), 12, "vanished", "only results outside it"),
-        (("temperature", lambda v: v + 1), 24, "values", "temperature was higher"),
-        (("temperature", lambda v: v - 0.5), 72, "values", "temperature was lower"),
+        (("glucose", lambda values: values / 18), 12, "vanished", "only results outside it"),
+        (("temperature", lambda values: values + 1), 24, "values", "temperature was higher"),
+        (("temperature", lambda values: values - 0.5), 72, "values", "temperature was lower"),
         (
-            ("heart_rate", lambda v: np.where(np.arange(len(v)) % 2, v, np.nan)),
+            ("heart_rate", lambda values: np.where(np.arange(len(values)) % 2, values, np.nan)),
             72,
             "measurement_rate",
             "rate of heart_rate results was lower",
@@ -177,7 +178,10 @@ def test_feed_alarms_need_no_baseline_and_shifts_do():
     expected = {("vanished", "heart_rate"), ("insufficient_data", None)}
     assert active_alarms(rows, 9, None) == active_alarms(rows, 5 * 24, None) == expected
     assert active_alarms(rows[rows.hours >= ONSET - 48], 9, None) == expected
-    assert active_alarms(hourly_rows(fault=("temperature", lambda v: v + 1)), 48, None) == set()
+    assert (
+        active_alarms(hourly_rows(fault=("temperature", lambda values: values + 1)), 48, None)
+        == set()
+    )
 
 
 def test_units_are_judged_apart_and_one_that_the_baseline_lacks_is_still_watched(baseline):
@@ -196,7 +200,7 @@ def test_units_are_judged_apart_and_one_that_the_baseline_lacks_is_still_watched
 
 
 def test_after_a_promotion_variables_compare_by_name_and_scores_do_not(baseline):
-    rows = hourly_rows(fault=("temperature", lambda v: v + 1))
+    rows = hourly_rows(fault=("temperature", lambda values: values + 1))
     assert {("scores", None), ("attributions", None)} < active_alarms(rows, 72, baseline)
     order = [3, 1, 0, 4, 5]
     promoted = replace(
@@ -216,7 +220,7 @@ def test_after_a_promotion_variables_compare_by_name_and_scores_do_not(baseline)
 def test_training_data_shows_a_misfit_and_never_raises_an_alarm():
     training = training_reference(first_days(hourly_rows(ward(seed=1))))
     report = assess_drift(
-        hourly_rows(fault=("temperature", lambda v: v + 1)), ONSET + 99, None, training
+        hourly_rows(fault=("temperature", lambda values: values + 1)), ONSET + 99, None, training
     )
     variables = report.units[0].training.variables
     assert (variables["temperature"].values.state, variables["heart_rate"].values.state) == (
@@ -229,7 +233,7 @@ def test_training_data_shows_a_misfit_and_never_raises_an_alarm():
 
 
 def test_few_patients_give_no_figures_and_none_give_no_units(baseline):
-    rows = hourly_rows(ward(beds=2), ("temperature", lambda v: v + 2))
+    rows = hourly_rows(ward(beds=2), ("temperature", lambda values: values + 2))
     report = assess_drift(rows, ONSET + 23, baseline, None)
     finding = report.units[0].baseline.variables["temperature"].values
     assert (finding.state, finding.mean, finding.psi) == ("too_few_patients", None, None)

@@ -24,6 +24,8 @@ _ROW_HEIGHT = 23
 
 
 class _Axis(NamedTuple):
+    """A linear scale from the range of `ticks` to the pixels from `start` to `end`."""
+
     ticks: list[float]
     start: float
     end: float

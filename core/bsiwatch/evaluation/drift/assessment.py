@@ -64,24 +64,22 @@ def assess_drift(
         active_keys: list[AlarmKey] = []
         for reference, stats in references.items():
             results = list(run_checks(unit, stats, hour))
-            active = [
-                key
-                for key, (is_active,) in active_alarms_by_hour(results, hour).items()
-                if is_active
-            ]
+            by_hour = active_alarms_by_hour(results, hour)
+            active = [key for key, is_active in by_hour.items() if is_active[0]]
             alarms += build_alarms(name, results, active, reference)
             active_keys += active
 
         recent = unit.between(last_hour - COMPARISON_HOURS + 1, last_hour)
+        against_baseline = None
+        if unit_baseline:
+            against_baseline = _comparison(recent, unit_baseline.histograms, active_keys)
         # A model is trained only on the windows that it would score.
         scored = recent[recent.rows.verdicts == SCORED]
         units.append(
             UnitDrift(
                 unit=name,
                 patients=recent.count_patients(),
-                baseline=_comparison(recent, unit_baseline.histograms, active_keys)
-                if unit_baseline
-                else None,
+                baseline=against_baseline,
                 training=_comparison(scored, training, None) if training else None,
             )
         )

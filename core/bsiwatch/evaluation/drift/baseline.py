@@ -136,9 +136,7 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
 
 
 def fit_baseline_stats(
-    unit: UnitHours,
-    checks: Sequence[DriftCheck],
-    skipped: Collection[AlarmKey] = (),
+    unit: UnitHours, checks: Sequence[DriftCheck], skipped: Collection[AlarmKey] = ()
 ) -> BaselineStats:
     """Fit the statistics of these checks, except for the `skipped` alarms.
 
@@ -146,16 +144,15 @@ def fit_baseline_stats(
     """
     watched = {name for name in unit.rows.variables if ("vanished", name) not in skipped}
     ranges = _fit_ranges(unit, watched)
+    companions = _fit_companions(unit) if ranges else {}
+    expected_ranges = ExpectedRanges(ranges=ranges, companions=companions)
     stats = {}
-    expected_ranges = ExpectedRanges(
-        ranges=ranges, companions=_fit_companions(unit) if ranges else {}
-    )
     for check in checks:
         subjects = {name for name in check.subjects(unit.rows) if (check.kind, name) not in skipped}
         if check.kind == "vanished":
             subjects &= ranges.keys()
         stats[check.name] = _fit_check(check, unit, expected_ranges, subjects)
-    return BaselineStats(**dict(expected_ranges), checks=stats)
+    return BaselineStats(ranges=ranges, companions=companions, checks=stats)
 
 
 def bin_scores(check: DriftCheck, shares: FloatArray) -> FloatArray:
@@ -213,9 +210,8 @@ def _fit_check(
         edges = FEED_EDGES if check.is_feed_check else bin_edges(np.quantile(column[known], levels))
         counts = count_by_bin(patient_windows, column[:, None], [edges], len(end_hours))[:, 0]
         effective_patients = float(window_counts.sum() ** 2 / (window_counts**2).sum())
-        if stat := _fit_stat(
-            check, counts, end_hours % check.slot_count, edges, effective_patients
-        ):
+        stat = _fit_stat(check, counts, end_hours % check.slot_count, edges, effective_patients)
+        if stat:
             stats[name] = stat
     return stats
 

@@ -31,7 +31,7 @@ class StrictModel(BaseModel):
 
 
 class ExpectedRanges(StrictModel):
-    """Each variable's usual range, and the others that hardly ever come without it."""
+    """Each variable's usual range, and its companions, which hardly ever come without it."""
 
     ranges: dict[str, tuple[float, float]]
     companions: dict[str, list[str]]

@@ -192,11 +192,8 @@ def _interval_scale(patients: int, multiple: float) -> float:
 
     It is for `multiple` times as many patients, and uses Student's t, which allows for few.
     """
-    return (
-        float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * multiple - 1))
-        / 1.96
-        / math.sqrt(multiple)
-    )
+    critical_value = float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * multiple - 1))
+    return critical_value / 1.96 / math.sqrt(multiple)
 
 
 def _auroc_estimate(figures: Figures, positives: int) -> _Estimate:
@@ -227,7 +224,7 @@ def _bootstrap_estimate(figures: Figures, name: str, patients: int, ceiling: flo
 
 
 def _test_episode_count(minimum: int, episodes: int, months: float) -> CriterionResult:
-    # With none so far, the rate is at most 3 in that time, 19 times in 20.
+    # With no episode so far, the rule of three gives the rate's 95% upper bound.
     months_left = math.ceil(months * (minimum - episodes) / (episodes or 3))
     return CriterionResult(
         name="episodes",
@@ -274,13 +271,10 @@ def _test_criterion(
     finding.result = status_of(low, high)
     finding.leaning = status_of(estimate.value, estimate.value)
     if finding.result == "undecided":
-        decisive = (
-            multiple
-            for multiple in _SAMPLE_MULTIPLES
-            if status_of(*estimate.interval_at(multiple)) != "undecided"
-        )
-        if needed := next(decisive, None):
-            finding.more_months = math.ceil(months * (needed - 1))
+        for multiple in _SAMPLE_MULTIPLES:
+            if status_of(*estimate.interval_at(multiple)) != "undecided":
+                finding.more_months = math.ceil(months * (multiple - 1))
+                break
     return finding
 
 
