@@ -19,21 +19,25 @@ START = parse_time("2026-03-02T00:00Z")
 
 def add(archive, **rows):
     batch = archive.last_batch() + 1
-    tables = {name: pa.Table.from_pylist(own, SCHEMAS[name]) for name, own in rows.items()}
+    tables = {
+        name: pa.Table.from_pylist(table_rows, SCHEMAS[name]) for name, table_rows in rows.items()
+    }
     archive.add(Extent(batch, batch, batch, batch), tables)
 
 
 def add_events(archive, events, received=None):
-    """Each is a message of its own, received as soon as it is known unless `received` says."""
-    catalogue, observations, facts = load_catalogue(), [], []
+    """Add each event as its own message, received when it became known or at `received`."""
+    catalogue = load_catalogue()
+    observations = []
+    facts = []
     first = archive.last_batch() * 10**9
-    for place, event in enumerate(events):
+    for index, event in enumerate(events):
         row = event._asdict() | {
-            "arrival": first + place,
+            "arrival": first + index,
             "position": 0,
             "authority": event.patient.authority,
             "patient": event.patient.identifier,
-            "received_at": known_at(event) if received is None else received[place],
+            "received_at": known_at(event) if received is None else received[index],
         }
         if isinstance(event, Observation):
             observations.append(row | {"value": event.millionths / MILLION})
@@ -44,17 +48,16 @@ def add_events(archive, events, received=None):
 
 
 def add_model(archive, model, threshold=0.5, cutoff=None, **changes):
-    """The stand-in's manifest, with one alert threshold."""
+    """Add the stand-in's manifest under this name, with one alert threshold."""
     manifest = open_bundle().manifest.model_dump(mode="json") | {"stand_in": False} | changes
-    manifest["thresholds"] = [
-        {"flagged": 0.05, "risk": threshold, "alerts_per_100_patient_days": 10}
-    ] * (threshold is not None)
+    entry = {"flagged": 0.05, "risk": threshold, "alerts_per_100_patient_days": 10}
+    manifest["thresholds"] = [] if threshold is None else [entry]
     manifest["training"]["cutoff"] = cutoff
     archive.add_manifest(model, json.dumps(manifest).encode())
 
 
 def hour_rows(model, admission, risks, champion=True, verdicts=None):
-    """A stay's official scores from its first hour. NaN is too little data."""
+    """Return a stay's hourly scores from its first hour. A NaN risk means too little data."""
     first = admission.time // HOUR
     if verdicts is None:
         verdicts = np.where(np.isnan(risks), TOO_LITTLE_DATA, SCORED)
@@ -64,8 +67,8 @@ def hour_rows(model, admission, risks, champion=True, verdicts=None):
             "authority": admission.patient.authority,
             "patient": admission.patient.identifier,
             "stay": admission.stay,
-            "at": end_of_hour(first + n),
-            "icu_hour": n + 1,
+            "at": end_of_hour(first + index),
+            "icu_hour": index + 1,
             "status": STATUSES[verdict],
             "verdict": int(verdict),
             "risk": float(risk) if verdict == SCORED else None,
@@ -73,37 +76,44 @@ def hour_rows(model, admission, risks, champion=True, verdicts=None):
             "champion": champion,
             "location": admission.location,
         }
-        for n, (risk, verdict) in enumerate(zip(risks, verdicts, strict=True))
+        for index, (risk, verdict) in enumerate(zip(risks, verdicts, strict=True))
     ]
 
 
 def daily_results(days):
-    """What keeps the microbiology feed live: a negative for someone outside the ICU."""
+    """Return a daily negative culture from outside the ICU, to keep the microbiology feed live."""
     other = Patient("", "outside")
     return [Culture(other, START + day * DAY, f"d{day}", "final", ()) for day in days]
 
 
 def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
-    """Two stays of 48 hours begin each day. Of each `one_in`, the first ends in a pathogen and the
-    second in a negative. A model's logit rises by its strength in the 24 hours before a pathogen.
+    """Write a ward, and return a time by which all is settled, each hour's label, and the risks.
 
-    Gives a time by which all is settled, each hour's label, and each model's risks.
+    Two stays of 48 hours begin each day. Of each `one_in`, the first ends in a pathogen and the
+    second in a negative. A model's logit rises by its strength in the 24 hours before a pathogen.
     """
-    random, days = np.random.default_rng(0), stays // 2 + 12
-    events, hours = daily_results(range(days + 1)), []
-    labels, risks = [], {model: [] for model in strengths}
-    for n in range(stays):
-        patient, time = Patient("", name.format(n)), START + n * 12 * HOUR
-        admission = Admission(patient, time, "s", ("male", "female")[n % 2], age=40, location="ICU")
+    random = np.random.default_rng(0)
+    days = stays // 2 + 12
+    events = daily_results(range(days + 1))
+    hours = []
+    labels = []
+    risks = {model: [] for model in strengths}
+    for stay in range(stays):
+        patient = Patient("", name.format(stay))
+        time = START + stay * 12 * HOUR
+        admission = Admission(
+            patient, time, "s", ("male", "female")[stay % 2], age=40, location="ICU"
+        )
         events += [admission, Discharge(patient, time + 48 * HOUR, "s")]
-        if n % one_in < 2:
-            organisms, drawn = ("Escherichia coli",) * (n % one_in == 0), time + 48 * HOUR
+        if stay % one_in < 2:
+            organisms = ("Escherichia coli",) if stay % one_in == 0 else ()
+            drawn = time + 48 * HOUR
             events.append(Culture(patient, drawn, "bc", "final", organisms, drawn + 2 * DAY))
-        labels.append((np.arange(48) >= 24) & (n % one_in == 0))
-        for place, (model, strength) in enumerate(strengths.items()):
+        labels.append((np.arange(48) >= 24) & (stay % one_in == 0))
+        for position, (model, strength) in enumerate(strengths.items()):
             logit = -3 + strength * labels[-1] + random.normal(0, 0.5) + random.normal(0, 0.7, 48)
             risks[model].append(np.where(np.arange(48), 1 / (1 + np.exp(-logit)), np.nan))
-            hours += hour_rows(model, admission, risks[model][-1], champion=not place)
+            hours += hour_rows(model, admission, risks[model][-1], champion=position == 0)
     for model in strengths:
         add_model(archive, model, threshold=0.2)
     add_events(archive, sorted(events, key=known_at))
@@ -111,5 +121,5 @@ def write_ward(archive, stays, one_in, strengths, name="patient-{}"):
     return (
         START + days * DAY,
         np.concatenate(labels),
-        {m: np.concatenate(r) for m, r in risks.items()},
+        {model: np.concatenate(arrays) for model, arrays in risks.items()},
     )

@@ -7,30 +7,45 @@ import numpy as np
 from bsiwatch.clinical.catalogue import MILLION, Catalogue
 from bsiwatch.clinical.events import Culture, Event, Observation, Patient
 from bsiwatch.clinical.times import DAY, HOUR, MINUTE
-from bsiwatch.simulation.course import DECIMALS, Course
+from bsiwatch.simulation.course import DECIMALS, PatientCourse
 
 _VITALS = ("heart_rate", "sbp", "dbp", "map", "respiratory_rate", "spo2")
 _CHEMISTRY = (
-    *("glucose", "bun", "creatinine", "calcium", "magnesium", "phosphate"),
-    *("sodium", "potassium", "chloride", "bicarbonate", "anion_gap"),
+    "glucose",
+    "bun",
+    "creatinine",
+    "calcium",
+    "magnesium",
+    "phosphate",
+    "sodium",
+    "potassium",
+    "chloride",
+    "bicarbonate",
+    "anion_gap",
 )
 _BLOOD_COUNT = ("wbc", "hemoglobin", "hematocrit", "platelets")
-_GAS = ("ph", "paco2", "base_excess", "lactate")
+_BLOOD_GAS = ("ph", "paco2", "base_excess", "lactate")
 _CLOTTING_AND_LIVER = ("pt", "ptt", "bilirubin")
 _PATHOGENS = (
-    *("Staphylococcus aureus", "Escherichia coli", "Klebsiella pneumoniae"),
-    *("Enterococcus faecalis", "Pseudomonas aeruginosa", "Candida albicans"),
+    "Staphylococcus aureus",
+    "Escherichia coli",
+    "Klebsiella pneumoniae",
+    "Enterococcus faecalis",
+    "Pseudomonas aeruginosa",
+    "Candida albicans",
 )
 _CONTAMINANTS = ("Staphylococcus epidermidis", "Cutibacterium acnes", "Micrococcus luteus")
 _MORNING_ROUND_HOUR = 5
 
 
-class Charting:
+class ChartSimulator:
+    """A generator of the events that an ICU would record about one patient's course."""
+
     def __init__(
         self,
         patient: Patient,
         admitted: int,
-        course: Course,
+        course: PatientCourse,
         catalogue: Catalogue,
         random: np.random.Generator,
     ) -> None:
@@ -40,13 +55,14 @@ class Charting:
         self._catalogue = catalogue
         self._random = random
         self._pathogen = str(random.choice(_PATHOGENS))
-        self._glucose_every = int(random.choice([4, 6, 0, 0]))
-        self._last_culture = -24
+        self._glucose_interval_hours = int(random.choice([4, 6, 0, 0]))
+        self._last_culture_hour = -24
 
     def events(self) -> Iterator[Event]:
         for hour in range(self._course.hours):
             time = self._admitted + hour * HOUR + int(self._random.integers(2, 15)) * MINUTE
-            if self._random.random() < 0.95:  # otherwise away from the unit, or not charted
+            # In one hour in twenty, the patient is away from the unit or nothing is charted.
+            if self._random.random() < 0.95:
                 yield from self._bedside(hour, time)
             yield from self._rounds(hour, time)
 
@@ -58,15 +74,14 @@ class Charting:
             names.append("temperature")
         if hour < course.ventilated_hours and hour % 4 == 0:
             names += ["fio2", "etco2"]
-        if self._glucose_every and hour % self._glucose_every == 1:
+        if self._glucose_interval_hours and hour % self._glucose_interval_hours == 1:
             names.append("glucose")
         yield from (self._observe(name, hour, time) for name in names)
 
         suspected = (fever and "temperature" in names) or course.values["map"][hour] < 60
-        if hour - self._last_culture >= 24 and self._random.random() < (
-            0.6 if suspected else 0.003
-        ):
-            self._last_culture = hour
+        culture_chance = 0.6 if suspected else 0.003
+        if hour - self._last_culture_hour >= 24 and self._random.random() < culture_chance:
+            self._last_culture_hour = hour
             yield from self._culture(hour, time + 20 * MINUTE)
             yield from self._labs(("lactate", *_BLOOD_COUNT), hour, time + 20 * MINUTE)
 
@@ -77,7 +92,7 @@ class Charting:
             if self._random.random() < 0.35 * self._course.severity:
                 names += _CLOTTING_AND_LIVER
         if hour < self._course.ventilated_hours and hour % 8 == 0:
-            names += _GAS
+            names += _BLOOD_GAS
         if names:
             yield from self._labs(names, hour, time + 5 * MINUTE)
 
@@ -88,7 +103,8 @@ class Charting:
             result = self._observe(name, hour, time)._replace(
                 id=specimen, sender="lab", recorded_at=reported
             )
-            if name == "potassium" and self._random.random() < 0.04:  # haemolysed, then redone
+            # A haemolysed sample gives a falsely high potassium, which the lab then corrects.
+            if name == "potassium" and self._random.random() < 0.04:
                 yield result._replace(millionths=result.millionths + 2 * MILLION)
                 result = result._replace(status="corrected", recorded_at=reported + 50 * MINUTE)
             yield result

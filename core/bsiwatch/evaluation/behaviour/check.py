@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from bsiwatch.evaluation.behaviour.patients import ILL_PATIENTS, made_up_window
+from bsiwatch.evaluation.behaviour.patients import ILL_PATIENTS, synthetic_window
 from bsiwatch.evaluation.behaviour.variants import Variants, with_columns
 from bsiwatch.evaluation.metrics import Scores, sigmoid
 from bsiwatch.scoring.scorer import Scorer
@@ -25,13 +25,16 @@ ORDERING_TOLERANCE = 0.25
 MAX_ORDERING_SHARE = 0.01
 MAX_PACE_CHANGE = 0.03
 MAX_NORMAL_RESULTS_RATIO = 2.0
-# What a finding at the end of its survivable range must add to a named patient's logit.
+# A value at the end of its survivable range must add this much to a named patient's logit.
 MIN_RISE = 0.4
-_MADE_UP_WINDOWS = 200
+_SYNTHETIC_WINDOWS = 200
 
 
-class Finding(BaseModel):
-    """One part of the check. `value` is what it measured, and `summary` says so in words."""
+class BehaviourFinding(BaseModel):
+    """The result of one part of the behaviour check.
+
+    `value` is what it measured, and `summary` says so in words.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -43,24 +46,30 @@ class Finding(BaseModel):
 
 
 class Behaviour(BaseModel):
-    """The whole check. `windows` counts the source's windows, and is 0 if they were made up."""
+    """The result of the whole behaviour check.
+
+    `windows` counts the source's windows, and is 0 if synthetic ones were used.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     passed: bool
     windows: int
-    findings: list[Finding]
+    findings: list[BehaviourFinding]
 
 
 def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
-    """On a sample of a source's windows or, with none, on made-up ones. It is seeded."""
+    """Run the check on a sample of a source's windows or, with none, on synthetic ones.
+
+    It is seeded, so the result is repeatable.
+    """
     random = np.random.default_rng(0)
     variants = Variants(model.builder, model.catalogue)
-    sample = _made_up_sample(model, variants, random) if windows is None else windows
+    sample = _synthetic_sample(model, variants, random) if windows is None else windows
     findings = [
-        *_direction(model, variants, sample, random),
-        *_ordering(model, variants, sample, random),
-        *_pace(model, variants, sample),
+        *_check_direction(model, variants, sample, random),
+        *_check_ordering(model, variants, sample, random),
+        *_check_charting_pace(model, variants, sample),
         *check_named_patients(model),
     ]
     return Behaviour(
@@ -70,57 +79,61 @@ def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
     )
 
 
-def check_named_patients(model: Scorer) -> list[Finding]:
-    """The part of the check that needs no source."""
+def check_named_patients(model: Scorer) -> list[BehaviourFinding]:
+    """Run the part of the check that uses fixed synthetic patients and needs no source."""
     return [
-        *_normal_results(model, Variants(model.builder, model.catalogue)),
-        *(finding for name in ILL_PATIENTS for finding in _ill_patient(model, name)),
+        *_check_normal_results(model, Variants(model.builder, model.catalogue)),
+        *(finding for name in ILL_PATIENTS for finding in _check_ill_patient(model, name)),
     ]
 
 
-def _direction(
+def _check_direction(
     model: Scorer, variants: Variants, windows: Windows, random: np.random.Generator
-) -> Iterator[Finding]:
+) -> Iterator[BehaviourFinding]:
     if not len(variants.directed):
         return
     milder, worse, _ = variants.worsened(windows, random)
-    falls = _differences(model, windows, milder, worse, variants.directed) > FALL_TOLERANCE
+    falls = _logit_differences(model, windows, milder, worse, variants.directed) > FALL_TOLERANCE
     share = float(falls.mean())
-    yield Finding(
+    yield BehaviourFinding(
         name="Direction",
         value=round(share, 5),
         summary=f"{share:.2%} of worsenings lower the logit by over {FALL_TOLERANCE}"
-        + _worst(model, variants.directed, falls),
+        + _worst_variable_note(model, variants.directed, falls),
         limit=f"at most {MAX_FALLING_SHARE:.1%}",
         passed=share <= MAX_FALLING_SHARE,
     )
 
 
-def _ordering(
+def _check_ordering(
     model: Scorer, variants: Variants, windows: Windows, random: np.random.Generator
-) -> Iterator[Finding]:
+) -> Iterator[BehaviourFinding]:
     if not len(variants.ordered):
         return
     normal = variants.normal(windows, random)
-    changes = _differences(model, windows, normal, variants.not_ordered(windows), variants.ordered)
+    changes = _logit_differences(
+        model, windows, normal, variants.not_ordered(windows), variants.ordered
+    )
     moves = np.abs(changes) > ORDERING_TOLERANCE
     share = float(moves.mean())
-    yield Finding(
+    yield BehaviourFinding(
         name="Ordering",
         value=round(share, 5),
         summary=f"{share:.2%} of normal results move the logit by over {ORDERING_TOLERANCE}"
-        + _worst(model, variants.ordered, moves),
+        + _worst_variable_note(model, variants.ordered, moves),
         limit=f"at most {MAX_ORDERING_SHARE:.0%}",
         passed=share <= MAX_ORDERING_SHARE,
     )
 
 
-def _pace(model: Scorer, variants: Variants, windows: Windows) -> Iterator[Finding]:
+def _check_charting_pace(
+    model: Scorer, variants: Variants, windows: Windows
+) -> Iterator[BehaviourFinding]:
     if not len(variants.vitals):
         return
     hourly = sigmoid(model.logits(variants.charted_hourly(windows))).mean()
     ratio = float(hourly / sigmoid(model.logits(windows)).mean())
-    yield Finding(
+    yield BehaviourFinding(
         name="Charting pace",
         value=round(ratio, 4),
         summary=f"hourly vital signs give {ratio:.2f} times the mean risk",
@@ -129,30 +142,30 @@ def _pace(model: Scorer, variants: Variants, windows: Windows) -> Iterator[Findi
     )
 
 
-def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
-    """Adds one normal result after another to a well patient, always the one that raises most."""
-    well = highest = _logit(model, {})
-    chosen: dict[str, float] = {}
-    candidates = [
-        {name: low + share * (high - low)}
-        for name in (model.builder.measured[column] for column in variants.ordered)
-        if name not in model.builder.unavailable
-        for low, high in filter(None, [model.catalogue[name].normal])
-        for share in (0, 0.5, 1)
-    ]
+def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[BehaviourFinding]:
+    """Add normal results to a well patient greedily, always the one that raises the risk most."""
+    candidates = []
+    for column in variants.ordered:
+        name = model.builder.measured[column]
+        normal = model.catalogue[name].normal
+        if normal and name not in model.builder.unavailable:
+            low, high = normal
+            candidates += [{name: low + share * (high - low)} for share in (0, 0.5, 1)]
     if not candidates:
         return
+    well = _patient_logit(model, {})
+    highest = well
+    chosen: dict[str, float] = {}
     while candidates:
-        logits = model.logits(
-            _joined([made_up_window(model.builder, chosen | c) for c in candidates])
-        )
+        windows = [synthetic_window(model.builder, chosen | candidate) for candidate in candidates]
+        logits = model.logits(_concatenate(windows))
         if logits.max() <= highest:
             break
         highest = float(logits.max())
         chosen |= candidates[int(logits.argmax())]
         candidates = [candidate for candidate in candidates if not candidate.keys() & chosen]
     before, after = sigmoid(np.array([well, highest])).tolist()
-    yield Finding(
+    yield BehaviourFinding(
         name="A well patient, with the worst set of normal results",
         value=round(after / before, 3),
         summary=f"a risk of {after:.2%}, against {before:.2%} without them",
@@ -161,66 +174,72 @@ def _normal_results(model: Scorer, variants: Variants) -> Iterator[Finding]:
     )
 
 
-def _ill_patient(model: Scorer, patient: str) -> Iterator[Finding]:
-    """Each finding that the model reads must raise the logit, in proportion to how bad it is."""
-    read = set(model.builder.measured) - set(model.builder.unavailable)
-    values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in read}
+def _check_ill_patient(model: Scorer, patient: str) -> Iterator[BehaviourFinding]:
+    """Check that each abnormal input raises the logit, in proportion to its severity."""
+    inputs = set(model.builder.measured) - set(model.builder.unavailable)
+    values = {name: value for name, value in ILL_PATIENTS[patient].items() if name in inputs}
     if not values:
         return
-    least = math.exp(
+    min_ratio = math.exp(
         MIN_RISE * sum(model.catalogue[name].severity(values[name]) for name in values)
     )
-    ill = _logit(model, values)
-    well = _logit(model, {})
+    ill = _patient_logit(model, values)
+    well = _patient_logit(model, {})
     risk = float(sigmoid(np.array(ill)))
     ratio = float(np.exp(ill - well))
-    yield Finding(
+    yield BehaviourFinding(
         name=patient,
         value=round(ratio, 3),
         summary=f"a risk of {risk:.2%}, at {ratio:,.1f} times a well patient's odds",
-        limit=f"at least {least:.1f} times",
-        passed=ratio >= least,
+        limit=f"at least {min_ratio:.1f} times",
+        passed=ratio >= min_ratio,
     )
 
 
-def _differences(
+def _logit_differences(
     model: Scorer, windows: Windows, first: Windows, second: Windows, columns: NDArray[np.intp]
 ) -> Scores:
-    """The logit with one variable from `first` minus that from `second`, as (column, window)."""
+    """Return the logit with one variable from `first` minus that with it from `second`.
+
+    The result is (column, window).
+    """
 
     def logits(source: Windows, column: NDArray[np.intp]) -> Scores:
-        own = Windows(source.values[:, column], source.ages[:, column])
-        return model.logits(with_columns(windows, column, own))
+        replacement = Windows(source.values[:, column], source.ages[:, column])
+        return model.logits(with_columns(windows, column, replacement))
 
     return np.array([logits(first, column) - logits(second, column) for column in columns[:, None]])
 
 
-def _worst(model: Scorer, columns: NDArray[np.intp], faults: NDArray[np.bool_]) -> str:
-    worst = model.builder.measured[columns[faults.sum(axis=1).argmax()]]
-    return f", most often for {worst}" if faults.mean() >= 0.0001 else ""
+def _worst_variable_note(
+    model: Scorer, columns: NDArray[np.intp], violations: NDArray[np.bool_]
+) -> str:
+    worst = model.builder.measured[columns[violations.sum(axis=1).argmax()]]
+    return f", most often for {worst}" if violations.mean() >= 0.0001 else ""
 
 
-def _logit(model: Scorer, values: Mapping[str, float]) -> float:
-    return float(model.logits(made_up_window(model.builder, values))[0])
+def _patient_logit(model: Scorer, values: Mapping[str, float]) -> float:
+    return float(model.logits(synthetic_window(model.builder, values))[0])
 
 
-def _made_up_sample(model: Scorer, variants: Variants, random: np.random.Generator) -> Windows:
-    """Well patients, each with some normal results, a few bad ones, and vitals every few hours."""
-    well = _joined([made_up_window(model.builder, {})] * _MADE_UP_WINDOWS)
+def _synthetic_sample(model: Scorer, variants: Variants, random: np.random.Generator) -> Windows:
+    """Return well patients with some normal results, a few bad ones, and sparser vital signs."""
+    well = _concatenate([synthetic_window(model.builder, {})] * _SYNTHETIC_WINDOWS)
     sample = well
     for changed, share in (
         (variants.normal(well, random), 0.5),
         (variants.worsened(well, random).milder, 0.15),
     ):
-        taken = random.random((*well.values.shape[:2], 1)) < share
+        replaced = random.random((*well.values.shape[:2], 1)) < share
         sample = Windows(
-            *(np.where(taken, new, old) for new, old in zip(changed, sample, strict=True))
+            np.where(replaced, changed.values, sample.values),
+            np.where(replaced, changed.ages, sample.ages),
         )
     hours = np.arange(well.ages.shape[2])
-    between = random.integers(1, 5, (_MADE_UP_WINDOWS, len(variants.vitals), 1))
-    sample.ages[:, variants.vitals] += hours % between
+    interval_hours = random.integers(1, 5, (_SYNTHETIC_WINDOWS, len(variants.vitals), 1))
+    sample.ages[:, variants.vitals] += hours % interval_hours
     return sample
 
 
-def _joined(windows: list[Windows]) -> Windows:
+def _concatenate(windows: list[Windows]) -> Windows:
     return Windows(*(np.concatenate(arrays) for arrays in zip(*windows, strict=True)))

@@ -17,7 +17,7 @@ _HOURS_BETWEEN_RESULTS = np.array([1, 2, 4, 6, 12, 24, 24, 96, 96, 96], np.float
 
 
 class Worsening(NamedTuple):
-    """Two copies whose latest results are on a bad side of normal, the second further out.
+    """Two copies of some windows with abnormal latest results, the second more abnormal.
 
     `extent` is how far apart their last values are, as a share of the way from the normal range to
     the end of the survivable one, for each (window, variable).
@@ -29,7 +29,11 @@ class Worsening(NamedTuple):
 
 
 class Variants:
-    """Alters one model's windows. Each attribute lists the columns that one rule applies to."""
+    """A maker of altered copies of one model's windows.
+
+    `directed` lists the columns that have a bad side, `vitals` the vital signs, and `ordered` the
+    other tests that have a normal range.
+    """
 
     def __init__(self, builder: WindowBuilder, catalogue: Catalogue) -> None:
         variables = [catalogue[name] for name in builder.measured]
@@ -38,17 +42,23 @@ class Variants:
         self.ordered = np.flatnonzero(
             [variable.kind != "vital" and variable.normal is not None for variable in variables]
         )
-        self._carry = np.array(list(builder.carry_hours.values()), np.float32)
+        self._carry_hours = np.array(list(builder.carry_hours.values()), np.float32)
         # Each of these is (variable, side), with the low side first.
-        self._bad = np.array([["low" in v.bad, "high" in v.bad] for v in variables])
-        self._normal = np.array([v.normal or (v.low, v.high) for v in variables], np.float32)
-        self._survivable = np.array([v.survivable for v in variables], np.float32)
-        self._plausible = np.array([(v.low, v.high) for v in variables], np.float32)
+        self._bad_sides = np.array(
+            [["low" in variable.bad, "high" in variable.bad] for variable in variables]
+        )
+        self._normal = np.array(
+            [variable.normal or (variable.low, variable.high) for variable in variables], np.float32
+        )
+        self._survivable = np.array([variable.survivable for variable in variables], np.float32)
+        self._plausible = np.array(
+            [(variable.low, variable.high) for variable in variables], np.float32
+        )
 
     def worsened(
         self, windows: Windows, random: np.random.Generator, inside: float = 0.0
     ) -> Worsening:
-        """The latest result, or several hours' results, moved outwards.
+        """Move the latest result, or several hours' results, away from normal by two amounts.
 
         `inside` lets the milder copy start within the normal range, by up to that share of it.
         """
@@ -58,13 +68,14 @@ class Variants:
         def uniform() -> Floats:
             return random.random(shape, np.float32)
 
-        both = self._bad[columns].all(axis=1, keepdims=True)
-        high = np.where(both, uniform() < 0.5, self._bad[columns, 1:])
+        two_sided = self._bad_sides[columns].all(axis=1, keepdims=True)
+        high = np.where(two_sided, uniform() < 0.5, self._bad_sides[columns, 1:])
         sign = np.where(high, np.float32(1), np.float32(-1))
 
         def outwards(limits: Floats) -> Floats:
             return np.asarray(sign * np.where(high, limits[columns, 1:], limits[columns, :1]))
 
+        # Levels are multiplied by `sign`, so that larger is worse on either side of normal.
         edge = outwards(self._normal)
         reach = outwards(self._survivable) - edge
         limit = outwards(self._plausible)
@@ -76,8 +87,8 @@ class Variants:
 
         values, ages = self._with_recent_results(windows, columns, random)
         extra_hours = np.floor((uniform() < 0.6) * 36 * uniform() ** 2)
-        taken = _HOURS - ages
-        altered = taken >= taken[:, :, -1:] - extra_hours
+        measured_at = _HOURS - ages
+        altered = measured_at >= measured_at[:, :, -1:] - extra_hours
         # Half keep the shape of the real trace, wherever that is already further out.
         near = np.where(uniform() < 0.5, start, np.fmax(start, sign * values))
         far = np.minimum(near + step, limit)
@@ -91,7 +102,7 @@ class Variants:
         return Worsening(milder, worse, extent)
 
     def normal(self, windows: Windows, random: np.random.Generator) -> Windows:
-        """Normal results of each ordered test, at its real times where it has any."""
+        """Give each ordered test normal results, at its real times where it has any."""
         columns = self.ordered
         shape = (len(windows.values), len(columns), 1)
         ages = self._with_recent_results(windows, columns, random).ages
@@ -102,41 +113,45 @@ class Variants:
         return with_columns(windows, columns, Windows(low + (high - low) * shares, ages))
 
     def not_ordered(self, windows: Windows) -> Windows:
-        nothing = np.full_like(windows.values[:, self.ordered], np.nan)
-        return with_columns(windows, self.ordered, Windows(nothing, nothing))
+        missing = np.full_like(windows.values[:, self.ordered], np.nan)
+        return with_columns(windows, self.ordered, Windows(missing, missing))
 
     def charted_hourly(self, windows: Windows) -> Windows:
-        """The same values of each vital sign, as if it had been measured in every hour."""
-        values, ages = (array[:, self.vitals] for array in windows)
+        """Keep each vital sign's values, but as if it had been measured in every hour."""
+        values = windows.values[:, self.vitals]
+        ages = windows.ages[:, self.vitals]
         fresh = np.where(np.isnan(values), ages, np.float32(0))
         return with_columns(windows, self.vitals, Windows(values, fresh))
 
     def _with_recent_results(
         self, windows: Windows, columns: NDArray[np.intp], random: np.random.Generator
     ) -> Windows:
-        """These columns alone, each with a value in its last hour. Made-up results are normal.
+        """Return only these columns, each with a value in its last hour.
 
-        A column with no such value gets a made-up run of results, as do a quarter of the others.
+        A column with no such value gets a synthetic run of normal results, as do a quarter of the
+        others.
         """
-        values, ages = (array[:, columns] for array in windows)
+        values = windows.values[:, columns]
+        ages = windows.ages[:, columns]
         shape = (*values.shape[:2], 1)
-        carry = self._carry[columns, None]
-        draws = random.random((3, *shape), np.float32)
+        carry = self._carry_hours[columns, None]
+        start_draw, replace_draw, level = random.random((3, *shape), np.float32)
         period = random.choice(_HOURS_BETWEEN_RESULTS, shape)
+        # A test that is repeated less often than its result is carried gets a single result.
         period = np.where(period > carry, np.float32(1000), period)
-        first = _LAST_HOUR - np.floor(draws[0] ** 3 * np.where(period > carry, carry + 1, 60))
-        made_up = (np.isnan(values[:, :, -1:]) | (draws[1] < 0.25)) & (first <= _HOURS)
-        since = _HOURS - first
+        first_hour = _LAST_HOUR - np.floor(start_draw**3 * np.where(period > carry, carry + 1, 60))
+        synthetic = (np.isnan(values[:, :, -1:]) | (replace_draw < 0.25)) & (first_hour <= _HOURS)
+        elapsed = _HOURS - first_hour
         low, high = self._normal[columns].T[:, :, None]
         ages = np.where(np.isnan(values), np.float32(np.nan), ages)
         return Windows(
-            np.where(made_up, low + (high - low) * draws[2], values),
-            np.where(made_up, since - period * np.floor(since / period), ages),
+            np.where(synthetic, low + (high - low) * level, values),
+            np.where(synthetic, elapsed - period * np.floor(elapsed / period), ages),
         )
 
 
 def with_columns(windows: Windows, columns: NDArray[np.intp], replacement: Windows) -> Windows:
-    """A copy of `windows`. `replacement` has only these columns."""
+    """Return a copy of `windows` with these columns replaced. `replacement` has only those."""
     copy = Windows(windows.values.copy(), windows.ages.copy())
     copy.values[:, columns] = replacement.values
     copy.ages[:, columns] = replacement.ages

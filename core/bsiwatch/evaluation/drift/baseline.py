@@ -15,24 +15,29 @@ from bsiwatch.evaluation.drift.checks import (
     FEED_EDGES,
     FEED_SCORES,
     PRESENT,
-    Check,
+    DriftCheck,
     ExpectedRanges,
-    Stored,
-    tabulate,
+    StrictModel,
+    count_by_bin,
 )
-from bsiwatch.evaluation.drift.evidence import Numbers, edges_at, normal_scores, rounded, tolerance
-from bsiwatch.evaluation.drift.histograms import reference_of
-from bsiwatch.evaluation.drift.report import BaselineSummary, Kind
+from bsiwatch.evaluation.drift.histograms import build_reference
+from bsiwatch.evaluation.drift.report import AlarmKey, BaselineSummary
+from bsiwatch.evaluation.drift.statistics import (
+    FloatArray,
+    bin_edges,
+    normal_scores,
+    rounded,
+    tolerance,
+)
 from bsiwatch.evaluation.drift.units import UnitHours, by_unit
 from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.manifest import DriftReference
 from bsiwatch.windows.builder import Integers
 
-BASELINE_DAYS = 30
 _MIN_DAYS = 7
 _MIN_PATIENTS = 30
-_LEVELS = ndtr(np.linspace(-2, 2, 13))
+_EDGE_QUANTILES = ndtr(np.linspace(-2, 2, 13))
 # A round of labs may come this much earlier or later than in the baseline.
 _GRACE_HOURS = 2
 
@@ -41,11 +46,12 @@ class DriftError(BsiwatchError):
     """A baseline cannot be frozen or read."""
 
 
-class BaselineStat(Stored):
-    """What one check usually finds for one variable. All but `edges` have an entry for each slot.
+class BaselineStat(StrictModel):
+    """The baseline distribution of one check's result for one subject.
 
-    `patients` is the effective number behind `shares`, since a long stay is in many windows.
-    `low` and `high` are the mean score of the patients on an unusually low and high day.
+    `shares`, `low` and `high` have an entry for each of the check's slots. `patients` is the
+    effective sample size behind `shares`, since a long stay is in many windows. `low` and `high`
+    are the patients' mean score on an unusually low and an unusually high day.
     """
 
     patients: float
@@ -56,20 +62,29 @@ class BaselineStat(Stored):
 
 
 class BaselineStats(ExpectedRanges):
-    """`checks` is by check, then by variable. An alarm needs `extra_z` more evidence."""
+    """The statistics that one unit's checks compare against.
+
+    `checks` is keyed by check name and then by subject. `extra_z` is added to every check's
+    `min_z`.
+    """
 
     checks: dict[str, dict[str, BaselineStat]]
     extra_z: float = 0.0
 
 
-class UnitBaseline(Stored):
+class UnitBaseline(StrictModel):
+    """One unit's baseline: histograms for effect sizes, and statistics for alarms."""
+
     patients: int
     histograms: DriftReference
     norms: BaselineStats
 
 
-class Baseline(Stored):
-    """Both hours are clock hours since 1970, and both count."""
+class Baseline(StrictModel):
+    """A site's stored drift baseline.
+
+    `first_hour` and `last_hour` are clock hours since 1970, and both are included.
+    """
 
     format_version: Literal[1] = 1
     model: str
@@ -96,7 +111,7 @@ def read_baseline(stored: str | bytes) -> Baseline:
 
 
 def freeze_baseline(rows: HourlyRows) -> Baseline:
-    """Units with under 7 days of scores or under 30 patients are left out."""
+    """Build a baseline from these hours, without units that have under 7 days or 30 patients."""
     units = {}
     sizes = [(0, 0)]
     for name, unit in by_unit(rows):
@@ -105,7 +120,9 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
         sizes.append((patients, days))
         if patients >= _MIN_PATIENTS and days >= _MIN_DAYS:
             units[name] = UnitBaseline(
-                patients=patients, histograms=reference_of(unit), norms=learn_norms(unit, CHECKS)
+                patients=patients,
+                histograms=build_reference(unit),
+                norms=fit_baseline_stats(unit, CHECKS),
             )
     if not units:
         patients, days = max(sizes)
@@ -118,100 +135,118 @@ def freeze_baseline(rows: HourlyRows) -> Baseline:
     return Baseline(model=rows.model, first_hour=first, last_hour=last, units=units)
 
 
-def learn_norms(
-    unit: UnitHours, checks: Sequence[Check], unwanted: Collection[tuple[Kind, str]] = ()
+def fit_baseline_stats(
+    unit: UnitHours, checks: Sequence[DriftCheck], skipped: Collection[AlarmKey] = ()
 ) -> BaselineStats:
-    """A check or variable with too few patients, or too few hours for its window, gets no norm."""
-    watched = {name for name in unit.rows.variables if ("vanished", name) not in unwanted}
-    ranges = _usual_ranges(unit, watched)
-    norms = {}
-    habits = ExpectedRanges(ranges=ranges, companions=_companions(unit) if ranges else {})
+    """Fit the statistics of these checks, except for the `skipped` alarms.
+
+    A check or variable with too few patients, or too few hours for its window, gets none.
+    """
+    watched = {name for name in unit.rows.variables if ("vanished", name) not in skipped}
+    ranges = _fit_ranges(unit, watched)
+    companions = _fit_companions(unit) if ranges else {}
+    expected_ranges = ExpectedRanges(ranges=ranges, companions=companions)
+    stats = {}
     for check in checks:
-        wanted = {name for name in check.names(unit.rows) if (check.kind, name) not in unwanted}
+        subjects = {name for name in check.subjects(unit.rows) if (check.kind, name) not in skipped}
         if check.kind == "vanished":
-            wanted &= ranges.keys()
-        norms[check.name] = _learn(check, unit, habits, wanted)
-    return BaselineStats(**dict(habits), checks=norms)
+            subjects &= ranges.keys()
+        stats[check.name] = _fit_check(check, unit, expected_ranges, subjects)
+    return BaselineStats(ranges=ranges, companions=companions, checks=stats)
 
 
-def scores_of(check: Check, shares: Numbers) -> Numbers:
-    """Each bin's score. For a feed check, the mean score is the share of patients with no lack."""
-    return 0 * shares + np.equal(FEED_SCORES, PRESENT) if check.of_feed else normal_scores(shares)
+def bin_scores(check: DriftCheck, shares: FloatArray) -> FloatArray:
+    """Return each bin's score. A feed check's mean score is then the share that is `PRESENT`."""
+    if check.is_feed_check:
+        return np.broadcast_to(np.equal(FEED_SCORES, PRESENT), shares.shape).astype(np.float64)
+    return normal_scores(shares)
 
 
-def _usual_ranges(unit: UnitHours, wanted: set[str]) -> dict[str, tuple[float, float]]:
-    """The middle 98% of each variable's results, widened by a quarter."""
+def _fit_ranges(unit: UnitHours, variables: set[str]) -> dict[str, tuple[float, float]]:
+    """Return the middle 98% of each variable's results, widened by a quarter."""
     ranges = {}
-    for name, values, fresh in zip(
-        unit.rows.variables, unit.rows.values.T, unit.fresh.T, strict=True
+    for name, values, is_new in zip(
+        unit.rows.variables, unit.rows.values.T, unit.is_new.T, strict=True
     ):
-        if name in wanted and len(np.unique(unit.rows.patients[fresh])) >= MIN_PATIENTS:
-            low, middle, high = np.quantile(values[fresh].astype(np.float64), [0.01, 0.5, 0.99])
-            ends = middle + 1.25 * (np.array([low, high]) - middle)
-            low, high = rounded(ends + tolerance(ends) * [-1, 1])
+        if name in variables and len(np.unique(unit.rows.patients[is_new])) >= MIN_PATIENTS:
+            low, median, high = np.quantile(values[is_new].astype(np.float64), [0.01, 0.5, 0.99])
+            bounds = median + 1.25 * (np.array([low, high]) - median)
+            low, high = rounded(bounds + tolerance(bounds) * [-1, 1])
             ranges[name] = (low, high)
     return ranges
 
 
-def _companions(unit: UnitHours) -> dict[str, list[str]]:
-    """Such as the rest of a lab panel: in 9 of their 10 hours, the variable has a result too."""
-    fresh = unit.fresh.astype(np.float32)
+def _fit_companions(unit: UnitHours) -> dict[str, list[str]]:
+    """Return each variable's companions, such as the rest of its lab panel.
+
+    In at least 9 of 10 hours in which a companion has a result, the variable has one too.
+    """
+    is_new = unit.is_new.astype(np.float32)
     names = np.array(unit.rows.variables)
-    together = fresh.T @ fresh
+    together = is_new.T @ is_new
     implied = (together >= 0.9 * together.diagonal()) & (together >= _MIN_PATIENTS)
     np.fill_diagonal(implied, False)
-    return dict(zip(unit.rows.variables, (names[each].tolist() for each in implied), strict=True))
+    return dict(zip(unit.rows.variables, (names[mask].tolist() for mask in implied), strict=True))
 
 
-def _learn(
-    check: Check, unit: UnitHours, habits: ExpectedRanges, wanted: set[str]
+def _fit_check(
+    check: DriftCheck, unit: UnitHours, expected_ranges: ExpectedRanges, subjects: set[str]
 ) -> dict[str, BaselineStat]:
     hours = unit.rows.hours
-    looks = check.looks(hours.min() + check.window_hours - 1, hours.max())
-    if not (wanted and len(looks)):
+    end_hours = check.window_ends(hours.min() + check.window_hours - 1, hours.max())
+    if not (subjects and len(end_hours)):
         return {}
-    found, numbers = check.summarise(unit, looks, habits)
-    owners = np.unique(unit.rows.patients[found.starts], return_inverse=True)[1]
-    norms = {}
-    for name, column in zip(check.names(unit.rows), numbers.T, strict=True):
+    patient_windows, summaries = check.summarise(unit, end_hours, expected_ranges)
+    patient_index = np.unique(unit.rows.patients[patient_windows.starts], return_inverse=True)[1]
+    stats = {}
+    for name, column in zip(check.subjects(unit.rows), summaries.T, strict=True):
         known = ~np.isnan(column)
-        windows = np.bincount(owners[known])
-        patients = np.count_nonzero(windows)
-        if patients < MIN_PATIENTS or name not in wanted:
+        window_counts = np.bincount(patient_index[known])
+        patients = np.count_nonzero(window_counts)
+        if patients < MIN_PATIENTS or name not in subjects:
             continue
         # No edge is so far out that it gives away the most extreme patient's value.
-        levels = np.unique(np.clip(_LEVELS, 3 / patients, 1 - 3 / patients))
-        edges = FEED_EDGES if check.of_feed else edges_at(np.quantile(column[known], levels))
-        table = tabulate(found, column[:, None], [edges], len(looks))[:, 0]
-        effective = float(windows.sum() ** 2 / (windows**2).sum())
-        if norm := _norm(check, table, looks % check.slots, edges, effective):
-            norms[name] = norm
-    return norms
+        levels = np.unique(np.clip(_EDGE_QUANTILES, 3 / patients, 1 - 3 / patients))
+        edges = FEED_EDGES if check.is_feed_check else bin_edges(np.quantile(column[known], levels))
+        counts = count_by_bin(patient_windows, column[:, None], [edges], len(end_hours))[:, 0]
+        effective_patients = float(window_counts.sum() ** 2 / (window_counts**2).sum())
+        stat = _fit_stat(check, counts, end_hours % check.slot_count, edges, effective_patients)
+        if stat:
+            stats[name] = stat
+    return stats
 
 
-def _norm(
-    check: Check, table: Numbers, slots: Integers, edges: list[float], patients: float
+def _fit_stat(
+    check: DriftCheck, counts: FloatArray, slots: Integers, edges: list[float], patients: float
 ) -> BaselineStat | None:
-    """`table` is (look, bin). A slot with no look of enough patients expects nothing."""
-    sizes = table.sum(axis=1)
-    enough = sizes >= check.fewest_patients
+    """Summarise (window, bin) counts by slot, or return None if no window has enough patients.
+
+    A slot without such a window gets bounds of zero, so it expects nothing of a feed.
+    """
+    sizes = counts.sum(axis=1)
+    enough = sizes >= check.min_patients
     if not enough.any():
         return None
-    overall = table.sum(axis=0) / sizes.sum()
-    scores = scores_of(check, overall)
-    shares = np.tile(overall, (check.slots, 1))
-    ends = np.zeros((check.slots, 2))
+    overall = counts.sum(axis=0) / sizes.sum()
+    scores = bin_scores(check, overall)
+    shares = np.tile(overall, (check.slot_count, 1))
+    low = np.zeros(check.slot_count)
+    high = np.zeros(check.slot_count)
     for slot in np.unique(slots[enough]):
-        own = slots == slot
-        shares[slot] = table[own].sum(axis=0) / sizes[own].sum()
-        levels = np.sort(table[own & enough] @ scores / sizes[own & enough])
-        ends[slot] = levels[[len(levels) // 15, -1 - len(levels) // 15]]
-    near = (np.arange(check.slots)[:, None] + range(-_GRACE_HOURS, _GRACE_HOURS + 1)) % check.slots
-    poorest = near[range(check.slots), (shares @ scores)[near].argmin(axis=1)]
+        in_slot = slots == slot
+        shares[slot] = counts[in_slot].sum(axis=0) / sizes[in_slot].sum()
+        mean_scores = np.sort(counts[in_slot & enough] @ scores / sizes[in_slot & enough])
+        trimmed = len(mean_scores) // 15
+        low[slot] = mean_scores[trimmed]
+        high[slot] = mean_scores[-1 - trimmed]
+    # Each slot expects no more than its poorest neighbour, which allows for a late round of labs.
+    all_slots = np.arange(check.slot_count)
+    nearby = (all_slots[:, None] + np.arange(-_GRACE_HOURS, _GRACE_HOURS + 1)) % check.slot_count
+    poorest = nearby[all_slots, (shares @ scores)[nearby].argmin(axis=1)]
     return BaselineStat(
         patients=round(patients, 1),
         edges=edges,
         shares=shares[poorest].round(4).tolist(),
-        low=ends[near, 0].min(axis=1).round(3).tolist(),
-        high=ends[near, 1].max(axis=1).round(3).tolist(),
+        low=low[nearby].min(axis=1).round(3).tolist(),
+        high=high[nearby].max(axis=1).round(3).tolist(),
     )

@@ -7,55 +7,66 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bsiwatch.evaluation.drift.evidence import Numbers
+from bsiwatch.evaluation.drift.statistics import FloatArray
 from bsiwatch.formats.archive.hours import HourlyRows
 from bsiwatch.scoring.results import NO_VALUE
 from bsiwatch.windows.builder import Integers
 from bsiwatch.windows.timeline import spread
 
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 
-class Presences(NamedTuple):
-    """A patient in a window: which look the window ends at, and the range of the patient's rows."""
+class PatientWindows(NamedTuple):
+    """Each patient's rows in each sliding window, with an entry for each such pair.
 
-    looks: Integers
+    `windows` indexes the windows' end hours. `starts` and `stops` give the range of the rows.
+    """
+
+    windows: Integers
     starts: Integers
     stops: Integers
 
-    def total(self, columns: NDArray[Any]) -> Numbers:
-        """(row, column) to (presence, column)."""
-        running = np.zeros((len(columns) + 1, columns.shape[1]))
-        running[1:] = columns
-        running.cumsum(axis=0, out=running)
-        return np.asarray(running[self.stops] - running[self.starts])
+    def select(self, mask: Mask) -> "PatientWindows":
+        return PatientWindows(self.windows[mask], self.starts[mask], self.stops[mask])
 
-    def mean(self, columns: NDArray[Any], counted: Flags) -> Numbers:
-        """Of the counted cells, and NaN where there are none."""
+    def total(self, columns: NDArray[Any]) -> FloatArray:
+        """Sum (row, column) values into (patient window, column)."""
+        cumulative = np.zeros((len(columns) + 1, columns.shape[1]))
+        cumulative[1:] = columns
+        cumulative.cumsum(axis=0, out=cumulative)
+        return np.asarray(cumulative[self.stops] - cumulative[self.starts])
+
+    def mean(self, columns: NDArray[Any], counted: Mask) -> FloatArray:
+        """Return the mean of the `counted` cells, or NaN where there are none."""
         with np.errstate(invalid="ignore"):
             return self.total(np.where(counted, columns, 0)) / self.total(counted)
 
 
 @dataclass(frozen=True)
 class UnitHours:
-    """`fresh` is (row, variable): whether a new result became known in that hour."""
+    """The hourly rows of one unit.
+
+    `is_new` is (row, variable), and marks a result that became known in that hour.
+    """
 
     rows: HourlyRows
-    fresh: Flags
+    is_new: Mask
 
     @classmethod
-    def of(cls, rows: HourlyRows) -> "UnitHours":
-        """A result is new when it was measured later than the one in the patient's row before.
+    def from_rows(cls, rows: HourlyRows) -> "UnitHours":
+        """Mark as new each result that was measured later than that in the patient's previous row.
 
-        A lab takes an hour or more, so its age is seldom 0. With no row before, only that will do.
+        A lab takes an hour or more, so a new result's age is seldom 0. In a patient's first row
+        there is nothing to compare with, and only an age of 0 counts.
         """
         ages = rows.data_ages
-        follows = np.diff(rows.patients, prepend=-1) == 0
-        aged = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
-        return cls(rows, (ages < np.where(follows[:, None], aged, 1)) & (ages != NO_VALUE))
+        same_patient = np.diff(rows.patients, prepend=-1) == 0
+        carried_ages = np.roll(ages, 1, axis=0) + np.diff(rows.hours, prepend=0)[:, None]
+        is_new = (ages < np.where(same_patient[:, None], carried_ages, 1)) & (ages != NO_VALUE)
+        return cls(rows, is_new)
 
-    def __getitem__(self, kept: Flags | Integers) -> "UnitHours":
-        return UnitHours(self.rows[kept], self.fresh[kept])
+    def __getitem__(self, rows: Mask | Integers) -> "UnitHours":
+        return UnitHours(self.rows[rows], self.is_new[rows])
 
     def between(self, first_hour: int, last_hour: int) -> "UnitHours":
         return self[(self.rows.hours >= first_hour) & (self.rows.hours <= last_hour)]
@@ -63,32 +74,37 @@ class UnitHours:
     def count_patients(self) -> int:
         return len(np.unique(self.rows.patients))
 
-    def missing_hours(self, looks: Integers, window_hours: int) -> Integers:
-        """For each window, the hours in which nobody was scored, as when the service was down."""
-        before, by = np.searchsorted(
-            np.unique(self.rows.hours), [looks - window_hours, looks], "right"
+    def missing_hours(self, end_hours: Integers, window_hours: int) -> Integers:
+        """Count each window's hours in which nobody was scored, as when the service was down."""
+        at_start, at_end = np.searchsorted(
+            np.unique(self.rows.hours), [end_hours - window_hours, end_hours], "right"
         )
-        return np.asarray(window_hours - (by - before))
+        return np.asarray(window_hours - (at_end - at_start))
 
-    def presences(self, looks: Integers, window_hours: int, fewest_hours: int) -> Presences:
-        """`looks` are the last hours of the windows, in order."""
+    def patient_windows(
+        self, end_hours: Integers, window_hours: int, min_hours: int
+    ) -> PatientWindows:
+        """Find each patient with at least `min_hours` in each window. `end_hours` is sorted."""
         hours = self.rows.hours
-        _, firsts, owner = np.unique(self.rows.patients, return_index=True, return_inverse=True)
-        lasts = firsts + np.bincount(owner) - 1
-        begin = np.searchsorted(looks, hours[firsts])
-        look, patient = spread(begin, np.searchsorted(looks, hours[lasts] + window_hours) - begin)
-        keys = (owner << 32) + hours
-        ends = (patient << 32) + looks[look]
-        starts, stops = np.searchsorted(keys, [ends - window_hours, ends], "right")
-        kept = stops - starts >= fewest_hours
-        return Presences(look[kept], starts[kept], stops[kept])
+        _, first_rows, patient_index = np.unique(
+            self.rows.patients, return_index=True, return_inverse=True
+        )
+        last_rows = first_rows + np.bincount(patient_index) - 1
+        first_window = np.searchsorted(end_hours, hours[first_rows])
+        stop_window = np.searchsorted(end_hours, hours[last_rows] + window_hours)
+        windows, patients = spread(first_window, stop_window - first_window)
+        # Patient and hour are packed into one sorted key, so that one search finds every range.
+        keys = (patient_index << 32) + hours
+        end_keys = (patients << 32) + end_hours[windows]
+        starts, stops = np.searchsorted(keys, [end_keys - window_hours, end_keys], "right")
+        return PatientWindows(windows, starts, stops).select(stops - starts >= min_hours)
 
 
 def by_unit(rows: HourlyRows) -> Iterator[tuple[str, UnitHours]]:
-    """In order of name. A result is new only once, even if the patient then moves."""
-    everyone = UnitHours.of(rows)
-    places = dict[str, list[int]]()
+    """Yield the units in order of name. A result is new only once, even if the patient moves."""
+    all_units = UnitHours.from_rows(rows)
+    rows_by_unit: dict[str, list[int]] = {}
     for row, location in enumerate(rows.locations.tolist()):
-        places.setdefault(location, []).append(row)
-    for name in sorted(places):
-        yield name, everyone[np.array(places[name])]
+        rows_by_unit.setdefault(location, []).append(row)
+    for name in sorted(rows_by_unit):
+        yield name, all_units[np.array(rows_by_unit[name])]

@@ -6,57 +6,88 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from bsiwatch.evaluation.performance import Figures, interval, share, with_intervals
-from bsiwatch.evaluation.shadow.judged import Rows
-from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, leads_of
+from bsiwatch.evaluation.performance import (
+    Figures,
+    bootstrap_figures,
+    rounded_interval,
+    weighted_ratio,
+)
+from bsiwatch.evaluation.shadow.labelling import LabelledHours
+from bsiwatch.evaluation.thresholds import alert_figures, alert_rate, lead_hours_by_event
 
-RATE = "alerts_per_100_patient_days"
+ALERT_RATE = "alerts_per_100_patient_days"
 ALERT_FIGURES = (
-    *("episodes", "episodes_found", "alerts", "right_alerts"),
-    *("sensitivity", "ppv", RATE, "median_lead_hours"),
+    "episodes",
+    "episodes_found",
+    "alerts",
+    "right_alerts",
+    "sensitivity",
+    "ppv",
+    ALERT_RATE,
+    "median_lead_hours",
 )
 
 
-def exact_range(right: float, total: float, level: float = 0.95) -> tuple[float, float]:
-    """Clopper and Pearson's. Resampling ten episodes that were all found gives no range at all."""
+def clopper_pearson_interval(
+    successes: float, trials: float, level: float = 0.95
+) -> tuple[float, float]:
+    """Return the exact interval of a proportion.
+
+    A bootstrap would give an interval of no width for ten episodes that were all detected.
+    """
     tail = (1 - level) / 2
-    low = stats.beta.ppf(tail, right, total - right + 1) if right else 0
-    high = stats.beta.ppf(1 - tail, right + 1, total - right) if right < total else 1
+    low = stats.beta.ppf(tail, successes, trials - successes + 1) if successes else 0
+    high = stats.beta.ppf(1 - tail, successes + 1, trials - successes) if successes < trials else 1
     return float(low), float(high)
 
 
-def median_range(
-    ordered: Sequence[float], level: float = 0.95, n: float = 1
+def median_interval(
+    sorted_values: Sequence[float], level: float = 0.95, multiple: float = 1
 ) -> tuple[float, float]:
-    """From ranks, were there `n` times as many values like these. NaN if they are too few."""
-    rank = math.ceil(stats.binom.ppf((1 - level) / 2, round(len(ordered) * n), 0.5) / n)
-    return (ordered[rank - 1], ordered[-rank]) if rank else (math.nan, math.nan)
+    """Return a confidence interval for the median, from ranks. It is NaN for too few values.
+
+    With `multiple`, it is the interval that so many times as many similar values would give.
+    """
+    rank = math.ceil(
+        stats.binom.ppf((1 - level) / 2, round(len(sorted_values) * multiple), 0.5) / multiple
+    )
+    return (sorted_values[rank - 1], sorted_values[-rank]) if rank else (math.nan, math.nan)
 
 
-def lead_hours(rows: Rows) -> list[float]:
-    """Of the episodes that were found, shortest first."""
-    return sorted(leads_of(rows.truth, np.flatnonzero(rows.alerted)).values())
+def sorted_lead_hours(rows: LabelledHours) -> list[float]:
+    """Return the lead time of each episode that had an alert, shortest first."""
+    return sorted(lead_hours_by_event(rows.truth, np.flatnonzero(rows.alerted)).values())
 
 
-def alerting_figures(rows: Rows) -> Figures:
-    """The training report's alert figures, with their counts and intervals. Nothing is hidden."""
+def alert_figures_with_intervals(rows: LabelledHours) -> Figures:
+    """Return the alert figures with their counts and 95% intervals. Small counts are not hidden."""
     if not len(rows):
         return dict.fromkeys(ALERT_FIGURES)
     episodes = len(rows.episodes())
-    leads = lead_hours(rows)
-    alerts = rows.alerted
-    right = rows.alerted & rows.truth.labels
-    _, patient_of = np.unique(rows.truth.patients, return_inverse=True)
-    hours, raised, correct = (np.bincount(patient_of, each) for each in (None, alerts, right))
-    metrics = {"ppv": share(correct, raised), RATE: share(raised * alert_rate(1, 1), hours)}
-    found = with_intervals(metrics, np.arange(len(hours)))
-    found |= alert_figures(rows.truth, np.flatnonzero(alerts))
-    found |= {"episodes": episodes, "episodes_found": len(leads)}
-    found |= {"alerts": int(alerts.sum()), "right_alerts": int(right.sum())}
+    leads = sorted_lead_hours(rows)
+    _, patient_index = np.unique(rows.truth.patients, return_inverse=True)
+    hours = np.bincount(patient_index)
+    alerts = np.bincount(patient_index, rows.alerted)
+    true_alerts = np.bincount(patient_index, rows.alerted & rows.truth.labels)
+    metrics = {
+        "ppv": weighted_ratio(true_alerts, alerts),
+        ALERT_RATE: weighted_ratio(alerts * alert_rate(1, 1), hours),
+    }
+    result = bootstrap_figures(metrics, np.arange(len(hours)))
+    result |= alert_figures(rows.truth, np.flatnonzero(rows.alerted))
+    result |= {
+        "episodes": episodes,
+        "episodes_found": len(leads),
+        "alerts": int(alerts.sum()),
+        "right_alerts": int(true_alerts.sum()),
+    }
     if episodes:
-        found["sensitivity_interval"] = interval(*exact_range(len(leads), episodes))
+        exact = clopper_pearson_interval(len(leads), episodes)
+        result["sensitivity_interval"] = rounded_interval(*exact)
     if alerts.any():
-        # One patient's alerts are not independent, so the wider of the two ranges stands.
-        ends = [*exact_range(right.sum(), alerts.sum()), *(found["ppv_interval"] or ())]
-        found["ppv_interval"] = interval(min(ends), max(ends))
-    return found | {"median_lead_hours_interval": interval(*median_range(leads))}
+        # One patient's alerts are not independent, so the wider of the two intervals is used.
+        exact = clopper_pearson_interval(true_alerts.sum(), alerts.sum())
+        bounds = [*exact, *(result["ppv_interval"] or ())]
+        result["ppv_interval"] = rounded_interval(min(bounds), max(bounds))
+    result["median_lead_hours_interval"] = rounded_interval(*median_interval(leads))
+    return result

@@ -17,16 +17,21 @@ from bsiwatch.evaluation.performance import (
     figures,
     subgroups,
 )
-from bsiwatch.evaluation.shadow.alerting import ALERT_FIGURES, alerting_figures
-from bsiwatch.evaluation.shadow.judged import OUTCOME, Judged, Record, Rows
-from bsiwatch.evaluation.shadow.pairing import compare
+from bsiwatch.evaluation.shadow.alerting import ALERT_FIGURES, alert_figures_with_intervals
+from bsiwatch.evaluation.shadow.comparison import compare_bundles
+from bsiwatch.evaluation.shadow.labelling import (
+    OUTCOME,
+    ArchiveSnapshot,
+    LabelledHours,
+    LabelledScores,
+)
 from bsiwatch.evaluation.shadow.schemas import (
     BundlePerformance,
+    BundleRole,
     MicrobiologyStatus,
     Outage,
     PerformanceReport,
     Population,
-    Role,
 )
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.microbiology import REPORTING, MicrobiologyFeed
@@ -44,29 +49,38 @@ def assess_performance(
     rule: CultureRule,
     budget: float = DEFAULT_BUDGET,
 ) -> PerformanceReport:
-    """Bundles go by the names that their scores carry. `budget` sets each one's alert threshold."""
-    record = Record(archive, now, rule)
-    first, *others = (record.judge(model, budget) for model in (champion, *challengers))
-    return assess(record, first, others)
+    """Evaluate the logged scores of these bundles, named as their scores name them.
+
+    `budget` is in alerts per 100 patient-days, and sets each bundle's alert threshold.
+    """
+    snapshot = ArchiveSnapshot(archive, now, rule)
+    champion_scores = snapshot.label_scores(champion, budget)
+    challenger_scores = [snapshot.label_scores(model, budget) for model in challengers]
+    return build_performance_report(snapshot, champion_scores, challenger_scores)
 
 
-def assess(record: Record, champion: Judged, challengers: Sequence[Judged]) -> PerformanceReport:
+def build_performance_report(
+    snapshot: ArchiveSnapshot, champion: LabelledScores, challengers: Sequence[LabelledScores]
+) -> PerformanceReport:
     return PerformanceReport(
-        now=format_time(record.now),
-        judged_until=format_time((record.now - HORIZON - REPORTING) // HOUR * HOUR),
+        now=format_time(snapshot.now),
+        judged_until=format_time((snapshot.now - HORIZON - REPORTING) // HOUR * HOUR),
         outcome=OUTCOME,
-        microbiology=_status(record.microbiology),
-        bundles=[_bundle(champion, "champion"), *(_bundle(e, "challenger") for e in challengers)],
-        comparisons=[compare(each, champion) for each in challengers],
+        microbiology=_microbiology_status(snapshot.microbiology),
+        bundles=[
+            _bundle_performance(champion, "champion"),
+            *(_bundle_performance(challenger, "challenger") for challenger in challengers),
+        ],
+        comparisons=[compare_bundles(challenger, champion) for challenger in challengers],
     )
 
 
-def _status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
-    ends = [format_time(int(each)) for each in (*feed.reports[:1], *feed.reports[-1:])]
+def _microbiology_status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
+    reports = feed.reports.tolist()
     return MicrobiologyStatus(
         live=feed.live,
-        first_report=ends[0] if ends else None,
-        last_report=ends[1] if ends else None,
+        first_report=format_time(reports[0]) if reports else None,
+        last_report=format_time(reports[-1]) if reports else None,
         longest_silence_hours=feed.longest_silence // HOUR,
         outages=[
             Outage(since=format_time(since), until=None if until is None else format_time(until))
@@ -75,66 +89,70 @@ def _status(feed: MicrobiologyFeed) -> MicrobiologyStatus:
     )
 
 
-def _bundle(judged: Judged, role: Role) -> BundlePerformance:
-    rows = judged.rows
-    alerts = judged.rule is not None
+def _bundle_performance(scores: LabelledScores, role: BundleRole) -> BundlePerformance:
+    rows = scores.included
+    raises_alerts = scores.rule is not None
     cultured = np.isin(rows.truth.patients, rows.truth.patients[rows.cultured])
     drawn = rows[rows.drawn]
     return BundlePerformance(
-        model=judged.model,
+        model=scores.model,
         role=role,
-        outcome=judged.manifest and judged.manifest.outcome,
+        outcome=scores.manifest.outcome if scores.manifest else None,
         enough=rows.truth.enough(),
         judged_from=format_time(int(rows.truth.hours.min()) * HOUR) if len(rows) else None,
         left_out={
-            reason: _hours(judged.logged.truth, mask) for reason, mask in judged.left_out.items()
+            reason: _count_unless_small(scores.logged.truth, mask)
+            for reason, mask in scores.exclusions.items()
         },
-        all_patients=_population(rows, alerts),
-        cultured_patients=_population(rows[cultured], alerts),
-        at_draw=_figures(replace(drawn.truth, labels=drawn.grew), drawn),
-        notes=_notes(judged),
+        all_patients=_population_figures(rows, raises_alerts),
+        cultured_patients=_population_figures(rows[cultured], raises_alerts),
+        at_draw=_score_figures(replace(drawn.truth, labels=drawn.grew), drawn),
+        notes=_notes(scores),
     )
 
 
-def _hours(truth: Outcomes, mask: Labels) -> int | None:
+def _count_unless_small(truth: Outcomes, mask: Labels) -> int | None:
     return int(mask.sum()) if truth[mask].count()[0] >= MIN_PATIENTS else None
 
 
-def _figures(truth: Outcomes, rows: Rows) -> Figures:
-    found = figures(truth, rows.risk, None, _METRICS)
-    if 0 < found["patients"] < MIN_PATIENTS:
-        found |= {"patients": None, "windows": None}
-    return found
+def _score_figures(truth: Outcomes, rows: LabelledHours) -> Figures:
+    result = figures(truth, rows.risk, None, _METRICS)
+    if 0 < result["patients"] < MIN_PATIENTS:
+        result |= {"patients": None, "windows": None}
+    return result
 
 
-def _population(rows: Rows, alerts: bool) -> Population:
+def _population_figures(rows: LabelledHours, raises_alerts: bool) -> Population:
     truth = rows.truth
-    hourly = _figures(rows.truth, rows)
-    found: Figures = dict.fromkeys(ALERT_FIGURES)
+    hourly = _score_figures(truth, rows)
+    alerts: Figures = dict.fromkeys(ALERT_FIGURES)
     if hourly["auroc"] is None:
-        return Population(hourly=hourly, alerts=found, calibration=[], subgroups={})
+        return Population(hourly=hourly, alerts=alerts, calibration=[], subgroups={})
+    if raises_alerts:
+        alerts = alert_figures_with_intervals(rows)
+    else:
+        alerts["episodes"] = len(rows.episodes())
     groups = divisions(rows.age, rows.sex, rows.units.astype(str), truth.patients)
     late = truth.icu_hours > 48
-    scored = ~np.isnan(rows.risk)
     groups["hour"] = {"Up to hour 48": ~late, "After hour 48": late}
     # Withheld hours rank lowest, which flatters a bundle if they are mostly negative.
-    groups["score"] = {"Hours with a score": scored}
+    groups["score"] = {"Hours with a score": ~np.isnan(rows.risk)}
     return Population(
         hourly=hourly,
-        alerts=alerting_figures(rows) if alerts else found | {"episodes": len(rows.episodes())},
+        alerts=alerts,
         calibration=calibration_curve(truth, rows.risk),
         subgroups={
-            name: subgroups(truth, rows.risk, own)
-            for name, own in groups.items()
-            if not any(each.all() for each in own.values())
+            name: subgroups(truth, rows.risk, masks)
+            for name, masks in groups.items()
+            if not any(mask.all() for mask in masks.values())
         },
     )
 
 
-def _notes(judged: Judged) -> list[str]:
-    manifest = judged.manifest
+def _notes(scores: LabelledScores) -> list[str]:
+    manifest = scores.manifest
     notes = []
-    if manifest is None or not len(judged.logged):
+    if manifest is None or not len(scores.logged):
         return ["It has no hourly score in the archive yet."]
     if manifest.stand_in:
         notes.append(
@@ -146,6 +164,6 @@ def _notes(judged: Judged) -> list[str]:
             "Its risk is that of a culture which is being drawn, so it overstates an ordinary "
             "hour's. Its own question is the one judged at the draw."
         )
-    if judged.rule is None:
+    if scores.rule is None:
         notes.append("It has no alert threshold, and raises no alerts.")
     return notes

@@ -12,28 +12,36 @@ from bsiwatch.evaluation.metrics import logit, sigmoid
 from bsiwatch.evaluation.performance import (
     MIN_PATIENTS,
     Figures,
-    interval,
+    bootstrap_figures,
     number,
-    share,
-    with_intervals,
+    rounded_interval,
+    weighted_ratio,
 )
-from bsiwatch.evaluation.shadow.alerting import RATE, exact_range, lead_hours, median_range
-from bsiwatch.evaluation.shadow.criteria import Criteria
-from bsiwatch.evaluation.shadow.judged import Rows
+from bsiwatch.evaluation.shadow.alerting import (
+    ALERT_RATE,
+    clopper_pearson_interval,
+    median_interval,
+    sorted_lead_hours,
+)
+from bsiwatch.evaluation.shadow.criteria import GoLiveCriteria
+from bsiwatch.evaluation.shadow.labelling import LabelledHours
 
-# Wider than 95%, since a report may be read month after month until it says yes.
-LEVEL = 0.99
+# The level is above 95%, since a report may be read month after month until it says yes.
+CONFIDENCE_LEVEL = 0.99
 MONTH_HOURS = 730.5
 MAX_WAIT_MONTHS = 60
-_TIMES_THE_EVIDENCE = np.geomspace(1, 1000, 350)
-Result = Literal["met", "not_met", "undecided"]
-Range = tuple[float, float]
+_SAMPLE_MULTIPLES = np.geomspace(1, 1000, 350)
+CriterionStatus = Literal["met", "not_met", "undecided"]
+GoLiveVerdict = Literal["met", "not_met", "insufficient_evidence", "exploratory"]
+Interval = tuple[float, float]
 
 
-class Finding(BaseModel):
-    """It is met if all of `range` is within `least` and `most`, and not met if none of it is.
+class CriterionResult(BaseModel):
+    """The result of testing one criterion.
 
-    `more_months` is until it would be decided, were the figure to stay as it is.
+    It is met if all of `range` is within `least` and `most`, and not met if none of it is.
+    `leaning` is the result for `value` alone. `more_months` is the time until it would be decided,
+    if the value stayed as it is.
     """
 
     name: str
@@ -41,214 +49,271 @@ class Finding(BaseModel):
     most: float | None
     value: float | None
     range: list[float | None] | None
-    result: Result
-    leaning: Result
+    result: CriterionStatus
+    leaning: CriterionStatus
     more_months: int | None
 
 
 class Decision(BaseModel):
-    verdict: Literal["met", "not_met", "insufficient_evidence", "exploratory"]
+    """The verdict on a shadow period, with the result of each criterion."""
+
+    verdict: GoLiveVerdict
     sentence: str
     more_months: int | None
     months: float
     episodes: int
-    level: float = LEVEL
-    findings: list[Finding]
+    level: float = CONFIDENCE_LEVEL
+    findings: list[CriterionResult]
 
 
-class _Measure(NamedTuple):
-    """`range_at(n)` is the range that n times as much evidence of the same kind would give."""
+class _Estimate(NamedTuple):
+    """A figure and its confidence interval.
+
+    `interval_at(n)` is the interval that n times as much evidence of the same kind would give.
+    """
 
     value: float
-    range_at: Callable[[float], Range]
+    interval_at: Callable[[float], Interval]
 
 
-def decide(criteria: Criteria, rows: Rows, hourly: Figures, alerts: Figures | None) -> Decision:
-    """`alerts` is None for a bundle that raises none, which can never meet their criteria."""
+def decide(
+    criteria: GoLiveCriteria, rows: LabelledHours, hourly: Figures, alerts: Figures | None
+) -> Decision:
+    """Test every criterion and give the verdict.
+
+    `alerts` is None for a bundle that raises none, which can never meet the alert criteria.
+    """
     months = len(np.unique(rows.truth.hours)) / MONTH_HOURS
     episodes = len(rows.episodes())
-    measures = _measures(rows, hourly, alerts)
+    estimates = _estimates(rows, hourly, alerts)
     bounds: dict[str, tuple[float | None, float | None]] = {
         "auroc": (criteria.min_auroc, None),
         "sensitivity": (criteria.min_sensitivity, None),
         "ppv": (criteria.min_ppv, None),
         "median_lead_hours": (criteria.min_median_lead_hours, None),
-        RATE: (None, criteria.max_alerts_per_100_patient_days),
+        ALERT_RATE: (None, criteria.max_alerts_per_100_patient_days),
         "observed_over_expected": (1 / criteria.max_risk_factor, criteria.max_risk_factor),
         "withheld": (None, criteria.max_withheld),
     }
-    findings = [
-        _episodes(criteria.min_episodes, episodes, months),
-        *(
-            _test(name, *own, measures.get(name), months)
-            for name, own in bounds.items()
-            if any(own)
-        ),
-    ]
-    results = {each.result for each in findings}
-    more = None
-    if "not_met" in results:
-        failed = sum(each.result == "not_met" for each in findings)
+    findings = [_test_episode_count(criteria.min_episodes, episodes, months)]
+    for name, (minimum, maximum) in bounds.items():
+        if minimum or maximum:
+            findings.append(_test_criterion(name, minimum, maximum, estimates.get(name), months))
+    failed = sum(finding.result == "not_met" for finding in findings)
+    more_months = None
+    verdict: GoLiveVerdict
+    if failed:
         verdict = "not_met"
         sentence = f"Criteria not met: {failed} of {len(findings)} failed."
-    elif results == {"met"}:
+    elif all(finding.result == "met" for finding in findings):
         verdict = "met"
         sentence = f"All {len(findings)} criteria are met."
     else:
         verdict = "insufficient_evidence"
-        (more, sentence) = _outlook(findings, months, episodes)
-    fields = {"verdict": verdict, "sentence": sentence, "more_months": more, "findings": findings}
-    return Decision.model_validate(fields | {"months": round(months, 3), "episodes": episodes})
-
-
-def _measures(rows: Rows, hourly: Figures, alerts: Figures | None) -> dict[str, _Measure]:
-    truth = rows.truth
-    scored = ~np.isnan(rows.risk)
-    (patients, positives) = truth.count()
-    found = {}
-    if patients < MIN_PATIENTS:
-        return {}
-    if hourly["auroc"] is not None:
-        found["auroc"] = _auroc(hourly, positives)
-    withheld = with_intervals({"withheld": share(~scored, np.ones(len(rows)))}, truth.patients)
-    found["withheld"] = _resampled(withheld, "withheld", patients, 1)
-    if expected := rows.risk[scored].sum():
-        # The evidence is the count of episodes, and not of their hours, of which there are 24.
-        positive = truth.labels[scored].sum()
-        episodes = len(rows[scored].episodes())
-        each = (positive / episodes if episodes else 24) / expected
-        found["observed_over_expected"] = _Measure(
-            positive / expected, lambda n: _count_range(episodes * n, each / n)
-        )
-    if alerts is None:
-        return found | {name: _Measure(0, lambda _: (0, 0)) for name in ("sensitivity", "ppv")}
-    found[RATE] = _resampled(alerts, RATE, patients, math.inf)
-    if alerts["episodes"]:
-        found["sensitivity"] = _exact(alerts["episodes_found"], alerts["episodes"])
-    if alerts["median_lead_hours"] is not None:
-        leads = lead_hours(rows)
-        found["median_lead_hours"] = _Measure(
-            alerts["median_lead_hours"], lambda n: median_range(leads, LEVEL, n)
-        )
-    if alerts["alerts"]:
-        found["ppv"] = _exact(alerts["right_alerts"], alerts["alerts"])
-    return found
-
-
-def _exact(right: int, total: int) -> _Measure:
-    return _Measure(right / total, lambda n: exact_range(right * n, total * n, LEVEL))
-
-
-def _count_range(count: float, scale: float) -> Range:
-    """The exact Poisson range."""
-    low = stats.gamma.ppf((1 - LEVEL) / 2, count) if count else 0
-    return low * scale, stats.gamma.ppf((1 + LEVEL) / 2, count + 1) * scale
-
-
-def _stretch(patients: int, n: float) -> float:
-    """From a 95% interval to the level, by Student's t, which allows for few patients."""
-    return float(stats.t.ppf((1 + LEVEL) / 2, patients * n - 1)) / 1.96 / math.sqrt(n)
-
-
-def _auroc(figures: Figures, positives: int) -> _Measure:
-    """On the logit scale, since a sample that is too good by luck also has too narrow a range."""
-    middle, low, high = logit(np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999))
-
-    def range_at(n: float) -> Range:
-        reach = (high - low) / 2 * _stretch(positives, n)
-        least, most = sigmoid(np.array([middle - reach, middle + reach]))
-        return least, most
-
-    return _Measure(figures["auroc"], range_at)
-
-
-def _resampled(figures: Figures, name: str, patients: int, ceiling: float) -> _Measure:
-    value = figures[name]
-    (low, high) = figures[f"{name}_interval"]
-
-    def range_at(n: float) -> Range:
-        stretch = _stretch(patients, n)
-        below = max(value - low, 0) * stretch
-        above = max(high - value, 0) * stretch
-        return max(value - below, 0), min(value + above, ceiling)
-
-    return _Measure(value, range_at)
-
-
-def _episodes(least: int, episodes: int, months: float) -> Finding:
-    # With none so far, the rate is at most 3 in that time, 19 times in 20.
-    wait = math.ceil(months * (least - episodes) / (episodes or 3))
-    return Finding(
-        name="episodes",
-        least=least,
-        most=None,
-        value=episodes,
-        range=None,
-        result="met" if episodes >= least else "undecided",
-        leaning="met",
-        more_months=wait if wait > 0 else None,
+        more_months, sentence = _outlook(findings, months, episodes)
+    return Decision(
+        verdict=verdict,
+        sentence=sentence,
+        more_months=more_months,
+        months=round(months, 3),
+        episodes=episodes,
+        findings=findings,
     )
 
 
-def _test(
-    name: str, least: float | None, most: float | None, measure: _Measure | None, months: float
-) -> Finding:
-    floor = least or -math.inf
-    ceiling = most or math.inf
+def _estimates(
+    rows: LabelledHours, hourly: Figures, alerts: Figures | None
+) -> dict[str, _Estimate]:
+    """Return the estimate for each criterion that has enough data for one."""
+    truth = rows.truth
+    scored = ~np.isnan(rows.risk)
+    patients, positives = truth.count()
+    if patients < MIN_PATIENTS:
+        return {}
+    estimates = {}
+    if hourly["auroc"] is not None:
+        estimates["auroc"] = _auroc_estimate(hourly, positives)
+    withheld_share = weighted_ratio(~scored, np.ones(len(rows)))
+    withheld = bootstrap_figures({"withheld": withheld_share}, truth.patients)
+    estimates["withheld"] = _bootstrap_estimate(withheld, "withheld", patients, 1)
+    if rows.risk[scored].any():
+        estimates["observed_over_expected"] = _observed_over_expected(rows[scored])
+    if alerts is None:
+        zero = _Estimate(0, lambda _: (0, 0))
+        return estimates | {"sensitivity": zero, "ppv": zero}
+    estimates[ALERT_RATE] = _bootstrap_estimate(alerts, ALERT_RATE, patients, math.inf)
+    if alerts["episodes"]:
+        estimates["sensitivity"] = _proportion_estimate(
+            alerts["episodes_found"], alerts["episodes"]
+        )
+    if alerts["median_lead_hours"] is not None:
+        leads = sorted_lead_hours(rows)
+        estimates["median_lead_hours"] = _Estimate(
+            alerts["median_lead_hours"],
+            lambda multiple: median_interval(leads, CONFIDENCE_LEVEL, multiple),
+        )
+    if alerts["alerts"]:
+        estimates["ppv"] = _proportion_estimate(alerts["right_alerts"], alerts["alerts"])
+    return estimates
 
-    def result_of(low: float, high: float) -> Result:
+
+def _observed_over_expected(scored: LabelledHours) -> _Estimate:
+    """Estimate the ratio of positive hours to the sum of the risks.
+
+    The interval rests on the count of episodes, since an episode's 24 hours are not independent.
+    """
+    observed = scored.truth.labels.sum()
+    expected = scored.risk.sum()
+    episodes = len(scored.episodes())
+    ratio_per_episode = (observed / episodes if episodes else 24) / expected
+    return _Estimate(
+        observed / expected,
+        lambda multiple: _poisson_interval(episodes * multiple, ratio_per_episode / multiple),
+    )
+
+
+def _proportion_estimate(successes: int, trials: int) -> _Estimate:
+    return _Estimate(
+        successes / trials,
+        lambda multiple: clopper_pearson_interval(
+            successes * multiple, trials * multiple, CONFIDENCE_LEVEL
+        ),
+    )
+
+
+def _poisson_interval(count: float, scale: float) -> Interval:
+    """Return the exact interval of a Poisson count, multiplied by `scale`."""
+    low = stats.gamma.ppf((1 - CONFIDENCE_LEVEL) / 2, count) if count else 0
+    return low * scale, stats.gamma.ppf((1 + CONFIDENCE_LEVEL) / 2, count + 1) * scale
+
+
+def _interval_scale(patients: int, multiple: float) -> float:
+    """Return the factor that turns a 95% interval's width into that at `CONFIDENCE_LEVEL`.
+
+    It is for `multiple` times as many patients, and uses Student's t, which allows for few.
+    """
+    critical_value = float(stats.t.ppf((1 + CONFIDENCE_LEVEL) / 2, patients * multiple - 1))
+    return critical_value / 1.96 / math.sqrt(multiple)
+
+
+def _auroc_estimate(figures: Figures, positives: int) -> _Estimate:
+    """Estimate on the logit scale, since a luckily good sample also has too narrow an interval."""
+    estimate, low, high = logit(
+        np.clip([figures["auroc"], *figures["auroc_interval"]], 1e-3, 0.999)
+    )
+
+    def interval_at(multiple: float) -> Interval:
+        half_width = (high - low) / 2 * _interval_scale(positives, multiple)
+        lower, upper = sigmoid(np.array([estimate - half_width, estimate + half_width]))
+        return lower, upper
+
+    return _Estimate(figures["auroc"], interval_at)
+
+
+def _bootstrap_estimate(figures: Figures, name: str, patients: int, ceiling: float) -> _Estimate:
+    value = figures[name]
+    low, high = figures[f"{name}_interval"]
+
+    def interval_at(multiple: float) -> Interval:
+        scale = _interval_scale(patients, multiple)
+        below = max(value - low, 0) * scale
+        above = max(high - value, 0) * scale
+        return max(value - below, 0), min(value + above, ceiling)
+
+    return _Estimate(value, interval_at)
+
+
+def _test_episode_count(minimum: int, episodes: int, months: float) -> CriterionResult:
+    # With no episode so far, the rule of three gives the rate's 95% upper bound.
+    months_left = math.ceil(months * (minimum - episodes) / (episodes or 3))
+    return CriterionResult(
+        name="episodes",
+        least=minimum,
+        most=None,
+        value=episodes,
+        range=None,
+        result="met" if episodes >= minimum else "undecided",
+        leaning="met",
+        more_months=months_left if months_left > 0 else None,
+    )
+
+
+def _test_criterion(
+    name: str,
+    minimum: float | None,
+    maximum: float | None,
+    estimate: _Estimate | None,
+    months: float,
+) -> CriterionResult:
+    floor = minimum or -math.inf
+    ceiling = maximum or math.inf
+
+    def status_of(low: float, high: float) -> CriterionStatus:
         if floor <= low and high <= ceiling:
             return "met"
         return "not_met" if high < floor or low > ceiling else "undecided"
 
-    finding = Finding(
+    finding = CriterionResult(
         name=name,
-        least=least,
-        most=most,
+        least=minimum,
+        most=maximum,
         value=None,
         range=None,
         result="undecided",
         leaning="undecided",
         more_months=None,
     )
-    if measure is None:
+    if estimate is None:
         return finding
-    low, high = measure.range_at(1)
-    finding.value = number(measure.value)
-    finding.range = interval(low, high)
-    finding.result = result_of(low, high)
-    finding.leaning = result_of(measure.value, measure.value)
+    low, high = estimate.interval_at(1)
+    finding.value = number(estimate.value)
+    finding.range = rounded_interval(low, high)
+    finding.result = status_of(low, high)
+    finding.leaning = status_of(estimate.value, estimate.value)
     if finding.result == "undecided":
-        enough = (n for n in _TIMES_THE_EVIDENCE if result_of(*measure.range_at(n)) != "undecided")
-        if times := next(enough, None):
-            finding.more_months = math.ceil(months * (times - 1))
+        for multiple in _SAMPLE_MULTIPLES:
+            if status_of(*estimate.interval_at(multiple)) != "undecided":
+                finding.more_months = math.ceil(months * (multiple - 1))
+                break
     return finding
 
 
-def _outlook(findings: list[Finding], months: float, episodes: int) -> tuple[int | None, str]:
-    """One failure decides it. Otherwise every criterion must be met."""
+def _outlook(
+    findings: list[CriterionResult], months: float, episodes: int
+) -> tuple[int | None, str]:
+    """Return the months until a verdict is likely, if known, and a sentence that says so."""
     if not months:
         return None, "Insufficient evidence: no hour can be judged yet."
-    planned, *rest = findings
-    if wait := planned.more_months:
+    episode_count, *others = findings
+    if episode_count.more_months:
         # So few episodes say little of which way it will go, or of how long that will take.
+        qualifier = "about" if episodes else "at least"
         sentence = (
-            f"Insufficient evidence, {'about' if episodes else 'at least'} {_months(wait)} to "
-            f"reach the {planned.least:.0f} episodes that are asked for. A verdict may take longer."
+            f"Insufficient evidence, {qualifier} {_more_months(episode_count.more_months)} to "
+            f"reach the {episode_count.least:.0f} episodes that are asked for. "
+            "A verdict may take longer."
         )
-        return wait, sentence
-    waiting = [each for each in rest if each.result == "undecided" and each.value is not None]
-    if not waiting:
+        return episode_count.more_months, sentence
+    undecided = [
+        finding for finding in others if finding.result == "undecided" and finding.value is not None
+    ]
+    if not undecided:
         return None, "Insufficient evidence: some figures have too few cases to be given at all."
-    failing = [each for each in waiting if each.leaning == "not_met"]
-    waits = [each.more_months or math.inf for each in failing or waiting]
-    longest = (min if failing else max)(waits)
-    if longest > MAX_WAIT_MONTHS:
-        sentence = f"over {_months(MAX_WAIT_MONTHS)}: a figure is very near its criterion."
-        return None if longest == math.inf else int(longest), f"Insufficient evidence, {sentence}"
-    outlook = " On the figures so far, it would then fail." * bool(failing)
-    return int(longest), f"Insufficient evidence, about {_months(int(longest))}.{outlook}"
+    failing = [finding for finding in undecided if finding.leaning == "not_met"]
+    waits = [finding.more_months or math.inf for finding in failing or undecided]
+    # The first failure decides the verdict, but a pass needs every criterion.
+    wait = min(waits) if failing else max(waits)
+    if wait > MAX_WAIT_MONTHS:
+        sentence = (
+            f"Insufficient evidence, over {_more_months(MAX_WAIT_MONTHS)}: "
+            "a figure is very near its criterion."
+        )
+    else:
+        sentence = f"Insufficient evidence, about {_more_months(int(wait))}."
+        if failing:
+            sentence += " On the figures so far, it would then fail."
+    return (None if wait == math.inf else int(wait)), sentence
 
 
-def _months(count: int) -> str:
-    return f"{count} more month{'s' * (count != 1)}"
+def _more_months(count: int) -> str:
+    return "1 more month" if count == 1 else f"{count} more months"
