@@ -81,7 +81,7 @@ class Labeller:
         counts: Callable[[Label], bool],
         duration: int,
     ) -> NDArray[np.int64]:
-        """At each instant, the end of `duration` from the last draw that counts, or 0 if it is past.
+        """At each instant, when `duration` from the last draw that counts ends, or else 0.
 
         A specimen has the label of the versions that were known by that instant.
         """

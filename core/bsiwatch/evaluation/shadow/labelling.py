@@ -139,7 +139,7 @@ class ArchiveSnapshot:
         for event, _ in received:
             if isinstance(event, Culture):
                 self.cultures[event.patient].append(event)
-            else:
+            elif isinstance(event, StayEvent):
                 self._stay_events[event.patient].append(event)
 
     def label_scores(self, model: str, budget: float) -> LabelledScores:

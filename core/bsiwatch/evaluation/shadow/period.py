@@ -123,9 +123,7 @@ def _alert_agreement(
     """
     patients = list(snapshot.patients)
     truth = scores.logged.truth[scores.logged.alerted]
-    replayed = zip(
-        truth.hours.tolist(), (patients[index].identifier for index in truth.patients), strict=True
-    )
+    replayed = zip(truth.hours.tolist(), (patients[index] for index in truth.patients), strict=True)
     raised = {
         (alert.hour, alert.patient) for alert in service_alerts if alert.model == scores.model
     }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import orjson
 import pyarrow.compute as pc
 
+from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.formats.archive.files import Archive
 
@@ -16,19 +17,20 @@ class ServiceAlert(NamedTuple):
     """
 
     hour: int
-    patient: str
+    patient: Patient
     model: str
     budget: float
 
 
 def read_service_alerts(archive: Archive) -> list[ServiceAlert]:
     """Return the alerts that the service raised, oldest first."""
-    records = archive.read("records", ["patient", "body"], pc.field("kind") == "alert")
+    records = archive.read("records", ["authority", "patient", "body"], pc.field("kind") == "alert")
     alerts = []
     for record in records.to_pylist():
         body = orjson.loads(record["body"])
         if body["event"] == "raised":
             alert = body["alert"]
             hour = parse_time(alert["at"]) // HOUR
-            alerts.append(ServiceAlert(hour, record["patient"], alert["model"], alert["budget"]))
+            patient = Patient(record["authority"], record["patient"])
+            alerts.append(ServiceAlert(hour, patient, alert["model"], alert["budget"]))
     return sorted(alerts)
