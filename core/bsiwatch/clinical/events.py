@@ -1,10 +1,11 @@
 """Events once they are checked: instants in microseconds, values in catalogue millionths."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias, assert_never, get_args
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.schema import (
@@ -158,7 +159,7 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
     try:
         sent = _check(given)
     except ValidationError as error:
-        field, _ = _faults(error, skip=1)[0]
+        field, _ = _faults(error.errors(include_input=False), skip=1)[0]
         raise EventError(describe(error, skip=1), _field_code(field or "type")) from None
     patient = _patient(sent.get("authority") or "", sent["patient"])
     time = sent["time"]
@@ -209,13 +210,17 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
 
 def describe(error: ValidationError, skip: int = 0) -> str:
     """One line naming the first few faulty fields, without the first `skip` parts of each path."""
-    faults = _faults(error, skip)
+    return describe_faults(error.errors(include_url=False, include_input=False), skip)
+
+
+def describe_faults(errors: Sequence[ErrorDetails], skip: int) -> str:
+    faults = _faults(errors, skip)
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
 
 
-def _faults(error: ValidationError, skip: int) -> list[tuple[str, str]]:
+def _faults(errors: Sequence[ErrorDetails], skip: int) -> list[tuple[str, str]]:
     faults = []
-    for fault in error.errors(include_url=False, include_input=False)[:5]:
+    for fault in errors[:5]:
         field = ".".join(str(part)[:40] for part in fault["loc"][skip:])
         message = fault["msg"].removeprefix("Value error, ")[:300]
         if fault["type"] in ("union_tag_invalid", "union_tag_not_found"):

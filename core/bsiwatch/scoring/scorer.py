@@ -63,9 +63,9 @@ class Scorer:
         )
         self._slope = manifest.calibration.slope
         self._intercept = manifest.calibration.intercept
-        self._labeller = Labeller(manifest.cultures)
+        self.labeller = Labeller(manifest.cultures)
         base = manifest.graph_base_logit
-        self.flag_rule = FlagRule(self.catalogue, self._labeller)
+        self.flag_rule = FlagRule(self.catalogue, self.labeller)
         self._screen = FlagScreen(self.flag_rule, self.builder)
         self.metadata = ModelMetadata(
             bundle.model,
@@ -131,7 +131,7 @@ class Scorer:
         pairs = list(zip(batch.stays, batch.ats, strict=True))
         lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
         known = [
-            bool(cultures) and self._labeller.known_bsi_until(cultures, np.array([at]))[0] > 0
+            bool(cultures) and self.labeller.known_bsi_until(cultures, np.array([at]))[0] > 0
             for cultures, at in zip(batch.cultures, batch.ats, strict=True)
         ]
         care = EligibilityInputs(np.array(lasted), np.array(known))
@@ -163,7 +163,7 @@ class Scorer:
         first = 0
         for span in spans:
             own = slice(first, first := first + len(span.hours))
-            known[own] = self._labeller.known_bsi_until(span.chart.cultures, ends[own]) > 0
+            known[own] = self.labeller.known_bsi_until(span.chart.cultures, ends[own]) > 0
         for start in range(0, len(timeline), BATCH_WINDOWS):
             rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
             yield (
