@@ -14,8 +14,8 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.svm import SVC, _libsvm
-from sklearn.tree import _criterion, _splitter, _tree
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 from bsiwatch.evaluation.metrics import Labels, Scores
 from bsiwatch.windows.builder import Integers
@@ -130,7 +130,6 @@ class Svm(Method):
     def among(self, rows: Integers) -> Labels:
         distances = self.subjects.squared_distances[np.ix_(rows, rows)]
         signs = 2.0 * self.subjects.labels[rows] - 1
-        _libsvm.set_verbosity_wrap(0)
         return np.array(
             [_svm_left_out(np.exp(-e["gamma"] * distances), signs, e["C"]) for e in self.candidates]
         )
@@ -160,11 +159,11 @@ def _svm_left_out(kernel: Scores, signs: Scores, cost: float) -> Labels:
 
 
 def _fit_svm(kernel: Scores, signs: Scores, cost: float) -> tuple[Scores, float]:
-    """SVC's own solver. At these sizes, SVC's checks of its input take longer than solving."""
-    support, _, _, dual, intercept, *_ = _libsvm.fit(kernel, signs, kernel="precomputed", C=cost)
+    """Each subject's signed dual weight, and the intercept."""
+    svm = SVC(C=cost, kernel="precomputed").fit(kernel, signs > 0)
     weights = np.zeros(len(signs))
-    weights[support] = -dual[0]
-    return weights, -intercept[0]
+    weights[svm.support_] = svm.dual_coef_[0]
+    return weights, svm.intercept_[0]
 
 
 class Forest(Method):
@@ -211,24 +210,15 @@ class Forest(Method):
         return drawn == 0, np.array(votes) * (drawn == 0)
 
     def _votes(self, candidate: Parameters, drawn: Integers, features: Scores) -> Scores:
-        """(tree, row), positive for a case. `drawn` is how often each tree drew each subject.
-
-        This is the forest's own tree builder, without the checks that take most of its time.
-        """
-        classes = np.array([2])
-        random = np.random.RandomState(self.seed)
-        gini = _criterion.Gini(1, classes)
-        tried = candidate["max_features"]
-        splitter = _splitter.BestSplitter(gini, tried, 1, 0.0, random, None)
-        builder = _tree.DepthFirstTreeBuilder(splitter, 2, 1, 0.0, self.count, 0.0)
+        """(tree, row), positive for a case. `drawn` is how often each tree drew each subject."""
+        tree = DecisionTreeClassifier(random_state=np.random.RandomState(self.seed), **candidate)
+        # With check_input=False, a tree needs its features as float32.
         learned = self.subjects.features.astype(np.float32)
         asked = features.astype(np.float32)
-        labels = self.subjects.labels[:, None].astype(np.float64)
         votes = np.empty((len(drawn), len(features)))
         for place, weights in enumerate(drawn.astype(np.float64)):
-            tree = _tree.Tree(self.width, classes, 1)
-            builder.build(tree, learned, labels, weights)
-            votes[place] = tree.predict(asked)[:, 1]
+            tree.fit(learned, self.subjects.labels, weights, check_input=False)
+            votes[place] = tree.predict_proba(asked, check_input=False)[:, 1]
         return votes - 0.5
 
 
