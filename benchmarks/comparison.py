@@ -10,7 +10,7 @@ from bsiwatch_training.comparison.simulated.design import Design, Part
 from bsiwatch_training.comparison.simulated.generator import Setting
 from bsiwatch_training.comparison.simulated.methods import METHODS
 from bsiwatch_training.comparison.simulated.replication import Candidate, Replication
-from tests.support.searching import plain_search
+from tests.support.searching import grid_search
 
 SETTINGS = (Setting(20, 50), Setting(50, 25), Setting(100, 50))
 TREES = 100  # scikit-learn's default, on both sides
@@ -26,7 +26,7 @@ def main() -> None:
             subjects = replication.draw(design.seed)[1]
             method = METHODS[name](subjects, True, TREES, 0)
             started = time.process_time()
-            theirs, best = plain_search(method)
+            theirs, best = grid_search(method)
             own["plain"] += time.process_time() - started
             # Ours is all of a study's work: it also draws the data, and tests on fresh subjects.
             for tuning in ("same-data", "nested"):
@@ -34,10 +34,10 @@ def main() -> None:
                 replication.run(design, [Candidate(name, tuning, ("leave-one-out",))])
                 own[tuning] += time.process_time() - started
             own["answers"] += theirs.size
-            own["same"] += int((method.left_out == theirs).sum())
+            own["same"] += int((method.loo_predictions == theirs).sum())
             own["choices"] += method.best() == best
             if name == "forest":
-                again, other = plain_search(METHODS[name](subjects, True, TREES, 1))
+                again, other = grid_search(METHODS[name](subjects, True, TREES, 1))
                 own["rechosen"] += other == best
                 own["reseeded"] += int(np.sum(again == theirs))
         total.update(own)

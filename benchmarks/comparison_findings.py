@@ -12,10 +12,10 @@ from typing import Any
 
 from bsiwatch_cli.output import progress
 from bsiwatch_training.comparison.documents import write_study
-from bsiwatch_training.comparison.intervals import mean_of
+from bsiwatch_training.comparison.intervals import mean_interval
 from bsiwatch_training.comparison.simulated.design import read_design
 from bsiwatch_training.comparison.simulated.generator import Setting
-from bsiwatch_training.comparison.simulated.study import Findings, run_study
+from bsiwatch_training.comparison.simulated.study import StudyResults, run_study
 
 STUDIES = Path(__file__).parents[1] / "docs" / "studies"
 # The optBiomarker package's errors for forest, svm and knn, by features and subjects.
@@ -30,7 +30,7 @@ PUBLISHED = {
 FOUR = ("plain_lda", "svm", "forest", "knn")
 
 
-def table(findings: Findings) -> None:
+def table(findings: StudyResults) -> None:
     gaps = []
     for row in findings.rows(findings.design.parts[0]):
         place = ("forest", "svm", "knn").index(row["method"])
@@ -42,7 +42,7 @@ def table(findings: Findings) -> None:
     print(f"The largest difference from the package is {max(gaps):.3f}")
 
 
-def bayes(*studies: Findings) -> None:
+def bayes(*studies: StudyResults) -> None:
     """A count of errors is Poisson at worst, which bounds the noise where none was seen."""
     cells = {}
     for findings in studies:
@@ -62,7 +62,7 @@ def bayes(*studies: Findings) -> None:
 class Claims:
     """Each counts the settings that clearly agree, are unclear, or clearly disagree."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: StudyResults) -> None:
         self._findings = findings
         self.parts = {each.name: each for each in findings.design.parts}
 
@@ -77,7 +77,9 @@ class Claims:
         levels = [name for name, own in self.parts[part].levels().items() if len(own) > 1]
         for setting in filter(where, self.parts[part].settings()):
             ours = self.errors(part, setting, method)
-            gaps = [mean_of(self.errors(part, setting, e) - ours) for e in rivals if e != method]
+            gaps = [
+                mean_interval(self.errors(part, setting, e) - ours) for e in rivals if e != method
+            ]
             ahead = all(e.low > 0 for e in gaps)
             behind = any(e.high < 0 for e in gaps)
             verdict = "agree" if ahead else "disagree" if behind else "unclear"
@@ -97,13 +99,13 @@ class Claims:
             if getattr(setting, factor) == first:
                 before = self.errors(part, setting, method)
                 after = self.errors(part, setting._replace(**{factor: last}), method)
-                gap = mean_of(before - after)
+                gap = mean_interval(before - after)
                 found["agree" if gap.low > 0 else "disagree" if gap.high < 0 else "unclear"] += 1
                 shown.append(f"{before.mean():.3f} to {after.mean():.3f}")
         print(f"  {method} improves as {factor} goes from {first} to {last}: {dict(found)} {shown}")
 
 
-def claims(findings: Findings) -> None:
+def claims(findings: StudyResults) -> None:
     each = Claims(findings)
     main = "Features and subjects"
     print("LDA is best while features are under half the subjects")

@@ -17,7 +17,7 @@ from bsiwatch.clinical.cultures import CultureRule
 from bsiwatch.evaluation.metrics import Ranking
 from bsiwatch.formats.layouts import open_source
 from bsiwatch.formats.source import ReadOptions
-from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+from bsiwatch_training.cohorts.selection import Criteria, Selection, SpanOutcomes
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.fitting import paper
 from bsiwatch_training.pipeline import Plan, Training
@@ -29,12 +29,14 @@ class Shuffled(Study):
         found = super().select(asked)
         chosen = np.random.default_rng(0).permutation(len(found.hours))[:STAYS]
         found.hours = [
-            Hours.one(found.hours[place].span, number < POSITIVE, found.hours[place].event_hour[0])
+            SpanOutcomes.single_window(
+                found.hours[place].span, number < POSITIVE, found.hours[place].event_hour[0]
+            )
             for number, place in enumerate(chosen)
         ]
         return found
 
-    def at_each_lead(self, asked: Criteria) -> dict[int, Selection]:
+    def select_at_each_lead(self, asked: Criteria) -> dict[int, Selection]:
         return {}
 
 
@@ -42,7 +44,7 @@ def smote_then_split(training: Training) -> float:
     cohort = training.cohort
     values = torch.from_numpy(cohort.timeline.windows(np.arange(len(cohort.used))).values)
     torch.manual_seed(0)
-    settings = paper.Settings(PaperSizes(width=48, layers=2), 2e-3, 1e-5, epochs=30)
+    settings = paper.PaperHyperparameters(PaperSizes(width=48, layers=2), 2e-3, 1e-5, epochs=30)
     network = PaperTransformer(values.shape[1], settings.sizes)
     network.fit_preparation(values)
     examples, labels = paper.oversample(network.prepare(values), cohort.truth.labels, seed=0)

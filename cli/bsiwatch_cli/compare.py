@@ -83,9 +83,9 @@ def compare(
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
     from bsiwatch_training.comparison.cohort.dataset import Dataset
-    from bsiwatch_training.comparison.cohort.findings import summarise
+    from bsiwatch_training.comparison.cohort.findings import cohort_report
     from bsiwatch_training.comparison.cohort.table import PlainTable
-    from bsiwatch_training.comparison.cohort.validation import Protocol, Validation
+    from bsiwatch_training.comparison.cohort.validation import CrossValidation, ValidationPlan
 
     assert source is not None
     if not all(each.isdecimal() for each in _listed(positives)):
@@ -93,22 +93,22 @@ def compare(
     reading = reading_of(site_map, timezone, label)
     if label is not None and not catalogue:
         _refuse(context, _FOR_SERIES, "a plain table: add --catalogue to read it as train does")
-        material: Dataset = PlainTable(source, label, reading.site, patient, _listed(drop))
+        dataset: Dataset = PlainTable(source, label, reading.site, patient, _listed(drop))
         lines = []
     else:
-        from bsiwatch_training.comparison.cohort.series import Series
+        from bsiwatch_training.comparison.cohort.series import SeriesDataset
 
         _refuse(context, _FOR_TABLE, "a source that is read as train reads it")
         bundle = open_bundle(start) if start else None
         flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
         opened, asked = flags.open(source, reading)
-        material = Series(opened, asked, bundle)
+        dataset = SeriesDataset(opened, asked, bundle)
         lines = source_lines(opened.source)
     sizes = [int(each) for each in _listed(positives)]
-    validation = Validation(
-        material, Protocol(_listed(models.lower()), sizes, folds, repeats, seed)
+    validation = CrossValidation(
+        dataset, ValidationPlan(_listed(models.lower()), sizes, folds, repeats, seed)
     )
-    report = summarise(validation, validation.run(out, jobs, progress))
+    report = cohort_report(validation, validation.run(out, jobs, progress))
     return show(as_json, documents.write_cohort(report, out), *lines, *_cohort_lines(report), where)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
 
-def plain_search(method):
+def grid_search(method):
     """Each candidate's class for each left-out subject, and the best candidate's place."""
     features, labels = method.subjects.features, method.subjects.labels
     grid = [{name: [value] for name, value in each.items()} for each in method.candidates]

@@ -61,15 +61,15 @@ def test_care_runs_across_a_transfer_but_not_a_spell_on_the_ward(select):
         later = [admission(time=at(back), stay="s2"), discharge("p1", at(52), "s2")]
         return select([admission(), discharge("p1", at(30)), *later])
 
-    assert (letters(stays(30.5)), stays(30.5).stays()) == ("----", (1, 0))
-    assert stays(35).stays() == (0, 0)
+    assert (letters(stays(30.5)), stays(30.5).stay_counts()) == ("----", (1, 0))
+    assert stays(35).stay_counts() == (0, 0)
 
 
 def test_hourly_eligibility_ignores_cultures_and_can_be_set(select):
     events = [admission(), culture(3, "E. coli"), discharge("p1", at(51))]
-    assert (select(events).stays(), letters(select(events))) == ((1, 0), "...")
+    assert (select(events).stay_counts(), letters(select(events))) == ((1, 0), "...")
     assert letters(select(events, after_hours=1))[:4] == "++.."
-    assert select(events, min_age=70).stays() == (0, 0)
+    assert select(events, min_age=70).stay_counts() == (0, 0)
 
 
 def test_an_archive_has_outcomes_only_where_every_culture_must_have_been_reported(
@@ -85,11 +85,11 @@ def test_an_archive_has_outcomes_only_where_every_culture_must_have_been_reporte
     add_events(archive, sorted([*stay, grew, *daily_results(range(11))], key=known_at))
     early = study_of(tmp_path, catalogue)
     assert letters(early.select(Criteria())) == "." * 72
-    assert early.select(Criteria("culture")).left_out == {UNSETTLED: 1}
+    assert early.select(Criteria("culture")).excluded == {UNSETTLED: 1}
     add_events(archive, daily_results([11, 12]))
     later = study_of(tmp_path, catalogue)
     assert letters(later.select(Criteria())) == "-" * 24 + "+" * 24 + "." * 24
-    assert later.select(Criteria("culture")).stays() == (1, 1)
+    assert later.select(Criteria("culture")).stay_counts() == (1, 1)
 
 
 def test_the_last_day_of_an_open_stay_has_no_outcome_yet(select):
@@ -102,7 +102,7 @@ def test_a_culture_window_ends_before_its_lead(select, lead):
     found = select([*events, culture(90, "E. coli")], question="culture", lead_hours=lead)
     assert letters(found) == "-+"
     assert [e.event_hour[0] - e.span.hours.stop for e in found.hours] == [lead + 0.5] * 2
-    assert select([*events, culture(47)], question="culture").stays() == (0, 0)
+    assert select([*events, culture(47)], question="culture").stay_counts() == (0, 0)
 
 
 @settings(max_examples=25)
@@ -133,7 +133,7 @@ def test_a_dated_source_is_tested_on_its_latest_patients(ward, catalogue, scorer
     cohort = Cohort(study.select(Criteria()), scorer.builder)
     split = split_patients(study, cohort.selection, 0)
     fitted, tested = (
-        cohort.truth[r] for r in (split.fitting_rows(cohort), cohort.rows_of(split.tested))
+        cohort.truth[r] for r in (split.training_rows(cohort), cohort.rows_of(split.tested))
     )
     assert not set(fitted.patients) & set(tested.patients)
     assert fitted.hours.max() + 24 < tested.hours.min()

@@ -11,12 +11,12 @@ from bsiwatch.simulation.tables import write_tables
 from bsiwatch_cli.sources import CohortFlags, reading_of
 from bsiwatch_training.comparison.cohort import series
 from bsiwatch_training.comparison.cohort.dataset import sample_rows
-from bsiwatch_training.comparison.cohort.findings import positives_needed, summarise
+from bsiwatch_training.comparison.cohort.findings import cohort_report, positives_needed
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
 from bsiwatch_training.comparison.cohort.table import PlainTable
-from bsiwatch_training.comparison.cohort.validation import Cell, Protocol, Validation
+from bsiwatch_training.comparison.cohort.validation import CrossValidation, FoldKey, ValidationPlan
 from bsiwatch_training.comparison.documents import write_cohort
-from bsiwatch_training.comparison.intervals import PairedComparison, mean_of
+from bsiwatch_training.comparison.intervals import PairedComparison, mean_interval
 from bsiwatch_training.fitting import network, paper, teachers
 from tests.support.processes import run
 
@@ -27,9 +27,9 @@ def write(path, **columns):
     return path
 
 
-def compared(material, out, **protocol):
-    validation = Validation(material, Protocol(**protocol))
-    return summarise(validation, validation.run(out, 1))
+def compared(dataset, out, **protocol):
+    validation = CrossValidation(dataset, ValidationPlan(**protocol))
+    return cohort_report(validation, validation.run(out, 1))
 
 
 def aurocs(report):
@@ -81,7 +81,7 @@ def test_every_model_learns_and_ignores_the_other_tested_rows(tmp_path, random):
     signal = np.where(random.random(120) < 0.1, np.nan, random.standard_normal(120) + 3 * labels)
     file = write(tmp_path / "t.csv", y=labels, x=signal, z=random.standard_normal(120))
     fold = PlainTable(file, "y", SiteMap()).fold(np.arange(80), np.arange(80, 120), 0)
-    learned, tested = fold.learned_examples(), fold.tested_examples()
+    learned, tested = fold.train_examples(), fold.test_examples()
     scores = {name: Tuner(learned, tested, 0).scores(name)[0] for name in MODELS}
     assert min(Ranking(tested.labels, own).auroc() for own in scores.values()) > 0.85
     alone = Tuner(learned, tested[np.arange(3)], 0).scores("logistic")[0]
@@ -98,7 +98,7 @@ def test_a_table_as_people_save_it(tmp_path):
     file = tmp_path / "t.csv"
     file.write_text("\r\n".join([*lines, ";;;;;;;", "30;p99;30;;1;A;x;1"]), "utf-8-sig")
     table = PlainTable(file, "group", SiteMap())
-    rows = table.fold(np.arange(15), np.arange(0), 0).learned_examples()
+    rows = table.fold(np.arange(15), np.arange(0), 0).train_examples()
     np.testing.assert_array_equal(rows.features[:4, 0], [0.5, np.nan, np.nan, 3.5])
     assert rows.features[:3, 1:].tolist() == np.eye(3).tolist()
     assert (len(table.positive), table.positive.sum()) == (15, 4)
@@ -130,18 +130,20 @@ def test_what_cannot_be_compared_is_refused(tmp_path, random, columns, protocol,
 
 def test_smaller_sizes_are_as_prevalent_and_tested_on_the_same_patients(tmp_path, random):
     file = write(tmp_path / "t.csv", y=(np.arange(500) < 100) * 1, x=random.random(500))
-    validation = Validation(PlainTable(file, "y", SiteMap()), Protocol())
-    (few, tested), (many, again) = (validation.patients(Cell(size, 1, 2)) for size in (20, 80))
+    validation = CrossValidation(PlainTable(file, "y", SiteMap()), ValidationPlan())
+    (few, tested), (many, again) = (validation.patients(FoldKey(size, 1, 2)) for size in (20, 80))
     assert (len(few), (few < 100).sum(), len(many)) == (100, 20, 400)
     assert set(few) < set(many)
     assert set(tested) == set(again) == set(range(500)) - set(many)
-    assert set(tested) != set(validation.patients(Cell(20, 0, 2))[1])
+    assert set(tested) != set(validation.patients(FoldKey(20, 0, 2))[1])
 
 
 def test_intervals_allow_for_folds_that_overlap(random):
     gaps = 0.01 + 0.02 * stats.zscore(random.standard_normal(500), ddof=1)
-    assert mean_of(gaps).low > 0
-    assert mean_of(gaps, 1 / 4).standard_error == pytest.approx(0.02 * (1 / 500 + 1 / 4) ** 0.5)
+    assert mean_interval(gaps).low > 0
+    assert mean_interval(gaps, 1 / 4).standard_error == pytest.approx(
+        0.02 * (1 / 500 + 1 / 4) ** 0.5
+    )
     scores = {"a": gaps * 0, "b": gaps, "c": gaps * 0 - 1}
     assert PairedComparison.of(scores).winner() == "b"
     assert PairedComparison.of(scores, 1 / 4).leaders() == ["b", "a"]
@@ -166,15 +168,15 @@ def test_the_positives_needed_give_the_promised_interval(random):
 def test_both_transformers_are_fitted_without_the_tested_patients(tmp_path, monkeypatch):
     write_tables(tmp_path / "site", 500, "site")
     flags = CohortFlags(None, None, None, None, False, 66)
-    material = series.Series(*flags.open(tmp_path / "site", reading_of(None, None)))
+    dataset = series.SeriesDataset(*flags.open(tmp_path / "site", reading_of(None, None)))
     monkeypatch.setattr(paper, "_MAX_STEPS", 3)
     monkeypatch.setattr(paper, "TRIALS", 2)
     monkeypatch.setattr(teachers, "FOLDS", 2)
     schedule = network.Schedule
     monkeypatch.setattr(network, "Schedule", lambda steps, *a, **k: schedule(25, *a, **k))
-    validation = Validation(material, Protocol(["default", "paper", "lda"], [20], 5, 1))
-    cell = Cell(20, 0, 0)
-    fold = material.fold(*validation.patients(cell), 0)
+    validation = CrossValidation(dataset, ValidationPlan(["default", "paper", "lda"], [20], 5, 1))
+    cell = FoldKey(20, 0, 0)
+    fold = dataset.fold(*validation.patients(cell), 0)
     learned, tested = (
         {e.span.chart.patient for e in side.hours} for side in (fold.learned, fold.tested)
     )
@@ -182,12 +184,12 @@ def test_both_transformers_are_fitted_without_the_tested_patients(tmp_path, monk
     assert not learned & tested
 
     results = {}
-    for piece in validation._pieces({cell: validation.models}):
+    for piece in validation._tasks({cell: validation.models}):
         results |= piece()
     assert len({tuple(each["tested"]) for each in results.values()}) == 1
     assert results[cell.name("default")]["auroc"] > 0.5
     for other in validation.cells(20):
         results |= {other.name(model): results[cell.name(model)] for model in validation.models}
-    report = write_cohort(summarise(validation, results), tmp_path)
+    report = write_cohort(cohort_report(validation, results), tmp_path)
     assert "lda" not in report["sizes"][0]["servable_verdict"]
     assert "Hour-matched AUROC" in (tmp_path / "report.html").read_text()

@@ -9,10 +9,10 @@ from scipy import stats
 from bsiwatch_training.comparison.documents import write_study
 from bsiwatch_training.comparison.ledger import LEDGER, open_ledger
 from bsiwatch_training.comparison.simulated.design import read_design
-from bsiwatch_training.comparison.simulated.estimators import Estimates, plus_632
+from bsiwatch_training.comparison.simulated.estimators import ErrorEstimates, plus_632
 from bsiwatch_training.comparison.simulated.generator import (
-    Population,
     Setting,
+    SimulatedPopulation,
     correlations,
     hub_toeplitz,
 )
@@ -21,7 +21,7 @@ from bsiwatch_training.comparison.simulated.replication import Replication
 from bsiwatch_training.comparison.simulated.study import run_study
 from bsiwatch_training.errors import TrainingError
 from tests.support.processes import run
-from tests.support.searching import plain_search
+from tests.support.searching import grid_search
 
 STUDIES = Path(__file__).parents[2] / "docs" / "studies"
 SMALL = "subjects = [10, 20]\nfeatures = [3, 12]\ntrees = 10\nbootstraps = 3\n"
@@ -47,7 +47,7 @@ def test_correlations_fall_in_a_line_within_blocks():
 
 def test_normal_subjects_have_the_stated_moments_and_bayes_error():
     random = np.random.default_rng(1)
-    population = Population.draw(Setting(10, 4, 3.0, 4.0, 4, 2.0), random)
+    population = SimulatedPopulation.draw(Setting(10, 4, 3.0, 4.0, 4, 2.0), random)
     features, labels = population.sample(100_000, random)
     covariance = (9 + 16 / 4) * population.root @ population.root.T
     assert np.abs(population.shift).min() >= 1
@@ -60,13 +60,17 @@ def test_normal_subjects_have_the_stated_moments_and_bayes_error():
 
 
 def test_effects_are_a_truncated_normal():
-    shift = Population.draw(Setting(10, 900, fold_change=3.0), np.random.default_rng(0)).shift
+    shift = SimulatedPopulation.draw(
+        Setting(10, 900, fold_change=3.0), np.random.default_rng(0)
+    ).shift
     assert stats.kstest(np.abs(shift), stats.truncnorm(np.log2(3), np.inf).cdf).pvalue > 0.01
 
 
 def test_counts_are_poisson_and_correlated():
     random = np.random.default_rng(2)
-    population = Population.draw(Setting(10, 3, correlation=0.8, distribution="poisson"), random)
+    population = SimulatedPopulation.draw(
+        Setting(10, 3, correlation=0.8, distribution="poisson"), random
+    )
     counts, labels = population.sample(60_000, random)
     shares = np.bincount(counts[~labels, 0].astype(int))[:8] / 30_000
     assert shares == pytest.approx(stats.poisson.pmf(range(8), 4), abs=0.01)
@@ -81,15 +85,15 @@ def test_counts_are_poisson_and_correlated():
 )
 def test_shared_work_gives_grid_search_its_own_answers(name, setting):
     method = METHODS[name](subjects_of(setting), True, 10, 0)
-    answers, best = plain_search(method)
-    assert (method.left_out == answers).all()
+    answers, best = grid_search(method)
+    assert (method.loo_predictions == answers).all()
     assert method.best() == best
 
 
 def test_one_forest_votes_as_refitted_forests_do():
     subjects = subjects_of(Setting(12, 6))
     forest = METHODS["forest"](subjects, False, 3000, 0)
-    unseen, votes = forest._grown
+    unseen, votes = forest._out_of_bag_votes
     for row in (0, 11):
         plain = forest.estimator({"max_features": 2}).set_params(n_estimators=150)
         plain.fit(np.delete(subjects.features, row, 0), np.delete(subjects.labels, row))
@@ -103,8 +107,8 @@ def test_a_subjects_own_label_never_reaches_their_answer(name):
 
     def answer(labels, row):
         method = METHODS[name](Subjects(subjects.features, labels), True, 15, 0)
-        chosen = method.blind_choices()[row]
-        return chosen, method.left_out[chosen, row]
+        chosen = method.nested_choices()[row]
+        return chosen, method.loo_predictions[chosen, row]
 
     for row in range(0, 20, 3):
         assert answer(subjects.labels, row) == answer(subjects.labels ^ (np.arange(20) == row), row)
@@ -122,7 +126,9 @@ def test_every_estimator_finds_chance_where_a_method_only_remembers():
     random, errors = np.random.default_rng(0), []
     for _ in range(30):
         subjects = Subjects(random.standard_normal((60, 5)), np.arange(60) >= 30)
-        estimates = Estimates(METHODS["forest"](subjects, False, 11, 0), np.zeros(60, int), 5, 0)
+        estimates = ErrorEstimates(
+            METHODS["forest"](subjects, False, 11, 0), np.zeros(60, int), 5, 0
+        )
         names = ("leave-one-out", "10-fold", "bootstrap", "0.632+")
         errors.append([estimates.errors(name).mean() for name in names])
     assert np.mean(errors, axis=0) == pytest.approx(0.5, abs=0.06)

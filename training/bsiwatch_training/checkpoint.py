@@ -15,7 +15,7 @@ from bsiwatch.windows.builder import Floats, Windows
 from bsiwatch_export.writer import export_bundle
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.fitting.network import Network
-from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
+from bsiwatch_training.recipes.pairwise import PairwiseSizes, PairwiseTransformer
 from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
 from bsiwatch_training.weights import Weights, read_weights
 
@@ -60,7 +60,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         network: Network = (
             PaperTransformer(variables, PaperSizes(**sizes))
             if facts.recipe == "paper"
-            else PairwiseTransformer(variables, Sizes(**sizes))
+            else PairwiseTransformer(variables, PairwiseSizes(**sizes))
         )
         network.load_state_dict({name: torch.from_numpy(each) for name, each in arrays.items()})
     except (RuntimeError, TypeError):

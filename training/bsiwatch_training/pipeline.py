@@ -16,13 +16,13 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers, WindowBuilder
 from bsiwatch_training.checkpoint import Checkpoint, read_checkpoint
 from bsiwatch_training.cohorts.cohort import Cohort
-from bsiwatch_training.cohorts.inputs import choose_inputs, never_measured, sufficiency_of
+from bsiwatch_training.cohorts.inputs import choose_inputs, choose_sufficiency, never_measured
 from bsiwatch_training.cohorts.selection import Criteria
 from bsiwatch_training.cohorts.split import require_positives, split_patients
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.evaluation.reference import with_reference
 from bsiwatch_training.evaluation.report import Evaluation
-from bsiwatch_training.evaluation.risks import scorable
+from bsiwatch_training.evaluation.risks import scorable_rows
 from bsiwatch_training.facts import overlap_notes, population_of, question_facts
 from bsiwatch_training.fitting.comparators import fit_comparators
 from bsiwatch_training.fitting.constraints import constraints_of
@@ -56,7 +56,7 @@ class Training:
         charts = [chart for chart in study.charts if chart.patient in self.split.fitted]
         kept = plan.start.manifest.variables if plan.start else ()
         self._inputs = choose_inputs(charts or study.charts, study.catalogue, plan.recipe, kept)
-        self._sufficiency = sufficiency_of(self._inputs, study.catalogue, study.latest_only)
+        self._sufficiency = choose_sufficiency(self._inputs, study.catalogue, study.latest_only)
         self._lacking = never_measured(charts, self._inputs)
         builder = WindowBuilder(
             {each.name: each.carry_hours for each in self._inputs},
@@ -66,7 +66,9 @@ class Training:
             population_of(selection), self._sufficiency, builder.variables
         )
         self.cohort = Cohort(selection, builder)
-        self.rows = scorable(self._eligibility, self.cohort, self.split.fitting_rows(self.cohort))
+        self.rows = scorable_rows(
+            self._eligibility, self.cohort, self.split.training_rows(self.cohort)
+        )
         require_positives(self.cohort, self.rows, self.cohort.rows_of(self.split.tested))
 
     def run(self, out: Path) -> Bundle:
@@ -104,7 +106,7 @@ class Training:
     def _cross_validate(self, count: int) -> Figures:
         cohort = self.cohort
         used = np.flatnonzero(self.cohort.used)
-        rows = scorable(self._eligibility, cohort, used)
+        rows = scorable_rows(self._eligibility, cohort, used)
         folds = cohort.folds(count, np.random.default_rng(self.plan.seed))[rows]
         risk = np.full(len(cohort.used), np.nan)
         for fold in range(count):
@@ -157,7 +159,7 @@ class Training:
                 settings=settings,
             ),
         )
-        fitting = self.split.fitting_rows(self.cohort)
+        fitting = self.split.training_rows(self.cohort)
         return Checkpoint(
             network, with_reference(facts, Checkpoint(network, facts).run, self.cohort, fitting)
         )

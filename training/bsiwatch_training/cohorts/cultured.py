@@ -14,7 +14,7 @@ from bsiwatch.formats.source import Source
 from bsiwatch.windows.builder import Integers
 from bsiwatch.windows.outcomes import HORIZON, Draw, draws, hourly_outcomes
 from bsiwatch.windows.timeline import Span
-from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+from bsiwatch_training.cohorts.selection import Criteria, Selection, SpanOutcomes
 
 if TYPE_CHECKING:  # Arrow takes a while to import
     from bsiwatch.formats.archive.source import ArchiveSource
@@ -41,7 +41,7 @@ def hourly(
             covered = source.hours(chart, stay)
             begins = stay.in_care_since() + asked.after_hours * HOUR
             ends = covered.stop * HOUR if stay.end is None else stay.end
-            if not (_is_adult(found, stay, adult) and found.passes(long, ends > begins)):
+            if not (_is_adult(found, stay, adult) and found.count_step(long, ends > begins)):
                 continue
             hours = range(max(covered.start, (begins + 1) // HOUR), covered.stop)
             ats = end_of_hour(np.arange(hours.start, hours.stop, dtype=np.int64))
@@ -53,12 +53,12 @@ def hourly(
                 ("a culture is pending, untimed or of an unknown organism", outcomes.unknown),
                 ("the data ends within 24 hours", (stay.end is None) & (ats + HORIZON > ends)),
             ):
-                found.left_out[reason] += int((used & rows).sum())
+                found.excluded[reason] += int((used & rows).sum())
                 used &= ~rows
             wait = np.ceil(np.maximum(outcomes.until_episode - HORIZON, 0) / HOUR)
             event_hour = (ats + outcomes.until_episode) / HOUR
             span = Span(chart, stay, hours)
-            found.hours.append(Hours(span, outcomes.positive & used, used, wait, event_hour))
+            found.hours.append(SpanOutcomes(span, outcomes.positive & used, used, wait, event_hour))
     return found
 
 
@@ -80,7 +80,7 @@ def by_culture(
     answered = "With a pathogen or a negative, and not only contaminants"
     found = Selection(
         asked,
-        f"a pathogen in a blood culture that is drawn {asked.when()}",
+        f"a pathogen in a blood culture that is drawn {asked.describe_lead()}",
         f"Patients aged {asked.min_age} or over whose first blood culture in the ICU is drawn "
         f"after {asked.after_hours} hours of ICU care",
         steps=dict.fromkeys([_STAYS, adult, cultured, late, only_late, answered], 0),
@@ -97,23 +97,25 @@ def by_culture(
             earlier = none_earlier and any(began <= each.time <= begins for each in every)
             if (
                 _is_adult(found, stay, adult)
-                and found.passes(cultured, bool(own))
-                and found.passes(late, own[-1].time > begins)
-                and found.passes(only_late, not earlier)
+                and found.count_step(cultured, bool(own))
+                and found.count_step(late, own[-1].time > begins)
+                and found.count_step(only_late, not earlier)
             ):
                 late_ones = [each for each in own if each.time > begins]
                 kept = _answered(found, source, late_ones, every)
-                found.passes(answered, bool(kept))
+                found.count_step(answered, bool(kept))
                 for each in kept:
                     hour = (each.time + 1) // HOUR - asked.lead_hours - 1
                     span = Span(chart, stay, range(hour, hour + 1))
-                    found.hours.append(Hours.one(span, each.label == "pathogen", each.time / HOUR))
+                    found.hours.append(
+                        SpanOutcomes.single_window(span, each.label == "pathogen", each.time / HOUR)
+                    )
     return found
 
 
 def _is_adult(found: Selection, stay: Stay, step: str) -> bool:
-    found.passes(_STAYS, True)
-    return found.passes(step, stay.age_years(stay.admission.time) >= found.criteria.min_age)
+    found.count_step(_STAYS, True)
+    return found.count_step(step, stay.age_years(stay.admission.time) >= found.criteria.min_age)
 
 
 def _doubts(source: Source, ats: Integers, horizon: int) -> dict[str, Labels]:
@@ -128,11 +130,11 @@ def _answered(found: Selection, source: Source, own: list[Draw], every: list[Dra
     doubts = _doubts(source, np.array([each.time for each in own], np.int64), 0)
     for place, draw in enumerate(own):
         if reasons := [reason for reason, rows in doubts.items() if rows[place]]:
-            found.left_out[reasons[0]] += 1
+            found.excluded[reasons[0]] += 1
         elif any(e.label == "pathogen" and 0 < draw.time - e.time < EPISODE for e in every):
-            found.left_out["within 14 days of a pathogen culture"] += 1
+            found.excluded["within 14 days of a pathogen culture"] += 1
         elif draw.label in ("pathogen", "negative"):
             kept.append(draw)
         else:
-            found.left_out[draw.label.replace("_", " ")] += 1
+            found.excluded[draw.label.replace("_", " ")] += 1
     return kept

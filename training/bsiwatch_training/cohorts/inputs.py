@@ -56,7 +56,9 @@ def never_measured(charts: Sequence[Chart], inputs: Sequence[Input]) -> list[str
     return list(lacking.values())
 
 
-def sufficiency_of(inputs: Sequence[Input], catalogue: Catalogue, latest_only: bool) -> Sufficiency:
+def choose_sufficiency(
+    inputs: Sequence[Input], catalogue: Catalogue, latest_only: bool
+) -> Sufficiency:
     """Three vital signs in 6 hours or, for a model that has too few, five of its inputs in 24."""
     vitals = [each.name for each in inputs if catalogue[each.name].kind == "vital"]
     if len(vitals) >= 3 and not latest_only:

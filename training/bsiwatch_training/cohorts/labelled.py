@@ -9,7 +9,7 @@ from bsiwatch.evaluation.metrics import Labels
 from bsiwatch.formats.physionet import SepsisStay
 from bsiwatch.formats.tables.features import FeatureTable
 from bsiwatch.windows.timeline import Span
-from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+from bsiwatch_training.cohorts.selection import Criteria, Selection, SpanOutcomes
 from bsiwatch_training.errors import TrainingError
 
 _WARNING_HOURS = 6  # SepsisLabel turns 1 this long before the onset
@@ -38,7 +38,7 @@ def sepsis_hourly(stays: Sequence[SepsisStay], asked: Criteria) -> Selection:
         wait = np.minimum.accumulate(np.where(labels, hour, np.inf)[::-1])[::-1] - hour
         onset = np.full(len(hour), stay.hours.start + wait[0] + _WARNING_HOURS)
         span = Span(stay.chart, stay.chart.stays[0], stay.hours)
-        found.hours.append(Hours(span, labels, np.ones(len(hour), np.bool_), wait, onset))
+        found.hours.append(SpanOutcomes(span, labels, np.ones(len(hour), np.bool_), wait, onset))
     return found
 
 
@@ -49,7 +49,7 @@ def sepsis_matched(stays: Sequence[SepsisStay], asked: Criteria) -> Selection:
     """
     found = Selection(
         asked._replace(after_hours=0),
-        f"sepsis onset {asked.when()} (not bloodstream infection)",
+        f"sepsis onset {asked.describe_lead()} (not bloodstream infection)",
         f"ICU patients aged {asked.min_age} or over, one case to {CONTROLS_PER_CASE} controls",
     )
     adults = [e for e in stays if e.chart.stays[0].age_years(0) >= asked.min_age]
@@ -73,7 +73,7 @@ def sepsis_matched(stays: Sequence[SepsisStay], asked: Criteria) -> Selection:
             free[chosen] = False
             for stay in (case, *(controls[n] for n in chosen)):
                 span = Span(stay.chart, stay.chart.stays[0], range(hour, hour + 1))
-                found.hours.append(Hours.one(span, stay is case, onset + 1))
+                found.hours.append(SpanOutcomes.single_window(span, stay is case, onset + 1))
     found.steps = {
         "ICU stays": len(stays),
         f"Aged {asked.min_age} or over": len(adults),
@@ -94,8 +94,8 @@ def feature_rows(source: FeatureTable, charts: Sequence[Chart], asked: Criteria)
     )
     for chart in charts:
         for stay in chart.stays:
-            if found.passes(adult, stay.age_years(0) >= asked.min_age):
+            if found.count_step(adult, stay.age_years(0) >= asked.min_age):
                 span = Span(chart, stay, source.hours(chart, stay))
                 positive = source.outcomes[stay.admission.stay]
-                found.hours.append(Hours.one(span, positive, span.hours.stop))
+                found.hours.append(SpanOutcomes.single_window(span, positive, span.hours.stop))
     return found

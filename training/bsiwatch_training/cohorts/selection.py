@@ -21,11 +21,11 @@ class Criteria(NamedTuple):
     min_age: int = 18
     after_hours: int = 48
 
-    def when(self) -> str:
+    def describe_lead(self) -> str:
         return f"{self.lead_hours} hours from now" if self.lead_hours else "now"
 
 
-class Hours(NamedTuple):
+class SpanOutcomes(NamedTuple):
     """For each hour of a span.
 
     `wait` is the hours until a positive one, which is 0 on one and infinite if none follows.
@@ -39,7 +39,7 @@ class Hours(NamedTuple):
     event_hour: Scores
 
     @classmethod
-    def one(cls, span: Span, positive: bool, event_hour: float) -> "Hours":
+    def single_window(cls, span: Span, positive: bool, event_hour: float) -> "SpanOutcomes":
         wait = np.array([0 if positive else np.inf])
         return cls(span, np.array([positive]), np.ones(1, np.bool_), wait, np.array([event_hour]))
 
@@ -51,15 +51,15 @@ class Selection:
     criteria: Criteria
     outcome: str
     population: str
-    hours: list[Hours] = field(default_factory=list)
+    hours: list[SpanOutcomes] = field(default_factory=list)
     steps: dict[str, int] = field(default_factory=dict)
-    left_out: Counter[str] = field(default_factory=Counter)
+    excluded: Counter[str] = field(default_factory=Counter)
 
-    def passes(self, step: str, passed: bool) -> bool:
+    def count_step(self, step: str, passed: bool) -> bool:
         self.steps[step] += passed
         return passed
 
-    def stays(self) -> tuple[int, int]:
+    def stay_counts(self) -> tuple[int, int]:
         """How many stays are included, and how many of them are positive."""
         keys = [(each.span.chart.patient, each.span.stay.admission.stay) for each in self.hours]
         positive = {key for key, each in zip(keys, self.hours, strict=True) if each.labels.any()}
@@ -68,10 +68,10 @@ class Selection:
     def flow(self) -> list[dict[str, object]]:
         used = sum(int(each.used.sum()) for each in self.hours)
         steps = self.steps | dict(
-            zip(["Stays included", "Stays with the outcome"], self.stays(), strict=True)
+            zip(["Stays included", "Stays with the outcome"], self.stay_counts(), strict=True)
         )
         steps |= {
-            f"Windows left out: {reason}": count for reason, count in (+self.left_out).items()
+            f"Windows left out: {reason}": count for reason, count in (+self.excluded).items()
         }
         steps |= {"Windows": used, "Positive windows": sum(int(e.labels.sum()) for e in self.hours)}
         return [{"step": step, "count": count} for step, count in steps.items()]

@@ -16,7 +16,7 @@ from bsiwatch_training.errors import TrainingError
 MIN_POSITIVES_TO_FIT = 20
 
 
-class Split(NamedTuple):
+class PatientSplit(NamedTuple):
     """With a `cutoff`, nothing that is fitted on, outcomes included, comes after it."""
 
     fitted: set[Patient]
@@ -24,7 +24,7 @@ class Split(NamedTuple):
     cutoff: int | None
     description: str
 
-    def fitting_rows(self, cohort: Cohort) -> Integers:
+    def training_rows(self, cohort: Cohort) -> Integers:
         rows = cohort.rows_of(self.fitted)
         if self.cutoff is None:
             return rows
@@ -34,7 +34,7 @@ class Split(NamedTuple):
         return None if self.cutoff is None else format_time(self.cutoff)[:10]
 
 
-def split_patients(study: Study, selection: Selection, seed: int) -> Split:
+def split_patients(study: Study, selection: Selection, seed: int) -> PatientSplit:
     first: dict[Patient, int] = {}
     for each in selection.hours:
         first.setdefault(each.span.chart.patient, each.span.stay.admission.time)
@@ -51,7 +51,7 @@ def split_patients(study: Study, selection: Selection, seed: int) -> Split:
     else:
         tested = {each.patient for each in study.charts if _draw(each.patient, seed) < share}
         how = f"The test patients are a random {share:.0%}, since the source has no real dates."
-    return Split(first.keys() - tested, tested, cutoff, how)
+    return PatientSplit(first.keys() - tested, tested, cutoff, how)
 
 
 def require_positives(cohort: Cohort, fitting: Integers, testing: Integers) -> None:

@@ -47,7 +47,7 @@ class Study:
             found.population = self.site.about.population
         return found
 
-    def at_each_lead(self, asked: Criteria) -> dict[int, Selection]:
+    def select_at_each_lead(self, asked: Criteria) -> dict[int, Selection]:
         """Windows before each culture or onset. A table with no times has none."""
         leads = {lead: asked._replace(question="culture", lead_hours=lead) for lead in LEADS}
         if self.latest_only:

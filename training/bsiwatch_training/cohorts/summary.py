@@ -23,7 +23,7 @@ def summarise(study: Study, selection: Selection) -> dict[str, Any]:
         for name in culture.organisms
         if labeller.organisms.classify(name).kind == "unknown"
     )
-    included, positive = selection.stays()
+    included, positive = selection.stay_counts()
     return {
         "question": selection.criteria.question,
         "outcome": selection.outcome,

@@ -11,12 +11,12 @@ from bsiwatch.scoring.bundle import REPORT, REPORT_PAGE
 from bsiwatch.scoring.table import csv_cells
 from bsiwatch_training.comparison.ledger import FORMAT_VERSION
 from bsiwatch_training.comparison.simulated import figures
-from bsiwatch_training.comparison.simulated.study import Findings
+from bsiwatch_training.comparison.simulated.study import StudyResults
 
 TABLE = "results.csv"
 
 
-def write_study(findings: Findings, out: Path) -> Report:
+def write_study(findings: StudyResults, out: Path) -> Report:
     parts = [list(findings.rows(part)) for part in findings.design.parts]
     rows = list(itertools.chain(*parts))
     report = {"kind": "study", "design": findings.design.model_dump(), "results": rows}

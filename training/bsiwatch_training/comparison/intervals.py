@@ -12,7 +12,7 @@ from bsiwatch.evaluation.performance import number
 NO_WINNER = "no clear winner"
 
 
-class Mean(NamedTuple):
+class MeanInterval(NamedTuple):
     """`low` and `high` are the ends of a 95% interval."""
 
     value: float
@@ -20,7 +20,7 @@ class Mean(NamedTuple):
     low: float
     high: float
 
-    def within(self, least: float, most: float) -> "Mean":
+    def clipped(self, least: float, most: float) -> "MeanInterval":
         return self._replace(low=max(self.low, least), high=min(self.high, most))
 
     def figures(self, name: str) -> dict[str, float | None]:
@@ -28,7 +28,7 @@ class Mean(NamedTuple):
         return {name + end: number(each, 5) for end, each in zip(ends, self, strict=True)}
 
 
-def mean_of(values: Scores, overlap: float = 0.0) -> Mean:
+def mean_interval(values: Scores, overlap: float = 0.0) -> MeanInterval:
     """For cross-validation, `overlap` is the patients tested for each one learned from.
 
     Folds share their training patients, so their results are correlated and more repeats cannot
@@ -38,19 +38,21 @@ def mean_of(values: Scores, overlap: float = 0.0) -> Mean:
     error = float(values.std(ddof=1))
     error *= float(np.sqrt(1 / len(values) + overlap))
     reach = float(stats.t.ppf(0.975, len(values) - 1)) * error
-    return Mean(mean, error, mean - reach, mean + reach)
+    return MeanInterval(mean, error, mean - reach, mean + reach)
 
 
 class PairedComparison(NamedTuple):
     """`behind` has each entrant's paired shortfall from the leader, the leader's first."""
 
-    behind: dict[str, Mean]
+    behind: dict[str, MeanInterval]
 
     @classmethod
     def of(cls, scores: Mapping[str, Scores], overlap: float = 0.0) -> "PairedComparison":
         """Higher is better. Each entrant's scores are from the same data, in the same order."""
         order = sorted(scores, key=lambda name: -scores[name].mean())
-        return cls({name: mean_of(scores[order[0]] - scores[name], overlap) for name in order})
+        return cls(
+            {name: mean_interval(scores[order[0]] - scores[name], overlap) for name in order}
+        )
 
     def leaders(self) -> list[str]:
         """The leader, and whoever cannot be told from them."""

@@ -24,21 +24,21 @@ from bsiwatch_training.progress import Advance
 # Raise it whenever a piece's result would change, so that old and new pieces are never mixed.
 FORMAT_VERSION = 1
 LEDGER = "finished.jsonl"
-Result = dict[str, Any]
-Piece = Callable[[], Mapping[str, Result]]
+TaskResult = dict[str, Any]
+Task = Callable[[], Mapping[str, TaskResult]]
 
 
-def generator_for(*name: object) -> np.random.Generator:
+def seeded_generator(*name: object) -> np.random.Generator:
     """Random numbers that depend on a piece's name alone, and not on what ran before it."""
     return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(name).encode()).digest()))
 
 
 class Ledger:
-    def __init__(self, file: BinaryIO, results: dict[str, Result]) -> None:
+    def __init__(self, file: BinaryIO, results: dict[str, TaskResult]) -> None:
         self._file = file
         self.results = results
 
-    def run(self, pieces: Iterable[Piece], jobs: int | None, advance: Advance) -> None:
+    def run(self, pieces: Iterable[Task], jobs: int | None, advance: Advance) -> None:
         """Each piece gives its results by name. With no `jobs`, there is one for each core."""
         parallel = joblib.Parallel(
             jobs or -1,
@@ -110,7 +110,7 @@ def _follow(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _on_one_thread(piece: Piece) -> Mapping[str, Result]:
+def _on_one_thread(piece: Task) -> Mapping[str, TaskResult]:
     """So that the results are the same for any number of jobs."""
     with threadpool_limits(1):
         return piece()

@@ -65,7 +65,7 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
     scorer = Scorer(as_here, study.catalogue)
     cohort = Cohort(study.select(asked), scorer.builder)
     split = split_patients(study, cohort.selection, seed)
-    rows = split.fitting_rows(cohort)
+    rows = split.training_rows(cohort)
     before = risks(scorer, cohort, rows)
     rows = rows[~np.isnan(before)]
     before = before[~np.isnan(before)]
@@ -90,7 +90,7 @@ def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: 
             ),
         }
     )
-    facts = with_reference(facts, scorer.graph.run, cohort, split.fitting_rows(cohort))
+    facts = with_reference(facts, scorer.graph.run, cohort, split.training_rows(cohort))
     earlier = Comparator(
         lambda windows: (
             scorer.score_windows(windows, EligibilityInputs.eligible(len(windows.ages))).risk

@@ -14,7 +14,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.recipes.features import mean_features
 
 
-def groups_of(cohort: Cohort, rows: Integers) -> dict[str, dict[str, NDArray[np.bool_]]]:
+def subgroup_masks(cohort: Cohort, rows: Integers) -> dict[str, dict[str, NDArray[np.bool_]]]:
     age, sex = cohort.timeline.people[rows].T
     units = np.array([span.stay.admission.location or "" for span in cohort.timeline.spans])
     return divisions(age, sex, units[cohort.timeline.span_of[rows]], cohort.truth.patients[rows])
@@ -36,7 +36,7 @@ def patients_table(cohort: Cohort, catalogue: Catalogue) -> list[Figures]:
     return [row | names[row["variable"]] for row in table[-2:] + table[:-2]]
 
 
-def attributions_of(scorer: Scorer, cohort: Cohort, rows: Integers) -> list[Figures]:
+def summarise_attributions(scorer: Scorer, cohort: Cohort, rows: Integers) -> list[Figures]:
     exact = scorer.metadata.base_logit is not None
     rows = np.random.default_rng(0).permutation(rows)[: 3000 if exact else 120]
     windows = cohort.timeline.windows(rows)

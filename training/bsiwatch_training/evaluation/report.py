@@ -20,11 +20,15 @@ from bsiwatch.windows.builder import Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.inputs import PAPER_VARIABLES
 from bsiwatch_training.cohorts.study import Study
-from bsiwatch_training.evaluation.descriptions import attributions_of, groups_of, patients_table
+from bsiwatch_training.evaluation.descriptions import (
+    patients_table,
+    subgroup_masks,
+    summarise_attributions,
+)
 from bsiwatch_training.evaluation.echo import early_figures, flagged_figures
 from bsiwatch_training.evaluation.risks import risks
 
-OURS = "This bundle"
+THIS_BUNDLE = "This bundle"
 TIMING_ALONE = "Measurement timing alone"
 _BRIEF = ("auroc", "hour_matched_auroc", "auprc", "calibration_slope")
 
@@ -54,10 +58,10 @@ class Evaluation:
         rows = cohort.rows_of(self.tested)
         scored, models = self._compare(scorer, cohort, rows)
         truth = cohort.truth[rows]
-        risk = scored[OURS]
-        shown = models[OURS]["auroc"] is not None
+        risk = scored[THIS_BUNDLE]
+        shown = models[THIS_BUNDLE]["auroc"] is not None
         leads = {}
-        for lead, windows in self.study.at_each_lead(selection.criteria).items():
+        for lead, windows in self.study.select_at_each_lead(selection.criteria).items():
             anchored = Cohort(windows, cohort.builder)
             leads[str(lead)] = self._compare(scorer, anchored, anchored.rows_of(self.tested))[1]
         thresholds = scorer.bundle.manifest.thresholds
@@ -66,7 +70,7 @@ class Evaluation:
         behaviour = check_behaviour(
             scorer, cohort.timeline.windows(sample) if len(sample) else None
         )
-        early = {name: scored[name] for name in (OURS, TIMING_ALONE) if name in scored}
+        early = {name: scored[name] for name in (THIS_BUNDLE, TIMING_ALONE) if name in scored}
         return {
             "format_version": REPORT_VERSION,
             "model": scorer.metadata.model,
@@ -81,7 +85,7 @@ class Evaluation:
             "split": self.split,
             "notes": list(self.notes),
             "flow": selection.flow(),
-            "test": models.pop(OURS),
+            "test": models.pop(THIS_BUNDLE),
             "comparators": models,
             "behaviour": behaviour.model_dump(),
             "echo": {
@@ -92,27 +96,29 @@ class Evaluation:
             "subsets": self._subsets(scorer, rows, risk),
             "subgroups": {
                 name: subgroups(truth, risk, groups)
-                for name, groups in groups_of(cohort, rows).items()
+                for name, groups in subgroup_masks(cohort, rows).items()
             },
             "thresholds": threshold_table(truth, risk, thresholds, course) if shown else [],
             "curves": self._curves(rows, scored) if shown else None,
             "cohort_table": patients_table(cohort, scorer.catalogue),
-            "attributions": attributions_of(scorer, cohort, rows[~np.isnan(risk)]) if shown else [],
+            "attributions": summarise_attributions(scorer, cohort, rows[~np.isnan(risk)])
+            if shown
+            else [],
         }
 
     def _compare(
         self, scorer: Scorer, cohort: Cohort, rows: Integers
     ) -> tuple[dict[str, Scores], dict[str, Figures]]:
-        scored = {OURS: risks(scorer, cohort, rows)}
+        scored = {THIS_BUNDLE: risks(scorer, cohort, rows)}
         levels = {each.flagged: each.risk for each in scorer.bundle.manifest.thresholds}
-        thresholds = {OURS: levels.get(REPORTED_SHARE)}
+        thresholds = {THIS_BUNDLE: levels.get(REPORTED_SHARE)}
         parts: dict[str, list[Scores]] = {name: [np.empty(0)] for name in self.comparators}
         for _, windows in cohort.batches(rows) if self.comparators else ():
             for name, each in self.comparators.items():
                 parts[name].append(each.risk(windows))
         for name, each in self.comparators.items():
             # Where the bundle withholds, so do they: all are judged on the same windows.
-            scored[name] = np.concatenate(parts[name]) + scored[OURS] * 0
+            scored[name] = np.concatenate(parts[name]) + scored[THIS_BUNDLE] * 0
             thresholds[name] = float(np.quantile(each.usual, 1 - REPORTED_SHARE))
         truth = cohort.truth[rows]
         return scored, {
@@ -138,9 +144,9 @@ class Evaluation:
         truth = self.cohort.truth[rows]
         each = {name: curves.discrimination_curves(truth, risk) for name, risk in scored.items()}
         return {
-            **{kind: {name: own[kind] for name, own in each.items()} for kind in each[OURS]},
-            "calibration": curves.calibration_curve(truth, scored[OURS]),
-            "decision": curves.decision_curves(truth, scored[OURS]),
+            **{kind: {name: own[kind] for name, own in each.items()} for kind in each[THIS_BUNDLE]},
+            "calibration": curves.calibration_curve(truth, scored[THIS_BUNDLE]),
+            "decision": curves.decision_curves(truth, scored[THIS_BUNDLE]),
         }
 
 

@@ -25,7 +25,7 @@ def risks(scorer: Scorer, cohort: Cohort, rows: Integers, without: Collection[st
     return np.concatenate(found)
 
 
-def scorable(eligibility: Eligibility, cohort: Cohort, rows: Integers) -> Integers:
+def scorable_rows(eligibility: Eligibility, cohort: Cohort, rows: Integers) -> Integers:
     kept = (
         some[eligibility.verdicts(windows, EligibilityInputs.eligible(len(some))) == SCORED]
         for some, windows in cohort.batches(rows)

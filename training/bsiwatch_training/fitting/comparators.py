@@ -21,7 +21,7 @@ _MAX_NEGATIVES = 80_000
 Features = Callable[[Windows], Floats]
 
 
-def boosted(trees: int, seed: int, **others: object) -> Any:
+def catboost_model(trees: int, seed: int, **others: object) -> Any:
     return CatBoostClassifier(
         iterations=trees,
         learning_rate=0.05,
@@ -51,10 +51,10 @@ def fit_comparators(
         return make_pipeline(imputer, StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
 
     plans: dict[str, tuple[Features, Any]] = {
-        "CatBoost on means": (mean_features, boosted(trees, seed)),
-        "CatBoost on trends": (trend_features, boosted(trees, seed)),
+        "CatBoost on means": (mean_features, catboost_model(trees, seed)),
+        "CatBoost on trends": (trend_features, catboost_model(trees, seed)),
         "Logistic regression": (mean_features, linear()),
-        TIMING_ALONE: (timing_features, boosted(trees, seed)),
+        TIMING_ALONE: (timing_features, catboost_model(trees, seed)),
     }
     if "temperature" in cohort.builder.variables:
         column = cohort.builder.variables.index("temperature")

@@ -14,7 +14,7 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.evaluation.behaviour.variants import Variants
 from bsiwatch.scoring.manifest import Constraints
 from bsiwatch.windows.builder import WindowBuilder, Windows
-from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Terms
+from bsiwatch_training.recipes.pairwise import PairwiseTransformer, VariableTerms
 
 ORDERING_LIMIT = 0.1
 # Asked of every other bad direction, or a flat response would wander either side of flat.
@@ -65,7 +65,7 @@ class Penalties:
         joined = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         own, vectors = network.terms(*(torch.as_tensor(array, device=device) for array in joined))
         real, milder, worse, normal, absent = map(
-            Terms, torch.split(own, sizes, 1), torch.split(vectors, sizes, 1)
+            VariableTerms, torch.split(own, sizes, 1), torch.split(vectors, sizes, 1)
         )
         real_vectors = real.vectors[:, :_WINDOWS]
 
@@ -97,6 +97,6 @@ class Penalties:
         return network.combine(real), penalty.mean()
 
 
-def _effects(after: Terms, before: Terms, partners: Tensor) -> Tensor:
+def _effects(after: VariableTerms, before: VariableTerms, partners: Tensor) -> Tensor:
     """What changing each variable alone does to the logit, as (variable, window)."""
     return after.own - before.own + ((after.vectors - before.vectors) * partners).sum(dim=-1)

@@ -9,7 +9,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.fitting import network
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.fitting.constraints import Penalties
-from bsiwatch_training.fitting.targets import negative_share
+from bsiwatch_training.fitting.targets import negative_sampling_rate
 from bsiwatch_training.fitting.teachers import Teachers
 from bsiwatch_training.progress import Progress
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
@@ -33,7 +33,7 @@ def distil(
     risks = Teachers(cohort, rows, origin, random).risks(progress)
 
     # Risky rows are drawn more often. That shifts the logit by a constant; calibration undoes it.
-    chances = risks + negative_share(cohort) * (1 - risks)
+    chances = risks + negative_sampling_rate(cohort) * (1 - risks)
     lessons = network.TrainingSet(rows, risks / chances, chances)
     steps = int(np.clip(len(rows) / 40, MIN_STEPS, _MAX_STEPS))
     schedule = network.Schedule(steps, 4e-3, weight_decay=0.05)

@@ -14,11 +14,11 @@ from bsiwatch.windows.builder import Floats, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.fitting.constraints import Penalties
 from bsiwatch_training.progress import Advance
-from bsiwatch_training.recipes.pairwise import PairwiseTransformer, Sizes
+from bsiwatch_training.recipes.pairwise import PairwiseSizes, PairwiseTransformer
 from bsiwatch_training.recipes.paper import PaperTransformer
 
 Network = PairwiseTransformer | PaperTransformer
-BATCH = 128
+BATCH_SIZE = 128
 _SEX_HIDDEN = 0.02  # so that a sex of unknown is an input that the network has seen
 
 
@@ -73,7 +73,7 @@ def new_network(
     cohort: Cohort, rows: Integers, origin: Initialisation, random: np.random.Generator
 ) -> PairwiseTransformer:
     centre, spread = scaling(cohort, rows, random)
-    sizes = origin.start.sizes if origin.start else Sizes()
+    sizes = origin.start.sizes if origin.start else PairwiseSizes()
     with seeded(random):
         network = PairwiseTransformer(len(centre), sizes._replace(latest_only=origin.latest_only))
     network.centre = torch.from_numpy(centre)
@@ -110,13 +110,13 @@ def fit(
     )
     spreads = network.scale.cpu().numpy()
     chances = lessons.chances / lessons.chances.sum()
-    batches = random.choice(len(lessons.rows), (schedule.steps, BATCH), p=chances)
+    batches = random.choice(len(lessons.rows), (schedule.steps, BATCH_SIZE), p=chances)
     for step, drawn in enumerate(batches):
         values, ages = cohort.timeline.windows(lessons.rows[drawn])
         if schedule.shift:
             shift_levels(values, schedule.shift * spreads, random)
         values[random.random(values.shape[:2]) < schedule.hidden] = np.nan
-        values[random.random(BATCH) < _SEX_HIDDEN, -1] = np.nan
+        values[random.random(BATCH_SIZE) < _SEX_HIDDEN, -1] = np.nan
         if penalties is None:
             logits = network.logit(_tensor(values), _tensor(ages))
             penalty = logits.new_zeros(())
@@ -145,7 +145,7 @@ def predict(network: Network, cohort: Cohort, rows: Integers) -> Scores:
 
 
 def tensors(cohort: Cohort, rows: Integers) -> Iterator[tuple[Tensor, Tensor]]:
-    for _, (values, ages) in cohort.batches(rows, BATCH):
+    for _, (values, ages) in cohort.batches(rows, BATCH_SIZE):
         yield _tensor(values), _tensor(ages)
 
 

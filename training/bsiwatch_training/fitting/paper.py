@@ -19,7 +19,7 @@ from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
 
 TRIALS = 10
 FOLDS = 4
-BATCH = 128
+BATCH_SIZE = 128
 POSITIVES_PER_NEGATIVE = 0.5
 # An hourly cohort has a million windows. A sample keeps SMOTE and the search to minutes.
 _MAX_POSITIVES = 5000
@@ -27,7 +27,7 @@ _MAX_NEGATIVES = 15_000
 _MAX_STEPS = 600
 
 
-class Settings(NamedTuple):
+class PaperHyperparameters(NamedTuple):
     sizes: PaperSizes
     learning_rate: float = 1e-3
     decay: float = 1e-4
@@ -48,14 +48,14 @@ def oversample(prepared: Tensor, labels: Labels, seed: int) -> tuple[Tensor, Ten
 
 
 def fit_examples(
-    network: PaperTransformer, examples: Tensor, labels: Tensor, chosen: Settings
+    network: PaperTransformer, examples: Tensor, labels: Tensor, chosen: PaperHyperparameters
 ) -> None:
     network.to(device()).train()
     optimiser = torch.optim.Adam(
         network.parameters(), chosen.learning_rate, weight_decay=chosen.decay
     )
     order = torch.cat([torch.randperm(len(labels)) for _ in range(chosen.epochs)])
-    for batch in order.split(BATCH)[:_MAX_STEPS]:  # type: ignore[no-untyped-call]
+    for batch in order.split(BATCH_SIZE)[:_MAX_STEPS]:  # type: ignore[no-untyped-call]
         logits = network.classify(examples[batch].to(device()))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
             logits, labels[batch].to(device())
@@ -78,7 +78,7 @@ class _Part:
         seed = int(random.integers(2**31))
         self._examples = oversample(self._blank.prepare(values), cohort.truth.labels[rows], seed)
 
-    def fit(self, chosen: Settings) -> PaperTransformer:
+    def fit(self, chosen: PaperHyperparameters) -> PaperTransformer:
         with seeded(self._random):
             network = PaperTransformer(len(self._blank.mean), chosen.sizes)
             for name, constant in self._blank.named_buffers():
@@ -122,14 +122,14 @@ def fit_paper(
     return network.cpu(), calibrate(labels[rows[some]], logits[some])
 
 
-def _suggest(trial: optuna.trial.BaseTrial) -> Settings:
+def _suggest(trial: optuna.trial.BaseTrial) -> PaperHyperparameters:
     sizes = PaperSizes(
         width=trial.suggest_int("width", 16, 48, step=16),
         heads=trial.suggest_int("heads", 2, 4, step=2),
         layers=trial.suggest_int("layers", 1, 2),
         dropout=trial.suggest_float("dropout", 0, 0.3, step=0.1),
     )
-    return Settings(
+    return PaperHyperparameters(
         sizes,
         trial.suggest_float("learning_rate", 3e-4, 3e-3, log=True),
         trial.suggest_float("decay", 1e-5, 1e-2, log=True),

@@ -11,7 +11,7 @@ _FADE_HOURS = 6
 _NEAR_CREDIT = 0.6
 
 
-def negative_share(cohort: Cohort) -> float:
+def negative_sampling_rate(cohort: Cohort) -> float:
     """How often a row far from any positive is drawn. A stay's many hours are much alike."""
     return 0.15 if cohort.hourly else 1.0
 
@@ -25,4 +25,4 @@ def soft_targets(cohort: Cohort, rows: Integers) -> tuple[Scores, Scores]:
     wait = cohort.hours_to_positive[rows]
     near = wait < _NEAR_HOURS
     targets = np.where(wait == 0, 1.0, near * _NEAR_CREDIT * np.exp(-wait / _FADE_HOURS))
-    return targets, np.where(near, 1.0, negative_share(cohort))
+    return targets, np.where(near, 1.0, negative_sampling_rate(cohort))

@@ -44,7 +44,9 @@ class Teachers:
         positives = cohort.truth[rows].count()[1]
         self._trees_count = min(1800, 150 + 4 * positives)
         self._steps = min(
-            3000, 60 + 2 * positives, int(_MAX_EPOCHS * self._chances.sum() / network.BATCH) + 30
+            3000,
+            60 + 2 * positives,
+            int(_MAX_EPOCHS * self._chances.sum() / network.BATCH_SIZE) + 30,
         )
 
     def risks(self, progress: Progress) -> Scores:

@@ -28,7 +28,7 @@ _CHANNELS = 3  # for each hour: the scaled value, whether it was measured then, 
 _STALE_HOURS = 49
 
 
-class Sizes(NamedTuple):
+class PairwiseSizes(NamedTuple):
     """With `latest_only`, it sees each variable's latest value as if measured in every hour."""
 
     patches: int = 4
@@ -39,7 +39,7 @@ class Sizes(NamedTuple):
     latest_only: bool = False
 
 
-class Terms(NamedTuple):
+class VariableTerms(NamedTuple):
     """Each variable's a, as (variable, window), and its [q, k], as (variable, window, 2 rank)."""
 
     own: Tensor
@@ -70,7 +70,7 @@ class Encoder(nn.Module):
 
     head_of: Tensor
 
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: PairwiseSizes) -> None:
         super().__init__()
         width = sizes.width
         self.query = nn.Linear(width, width)
@@ -101,7 +101,7 @@ class PairwiseTransformer(nn.Module):
     mean_pairs: Tensor
     pair_covariance: Tensor
 
-    def __init__(self, variables: int, sizes: Sizes) -> None:
+    def __init__(self, variables: int, sizes: PairwiseSizes) -> None:
         super().__init__()
         self.sizes = sizes
         self.variables = variables
@@ -133,7 +133,7 @@ class PairwiseTransformer(nn.Module):
     def logit(self, values: Tensor, ages: Tensor) -> Tensor:
         return self.combine(self.terms(values, ages))
 
-    def combine(self, terms: Terms) -> Tensor:
+    def combine(self, terms: VariableTerms) -> Tensor:
         """Logits, without the constant that `forward` adds where a variable is unknown."""
         return self._logit(terms.own, self._pairs(terms.vectors))
 
@@ -195,7 +195,7 @@ class PairwiseTransformer(nn.Module):
         queries, keys = (vectors.sum(dim=0, keepdim=True) - vectors).chunk(2, dim=-1)
         return torch.cat([keys, queries], dim=-1) / math.sqrt(self.sizes.rank)
 
-    def terms(self, values: Tensor, ages: Tensor) -> Terms:
+    def terms(self, values: Tensor, ages: Tensor) -> VariableTerms:
         sizes = self.sizes
         unknown = _unknown(ages)
         if sizes.latest_only:
@@ -210,7 +210,7 @@ class PairwiseTransformer(nn.Module):
         tokens = self.embed(patches).relu().reshape(sizes.patches, -1, sizes.width)
         encoded = self.encoder(tokens).reshape(1, self.variables, -1, sizes.width)
         own, vectors = self.read(self.mix(encoded).relu())[0].split([1, 2 * sizes.rank], dim=-1)
-        return Terms(
+        return VariableTerms(
             torch.where(unknown, self.mean_own, own.squeeze(-1)),
             torch.where(unknown[:, :, None], self.mean_vectors, vectors),
         )

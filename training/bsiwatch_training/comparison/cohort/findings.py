@@ -9,27 +9,27 @@ import numpy as np
 
 from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.evaluation.performance import MIN_PATIENTS
-from bsiwatch_training.comparison.cohort.validation import Validation
-from bsiwatch_training.comparison.intervals import NO_WINNER, PairedComparison, mean_of
-from bsiwatch_training.comparison.ledger import Result
+from bsiwatch_training.comparison.cohort.validation import CrossValidation
+from bsiwatch_training.comparison.intervals import NO_WINNER, PairedComparison, mean_interval
+from bsiwatch_training.comparison.ledger import TaskResult
 
 MARGINS = (0.05, 0.03, 0.02)
 
 
-def summarise(validation: Validation, results: Mapping[str, Result]) -> dict[str, Any]:
-    material = validation.material
+def cohort_report(validation: CrossValidation, results: Mapping[str, TaskResult]) -> dict[str, Any]:
+    dataset = validation.dataset
     protocol = validation.protocol
     sizes = [_at_size(validation, results, size) for size in validation.sizes]
-    positives = int(material.positive.sum())
-    patients = len(material.positive)
+    positives = int(dataset.positive.sum())
+    patients = len(dataset.positive)
     best = sizes[-1]["models"][0]["auroc"]
-    controls = int(material.negative.sum()) / positives
+    controls = int(dataset.negative.sum()) / positives
     return {
         "kind": "cohort",
-        "outcome": material.outcome,
-        "credit": material.credit,
-        "notes": material.notes,
-        "hourly": material.hourly,
+        "outcome": dataset.outcome,
+        "credit": dataset.credit,
+        "notes": dataset.notes,
+        "hourly": dataset.hourly,
         "patients": patients,
         "positive_patients": positives,
         "folds": protocol.folds,
@@ -45,7 +45,9 @@ def summarise(validation: Validation, results: Mapping[str, Result]) -> dict[str
     }
 
 
-def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -> dict[str, Any]:
+def _at_size(
+    validation: CrossValidation, results: Mapping[str, TaskResult], size: int
+) -> dict[str, Any]:
     cells = validation.cells(size)
     overlap = 1 / (validation.protocol.folds - 1)
 
@@ -57,14 +59,14 @@ def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -
     rows = []
     for model, behind in contest.behind.items():
         row: dict[str, Any] = {"positives": size, "model": model}
-        for metric in ("auroc", *["hour_matched_auroc"] * validation.material.hourly, "auprc"):
-            row |= mean_of(values(model, metric), overlap).within(0, 1).figures(metric)
+        for metric in ("auroc", *["hour_matched_auroc"] * validation.dataset.hourly, "auprc"):
+            row |= mean_interval(values(model, metric), overlap).clipped(0, 1).figures(metric)
         chosen = Counter(results[cell.name(model)]["chosen"] for cell in cells)
         rows.append(
             row | behind.figures("behind_best") | {"tuned_to": max(chosen, key=chosen.__getitem__)}
         )
     order = list(contest.behind)
-    recipes = {each: aurocs[each] for each in order if each in validation.material.recipes}
+    recipes = {each: aurocs[each] for each in order if each in validation.dataset.recipes}
     return {
         "positives": size,
         "winner": contest.winner(),
@@ -75,7 +77,7 @@ def _at_size(validation: Validation, results: Mapping[str, Result], size: int) -
         "models": rows,
         "differences": [
             {"first": first, "second": second}
-            | mean_of(aurocs[first] - aurocs[second], overlap).figures("auroc")
+            | mean_interval(aurocs[first] - aurocs[second], overlap).figures("auroc")
             for place, first in enumerate(order, 1)
             for second in order[place:]
         ],

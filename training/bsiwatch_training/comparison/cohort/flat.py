@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 from bsiwatch.evaluation.metrics import Ranking, Scores
 from bsiwatch.windows.builder import Floats
 from bsiwatch_training.comparison.cohort.dataset import Examples, patient_folds, sample_rows
-from bsiwatch_training.fitting.comparators import boosted
+from bsiwatch_training.fitting.comparators import catboost_model
 
 INNER_FOLDS = 3
 TOP_FEATURES = 25
@@ -25,7 +25,7 @@ MAX_TUNING_ROWS = 4500
 _BATCH = 2000
 
 
-class Model(NamedTuple):
+class ModelSpec(NamedTuple):
     """`make` takes one of `grid`, the number of rows, whether it is only a trial, and a seed.
 
     Trees choose their own features. The rest are tuned on all features and on the top ones.
@@ -67,20 +67,20 @@ def _forest(leaf: int, rows: int, trial: bool, seed: int) -> Any:
 
 
 def _catboost(shape: tuple[int, int], rows: int, trial: bool, seed: int) -> Any:
-    return boosted(shape[0], seed, depth=shape[1], thread_count=1)
+    return catboost_model(shape[0], seed, depth=shape[1], thread_count=1)
 
 
 MODELS = {
-    "lda": Model(_lda, (0.5, 0.1, 0.9, 0.001)),
-    "svm": Model(_svm, (1.0, 0.1, 10.0), most_rows=4500),
-    "forest": Model(_forest, (10, 1, 50), selects=False),
-    "knn": Model(_knn, (1.0, 0.3, 3.0, 8.0), most_rows=12_000),
-    "logistic": Model(_logistic, (0.1, 1.0, 0.01, 0.001)),
-    "catboost": Model(_catboost, ((500, 5), (150, 5), (300, 3)), selects=False, scaled=False),
+    "lda": ModelSpec(_lda, (0.5, 0.1, 0.9, 0.001)),
+    "svm": ModelSpec(_svm, (1.0, 0.1, 10.0), most_rows=4500),
+    "forest": ModelSpec(_forest, (10, 1, 50), selects=False),
+    "knn": ModelSpec(_knn, (1.0, 0.3, 3.0, 8.0), most_rows=12_000),
+    "logistic": ModelSpec(_logistic, (0.1, 1.0, 0.01, 0.001)),
+    "catboost": ModelSpec(_catboost, ((500, 5), (150, 5), (300, 3)), selects=False, scaled=False),
 }
 
 
-class _Split:
+class _PreparedSplit:
     """Every constant here is fitted on `learned`."""
 
     def __init__(self, learned: Examples, tested: Examples, seed: int) -> None:
@@ -105,7 +105,7 @@ class _Split:
         order = np.argsort(-np.abs(r_regression(learned, self.learned.labels)), kind="stable")
         return learned[:, order], tested[:, order]
 
-    def scores(self, model: Model, choice: Any, top: int | None, trial: bool) -> Scores:
+    def scores(self, model: ModelSpec, choice: Any, top: int | None, trial: bool) -> Scores:
         labels = self.learned.labels
         if not self.width or labels.all() or not labels.any():
             return np.zeros(len(self.tested.labels))
@@ -123,12 +123,12 @@ class Tuner:
     """The inner loop: models share its folds, which are by patient too."""
 
     def __init__(self, learned: Examples, tested: Examples, seed: int) -> None:
-        self._outer = _Split(learned, tested, seed)
+        self._outer = _PreparedSplit(learned, tested, seed)
         some = learned[sample_rows(learned.labels, MAX_TUNING_ROWS, np.random.default_rng(seed))[0]]
         _, patient = np.unique(some.patients, return_inverse=True)
         folds = patient_folds(np.bincount(patient, some.labels) > 0, INNER_FOLDS, seed)
         sides = (np.isin(patient, held) for _, held in folds)
-        self._inner = [_Split(some[~side], some[side], seed) for side in sides]
+        self._inner = [_PreparedSplit(some[~side], some[side], seed) for side in sides]
 
     def scores(self, name: str) -> tuple[Scores, str]:
         """The tested rows' scores by the candidate with the best inner AUROC, and its name."""

@@ -17,12 +17,12 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import Integers, WindowBuilder
 from bsiwatch_training.checkpoint import read_checkpoint
 from bsiwatch_training.cohorts.cohort import Cohort
-from bsiwatch_training.cohorts.inputs import choose_inputs, sufficiency_of
-from bsiwatch_training.cohorts.selection import Criteria, Hours, Selection
+from bsiwatch_training.cohorts.inputs import choose_inputs, choose_sufficiency
+from bsiwatch_training.cohorts.selection import Criteria, Selection, SpanOutcomes
 from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.comparison.cohort.dataset import Dataset, Examples, Fold, sample_rows
 from bsiwatch_training.errors import TrainingError
-from bsiwatch_training.evaluation.risks import scorable
+from bsiwatch_training.evaluation.risks import scorable_rows
 from bsiwatch_training.facts import overlap_notes, population_of
 from bsiwatch_training.fitting.distillation import distil
 from bsiwatch_training.fitting.network import Initialisation, Network, predict
@@ -37,7 +37,7 @@ MAX_TESTED = 12_000
 LEARNED_FOR_EACH_POSITIVE = 60
 
 
-class Series(Dataset):
+class SeriesDataset(Dataset):
     """With `start`, fine-tuning that bundle is a third recipe."""
 
     def __init__(self, study: Study, asked: Criteria, start: Bundle | None = None) -> None:
@@ -48,7 +48,7 @@ class Series(Dataset):
         self._study = study
         self._selection = study.select(asked)
         self._start = start.folder if start else None
-        by_patient: dict[Patient, list[Hours]] = {}
+        by_patient: dict[Patient, list[SpanOutcomes]] = {}
         digest = hashlib.sha256(repr((self._selection.criteria, start and start.model)).encode())
         for each in self._selection.hours:
             if each.used.any():
@@ -93,18 +93,18 @@ class _SeriesFold(Fold):
     start: Path | None
     seed: int
 
-    def learned_examples(self) -> Examples:
+    def train_examples(self) -> Examples:
         cohort = self._cohorts[0]
         positives = cohort.truth.count()[1]
         most = LEARNED_FOR_EACH_POSITIVE * positives if cohort.hourly else MAX_LEARNED
         return self._examples(cohort, min(most, MAX_LEARNED))
 
-    def tested_examples(self) -> Examples:
+    def test_examples(self) -> Examples:
         return self._examples(self._cohorts[1], MAX_TESTED)
 
     def recipe_scores(self, recipe: str, seed: int) -> Scores:
         learned, tested = self._cohorts
-        rows = scorable(self._eligibility, learned, np.flatnonzero(learned.used))
+        rows = scorable_rows(self._eligibility, learned, np.flatnonzero(learned.used))
         asked, _ = self._sample(tested, MAX_TESTED)
         network: Network
         if recipe == "paper":
@@ -135,7 +135,7 @@ class _SeriesFold(Fold):
 
     @cached_property
     def _eligibility(self) -> Eligibility:
-        enough = sufficiency_of(self._inputs("default"), self.catalogue, self.latest_only)
+        enough = choose_sufficiency(self._inputs("default"), self.catalogue, self.latest_only)
         return Eligibility(population_of(self.learned), enough, self._cohorts[0].builder.variables)
 
     def _sample(self, cohort: Cohort, most: int) -> tuple[Integers, Scores]:
@@ -143,7 +143,7 @@ class _SeriesFold(Fold):
         some, weights = sample_rows(
             cohort.truth.labels[used], most, np.random.default_rng(self.seed)
         )
-        rows = scorable(self._eligibility, cohort, used[some])
+        rows = scorable_rows(self._eligibility, cohort, used[some])
         if len(set(cohort.truth.labels[rows])) < 2:
             raise TrainingError(
                 "too few windows have enough recent data to be scored: see bsiwatch inspect"

@@ -132,10 +132,10 @@ class _TableFold(Fold):
     learned: Examples
     tested: Examples
 
-    def learned_examples(self) -> Examples:
+    def train_examples(self) -> Examples:
         return self.learned
 
-    def tested_examples(self) -> Examples:
+    def test_examples(self) -> Examples:
         return self.tested
 
 

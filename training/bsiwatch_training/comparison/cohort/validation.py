@@ -16,13 +16,13 @@ from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.split import MIN_POSITIVES_TO_FIT
 from bsiwatch_training.comparison.cohort.dataset import Dataset, Fold, patient_folds
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
-from bsiwatch_training.comparison.ledger import Piece, Result, generator_for, open_ledger
+from bsiwatch_training.comparison.ledger import Task, TaskResult, open_ledger, seeded_generator
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.progress import Progress, silent
 
 
 @dataclass(frozen=True)
-class Protocol:
+class ValidationPlan:
     """With no `models`, all take part. `positives` are the positive patients to learn from.
 
     With none given, they are a quarter, a half and all of what a fold leaves.
@@ -35,7 +35,7 @@ class Protocol:
     seed: int = 0
 
 
-class Cell(NamedTuple):
+class FoldKey(NamedTuple):
     positives: int
     repeat: int
     fold: int
@@ -44,11 +44,11 @@ class Cell(NamedTuple):
         return f"{self.positives} {self.repeat} {self.fold} {model}"
 
 
-class Validation:
-    def __init__(self, material: Dataset, protocol: Protocol) -> None:
-        self.material = material
+class CrossValidation:
+    def __init__(self, dataset: Dataset, protocol: ValidationPlan) -> None:
+        self.dataset = dataset
         self.protocol = protocol
-        offered = [*MODELS, *material.recipes]
+        offered = [*MODELS, *dataset.recipes]
         self.models = list(dict.fromkeys(protocol.models)) or offered
         if unknown := [each for each in self.models if each not in offered]:
             raise TrainingError(
@@ -57,16 +57,16 @@ class Validation:
             )
         self.sizes = self._sizes()
 
-    def cells(self, positives: int) -> list[Cell]:
+    def cells(self, positives: int) -> list[FoldKey]:
         places = itertools.product(range(self.protocol.repeats), range(self.protocol.folds))
-        return [Cell(positives, *each) for each in places]
+        return [FoldKey(positives, *each) for each in places]
 
     def run(
         self, out: Path, jobs: int | None = None, progress: Progress = silent
-    ) -> Mapping[str, Result]:
+    ) -> Mapping[str, TaskResult]:
         """Do whatever `out` does not hold yet. Models, sizes and repeats can be added."""
         protocol = self.protocol
-        conditions = {"data": self.material.digest, "seed": protocol.seed, "folds": protocol.folds}
+        conditions = {"data": self.dataset.digest, "seed": protocol.seed, "folds": protocol.folds}
         with open_ledger(out, {"kind": "cohort", **conditions}) as ledger:
             # The largest go first in each repeat, so that no core is left alone with one.
             cells = (cell for size in reversed(self.sizes) for cell in self.cells(size))
@@ -75,44 +75,46 @@ class Validation:
                 for cell in sorted(cells, key=lambda cell: cell.repeat)
             }
             with progress("Fitting and testing", sum(map(len, waiting.values()))) as advance:
-                ledger.run(self._pieces(waiting), jobs, advance)
+                ledger.run(self._tasks(waiting), jobs, advance)
         return ledger.results
 
-    def patients(self, cell: Cell) -> tuple[Integers, Integers]:
+    def patients(self, cell: FoldKey) -> tuple[Integers, Integers]:
         """Those learned from and tested on. A smaller size is part of a larger, as prevalent."""
-        positive = self.material.positive
+        positive = self.dataset.positive
         protocol = self.protocol
         folds = patient_folds(positive, protocol.folds, self._seed(cell.repeat))
         learned, tested = list(folds)[cell.fold]
-        learned = generator_for(protocol.seed, cell.repeat, cell.fold, "order").permutation(learned)
+        learned = seeded_generator(protocol.seed, cell.repeat, cell.fold, "order").permutation(
+            learned
+        )
         cases = learned[positive[learned]]
         controls = learned[~positive[learned]]
         count = round(len(controls) * cell.positives / len(cases))
         kept = [cases[: cell.positives], controls[: max(count, MIN_PATIENTS)]]
         return np.sort(np.concatenate(kept)), tested
 
-    def _pieces(self, waiting: Mapping[Cell, list[str]]) -> Iterator[Piece]:
+    def _tasks(self, waiting: Mapping[FoldKey, list[str]]) -> Iterator[Task]:
         for cell, models in waiting.items():
             groups = [[each] for each in models if each not in MODELS]
             for group in filter(None, [*groups, [each for each in models if each in MODELS]]):
-                fold = self.material.fold(*self.patients(cell), self._seed(cell.repeat, cell.fold))
+                fold = self.dataset.fold(*self.patients(cell), self._seed(cell.repeat, cell.fold))
                 yield partial(_judge, fold, cell, group, self._seed(*cell, "fit"))
 
     def _seed(self, *name: object) -> int:
-        return int(generator_for(self.protocol.seed, *name).integers(2**31))
+        return int(seeded_generator(self.protocol.seed, *name).integers(2**31))
 
     def _sizes(self) -> list[int]:
-        material = self.material
+        dataset = self.dataset
         folds = self.protocol.folds
         fewest = MIN_PATIENTS if set(self.models) <= set(MODELS) else MIN_POSITIVES_TO_FIT
         needed = max(-(-fewest * folds // (folds - 1)), 2 * folds)
-        for kind, has in (("positive", material.positive), ("negative", material.negative)):
+        for kind, has in (("positive", dataset.positive), ("negative", dataset.negative)):
             if has.sum() < needed:
                 raise TrainingError(
                     f"too few {kind}s: the cohort has {has.sum()} {kind} patients, and comparing "
                     f"these models in {folds} folds takes {needed}"
                 )
-        most = int(material.positive.sum()) * (folds - 1) // folds
+        most = int(dataset.positive.sum()) * (folds - 1) // folds
         for size in self.protocol.positives:
             if not fewest <= size <= most:
                 raise TrainingError(
@@ -123,12 +125,12 @@ class Validation:
         return sorted(set(self.protocol.positives)) or usual
 
 
-def _judge(fold: Fold, cell: Cell, models: list[str], seed: int) -> dict[str, Result]:
-    tested = fold.tested_examples()
+def _judge(fold: Fold, cell: FoldKey, models: list[str], seed: int) -> dict[str, TaskResult]:
+    tested = fold.test_examples()
     found = {}
     if len(set(tested.labels)) < 2:
         raise TrainingError("a fold has only one outcome to test on: use fewer --folds")
-    tuner = Tuner(fold.learned_examples(), tested, seed) if models[0] in MODELS else None
+    tuner = Tuner(fold.train_examples(), tested, seed) if models[0] in MODELS else None
     for model in models:
         started = time.process_time()
         scores, chosen = tuner.scores(model) if tuner else (fold.recipe_scores(model, seed), None)

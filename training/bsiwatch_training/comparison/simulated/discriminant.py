@@ -7,7 +7,7 @@ from bsiwatch.evaluation.metrics import Labels, Scores
 _NEGLIGIBLE = 1e-8  # scikit-learn's tolerance for a singular value, squared
 
 
-class Folds:
+class LeaveOneOutLda:
     """Leaving a subject out takes one term of rank one from the scatter within the classes."""
 
     def __init__(self, features: Scores, labels: Labels) -> None:

@@ -10,7 +10,7 @@ from bsiwatch.windows.builder import Integers
 from bsiwatch_training.comparison.simulated.methods import Method
 
 Estimator = Literal["leave-one-out", "10-fold", "bootstrap", "0.632+"]
-Split = tuple[Integers, Integers]
+TrainTestRows = tuple[Integers, Integers]
 
 
 def class_errors(wrong: Labels | Scores, labels: Labels) -> Scores:
@@ -18,7 +18,7 @@ def class_errors(wrong: Labels | Scores, labels: Labels) -> Scores:
     return np.array([np.nanmean(wrong[~labels]), np.nanmean(wrong[labels])])
 
 
-class Estimates:
+class ErrorEstimates:
     """`chosen` has the candidate that each subject is classed by."""
 
     def __init__(self, method: Method, chosen: Integers, bootstraps: int, seed: int) -> None:
@@ -32,7 +32,7 @@ class Estimates:
 
     def errors(self, estimator: Estimator) -> Scores:
         if estimator == "leave-one-out":
-            called = self._method.left_out[self._chosen, self._rows]
+            called = self._method.loo_predictions[self._chosen, self._rows]
             return class_errors(called != self._labels, self._labels)
         if estimator == "10-fold":
             return self._tested(self._ten_folds())
@@ -42,12 +42,12 @@ class Estimates:
             return self._out_of_bag
         return plus_632(self._tested([(self._rows, self._rows)]), self._out_of_bag)
 
-    def _ten_folds(self) -> Iterator[Split]:
+    def _ten_folds(self) -> Iterator[TrainTestRows]:
         # Subjects are in random order within their group, so this is a stratified random split.
         for fold in range(10):
             yield self._rows[self._rows % 10 != fold], self._rows[fold::10]
 
-    def _resamples(self) -> Iterator[Split]:
+    def _resamples(self) -> Iterator[TrainTestRows]:
         """Each group is resampled alone, until it has two different subjects and leaves one out."""
         random = np.random.default_rng(self._seed)
 
@@ -60,7 +60,7 @@ class Estimates:
             drawn = np.concatenate([resample(self._rows[self._labels == each]) for each in (0, 1)])
             yield drawn, np.setdiff1d(self._rows, drawn)
 
-    def _tested(self, splits: Iterable[Split]) -> Scores:
+    def _tested(self, splits: Iterable[TrainTestRows]) -> Scores:
         wrong, times = np.zeros((2, len(self._rows)))
         for learned, tested in splits:
             times[tested] += 1

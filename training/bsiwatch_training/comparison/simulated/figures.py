@@ -10,10 +10,10 @@ from bsiwatch_training.comparison.simulated.generator import Setting
 
 MAX_PLOTS = 40  # of each kind, in each part
 CONDITIONS = (*Setting._fields, "tuning", "estimator")
-Row = Mapping[str, Any]
+ResultRow = Mapping[str, Any]
 
 
-def varying(rows: Sequence[Row]) -> list[str]:
+def varying(rows: Sequence[ResultRow]) -> list[str]:
     return [name for name in CONDITIONS if len({row[name] for row in rows}) > 1]
 
 
@@ -21,7 +21,7 @@ def title(name: str) -> str:
     return name.replace("_sd", " SD").replace("_", " ").capitalize().replace(" sd", " SD")
 
 
-def curves(rows: Sequence[Row]) -> Iterator[tuple[str, Markup]]:
+def curves(rows: Sequence[ResultRow]) -> Iterator[tuple[str, Markup]]:
     """Each has a line for each method, with bars of one standard error, and a caption."""
     for factor in varying(rows):
         numeric = [row for row in rows if not isinstance(row[factor], str)]
@@ -40,7 +40,7 @@ def curves(rows: Sequence[Row]) -> Iterator[tuple[str, Markup]]:
                 yield caption, plots.lines(series, title(factor), "Error", equals=True)
 
 
-def surfaces(rows: Sequence[Row]) -> Iterator[tuple[str, Markup]]:
+def surfaces(rows: Sequence[ResultRow]) -> Iterator[tuple[str, Markup]]:
     if {"features", "subjects"} <= set(varying(rows)):
         top = max(row["error"] for row in rows)
         for caption, own in _panels(rows, "features", "subjects"):
@@ -51,10 +51,10 @@ def surfaces(rows: Sequence[Row]) -> Iterator[tuple[str, Markup]]:
                 yield ", ".join(filter(None, [method, caption])), plot
 
 
-def _panels(rows: Sequence[Row], *along: str) -> list[tuple[str, list[Row]]]:
+def _panels(rows: Sequence[ResultRow], *along: str) -> list[tuple[str, list[ResultRow]]]:
     """The rows for each combination of the other factors' levels."""
     others = [name for name in varying(rows) if name not in along]
-    panels = dict[str, list[Row]]()
+    panels = dict[str, list[ResultRow]]()
     for row in rows:
         panels.setdefault(", ".join(f"{title(e)} {row[e]}" for e in others), []).append(row)
     return list(panels.items())

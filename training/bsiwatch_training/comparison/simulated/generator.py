@@ -56,7 +56,7 @@ def correlations(features: int, asked: Correlation, random: np.random.Generator)
 
 
 @dataclass(frozen=True)
-class Population:
+class SimulatedPopulation:
     """`shift` is the cases' mean less the controls'. `root` is the correlations' Cholesky root."""
 
     setting: Setting
@@ -64,7 +64,7 @@ class Population:
     root: Scores
 
     @classmethod
-    def draw(cls, setting: Setting, random: np.random.Generator) -> "Population":
+    def draw(cls, setting: Setting, random: np.random.Generator) -> "SimulatedPopulation":
         least = math.log2(setting.fold_change)
         count = setting.features
         sizes = -special.ndtri((1 - random.random(count)) * special.ndtr(-least))

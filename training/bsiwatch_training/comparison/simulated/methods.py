@@ -55,24 +55,24 @@ class Method(ABC):
         """An unfitted scikit-learn estimator."""
 
     @abstractmethod
-    def among(self, rows: Integers) -> Labels:
+    def leave_one_out(self, rows: Integers) -> Labels:
         """(candidate, row): each of these subjects' class, as learned from the rest of them."""
 
     @cached_property
-    def left_out(self) -> Labels:
-        return self.among(np.arange(self.count))
+    def loo_predictions(self) -> Labels:
+        return self.leave_one_out(np.arange(self.count))
 
     def best(self) -> int:
         """What GridSearchCV with LeaveOneOut chooses."""
-        return int((self.left_out != self.subjects.labels).sum(axis=1).argmin())
+        return int((self.loo_predictions != self.subjects.labels).sum(axis=1).argmin())
 
-    def blind_choices(self) -> Integers:
+    def nested_choices(self) -> Integers:
         """For each subject, the candidate that is best without the fifth that they are in."""
         groups = np.arange(self.count) % TUNING_GROUPS
         chosen = np.zeros(self.count, np.int64)
         for group in range(TUNING_GROUPS * (len(self.candidates) > 1)):
             rows = np.flatnonzero(groups != group)
-            wrong = self.among(rows) != self.subjects.labels[rows]
+            wrong = self.leave_one_out(rows) != self.subjects.labels[rows]
             chosen[groups == group] = wrong.sum(axis=1).argmin()
         return chosen
 
@@ -93,8 +93,10 @@ class Lda(Method):
     def estimator(self, candidate: Parameters) -> Any:
         return LinearDiscriminantAnalysis(**candidate)
 
-    def among(self, rows: Integers) -> Labels:
-        folds = discriminant.Folds(self.subjects.features[rows], self.subjects.labels[rows])
+    def leave_one_out(self, rows: Integers) -> Labels:
+        folds = discriminant.LeaveOneOutLda(
+            self.subjects.features[rows], self.subjects.labels[rows]
+        )
         return np.array([folds.log_odds(each["shrinkage"]) > 0 for each in self.candidates])
 
 
@@ -112,7 +114,7 @@ class Knn(Method):
     def estimator(self, candidate: Parameters) -> Any:
         return KNeighborsClassifier(**candidate)
 
-    def among(self, rows: Integers) -> Labels:
+    def leave_one_out(self, rows: Integers) -> Labels:
         distances = self.subjects.squared_distances[np.ix_(rows, rows)]
         np.fill_diagonal(distances, np.inf)
         cases = self.subjects.labels[rows][distances.argsort(axis=1, kind="stable")].cumsum(axis=1)
@@ -127,7 +129,7 @@ class Svm(Method):
     def estimator(self, candidate: Parameters) -> Any:
         return SVC(**candidate)
 
-    def among(self, rows: Integers) -> Labels:
+    def leave_one_out(self, rows: Integers) -> Labels:
         distances = self.subjects.squared_distances[np.ix_(rows, rows)]
         signs = 2.0 * self.subjects.labels[rows] - 1
         return np.array(
@@ -181,14 +183,14 @@ class Forest(Method):
     def estimator(self, candidate: Parameters) -> Any:
         return RandomForestClassifier(self.trees, random_state=self.seed, **candidate)
 
-    def among(self, rows: Integers) -> Labels:
-        unseen, votes = self._grown
+    def leave_one_out(self, rows: Integers) -> Labels:
+        unseen, votes = self._out_of_bag_votes
         without = unseen[:, np.setdiff1d(np.arange(self.count), rows)].all(axis=1)
         return np.asarray(votes[:, without].sum(axis=1)[:, rows] > 0)
 
-    def blind_choices(self) -> Integers:
+    def nested_choices(self) -> Integers:
         """Each subject's own: the candidate whose trees without them do best on the others."""
-        unseen, votes = self._grown
+        unseen, votes = self._out_of_bag_votes
         wrong = (unseen.T.astype(np.float64) @ votes > 0) != self.subjects.labels
         wrong[:, np.eye(self.count, dtype=np.bool_)] = False
         return np.asarray(wrong.sum(axis=2).argmin(axis=0))
@@ -200,7 +202,7 @@ class Forest(Method):
         return np.asarray(self._votes(self.candidates[candidate], drawn, features).sum(axis=0) > 0)
 
     @cached_property
-    def _grown(self) -> tuple[NDArray[np.bool_], Scores]:
+    def _out_of_bag_votes(self) -> tuple[NDArray[np.bool_], Scores]:
         """Whom each tree did not draw, and (candidate, tree, subject) its votes on them."""
         random = np.random.default_rng(self.seed)
         count = self.count
