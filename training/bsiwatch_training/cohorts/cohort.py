@@ -1,11 +1,13 @@
 """A selection's windows, as one model sees them."""
 
 from collections.abc import Iterator, Set
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bsiwatch.clinical.events import Patient
+from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.evaluation.performance import Outcomes
 from bsiwatch.windows.builder import Integers, WindowBuilder, Windows
 from bsiwatch.windows.timeline import Timeline
@@ -13,42 +15,47 @@ from bsiwatch_training.cohorts.selection import Selection
 
 
 class Cohort:
-    """Each array has an entry for each row of the timeline. `truth.patients` indexes `patients`."""
+    """A selection's windows and outcomes, built with one model's variables.
+
+    Each array has an entry for each row of the timeline. `truth.patients` indexes `patients`.
+    """
 
     def __init__(self, selection: Selection, builder: WindowBuilder) -> None:
         self.selection = selection
         self.builder = builder
         self.hourly = selection.criteria.question == "hourly"
-        self.timeline = timeline = Timeline(builder, [each.span for each in selection.hours])
-        places: dict[Patient, int] = {}
-        owners = [places.setdefault(span.chart.patient, len(places)) for span in timeline.spans]
-        self.patients = list(places)
+        spans = [outcomes.span for outcomes in selection.hours]
+        self.timeline = Timeline(builder, spans)
+        self.patients = list(dict.fromkeys(span.chart.patient for span in spans))
+        patient_index = {patient: index for index, patient in enumerate(self.patients)}
+        span_patients = np.array([patient_index[span.chart.patient] for span in spans], np.int64)
 
-        def joined(field: str, kind: type) -> NDArray[np.generic]:
-            return np.concatenate(
-                [np.empty(0, kind), *(getattr(e, field) for e in selection.hours)]
-            )
+        def concatenate(field: str, dtype: type) -> NDArray[Any]:
+            arrays = [getattr(outcomes, field) for outcomes in selection.hours]
+            return np.concatenate([np.empty(0, dtype), *arrays]).astype(dtype)
 
-        self.used: NDArray[np.bool_] = joined("used", bool).astype(np.bool_)
-        self.hours_to_positive = joined("wait", float).astype(np.float64)
+        self.used: NDArray[np.bool_] = concatenate("used", np.bool_)
+        self.hours_to_positive: Scores = concatenate("hours_to_positive", np.float64)
         self.truth = Outcomes(
-            joined("labels", bool).astype(np.bool_),
-            np.array(owners, np.int64)[timeline.span_of],
-            timeline.hours,
-            timeline.icu_hours,
-            joined("event_hour", float).astype(np.float64),
+            concatenate("labels", np.bool_),
+            span_patients[self.timeline.span_of],
+            self.timeline.hours,
+            self.timeline.icu_hours,
+            concatenate("event_hour", np.float64),
         )
 
-    def batches(self, rows: Integers, size: int = 1024) -> Iterator[tuple[Integers, Windows]]:
-        for start in range(0, len(rows), size):
-            yield rows[start : start + size], self.timeline.windows(rows[start : start + size])
+    def batches(self, rows: Integers, batch_size: int = 1024) -> Iterator[tuple[Integers, Windows]]:
+        for start in range(0, len(rows), batch_size):
+            batch = rows[start : start + batch_size]
+            yield batch, self.timeline.windows(batch)
 
     def rows_of(self, patients: Set[Patient]) -> Integers:
-        wanted = np.array([patient in patients for patient in self.patients], np.bool_)
-        return np.flatnonzero(self.used & wanted[self.truth.patients])
+        """Return these patients' rows, without those that are excluded."""
+        included = np.array([patient in patients for patient in self.patients], np.bool_)
+        return np.flatnonzero(self.used & included[self.truth.patients])
 
     def folds(self, count: int, random: np.random.Generator) -> Integers:
-        """Each row's fold. Patients stay whole, and the positive ones are dealt out evenly."""
+        """Return each row's fold. Folds are by patient, and stratified by outcome."""
         positive = np.bincount(self.truth.patients, self.truth.labels, len(self.patients)) > 0
         order = np.lexsort((random.random(len(positive)), positive))
         return np.asarray((np.argsort(order) % count)[self.truth.patients])

@@ -11,10 +11,14 @@ from bsiwatch.evaluation.metrics import Labels, Scores
 from bsiwatch.windows.timeline import Span
 
 Question = Literal["hourly", "culture"]
+STAYS_STEP = "ICU stays"
 
 
 class Criteria(NamedTuple):
-    """`after_hours` is of unbroken ICU care. `lead_hours` is for the culture question."""
+    """A cohort's prediction question and inclusion criteria.
+
+    `after_hours` counts unbroken ICU care. `lead_hours` applies only to the culture question.
+    """
 
     question: Question = "hourly"
     lead_hours: int = 0
@@ -24,29 +28,40 @@ class Criteria(NamedTuple):
     def describe_lead(self) -> str:
         return f"{self.lead_hours} hours from now" if self.lead_hours else "now"
 
+    def age_step(self) -> str:
+        return f"Aged {self.min_age} or over"
+
 
 class SpanOutcomes(NamedTuple):
-    """For each hour of a span.
+    """A span of one stay, with an outcome for each of its hours.
 
-    `wait` is the hours until a positive one, which is 0 on one and infinite if none follows.
-    `event_hour` is the clock hour, with its fraction, of what a positive hour foretells.
+    `used` is False for an excluded hour. `hours_to_positive` is 0 on a positive hour, and infinite
+    if none follows. `event_hour` is the clock hour, with its fraction, of the predicted event.
     """
 
     span: Span
     labels: Labels
     used: NDArray[np.bool_]
-    wait: Scores
+    hours_to_positive: Scores
     event_hour: Scores
 
     @classmethod
     def single_window(cls, span: Span, positive: bool, event_hour: float) -> "SpanOutcomes":
-        wait = np.array([0 if positive else np.inf])
-        return cls(span, np.array([positive]), np.ones(1, np.bool_), wait, np.array([event_hour]))
+        return cls(
+            span,
+            labels=np.array([positive]),
+            used=np.ones(1, np.bool_),
+            hours_to_positive=np.array([0 if positive else np.inf]),
+            event_hour=np.array([event_hour]),
+        )
 
 
 @dataclass
 class Selection:
-    """`steps` counts what is left after each step, and `left_out` the windows not used."""
+    """The hours that meet some criteria, with their outcomes and the counts for a flow diagram.
+
+    `steps` counts the stays left after each inclusion step. `excluded` counts windows by reason.
+    """
 
     criteria: Criteria
     outcome: str
@@ -56,22 +71,28 @@ class Selection:
     excluded: Counter[str] = field(default_factory=Counter)
 
     def count_step(self, step: str, passed: bool) -> bool:
+        """Count a stay in an inclusion step if it passed, and return `passed`."""
         self.steps[step] += passed
         return passed
 
     def stay_counts(self) -> tuple[int, int]:
-        """How many stays are included, and how many of them are positive."""
-        keys = [(each.span.chart.patient, each.span.stay.admission.stay) for each in self.hours]
-        positive = {key for key, each in zip(keys, self.hours, strict=True) if each.labels.any()}
-        return len(set(keys)), len(positive)
+        """Return how many stays are included, and how many of them are positive."""
+        included = set()
+        positive = set()
+        for outcomes in self.hours:
+            key = (outcomes.span.chart.patient, outcomes.span.stay.admission.stay)
+            included.add(key)
+            if outcomes.labels.any():
+                positive.add(key)
+        return len(included), len(positive)
 
     def flow(self) -> list[dict[str, object]]:
-        used = sum(int(each.used.sum()) for each in self.hours)
-        steps = self.steps | dict(
-            zip(["Stays included", "Stays with the outcome"], self.stay_counts(), strict=True)
-        )
-        steps |= {
-            f"Windows left out: {reason}": count for reason, count in (+self.excluded).items()
-        }
-        steps |= {"Windows": used, "Positive windows": sum(int(e.labels.sum()) for e in self.hours)}
-        return [{"step": step, "count": count} for step, count in steps.items()]
+        """Return the rows of the cohort's flow diagram, from all stays to positive windows."""
+        counts = dict(self.steps)
+        counts["Stays included"], counts["Stays with the outcome"] = self.stay_counts()
+        for reason, count in self.excluded.items():
+            if count:
+                counts[f"Windows left out: {reason}"] = count
+        counts["Windows"] = sum(int(outcomes.used.sum()) for outcomes in self.hours)
+        counts["Positive windows"] = sum(int(outcomes.labels.sum()) for outcomes in self.hours)
+        return [{"step": step, "count": count} for step, count in counts.items()]

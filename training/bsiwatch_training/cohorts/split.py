@@ -17,7 +17,10 @@ MIN_POSITIVES_TO_FIT = 20
 
 
 class PatientSplit(NamedTuple):
-    """With a `cutoff`, nothing that is fitted on, outcomes included, comes after it."""
+    """The training patients (`fitted`) and the test patients (`tested`).
+
+    With a `cutoff`, no training window or outcome comes after that time.
+    """
 
     fitted: set[Patient]
     tested: set[Patient]
@@ -35,40 +38,49 @@ class PatientSplit(NamedTuple):
 
 
 def split_patients(study: Study, selection: Selection, seed: int) -> PatientSplit:
-    first: dict[Patient, int] = {}
-    for each in selection.hours:
-        first.setdefault(each.span.chart.patient, each.span.stay.admission.time)
-    positive = {each.span.chart.patient for each in selection.hours if each.labels.any()}
-    share = 0.15 if len(positive) > 1000 else 0.3
+    """Split by date of first admission where the source has real dates, and otherwise at random."""
+    admitted_at: dict[Patient, int] = {}
+    for outcomes in selection.hours:
+        admitted_at.setdefault(outcomes.span.chart.patient, outcomes.span.stay.admission.time)
+    positive = {
+        outcomes.span.chart.patient for outcomes in selection.hours if outcomes.labels.any()
+    }
+    test_share = 0.15 if len(positive) > 1000 else 0.3
     cutoff = None
     # An archive's last week has no outcomes yet, and must not use up the test patients' share.
-    usable = {each.span.chart.patient for each in selection.hours if each.used.any()}
+    usable = {outcomes.span.chart.patient for outcomes in selection.hours if outcomes.used.any()}
     if study.source.dated and usable:
-        admissions = sorted(first[patient] for patient in usable)
-        cutoff = admissions[int(len(admissions) * (1 - share))] // DAY * DAY
-        tested = {patient for patient, admitted in first.items() if admitted >= cutoff}
-        how = f"The test patients are those first admitted from {format_time(cutoff)[:10]} on."
+        admissions = sorted(admitted_at[patient] for patient in usable)
+        cutoff = admissions[int(len(admissions) * (1 - test_share))] // DAY * DAY
+        tested = {patient for patient, time in admitted_at.items() if time >= cutoff}
+        rule = f"those first admitted from {format_time(cutoff)[:10]} on"
     else:
-        tested = {each.patient for each in study.charts if _draw(each.patient, seed) < share}
-        how = f"The test patients are a random {share:.0%}, since the source has no real dates."
-    return PatientSplit(first.keys() - tested, tested, cutoff, how)
+        patients = (chart.patient for chart in study.charts)
+        tested = {patient for patient in patients if _hash_fraction(patient, seed) < test_share}
+        rule = f"a random {test_share:.0%}, since the source has no real dates"
+    return PatientSplit(
+        admitted_at.keys() - tested, tested, cutoff, f"The test patients are {rule}."
+    )
 
 
-def require_positives(cohort: Cohort, fitting: Integers, testing: Integers) -> None:
-    fitted, tested = (cohort.truth[rows].count()[1] for rows in (fitting, testing))
-    if fitted < MIN_POSITIVES_TO_FIT or tested < MIN_PATIENTS:
+def require_positives(cohort: Cohort, train_rows: Integers, test_rows: Integers) -> None:
+    """Raise `TrainingError` unless both sides have enough positive and negative patients."""
+    train = cohort.truth[train_rows]
+    test = cohort.truth[test_rows]
+    _, train_positives = train.count()
+    _, test_positives = test.count()
+    if train_positives < MIN_POSITIVES_TO_FIT or test_positives < MIN_PATIENTS:
         raise TrainingError(
             f"too few positives: the cohort has {cohort.truth.count()[1]} positive patients, "
-            f"of whom {fitted} can be fitted on and {tested} tested on; at least "
+            f"of whom {train_positives} can be fitted on and {test_positives} tested on; at least "
             f"{MIN_POSITIVES_TO_FIT} are needed to fit and {MIN_PATIENTS} to test, "
             "which takes about 40 in all"
         )
-    if not (cohort.truth[fitting].enough() and cohort.truth[testing].enough()):
+    if not (train.enough() and test.enough()):
         raise TrainingError(f"too few negatives: each part needs {MIN_PATIENTS} patients with some")
 
 
-def _draw(patient: Patient, seed: int) -> float:
-    """No patient's side depends on who else is in the source."""
-    return (
-        int.from_bytes(hashlib.sha256(f"{seed}:{''.join(patient)}".encode()).digest()[:8]) / 2**64
-    )
+def _hash_fraction(patient: Patient, seed: int) -> float:
+    """Return a uniform number in [0, 1) that does not depend on who else is in the source."""
+    digest = hashlib.sha256(f"{seed}:{''.join(patient)}".encode()).digest()
+    return int.from_bytes(digest[:8]) / 2**64

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from bsiwatch.clinical.cultures import CultureRule, Labeller
-from bsiwatch.formats.physionet import PhysioNet
+from bsiwatch.formats.physionet import PhysioNet, SepsisStay
 from bsiwatch.formats.source import ReadOptions, Source
 from bsiwatch.formats.tables.features import FeatureTable
 from bsiwatch_training.cohorts import cultured, labelled
@@ -12,11 +12,16 @@ from bsiwatch_training.cohorts.selection import Criteria, Selection
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.progress import Progress, silent
 
-LEADS = (0, 12, 24)
+LEAD_HOURS = (0, 12, 24)
 Item = TypeVar("Item")
 
 
 class Study:
+    """A source's patients, read into memory so that several cohorts can be selected from them.
+
+    `latest_only` is True for a feature table, which has one value of each variable and no times.
+    """
+
     def __init__(
         self, source: Source, reading: ReadOptions, rule: CultureRule, progress: Progress = silent
     ) -> None:
@@ -26,45 +31,52 @@ class Study:
         self.credit = reading.site.about.credit or source.credit
         self.labeller = Labeller(rule)
         self.latest_only = isinstance(source, FeatureTable)
-        self._septic = self._read(source.stays(), progress) if isinstance(source, PhysioNet) else []
-        self.charts = [each.chart for each in self._septic] or self._read(source.charts(), progress)
+        self._sepsis_stays: list[SepsisStay] = []
+        if isinstance(source, PhysioNet):
+            self._sepsis_stays = self._read(source.stays(), progress)
+        sepsis_charts = [stay.chart for stay in self._sepsis_stays]
+        self.charts = sepsis_charts or self._read(source.charts(), progress)
 
-    def select(self, asked: Criteria) -> Selection:
+    def select(self, criteria: Criteria) -> Selection:
+        hourly = criteria.question == "hourly"
         if isinstance(self.source, FeatureTable):
-            found = labelled.feature_rows(self.source, self.charts, asked)
-        elif self._septic:
-            choose = (
-                labelled.sepsis_hourly if asked.question == "hourly" else labelled.sepsis_matched
-            )
-            found = choose(self._septic, asked)
+            selection = labelled.feature_rows(self.source, self.charts, criteria)
+        elif self._sepsis_stays and hourly:
+            selection = labelled.sepsis_hourly(self._sepsis_stays, criteria)
+        elif self._sepsis_stays:
+            selection = labelled.sepsis_matched(self._sepsis_stays, criteria)
         elif not self.source.has_cultures:
             raise TrainingError("the source has no cultures table, and so no outcomes")
-        elif asked.question == "hourly":
-            found = cultured.hourly(self.source, self.charts, self.labeller, asked)
+        elif hourly:
+            selection = cultured.hourly(self.source, self.charts, self.labeller, criteria)
         else:
-            found = cultured.by_culture(self.source, self.charts, self.labeller, asked)
+            selection = cultured.by_culture(self.source, self.charts, self.labeller, criteria)
         if self.site.about.population:
-            found.population = self.site.about.population
-        return found
+            selection.population = self.site.about.population
+        return selection
 
-    def select_at_each_lead(self, asked: Criteria) -> dict[int, Selection]:
-        """Windows before each culture or onset. A table with no times has none."""
-        leads = {lead: asked._replace(question="culture", lead_hours=lead) for lead in LEADS}
+    def select_at_each_lead(self, criteria: Criteria) -> dict[int, Selection]:
+        """Select the windows before each culture or onset, by hours of lead.
+
+        A feature table has no times, and so has no leads.
+        """
         if self.latest_only:
             return {}
-        if self._septic or asked.question == "culture":
-            return {lead: self.select(criteria) for lead, criteria in leads.items()}
-        return {
-            lead: cultured.by_culture(
-                self.source, self.charts, self.labeller, criteria, none_earlier=False
-            )
-            for lead, criteria in leads.items()
-        }
+        selections = {}
+        for lead in LEAD_HOURS:
+            at_lead = criteria._replace(question="culture", lead_hours=lead)
+            if self._sepsis_stays or criteria.question == "culture":
+                selections[lead] = self.select(at_lead)
+            else:
+                selections[lead] = cultured.by_culture(
+                    self.source, self.charts, self.labeller, at_lead, exclude_early_cultures=False
+                )
+        return selections
 
     def _read(self, items: Iterable[Item], progress: Progress) -> list[Item]:
-        read = []
+        loaded = []
         with progress("Reading patients", len(self.source)) as advance:
             for item in items:
-                read.append(item)
+                loaded.append(item)
                 advance(1)
-        return read
+        return loaded

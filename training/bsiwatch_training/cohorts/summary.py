@@ -9,15 +9,17 @@ from bsiwatch_training.cohorts.study import Study
 
 
 def summarise(study: Study, selection: Selection) -> dict[str, Any]:
+    """Count a selection's steps and the source's cultures, and list specimens to review."""
     labeller = study.labeller
-    timed = [each for chart in study.charts for each in labeller.specimens(chart.cultures)]
-    untimed = [each for chart in study.charts for each in labeller.specimens(chart.undated)]
+    timed = [specimen for chart in study.charts for specimen in labeller.specimens(chart.cultures)]
+    untimed = [specimen for chart in study.charts for specimen in labeller.specimens(chart.undated)]
     counts = Counter(label for _, label in timed)
     specimens = {
-        wanted: [culture.specimen for culture, label in timed if label == wanted]
-        for wanted in ("pathogen", "contaminant_only", "unknown_organism")
+        listed_label: [culture.specimen for culture, label in timed if label == listed_label]
+        for listed_label in ("pathogen", "contaminant_only", "unknown_organism")
     }
-    unknown = Counter(
+    untimed_labels = {culture.specimen: label for culture, label in untimed}
+    unknown_organisms = Counter(
         name
         for culture, _ in timed + untimed
         for name in culture.organisms
@@ -29,8 +31,8 @@ def summarise(study: Study, selection: Selection) -> dict[str, Any]:
         "outcome": selection.outcome,
         "steps": selection.flow(),
         "cultures": {label: counts[label] for label in LABELS} | {"no_time": len(untimed)},
-        "specimens": specimens | {"no_time": {each.specimen: label for each, label in untimed}},
-        "unknown_organisms": dict(unknown.most_common()),
+        "specimens": specimens | {"no_time": untimed_labels},
+        "unknown_organisms": dict(unknown_organisms.most_common()),
         **study.source.counts(),
         "included": included,
         "positive": positive,
