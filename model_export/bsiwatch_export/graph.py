@@ -16,13 +16,16 @@ BATCH_SIZES = (1, 2, 7, 64, 300)
 
 
 class ExportError(BsiwatchError):
-    """A model cannot be made into a bundle that is safe to serve."""
+    """An error for a model that cannot be made into a bundle that is safe to serve."""
 
 
 def trace(module: torch.nn.Module, example: Windows) -> bytes:
-    """`module(values, ages)` returns a tuple: the logits, then any attributions."""
-    inputs = tuple(torch.from_numpy(each[:3]) for each in example)
-    batch = {0: torch.export.Dim("batch")}
+    """Export a module as a serialised ONNX graph that takes any batch size.
+
+    `module(values, ages)` must return a tuple: the logits, then any attributions.
+    """
+    inputs = tuple(torch.from_numpy(array[:3]) for array in example)
+    batch_axis = {0: torch.export.Dim("batch")}
     # The exporter reports on torchvision, which is not used here, and on its own internals.
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -32,7 +35,7 @@ def trace(module: torch.nn.Module, example: Windows) -> bytes:
             inputs,
             input_names=INPUTS,
             output_names=OUTPUTS[: len(module(*inputs))],
-            dynamic_shapes=(batch, batch),
+            dynamic_shapes=(batch_axis, batch_axis),
             verbose=False,
         )
     assert program is not None
@@ -44,25 +47,32 @@ def trace(module: torch.nn.Module, example: Windows) -> bytes:
 def verify(
     graph: bytes, module: torch.nn.Module, base_logit: float | None, probes: Windows
 ) -> float:
-    """The largest difference from torch, at several batch sizes. Raises past `TOLERANCE`."""
+    """Return the graph's largest difference from the module, over several batch sizes.
+
+    It raises `ExportError` if any difference is over `TOLERANCE`, or is NaN.
+    """
     runtime = Graph(graph)
     random = np.random.default_rng(0)
     largest = 0.0
     for size in BATCH_SIZES:
+        # Every batch ends with the last probe, which is the empty window.
         rows = np.append(random.integers(len(probes.values), size=size - 1), -1)
         windows = Windows(probes.values[rows], probes.ages[rows])
         with torch.no_grad():
-            expected = [each.numpy() for each in module(*map(torch.from_numpy, windows))]
+            expected = [output.numpy() for output in module(*map(torch.from_numpy, windows))]
         logits, attributions = runtime.run(windows)
-        gaps = {"ONNX Runtime's logit differs from torch's": logits - expected[0]}
+        differences = {"ONNX Runtime's logit differs from torch's": logits - expected[0]}
         if base_logit is not None:
-            gaps["ONNX Runtime's attributions differ from torch's"] = attributions - expected[1]
+            differences["ONNX Runtime's attributions differ from torch's"] = (
+                attributions - expected[1]
+            )
             total = base_logit + attributions.sum(axis=1)
-            gaps["the attributions' sum differs from the logit"] = total - logits
-        for what, gap in gaps.items():
-            if not (worst := float(np.abs(gap).max())) <= TOLERANCE:  # NaN fails too
+            differences["the attributions' sum differs from the logit"] = total - logits
+        for description, difference in differences.items():
+            worst = float(np.abs(difference).max())
+            if np.isnan(worst) or worst > TOLERANCE:
                 raise ExportError(
-                    f"{what} by {worst:.2g} at batch size {size}, over the limit of "
+                    f"{description} by {worst:.2g} at batch size {size}, over the limit of "
                     f"{TOLERANCE:g}; nothing was written"
                 )
             largest = max(largest, worst)

@@ -11,9 +11,9 @@ from bsiwatch.windows.timeline import Span, Timeline
 
 
 def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -> Windows:
-    """Five days of a small simulated ward, and last a window with nothing in it.
+    """Return the windows of five days on a small simulated ward.
 
-    In every other window some variables are unknown.
+    In the odd-numbered windows some variables are unknown. The last window is empty.
     """
     start = 20_000 * DAY
     end = start + 5 * DAY
@@ -31,8 +31,10 @@ def probe_windows(builder: WindowBuilder, catalogue: Catalogue, seed: int = 0) -
             windows.values[::2, column] = low + (high - low) * shares
             windows.ages[::2, column] = 0
     unknown = random.random(windows.values.shape[:2]) < 0.2
-    unknown[::2] = unknown[:, len(builder.measured) :] = False
+    unknown[::2] = False
+    unknown[:, len(builder.measured) :] = False
     windows.values[unknown] = np.nan
     windows.ages[unknown] = UNKNOWN_AGE
-    windows.values[-1] = windows.ages[-1] = np.nan
+    windows.values[-1] = np.nan
+    windows.ages[-1] = np.nan
     return windows

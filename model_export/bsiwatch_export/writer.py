@@ -21,10 +21,11 @@ def export_bundle(
     out: Path,
     catalogue: Catalogue,
 ) -> Bundle:
+    """Trace and verify a module, and write its bundle. Nothing is written if the check fails."""
     require_free(out)
     module = module.cpu().eval()
     probes = probe_windows(facts.window_builder(), catalogue)
     graph = trace(module, probes)
     verify(graph, module, base_logit, probes)
-    about = GraphFacts(base_logit, averages_unknown=True)
-    return write_bundle(facts, about, {GRAPH: graph, WEIGHTS: weights}, documents, out)
+    graph_facts = GraphFacts(base_logit, averages_unknown=True)
+    return write_bundle(facts, graph_facts, {GRAPH: graph, WEIGHTS: weights}, documents, out)
