@@ -22,25 +22,30 @@ from bsiwatch_training.weights import Weights, read_weights
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A trained network, with the facts that its bundle's manifest needs."""
+
     network: Network
     facts: ModelFacts
 
     @torch.no_grad()
     def run(self, windows: Windows) -> list[Floats]:
-        """The outputs that its exported graph will have."""
+        """Return the outputs that the exported graph will give for these windows."""
         device = next(self.network.parameters()).device
-        outputs = self.network(*(torch.as_tensor(each, device=device) for each in windows))
-        return [each.cpu().numpy() for each in outputs]
+        outputs = self.network(*(torch.as_tensor(array, device=device) for array in windows))
+        return [output.cpu().numpy() for output in outputs]
 
     def publish(
-        self, out: Path, catalogue: Catalogue, judge: Callable[[Scorer], Report] | None = None
+        self, out: Path, catalogue: Catalogue, evaluate: Callable[[Scorer], Report] | None = None
     ) -> Bundle:
-        """`judge` is given the exported bundle, so that the figures are of what is served."""
-        arrays = {name: each.cpu().numpy() for name, each in self.network.state_dict().items()}
+        """Export the network as a bundle in `out`.
+
+        `evaluate` is given the exported bundle, so that the report describes what is served.
+        """
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
 
         def documents(bundle: Bundle) -> dict[str, str]:
             scorer = Scorer(bundle, catalogue)
-            return bundle_documents(scorer, judge(scorer) if judge else None)
+            return bundle_documents(scorer, evaluate(scorer) if evaluate else None)
 
         return export_bundle(
             self.network,
@@ -54,15 +59,16 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint file, or the one in a bundle's folder."""
     facts, sizes, arrays = read_weights(path)
-    variables = len(facts.window_builder().variables)
+    variable_count = len(facts.window_builder().variables)
     try:
         network: Network = (
-            PaperTransformer(variables, PaperSizes(**sizes))
+            PaperTransformer(variable_count, PaperSizes(**sizes))
             if facts.recipe == "paper"
-            else PairwiseTransformer(variables, PairwiseSizes(**sizes))
+            else PairwiseTransformer(variable_count, PairwiseSizes(**sizes))
         )
-        network.load_state_dict({name: torch.from_numpy(each) for name, each in arrays.items()})
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     except (RuntimeError, TypeError):
         raise TrainingError(
             f"the weights in {path} do not fit its {facts.recipe} network"

@@ -2,4 +2,4 @@ from bsiwatch.errors import BsiwatchError
 
 
 class TrainingError(BsiwatchError):
-    """A source or a checkpoint cannot give a model."""
+    """An error for a source, checkpoint or study that cannot be trained on or compared."""

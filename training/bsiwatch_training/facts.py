@@ -11,22 +11,23 @@ from bsiwatch_training.cohorts.study import Study
 
 
 def population_of(selection: Selection) -> Population:
-    asked = selection.criteria
-    # A window at a lead ends that long, and up to an hour more, before its culture.
-    early = asked.lead_hours + 1 if asked.question == "culture" else 0
+    criteria = selection.criteria
+    # A window ends before its culture by the lead and up to an hour more, so scoring starts early.
+    hours_early = criteria.lead_hours + 1 if criteria.question == "culture" else 0
     return Population(
         description=selection.population,
-        min_age=asked.min_age,
-        after_icu_hours=max(asked.after_hours - early, 0),
+        min_age=criteria.min_age,
+        after_icu_hours=max(criteria.after_hours - hours_early, 0),
     )
 
 
 def question_facts(study: Study, cohort: Cohort, rows: Integers) -> dict[str, Any]:
-    asked = cohort.selection.criteria
+    """Return the fields of `ModelFacts` that describe the outcome, with its rate in `rows`."""
+    criteria = cohort.selection.criteria
     return {
         "outcome": cohort.selection.outcome,
-        "question": asked.question,
-        "lead_hours": None if cohort.hourly else asked.lead_hours,
+        "question": criteria.question,
+        "lead_hours": None if cohort.hourly else criteria.lead_hours,
         "cultures": study.labeller.rule,
         "population": population_of(cohort.selection),
         "base_rate": float(cohort.truth.labels[rows].mean()),
@@ -34,7 +35,10 @@ def question_facts(study: Study, cohort: Cohort, rows: Integers) -> dict[str, An
 
 
 def overlap_notes(bundle: Bundle, study: Study) -> list[str]:
-    """A bundle holds no identifiers, so an overlap of patients can be warned of but not checked."""
+    """Return a warning if the bundle may have been trained on the study's patients.
+
+    A bundle holds no identifiers, so the overlap itself cannot be checked.
+    """
     if bundle.manifest.training.source != study.source.kind:
         return []
     return [

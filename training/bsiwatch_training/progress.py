@@ -1,4 +1,4 @@
-"""How long work reports its progress, without knowing who is watching."""
+"""The callback types through which long-running work reports its progress."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext

@@ -14,42 +14,45 @@ from bsiwatch.scoring.manifest import ModelFacts
 from bsiwatch_training.errors import TrainingError
 
 FORMAT_VERSION = 2
-_ABOUT = "about.json"
+_METADATA_ENTRY = "about.json"
 
 
 class Weights(NamedTuple):
+    """A checkpoint file's content: a model's facts, its layer sizes and its state dict."""
+
     facts: ModelFacts
     sizes: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
 
     def to_bytes(self) -> bytes:
         facts = self.facts.model_dump(mode="json")
-        about = json.dumps({"format_version": FORMAT_VERSION, "sizes": self.sizes, "facts": facts})
+        metadata = {"format_version": FORMAT_VERSION, "sizes": self.sizes, "facts": facts}
+        entry = np.frombuffer(json.dumps(metadata).encode(), np.uint8)
         buffer = io.BytesIO()
-        arrays = self.arrays | {_ABOUT: np.frombuffer(about.encode(), np.uint8)}
+        arrays = self.arrays | {_METADATA_ENTRY: entry}
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
 
 
 def read_weights(path: Path) -> Weights:
-    """`path` is a checkpoint, or a bundle's folder."""
+    """Read a checkpoint file, or the one in a bundle's folder, without needing torch."""
     file = path / WEIGHTS if path.is_dir() else path
     content = io.BytesIO(file.read_bytes())
     try:
         with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
             arrays = dict(archive)
-        about = json.loads(arrays.pop(_ABOUT).tobytes())
-        if about["format_version"] not in (1, FORMAT_VERSION):
+        metadata = json.loads(arrays.pop(_METADATA_ENTRY).tobytes())
+        if metadata["format_version"] not in (1, FORMAT_VERSION):
             raise TrainingError(
-                f"{file} has the unknown format version {about['format_version']!r}; "
+                f"{file} has the unknown format version {metadata['format_version']!r}; "
                 f"this release reads versions up to {FORMAT_VERSION}"
             )
-        facts = ModelFacts.model_validate(about["facts"])
-        if about["format_version"] == 1 and facts.recipe == "default":
-            # It saw every variable's times, and kept no covariances.
-            variables = len(arrays["centre"])
-            arrays["timed"] = np.ones((variables, 1), np.float32)
-            arrays["pair_covariance"] = np.zeros((variables, variables), np.float32)
-        return Weights(facts, about["sizes"], arrays)
+        facts = ModelFacts.model_validate(metadata["facts"])
+        if metadata["format_version"] == 1 and facts.recipe == "default":
+            # A version 1 network sees every variable's times, and stores no covariances.
+            variable_count = len(arrays["centre"])
+            arrays["timed"] = np.ones((variable_count, 1), np.float32)
+            arrays["pair_covariance"] = np.zeros((variable_count, variable_count), np.float32)
+        return Weights(facts, metadata["sizes"], arrays)
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile):
         raise TrainingError(f"{file} is damaged, or is not a bsiwatch checkpoint") from None

@@ -1,1 +1,1 @@
-"""Judging a bundle on a cohort. Nothing here needs torch."""
+"""Evaluating a bundle on a cohort. Nothing here needs torch."""

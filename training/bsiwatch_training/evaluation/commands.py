@@ -1,6 +1,7 @@
-"""`evaluate` and `recalibrate`: a finished bundle meets another source."""
+"""`evaluate` and `recalibrate`: testing or adapting a finished bundle on another source."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from bsiwatch.evaluation.metrics import logit
 from bsiwatch.evaluation.performance import MIN_PATIENTS
 from bsiwatch.reporting.documents import Report, bundle_documents, report_files
 from bsiwatch.scoring.bundle import GRAPH, WEIGHTS, Bundle
-from bsiwatch.scoring.eligibility import EligibilityInputs
 from bsiwatch.scoring.manifest import Calibration, ModelFacts
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.scoring.writing import new_folder, write_bundle
@@ -22,18 +22,19 @@ from bsiwatch_training.cohorts.study import Study
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.evaluation.reference import with_reference
 from bsiwatch_training.evaluation.report import Comparator, Evaluation
-from bsiwatch_training.evaluation.risks import risks
+from bsiwatch_training.evaluation.risks import risks, window_risks
 from bsiwatch_training.facts import overlap_notes, question_facts
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.weights import read_weights
 
 
-def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report:
-    """On every patient of the source, with the bundle's own thresholds."""
+def evaluate(study: Study, criteria: Criteria, bundle: Bundle, out: Path) -> Report:
+    """Test a bundle on every patient of the source, at its own thresholds, and write the report."""
     scorer = Scorer(bundle, study.catalogue)
-    cohort = Cohort(study.select(asked), scorer.builder)
-    if not cohort.truth[cohort.used].enough():
-        patients, positives = cohort.truth[cohort.used].count()
+    cohort = Cohort(study.select(criteria), scorer.builder)
+    truth = cohort.truth[cohort.used]
+    if not truth.enough():
+        patients, positives = truth.count()
         raise TrainingError(
             f"too few positives or negatives: {positives} of the cohort's {patients} patients are "
             f"positive, and at least {MIN_PATIENTS} of each are needed"
@@ -41,70 +42,71 @@ def evaluate(study: Study, asked: Criteria, bundle: Bundle, out: Path) -> Report
     notes = overlap_notes(bundle, study)
     cutoff = bundle.manifest.training.cutoff
     if cutoff and study.source.dated:
-        early = cohort.truth.hours[cohort.used] * HOUR < parse_time(f"{cutoff}T00:00Z")
-        notes = notes if early.any() else []
-    trial = Evaluation(
+        before_cutoff = truth.hours * HOUR < parse_time(f"{cutoff}T00:00Z")
+        if not before_cutoff.any():
+            notes = []
+    evaluation = Evaluation(
         study,
         cohort,
         {chart.patient for chart in study.charts},
         "Every patient of the source is tested.",
         notes=notes,
     )
-    report = trial.report(scorer)
+    report = evaluation.report(scorer)
     with new_folder(out) as draft:
         for name, text in report_files(bundle, report).items():
             (draft / name).write_text(text, "utf-8")
     return report
 
 
-def recalibrate(study: Study, asked: Criteria, bundle: Bundle, out: Path, seed: int = 0) -> Bundle:
-    """The same graph. Calibration, thresholds and drift reference are of the earlier patients."""
+def recalibrate(
+    study: Study, criteria: Criteria, bundle: Bundle, out: Path, seed: int = 0
+) -> Bundle:
+    """Write a bundle with the same graph and new calibration, thresholds and drift reference.
+
+    Those come from the training patients of the split, and the report from its test patients.
+    """
     old = bundle.manifest
-    lacking = never_measured(study.charts, old.variables) if old.graph_averages_unknown else []
-    as_here = replace(bundle, manifest=old.model_copy(update={"unavailable": lacking}))
-    scorer = Scorer(as_here, study.catalogue)
-    cohort = Cohort(study.select(asked), scorer.builder)
+    unmeasured = never_measured(study.charts, old.variables) if old.graph_averages_unknown else []
+    site_bundle = replace(bundle, manifest=old.model_copy(update={"unavailable": unmeasured}))
+    scorer = Scorer(site_bundle, study.catalogue)
+    cohort = Cohort(study.select(criteria), scorer.builder)
     split = split_patients(study, cohort.selection, seed)
-    rows = split.training_rows(cohort)
-    before = risks(scorer, cohort, rows)
-    rows = rows[~np.isnan(before)]
-    before = before[~np.isnan(before)]
+    train_rows = split.training_rows(cohort)
+    old_risks = risks(scorer, cohort, train_rows)
+    rows = train_rows[~np.isnan(old_risks)]
+    old_risks = old_risks[~np.isnan(old_risks)]
     require_positives(cohort, rows, cohort.rows_of(split.tested))
-    line = calibrate(cohort.truth.labels[rows], logit(before))
+    correction = calibrate(cohort.truth.labels[rows], logit(old_risks))
 
     patients, positives = cohort.truth[rows].count()
     origin = f"{bundle.model}, on {patients:,} patients, {positives:,} with the outcome."
-    cutoffs = [each for each in (old.training.cutoff, split.cutoff_date()) if each]
+    cutoffs = [date for date in (old.training.cutoff, split.cutoff_date()) if date]
     settings = old.training.settings | {"recalibrated_from": f"{origin} {study.credit}"}
     facts = ModelFacts.model_validate(
         old.model_dump(include=set(ModelFacts.model_fields))
         | question_facts(study, cohort, rows)
         | {
-            "unavailable": lacking,
+            "unavailable": unmeasured,
             "calibration": Calibration(
-                slope=line.slope * old.calibration.slope,
-                intercept=line.slope * old.calibration.intercept + line.intercept,
+                slope=correction.slope * old.calibration.slope,
+                intercept=correction.slope * old.calibration.intercept + correction.intercept,
             ),
             "training": old.training.model_copy(
                 update={"cutoff": max(cutoffs, default=None), "settings": settings}
             ),
         }
     )
-    facts = with_reference(facts, scorer.graph.run, cohort, split.training_rows(cohort))
-    earlier = Comparator(
-        lambda windows: (
-            scorer.score_windows(windows, EligibilityInputs.eligible(len(windows.ages))).risk
-        ),
-        before,
-    )
-    comparators = {"Before recalibration": earlier}
-    trial = Evaluation(
+    facts = with_reference(facts, scorer.graph.run, cohort, train_rows)
+    old_model = Comparator(partial(window_risks, scorer), old_risks)
+    comparators = {"Before recalibration": old_model}
+    evaluation = Evaluation(
         study, cohort, split.tested, split.description, comparators, overlap_notes(bundle, study)
     )
     weights = read_weights(bundle.folder)._replace(facts=facts).to_bytes()
 
-    def documents(new: Bundle) -> dict[str, str]:
-        recalibrated = Scorer(new, study.catalogue)
-        return bundle_documents(recalibrated, trial.report(recalibrated))
+    def documents(new_bundle: Bundle) -> dict[str, str]:
+        new_scorer = Scorer(new_bundle, study.catalogue)
+        return bundle_documents(new_scorer, evaluation.report(new_scorer))
 
     return write_bundle(facts, old.graph, {GRAPH: bundle.graph, WEIGHTS: weights}, documents, out)

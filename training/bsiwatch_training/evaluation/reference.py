@@ -1,4 +1,4 @@
-"""What is usual for a model on the patients that it was fitted to."""
+"""A model's alert thresholds and drift reference, from its scores on the training patients."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,17 +16,19 @@ from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch.windows.builder import Floats, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
 
-# Gives uncalibrated logits and then, if the recipe has them, attributions.
-Model = Callable[[Windows], Sequence[Floats]]
+# A forward pass returns uncalibrated logits and then, if the recipe has them, attributions.
+ForwardPass = Callable[[Windows], Sequence[Floats]]
 _MAX_ROWS = 200_000
 
 
-def with_reference(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> ModelFacts:
-    """`facts` with thresholds and a drift reference, from these rows of a sample of patients."""
-    owners = cohort.truth.patients[rows]
-    draws = np.random.default_rng(facts.training.seed).random(len(cohort.patients))
-    rows = np.sort(rows[draws[owners] < _MAX_ROWS / len(rows)])
-    hours = _score(facts, model, cohort, rows)
+def with_reference(
+    facts: ModelFacts, forward: ForwardPass, cohort: Cohort, rows: Integers
+) -> ModelFacts:
+    """Return `facts` with thresholds and a drift reference, from a sample of `rows` by patient."""
+    patient_draws = np.random.default_rng(facts.training.seed).random(len(cohort.patients))
+    sampled = patient_draws[cohort.truth.patients[rows]] < _MAX_ROWS / len(rows)
+    rows = np.sort(rows[sampled])
+    hours = _score(facts, forward, cohort, rows)
     course = HourlyCourse.of(cohort.timeline, rows) if cohort.hourly else None
     return facts.model_copy(
         update={
@@ -36,17 +38,21 @@ def with_reference(facts: ModelFacts, model: Model, cohort: Cohort, rows: Intege
     )
 
 
-def _score(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> HourlyRows:
-    line = facts.calibration
+def _score(facts: ModelFacts, forward: ForwardPass, cohort: Cohort, rows: Integers) -> HourlyRows:
+    """Score the rows in the form that the service archives, which is what drift is measured on."""
+    calibration = facts.calibration
     variables = cohort.builder.variables
     eligibility = Eligibility(facts.population, facts.sufficiency, variables)
     batches = []
-    for some, windows in cohort.batches(rows, BATCH_WINDOWS):
-        verdicts = eligibility.verdicts(windows, EligibilityInputs.eligible(len(some)))
-        batches.append((verdicts, *(each[:, :, -1].copy() for each in windows), *model(windows)))
-    verdicts, values, ages, logits, *rest = map(np.concatenate, zip(*batches, strict=True))
-    risk = sigmoid(line.slope * logits.astype(np.float64) + line.intercept)
-    nameless = np.full(len(rows), "", np.object_)
+    for batch, windows in cohort.batches(rows, BATCH_WINDOWS):
+        verdicts = eligibility.verdicts(windows, EligibilityInputs.eligible(len(batch)))
+        # A view of the latest hour would keep the whole batch in memory.
+        values = windows.values[:, :, -1].copy()
+        ages = windows.ages[:, :, -1].copy()
+        batches.append((verdicts, values, ages, *forward(windows)))
+    verdicts, values, ages, logits, *attributions = map(np.concatenate, zip(*batches, strict=True))
+    risk = sigmoid(calibration.slope * logits.astype(np.float64) + calibration.intercept)
+    blank = np.full(len(rows), "", np.object_)
     return HourlyRows(
         model=facts.name,
         variables=variables,
@@ -54,12 +60,12 @@ def _score(facts: ModelFacts, model: Model, cohort: Cohort, rows: Integers) -> H
         patients=cohort.truth.patients[rows],
         hours=cohort.truth.hours[rows],
         icu_hours=cohort.truth.icu_hours[rows],
-        stays=nameless,
-        locations=nameless,
+        stays=blank,
+        locations=blank,
         champion=np.ones(len(rows), np.bool_),
         verdicts=verdicts,
         risk=np.where(verdicts == SCORED, risk, np.nan),
         values=values,
         data_ages=np.fmin(ages, NO_VALUE).astype(np.uint8),
-        attributions=line.slope * rest[0] if rest else values[:, :0],
+        attributions=calibration.slope * attributions[0] if attributions else values[:, :0],
     )

@@ -30,47 +30,55 @@ from bsiwatch_training.evaluation.risks import risks
 
 THIS_BUNDLE = "This bundle"
 TIMING_ALONE = "Measurement timing alone"
-_BRIEF = ("auroc", "hour_matched_auroc", "auprc", "calibration_slope")
+_SUBSET_METRICS = ("auroc", "hour_matched_auroc", "auprc", "calibration_slope")
 
 
 class Comparator(NamedTuple):
-    """`usual` has its risks for a sample of the training windows."""
+    """A fitted baseline model that a report shows beside the bundle.
 
-    risk: Callable[[Windows], Scores]
-    usual: Scores
+    Its threshold comes from `training_risks`, its risks for a sample of the training windows.
+    """
+
+    predict: Callable[[Windows], Scores]
+    training_risks: Scores
 
 
 @dataclass
 class Evaluation:
-    """`split` says in a sentence who `tested` are."""
+    """A cohort's test patients and comparators, on which to report a bundle's performance."""
 
     study: Study
     cohort: Cohort
-    tested: set[Patient]
-    split: str
+    test_patients: set[Patient]
+    split_description: str
     comparators: Mapping[str, Comparator] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
     def report(self, scorer: Scorer) -> Report:
+        """Return the content of report.json. Sections with too few patients are left empty."""
         cohort = self.cohort
         source = self.study.source
-        selection = self.cohort.selection
-        rows = cohort.rows_of(self.tested)
-        scored, models = self._compare(scorer, cohort, rows)
+        selection = cohort.selection
+        rows = cohort.rows_of(self.test_patients)
+        model_risks, model_figures = self._compare(scorer, cohort, rows)
         truth = cohort.truth[rows]
-        risk = scored[THIS_BUNDLE]
-        shown = models[THIS_BUNDLE]["auroc"] is not None
+        risk = model_risks[THIS_BUNDLE]
+        scored_rows = rows[~np.isnan(risk)]
+        enough = model_figures[THIS_BUNDLE]["auroc"] is not None
         leads = {}
-        for lead, windows in self.study.select_at_each_lead(selection.criteria).items():
-            anchored = Cohort(windows, cohort.builder)
-            leads[str(lead)] = self._compare(scorer, anchored, anchored.rows_of(self.tested))[1]
+        for lead, lead_selection in self.study.select_at_each_lead(selection.criteria).items():
+            lead_cohort = Cohort(lead_selection, cohort.builder)
+            lead_rows = lead_cohort.rows_of(self.test_patients)
+            _, leads[str(lead)] = self._compare(scorer, lead_cohort, lead_rows)
         thresholds = scorer.bundle.manifest.thresholds
         course = HourlyCourse.of(cohort.timeline, rows) if cohort.hourly else None
-        sample = np.random.default_rng(0).permutation(rows[~np.isnan(risk)])[:WINDOWS]
+        sample = np.random.default_rng(0).permutation(scored_rows)[:WINDOWS]
         behaviour = check_behaviour(
             scorer, cohort.timeline.windows(sample) if len(sample) else None
         )
-        early = {name: scored[name] for name in (THIS_BUNDLE, TIMING_ALONE) if name in scored}
+        echo_risks = {
+            name: model_risks[name] for name in (THIS_BUNDLE, TIMING_ALONE) if name in model_risks
+        }
         return {
             "format_version": REPORT_VERSION,
             "model": scorer.metadata.model,
@@ -79,17 +87,17 @@ class Evaluation:
             "source": {
                 "kind": source.kind,
                 "credit": self.study.credit,
-                "skipped": _common(source.skipped),
-                "assumed": _common(source.assumed),
+                "skipped": _pool_rare(source.skipped),
+                "assumed": _pool_rare(source.assumed),
             },
-            "split": self.split,
+            "split": self.split_description,
             "notes": list(self.notes),
             "flow": selection.flow(),
-            "test": models.pop(THIS_BUNDLE),
-            "comparators": models,
+            "test": model_figures.pop(THIS_BUNDLE),
+            "comparators": model_figures,
             "behaviour": behaviour.model_dump(),
             "echo": {
-                "early": early_figures(truth, early) if cohort.hourly else {},
+                "early": early_figures(truth, echo_risks) if cohort.hourly else {},
                 "flagged": flagged_figures(scorer, cohort, rows, risk),
             },
             "leads": leads,
@@ -98,60 +106,71 @@ class Evaluation:
                 name: subgroups(truth, risk, groups)
                 for name, groups in subgroup_masks(cohort, rows).items()
             },
-            "thresholds": threshold_table(truth, risk, thresholds, course) if shown else [],
-            "curves": self._curves(rows, scored) if shown else None,
+            "thresholds": threshold_table(truth, risk, thresholds, course) if enough else [],
+            "curves": self._curves(rows, model_risks) if enough else None,
             "cohort_table": patients_table(cohort, scorer.catalogue),
-            "attributions": summarise_attributions(scorer, cohort, rows[~np.isnan(risk)])
-            if shown
-            else [],
+            "attributions": summarise_attributions(scorer, cohort, scored_rows) if enough else [],
         }
 
     def _compare(
         self, scorer: Scorer, cohort: Cohort, rows: Integers
     ) -> tuple[dict[str, Scores], dict[str, Figures]]:
-        scored = {THIS_BUNDLE: risks(scorer, cohort, rows)}
-        levels = {each.flagged: each.risk for each in scorer.bundle.manifest.thresholds}
+        """Return the risks and the figures of the bundle and of each comparator, by name."""
+        model_risks = {THIS_BUNDLE: risks(scorer, cohort, rows)}
+        levels = {level.flagged: level.risk for level in scorer.bundle.manifest.thresholds}
         thresholds = {THIS_BUNDLE: levels.get(REPORTED_SHARE)}
-        parts: dict[str, list[Scores]] = {name: [np.empty(0)] for name in self.comparators}
-        for _, windows in cohort.batches(rows) if self.comparators else ():
-            for name, each in self.comparators.items():
-                parts[name].append(each.risk(windows))
-        for name, each in self.comparators.items():
-            # Where the bundle withholds, so do they: all are judged on the same windows.
-            scored[name] = np.concatenate(parts[name]) + scored[THIS_BUNDLE] * 0
-            thresholds[name] = float(np.quantile(each.usual, 1 - REPORTED_SHARE))
+        batches: dict[str, list[Scores]] = {name: [np.empty(0)] for name in self.comparators}
+        if self.comparators:
+            for _, windows in cohort.batches(rows):
+                for name, comparator in self.comparators.items():
+                    batches[name].append(comparator.predict(windows))
+        # Comparators withhold where the bundle does, so that all are tested on the same windows.
+        withheld = np.isnan(model_risks[THIS_BUNDLE])
+        for name, comparator in self.comparators.items():
+            model_risks[name] = np.where(withheld, np.nan, np.concatenate(batches[name]))
+            thresholds[name] = float(np.quantile(comparator.training_risks, 1 - REPORTED_SHARE))
         truth = cohort.truth[rows]
-        return scored, {
-            name: figures(truth, scored[name], thresholds[name], METRICS) for name in scored
+        return model_risks, {
+            name: figures(truth, risk, thresholds[name], METRICS)
+            for name, risk in model_risks.items()
         }
 
     def _subsets(self, scorer: Scorer, rows: Integers, risk: Scores) -> dict[str, Figures]:
         truth = self.cohort.truth[rows]
-        found = {}
+        subsets = {}
         late = truth.icu_hours > 48
         if self.cohort.hourly and not self.cohort.selection.criteria.after_hours:
-            for title, some in (("Up to hour 48", ~late), ("After hour 48", late)):
-                found[title] = figures(truth[some], risk[some], None, _BRIEF)
+            for title, mask in (("Up to hour 48", ~late), ("After hour 48", late)):
+                subsets[title] = figures(truth[mask], risk[mask], None, _SUBSET_METRICS)
         # A feed that was built for the paper's variables lacks the others.
-        left_out = {*PAPER_VARIABLES, *scorer.builder.unavailable}
-        others = [name for name in scorer.builder.measured if name not in left_out]
-        if others:
-            lacking = risks(scorer, self.cohort, rows, others)
-            found[f"All, without {', '.join(others)}"] = figures(truth, lacking, None, _BRIEF)
-        return found
+        extra_variables = [
+            name
+            for name in scorer.builder.measured
+            if name not in PAPER_VARIABLES and name not in scorer.builder.unavailable
+        ]
+        if extra_variables:
+            ablated_risk = risks(scorer, self.cohort, rows, without=extra_variables)
+            title = f"All, without {', '.join(extra_variables)}"
+            subsets[title] = figures(truth, ablated_risk, None, _SUBSET_METRICS)
+        return subsets
 
-    def _curves(self, rows: Integers, scored: dict[str, Scores]) -> dict[str, object]:
+    def _curves(self, rows: Integers, model_risks: dict[str, Scores]) -> dict[str, object]:
         truth = self.cohort.truth[rows]
-        each = {name: curves.discrimination_curves(truth, risk) for name, risk in scored.items()}
+        by_kind: dict[str, dict[str, object]] = {}
+        for name, risk in model_risks.items():
+            for kind, curve in curves.discrimination_curves(truth, risk).items():
+                by_kind.setdefault(kind, {})[name] = curve
         return {
-            **{kind: {name: own[kind] for name, own in each.items()} for kind in each[THIS_BUNDLE]},
-            "calibration": curves.calibration_curve(truth, scored[THIS_BUNDLE]),
-            "decision": curves.decision_curves(truth, scored[THIS_BUNDLE]),
+            **by_kind,
+            "calibration": curves.calibration_curve(truth, model_risks[THIS_BUNDLE]),
+            "decision": curves.decision_curves(truth, model_risks[THIS_BUNDLE]),
         }
 
 
-def _common(reasons: Counter[str]) -> dict[str, int]:
-    """A rare reason may quote a stray cell of the source, so those are only added up."""
-    common = {reason: count for reason, count in reasons.most_common() if count >= MIN_PATIENTS}
-    rest = reasons.total() - sum(common.values())
-    return common | ({"rarer reasons, which bsiwatch cohort lists": rest} if rest else {})
+def _pool_rare(reasons: Counter[str]) -> dict[str, int]:
+    """Add the rare reasons together, since one may quote a stray cell of the source."""
+    counts = {reason: count for reason, count in reasons.most_common() if count >= MIN_PATIENTS}
+    rare_count = reasons.total() - sum(counts.values())
+    if rare_count:
+        counts["rarer reasons, which bsiwatch cohort lists"] = rare_count
+    return counts

@@ -7,27 +7,33 @@ import numpy as np
 from bsiwatch.evaluation.metrics import Scores
 from bsiwatch.scoring.eligibility import SCORED, Eligibility, EligibilityInputs
 from bsiwatch.scoring.scorer import BATCH_WINDOWS, Scorer
-from bsiwatch.windows.builder import UNKNOWN_AGE, Integers
+from bsiwatch.windows.builder import UNKNOWN_AGE, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
 
 
-def risks(scorer: Scorer, cohort: Cohort, rows: Integers, without: Collection[str] = ()) -> Scores:
-    """NaN where the bundle withholds its score. The cohort has already chosen the hours.
+def window_risks(scorer: Scorer, windows: Windows) -> Scores:
+    """Return each window's risk, or NaN where the bundle withholds its score.
 
-    The variables in `without` are taken to be unavailable.
+    Every hour counts as eligible, since the cohort has already chosen the hours.
     """
+    return scorer.score_windows(windows, EligibilityInputs.eligible(len(windows.values))).risk
+
+
+def risks(scorer: Scorer, cohort: Cohort, rows: Integers, without: Collection[str] = ()) -> Scores:
+    """Return `window_risks` for these rows, with the variables in `without` made unavailable."""
     hidden = np.isin(scorer.builder.variables, list(without))
-    found = [np.empty(0)]
-    for some, windows in cohort.batches(rows, BATCH_WINDOWS):
+    batches = [np.empty(0)]
+    for _, windows in cohort.batches(rows, BATCH_WINDOWS):
         windows.values[:, hidden] = np.nan
         windows.ages[:, hidden] = UNKNOWN_AGE
-        found.append(scorer.score_windows(windows, EligibilityInputs.eligible(len(some))).risk)
-    return np.concatenate(found)
+        batches.append(window_risks(scorer, windows))
+    return np.concatenate(batches)
 
 
 def scorable_rows(eligibility: Eligibility, cohort: Cohort, rows: Integers) -> Integers:
-    kept = (
-        some[eligibility.verdicts(windows, EligibilityInputs.eligible(len(some))) == SCORED]
-        for some, windows in cohort.batches(rows)
-    )
-    return np.concatenate([rows[:0], *kept])
+    """Return those of `rows` whose score a bundle would not withhold."""
+    batches = [rows[:0]]
+    for batch, windows in cohort.batches(rows):
+        verdicts = eligibility.verdicts(windows, EligibilityInputs.eligible(len(batch)))
+        batches.append(batch[verdicts == SCORED])
+    return np.concatenate(batches)
