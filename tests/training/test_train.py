@@ -87,7 +87,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tuned):
 
 def test_added_variables_begin_silent(scorer, catalogue):
     start = read_checkpoint(scorer.bundle.folder).network
-    wider = PairwiseTransformer(start.variables + 2, start.sizes)
+    wider = PairwiseTransformer(start.variable_count + 2, start.sizes)
     wider.inherit(start)
     windows = [torch.from_numpy(each[:50]) for each in probe_windows(scorer.builder, catalogue)]
     added = [torch.cat([w[:, :-2], torch.rand(50, 2, 24), w[:, -2:]], dim=1) for w in windows]

@@ -1,6 +1,7 @@
-"""Simpler models, fitted on the same patients, for a bundle to be judged beside."""
+"""Baseline models, fitted on the same patients as a bundle, for its report to compare it with."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,19 @@ from bsiwatch.windows.builder import Floats, Integers, Windows
 from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.evaluation.report import TIMING_ALONE, Comparator
 from bsiwatch_training.progress import Progress
-from bsiwatch_training.recipes.features import mean_features, timing_features, trend_features
+from bsiwatch_training.recipes.features import (
+    FEATURE_BATCH_SIZE,
+    mean_features,
+    timing_features,
+    trend_features,
+)
 
 _MAX_NEGATIVES = 80_000
-Features = Callable[[Windows], Floats]
+_MAX_THRESHOLD_ROWS = 10_000
+FeatureExtractor = Callable[[Windows], Floats]
 
 
-def catboost_model(trees: int, seed: int, **others: object) -> Any:
+def catboost_model(trees: int, seed: int, **parameters: object) -> Any:
     return CatBoostClassifier(
         iterations=trees,
         learning_rate=0.05,
@@ -31,53 +38,62 @@ def catboost_model(trees: int, seed: int, **others: object) -> Any:
         random_seed=seed,
         verbose=False,
         allow_writing_files=False,
-        **others,
+        **parameters,
     )
+
+
+def _logistic_model() -> Any:
+    imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+    return make_pipeline(imputer, StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
 
 
 def fit_comparators(
     cohort: Cohort, rows: Integers, seed: int, progress: Progress
 ) -> dict[str, Comparator]:
+    """Fit each baseline on all positives and a sample of the negatives, and return them by name.
+
+    A baseline whose features do not vary has nothing to learn from, and is left out.
+    """
     random = np.random.default_rng(seed)
     labels = cohort.truth.labels
-    share = min(1.0, _MAX_NEGATIVES / (~labels[rows]).sum())
-    drawn = rows[labels[rows] | (random.random(len(rows)) < share)]
+    negative_rate = min(1.0, _MAX_NEGATIVES / (~labels[rows]).sum())
+    train_rows = rows[labels[rows] | (random.random(len(rows)) < negative_rate)]
     # Their thresholds come from a plain sample, in which positives are as rare as they really are.
-    usual = cohort.timeline.windows(random.permutation(rows)[:10_000])
-    trees = min(600, 150 + cohort.truth[rows].count()[1])
+    threshold_windows = cohort.timeline.windows(random.permutation(rows)[:_MAX_THRESHOLD_ROWS])
+    _, positives = cohort.truth[rows].count()
+    trees = min(600, 150 + positives)
 
-    def linear() -> Any:
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        return make_pipeline(imputer, StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
-
-    plans: dict[str, tuple[Features, Any]] = {
+    baselines: dict[str, tuple[FeatureExtractor, Any]] = {
         "CatBoost on means": (mean_features, catboost_model(trees, seed)),
         "CatBoost on trends": (trend_features, catboost_model(trees, seed)),
-        "Logistic regression": (mean_features, linear()),
+        "Logistic regression": (mean_features, _logistic_model()),
         TIMING_ALONE: (timing_features, catboost_model(trees, seed)),
     }
     if "temperature" in cohort.builder.variables:
         column = cohort.builder.variables.index("temperature")
-        plans["Fever alone"] = (lambda w: np.fmax.reduce(w.values[:, [column]], axis=2), linear())
+        baselines["Fever alone"] = (
+            lambda windows: np.fmax.reduce(windows.values[:, [column]], axis=2),
+            _logistic_model(),
+        )
 
-    fitted = {}
-    with progress("Fitting comparators", len(plans)) as advance:
-        for name, (features, model) in plans.items():
-            examples = np.concatenate(
-                [features(windows) for _, windows in cohort.batches(drawn, 256)]
+    comparators = {}
+    with progress("Fitting comparators", len(baselines)) as advance:
+        for name, (extract, model) in baselines.items():
+            features = np.concatenate(
+                [extract(windows) for _, windows in cohort.batches(train_rows, FEATURE_BATCH_SIZE)]
             )
-            if (
-                len(np.unique(np.nan_to_num(examples[:2000]), axis=0)) > 1
-            ):  # or nothing can be learned
-                risk = _risk(features, model.fit(examples, labels[drawn].astype(int)), share)
-                fitted[name] = Comparator(risk, risk(usual))
+            distinct_rows = np.unique(np.nan_to_num(features[:2000]), axis=0)
+            if len(distinct_rows) > 1:
+                model.fit(features, labels[train_rows].astype(int))
+                predict = partial(_predict, model, extract, negative_rate)
+                comparators[name] = Comparator(predict, predict(threshold_windows))
             advance(1)
-    return fitted
+    return comparators
 
 
-def _risk(features: Features, model: Any, share: float) -> Callable[[Windows], Scores]:
-    def risk(windows: Windows) -> Scores:
-        chances = model.predict_proba(features(windows)).astype(np.float64).clip(1e-9)
-        return sigmoid(np.log(chances[:, 1] / chances[:, 0] * share))
-
-    return risk
+def _predict(
+    model: Any, extract: FeatureExtractor, negative_rate: float, windows: Windows
+) -> Scores:
+    """Return the model's risks, with the odds corrected for the sampling of negatives."""
+    probabilities = model.predict_proba(extract(windows)).astype(np.float64).clip(1e-9)
+    return sigmoid(np.log(probabilities[:, 1] / probabilities[:, 0] * negative_rate))

@@ -17,40 +17,41 @@ from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 # However few the rows, the constraints take this many steps to learn.
 MIN_STEPS = 1500
 _MAX_STEPS = 24_000
-_CALIBRATION_ROWS = 300_000
-_BACKGROUND_ROWS = 100_000
+_MAX_CALIBRATION_ROWS = 300_000
+_MAX_BACKGROUND_ROWS = 100_000
 
 
 def distil(
     cohort: Cohort,
     rows: Integers,
-    origin: network.Initialisation,
+    initialisation: network.Initialisation,
     catalogue: Catalogue,
     seed: int,
     progress: Progress,
 ) -> tuple[PairwiseTransformer, Calibration]:
+    """Fit the `default` recipe on these rows, and return its network and calibration."""
     random = np.random.default_rng(seed)
-    risks = Teachers(cohort, rows, origin, random).risks(progress)
+    risks = Teachers(cohort, rows, initialisation, random).risks(progress)
 
     # Risky rows are drawn more often. That shifts the logit by a constant; calibration undoes it.
-    chances = risks + negative_sampling_rate(cohort) * (1 - risks)
-    lessons = network.TrainingSet(rows, risks / chances, chances)
+    sampling_rates = risks + negative_sampling_rate(cohort) * (1 - risks)
+    training_set = network.TrainingSet(rows, risks / sampling_rates, sampling_rates)
     steps = int(np.clip(len(rows) / 40, MIN_STEPS, _MAX_STEPS))
     schedule = network.Schedule(steps, 4e-3, weight_decay=0.05)
     penalties = Penalties(cohort.builder, catalogue, steps)
-    student = network.new_network(cohort, rows, origin, random)
+    student = network.new_network(cohort, rows, initialisation, random)
     student.timed[penalties.variants.vitals] = 0
     with progress("Fitting the transformer", schedule.steps) as advance:
-        network.fit(student, cohort, lessons, schedule, random, advance, penalties)
+        network.fit(student, cohort, training_set, schedule, random, advance, penalties)
 
-    # Against the labels, the student's own training rows would flatter its slope. The teachers'
+    # Against the labels, the student's own training rows would overstate its slope. The teachers'
     # risks are out of fold and calibrated, so they stand for the labels of unseen patients.
-    some = random.permutation(len(rows))[:_CALIBRATION_ROWS]
-    calibration = calibrate(risks[some], network.predict(student, cohort, rows[some]))
+    sample = random.permutation(len(rows))[:_MAX_CALIBRATION_ROWS]
+    calibration = calibrate(risks[sample], network.predict(student, cohort, rows[sample]))
 
     # The mean logit of all windows gives half their mean risk. With these weights it gives the mean
     # risk, so averaging a variable out does not make every patient look safer.
     weights = np.sqrt(risks) / np.sqrt(risks).sum()
-    background = random.choice(rows, min(_BACKGROUND_ROWS, 2 * len(rows)), p=weights)
-    student.set_background(network.tensors(cohort, background))
+    background = random.choice(rows, min(_MAX_BACKGROUND_ROWS, 2 * len(rows)), p=weights)
+    student.set_background(network.tensor_batches(cohort, background))
     return student.cpu(), calibration

@@ -15,7 +15,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.fitting.network import device, predict, seeded
 from bsiwatch_training.progress import Progress
-from bsiwatch_training.recipes.paper import PaperSizes, PaperTransformer
+from bsiwatch_training.recipes.paper import PREPARATION_BUFFERS, PaperSizes, PaperTransformer
 
 TRIALS = 10
 FOLDS = 4
@@ -25,17 +25,23 @@ POSITIVES_PER_NEGATIVE = 0.5
 _MAX_POSITIVES = 5000
 _MAX_NEGATIVES = 15_000
 _MAX_STEPS = 600
+_MAX_CALIBRATION_ROWS = 200_000
 
 
 class PaperHyperparameters(NamedTuple):
+    """The layer sizes and optimiser settings that the search tunes."""
+
     sizes: PaperSizes
-    learning_rate: float = 1e-3
-    decay: float = 1e-4
-    epochs: int = 4
+    learning_rate: float
+    weight_decay: float
+    epochs: int
 
 
 def oversample(prepared: Tensor, labels: Labels, seed: int) -> tuple[Tensor, Tensor]:
-    """SMOTE. Give it only training patients: its new windows lie between real ones."""
+    """Add synthetic positives by SMOTE, and return all the examples and their labels.
+
+    It must be given only training patients, since its new windows lie between real ones.
+    """
     flat = prepared.flatten(1).numpy()
     positives = int(labels.sum())
     if 1 < positives < int(POSITIVES_PER_NEGATIVE * (len(labels) - positives)):
@@ -48,13 +54,14 @@ def oversample(prepared: Tensor, labels: Labels, seed: int) -> tuple[Tensor, Ten
 
 
 def fit_examples(
-    network: PaperTransformer, examples: Tensor, labels: Tensor, chosen: PaperHyperparameters
+    network: PaperTransformer, examples: Tensor, labels: Tensor, parameters: PaperHyperparameters
 ) -> None:
+    """Train the network in place on windows that are already prepared."""
     network.to(device()).train()
     optimiser = torch.optim.Adam(
-        network.parameters(), chosen.learning_rate, weight_decay=chosen.decay
+        network.parameters(), parameters.learning_rate, weight_decay=parameters.weight_decay
     )
-    order = torch.cat([torch.randperm(len(labels)) for _ in range(chosen.epochs)])
+    order = torch.cat([torch.randperm(len(labels)) for _ in range(parameters.epochs)])
     for batch in order.split(BATCH_SIZE)[:_MAX_STEPS]:  # type: ignore[no-untyped-call]
         logits = network.classify(examples[batch].to(device()))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
@@ -66,42 +73,43 @@ def fit_examples(
     network.eval()
 
 
-class _Part:
-    """Some training rows, prepared by their own constants and then oversampled."""
+class _OversampledRows:
+    """A sample of training rows, scaled by their own statistics and then oversampled."""
 
     def __init__(self, cohort: Cohort, rows: Integers, random: np.random.Generator) -> None:
-        rows = _sample(cohort, rows, random)
+        rows = _subsample(cohort, rows, random)
         values = torch.from_numpy(cohort.timeline.windows(rows).values)
         self._random = random
-        self._blank = PaperTransformer(values.shape[1], PaperSizes())
-        self._blank.fit_preparation(values)
+        self._scaler = PaperTransformer(values.shape[1], PaperSizes())
+        self._scaler.fit_preparation(values)
         seed = int(random.integers(2**31))
-        self._examples = oversample(self._blank.prepare(values), cohort.truth.labels[rows], seed)
+        prepared = self._scaler.prepare(values)
+        self._examples, self._labels = oversample(prepared, cohort.truth.labels[rows], seed)
 
-    def fit(self, chosen: PaperHyperparameters) -> PaperTransformer:
+    def fit(self, parameters: PaperHyperparameters) -> PaperTransformer:
         with seeded(self._random):
-            network = PaperTransformer(len(self._blank.mean), chosen.sizes)
-            for name, constant in self._blank.named_buffers():
-                if name != "positions":
-                    setattr(network, name, constant.clone())
-            fit_examples(network, *self._examples, chosen)
+            network = PaperTransformer(len(self._scaler.mean), parameters.sizes)
+            for name in PREPARATION_BUFFERS:
+                setattr(network, name, getattr(self._scaler, name).clone())
+            fit_examples(network, self._examples, self._labels, parameters)
         return network
 
 
 def fit_paper(
     cohort: Cohort, rows: Integers, seed: int, progress: Progress
 ) -> tuple[PaperTransformer, Calibration]:
+    """Fit the `paper` recipe on these rows, and return its network and calibration."""
     random = np.random.default_rng(seed)
     labels = cohort.truth.labels
     folds = cohort.folds(FOLDS, random)[rows]
     with progress("Searching and fitting", TRIALS + FOLDS + 1) as advance:
-        part = _Part(cohort, rows[folds != 0], random)
-        checked = _sample(cohort, rows[folds == 0], random)
+        search_set = _OversampledRows(cohort, rows[folds != 0], random)
+        validation_rows = _subsample(cohort, rows[folds == 0], random)
 
         def objective(trial: optuna.Trial) -> float:
-            logits = predict(part.fit(_suggest(trial)), cohort, checked)
+            logits = predict(search_set.fit(_suggest(trial)), cohort, validation_rows)
             advance(1)
-            return Ranking(labels[checked], logits).auroc()
+            return Ranking(labels[validation_rows], logits).auroc()
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=TRIALS // 2)
@@ -110,16 +118,16 @@ def fit_paper(
         best = _suggest(optuna.trial.FixedTrial(search.best_params))
 
         # SMOTE inflates the risks, so they are calibrated on real, out-of-fold windows.
-        some = random.random(len(rows)) < 200_000 / len(rows)
+        sampled = random.random(len(rows)) < _MAX_CALIBRATION_ROWS / len(rows)
         logits = np.zeros(len(rows))
         for fold in range(FOLDS):
-            network = _Part(cohort, rows[folds != fold], random).fit(best)
-            held = some & (folds == fold)
-            logits[held] = predict(network, cohort, rows[held])
+            network = _OversampledRows(cohort, rows[folds != fold], random).fit(best)
+            held_out = sampled & (folds == fold)
+            logits[held_out] = predict(network, cohort, rows[held_out])
             advance(1)
-        network = _Part(cohort, rows, random).fit(best)
+        network = _OversampledRows(cohort, rows, random).fit(best)
         advance(1)
-    return network.cpu(), calibrate(labels[rows[some]], logits[some])
+    return network.cpu(), calibrate(labels[rows[sampled]], logits[sampled])
 
 
 def _suggest(trial: optuna.trial.BaseTrial) -> PaperHyperparameters:
@@ -137,7 +145,7 @@ def _suggest(trial: optuna.trial.BaseTrial) -> PaperHyperparameters:
     )
 
 
-def _sample(cohort: Cohort, rows: Integers, random: np.random.Generator) -> Integers:
+def _subsample(cohort: Cohort, rows: Integers, random: np.random.Generator) -> Integers:
     rows = random.permutation(rows)
     positive = cohort.truth.labels[rows]
     return np.concatenate([rows[positive][:_MAX_POSITIVES], rows[~positive][:_MAX_NEGATIVES]])

@@ -12,17 +12,22 @@ _NEAR_CREDIT = 0.6
 
 
 def negative_sampling_rate(cohort: Cohort) -> float:
-    """How often a row far from any positive is drawn. A stay's many hours are much alike."""
+    """Return how often a row far from any positive is drawn.
+
+    A stay's many hours are much alike, so a sample of an hourly cohort's is enough.
+    """
     return 0.15 if cohort.hourly else 1.0
 
 
 def soft_targets(cohort: Cohort, rows: Integers) -> tuple[Scores, Scores]:
-    """Each row's target, and its chance of being drawn.
+    """Return each row's target and its sampling rate.
 
     The hour before the first positive one looks just like it. Partial credit, fading with the
     time left, spares a model from learning a boundary that is not there.
     """
-    wait = cohort.hours_to_positive[rows]
-    near = wait < _NEAR_HOURS
-    targets = np.where(wait == 0, 1.0, near * _NEAR_CREDIT * np.exp(-wait / _FADE_HOURS))
+    hours_left = cohort.hours_to_positive[rows]
+    near = hours_left < _NEAR_HOURS
+    targets = np.where(
+        hours_left == 0, 1.0, near * _NEAR_CREDIT * np.exp(-hours_left / _FADE_HOURS)
+    )
     return targets, np.where(near, 1.0, negative_sampling_rate(cohort))

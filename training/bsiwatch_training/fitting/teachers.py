@@ -19,57 +19,63 @@ from bsiwatch_training.fitting import network
 from bsiwatch_training.fitting.calibration import calibrate
 from bsiwatch_training.fitting.targets import soft_targets
 from bsiwatch_training.progress import Advance, Progress
-from bsiwatch_training.recipes.features import teacher_features
+from bsiwatch_training.recipes.features import FEATURE_BATCH_SIZE, teacher_features
 
 FOLDS = 5
 _MAX_EPOCHS = 8
 Mask = NDArray[np.bool_]
-# Given which rows to learn from and which to predict, gives the latter's logits.
+# A teacher takes masks of the training and the held-out rows, and returns the held-out logits.
 Teacher = Callable[[Mask, Mask], Scores]
 
 
 class Teachers:
+    """The ensemble that the served network is distilled from: two CatBoosts and two networks."""
+
     def __init__(
         self,
         cohort: Cohort,
         rows: Integers,
-        origin: network.Initialisation,
+        initialisation: network.Initialisation,
         random: np.random.Generator,
     ) -> None:
         self._cohort = cohort
         self._rows = rows
-        self._origin = origin
+        self._initialisation = initialisation
         self._random = random
-        self._targets, self._chances = soft_targets(cohort, rows)
+        self._targets, self._sampling_rates = soft_targets(cohort, rows)
         positives = cohort.truth[rows].count()[1]
-        self._trees_count = min(1800, 150 + 4 * positives)
+        self._tree_count = min(1800, 150 + 4 * positives)
         self._steps = min(
             3000,
             60 + 2 * positives,
-            int(_MAX_EPOCHS * self._chances.sum() / network.BATCH_SIZE) + 30,
+            int(_MAX_EPOCHS * self._sampling_rates.sum() / network.BATCH_SIZE) + 30,
         )
 
     def risks(self, progress: Progress) -> Scores:
-        """Each row's calibrated chance of being positive."""
+        """Return each row's calibrated, out-of-fold probability of being positive."""
         cohort = self._cohort
         rows = self._rows
-        # A network that begins as another site's is worth more than one that begins as nothing.
-        trees = 0.3 if self._origin.start else 0.375
+        # A pretrained network is more accurate than a new one, so the trees then weigh less.
+        tree_weight = 0.3 if self._initialisation.pretrained else 0.375
         with progress("Fitting teachers", 1 + 4 * FOLDS) as advance:
             features = self._features(rows)
             advance(1)
             labels = cohort.truth.labels[rows].astype(np.float64)
-            logits = trees * self._out_of_fold(self._trees(features, self._targets, 0.35), advance)
-            logits += trees * self._out_of_fold(self._trees(features, labels, 0.0), advance)
+            logits = tree_weight * self._out_of_fold(
+                self._tree_teacher(features, self._targets, 0.35), advance
+            )
+            logits += tree_weight * self._out_of_fold(
+                self._tree_teacher(features, labels, 0.0), advance
+            )
             del features
             for _ in range(2):
-                logits += (0.5 - trees) * self._out_of_fold(self._network, advance)
-        if self._origin.start is not None:
-            # What was learned elsewhere, untouched, steadies teachers that had few positives.
-            start = network.new_network(cohort, rows, self._origin, self._random)
-            logits += network.predict(start, cohort, rows) / 3
-        line = calibrate(cohort.truth.labels[rows], logits)
-        return sigmoid(line.slope * logits + line.intercept)
+                logits += (0.5 - tree_weight) * self._out_of_fold(self._network_teacher, advance)
+        if self._initialisation.pretrained is not None:
+            # The pretrained network, without fine-tuning, steadies teachers that had few positives.
+            pretrained = network.new_network(cohort, rows, self._initialisation, self._random)
+            logits += network.predict(pretrained, cohort, rows) / 3
+        calibration = calibrate(cohort.truth.labels[rows], logits)
+        return sigmoid(calibration.slope * logits + calibration.intercept)
 
     def _out_of_fold(self, teacher: Teacher, advance: Advance) -> Scores:
         folds = self._cohort.folds(FOLDS, self._random)[self._rows]
@@ -79,13 +85,13 @@ class Teachers:
             advance(1)
         return logits
 
-    def _trees(self, features: Floats, targets: Scores, shift: float) -> Teacher:
-        drawn = np.flatnonzero(self._random.random(len(self._rows)) < self._chances)
-        examples = self._features(self._rows[drawn], shift) if shift else features[drawn]
+    def _tree_teacher(self, features: Floats, targets: Scores, shift: float) -> Teacher:
+        sampled = np.flatnonzero(self._random.random(len(self._rows)) < self._sampling_rates)
+        examples = self._features(self._rows[sampled], shift) if shift else features[sampled]
 
-        def teacher(learn: Mask, predict: Mask) -> Scores:
+        def teacher(train: Mask, held_out: Mask) -> Scores:
             model = CatBoostClassifier(
-                iterations=self._trees_count,
+                iterations=self._tree_count,
                 learning_rate=0.03,
                 depth=6,
                 rsm=0.05,
@@ -97,26 +103,30 @@ class Teachers:
                 allow_writing_files=False,
                 thread_count=torch.get_num_threads(),
             )
-            model.fit(examples[learn[drawn]], targets[drawn][learn[drawn]])
-            return np.asarray(model.predict(features[predict], prediction_type="RawFormulaVal"))
+            model.fit(examples[train[sampled]], targets[sampled][train[sampled]])
+            return np.asarray(model.predict(features[held_out], prediction_type="RawFormulaVal"))
 
         return teacher
 
-    def _network(self, learn: Mask, predict: Mask) -> Scores:
+    def _network_teacher(self, train: Mask, held_out: Mask) -> Scores:
         cohort = self._cohort
         rows = self._rows
-        model = network.new_network(cohort, rows[learn], self._origin, self._random)
-        lessons = network.TrainingSet(rows[learn], self._targets[learn], self._chances[learn])
-        rate = 1e-3 if self._origin.start else 3e-3
-        schedule = network.Schedule(self._steps, rate, weight_decay=0.3, shift=0.7, hidden=0.05)
-        network.fit(model, cohort, lessons, schedule, self._random, lambda amount: None)
-        return network.predict(model, cohort, rows[predict])
+        model = network.new_network(cohort, rows[train], self._initialisation, self._random)
+        training_set = network.TrainingSet(
+            rows[train], self._targets[train], self._sampling_rates[train]
+        )
+        learning_rate = 1e-3 if self._initialisation.pretrained else 3e-3
+        schedule = network.Schedule(
+            self._steps, learning_rate, weight_decay=0.3, level_shift=0.7, mask_rate=0.05
+        )
+        network.fit(model, cohort, training_set, schedule, self._random, lambda amount: None)
+        return network.predict(model, cohort, rows[held_out])
 
     def _features(self, rows: Integers, shift: float = 0.0) -> Floats:
-        sizes = shift * network.scaling(self._cohort, rows, self._random)[1]
-        parts = []
-        for _, windows in self._cohort.batches(rows, 256):
+        deviations = shift * network.scaling(self._cohort, rows, self._random)[1]
+        batches = []
+        for _, windows in self._cohort.batches(rows, FEATURE_BATCH_SIZE):
             if shift:
-                network.shift_levels(windows.values, sizes, self._random)
-            parts.append(teacher_features(windows, self._cohort.builder.variables))
-        return np.concatenate(parts)
+                network.shift_levels(windows.values, deviations, self._random)
+            batches.append(teacher_features(windows, self._cohort.builder.variables))
+        return np.concatenate(batches)

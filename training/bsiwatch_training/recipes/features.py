@@ -13,27 +13,28 @@ from bsiwatch.windows.builder import (
     Windows,
 )
 
+FEATURE_BATCH_SIZE = 256
 _RECENT_HOURS = 6
 _VITALS = ("heart_rate", "sbp", "dbp", "map", "respiratory_rate", "temperature", "spo2")
 
 
 def trend_features(windows: Windows) -> Floats:
-    """Each variable's last value and age, means, range, trend, and how often it was taken."""
+    """Return each variable's last value and its age, means, range, trend and measurement counts."""
     # With hours first, each reduction runs over long contiguous rows.
     values, ages = (
-        np.ascontiguousarray(each[:, : -len(DEMOGRAPHICS)].transpose(2, 0, 1)) for each in windows
+        np.ascontiguousarray(array[:, : -len(DEMOGRAPHICS)].transpose(2, 0, 1)) for array in windows
     )
     present = ~np.isnan(values)
     measured = ages == 0
     zeroed = np.where(present, values, np.float32(0))
     with np.errstate(invalid="ignore"):
         mean = zeroed.sum(axis=0) / present.sum(axis=0)
-        recent = zeroed[-_RECENT_HOURS:].sum(axis=0) / present[-_RECENT_HOURS:].sum(axis=0)
+        recent_mean = zeroed[-_RECENT_HOURS:].sum(axis=0) / present[-_RECENT_HOURS:].sum(axis=0)
     columns = [
         values[-1],
         np.fmin(ages[-1], MAX_CARRY_HOURS + 1),
         mean,
-        recent,
+        recent_mean,
         np.fmin.reduce(values),
         np.fmax.reduce(values),
         values[-1] - mean,
@@ -46,21 +47,21 @@ def trend_features(windows: Windows) -> Floats:
 
 
 def mean_features(windows: Windows) -> Floats:
-    """Each variable's mean over the window, as Peng et al.'s comparator takes."""
+    """Return each variable's mean over the window, which Peng et al.'s comparator takes."""
     return _mean(windows.values)
 
 
 def timing_features(windows: Windows) -> Floats:
-    """When and how often each variable was measured, and no value."""
+    """Return when and how often each variable was measured, without any of its values."""
     ages = windows.ages[:, : -len(DEMOGRAPHICS)]
-    latest = np.fmin(ages[:, :, -1], MAX_CARRY_HOURS + 1)
+    latest_ages = np.fmin(ages[:, :, -1], MAX_CARRY_HOURS + 1)
     measured = ages == 0
-    counts = (measured.sum(axis=2), measured[:, :, -_RECENT_HOURS:].sum(axis=2))
-    return np.concatenate([latest, *counts], axis=1, dtype=np.float32)
+    columns = [latest_ages, measured.sum(axis=2), measured[:, :, -_RECENT_HOURS:].sum(axis=2)]
+    return np.concatenate(columns, axis=1, dtype=np.float32)
 
 
 def teacher_features(windows: Windows, names: Sequence[str]) -> Floats:
-    """`trend_features`, with short-term changes, the pace of testing, and bedside indices."""
+    """Return `trend_features` with short-term changes, the pace of testing and bedside indices."""
     values, ages = (array[:, : -len(DEMOGRAPHICS)] for array in windows)
     measured = ages == 0
     before_last = np.clip(WINDOW_HOURS - 2 - np.nan_to_num(ages[:, :, -1:], posinf=0), 0, None)
@@ -68,8 +69,9 @@ def teacher_features(windows: Windows, names: Sequence[str]) -> Floats:
     is_vital = np.isin(names[: values.shape[1]], _VITALS)
     vitals = values[:, is_vital]
     recent = vitals[:, :, -_RECENT_HOURS:]
-    tests = measured[:, ~is_vital].sum(axis=1)
-    present = ~np.isnan(values[:, ~is_vital])
+    lab_counts = measured[:, ~is_vital].sum(axis=1)
+    labs_present = ~np.isnan(values[:, ~is_vital])
+    traces = dict(zip(names, values.transpose(1, 0, 2), strict=False))
     columns = [
         trend_features(windows),
         np.sqrt(_mean((vitals - _mean(vitals)[:, :, None]) ** 2)),
@@ -79,18 +81,21 @@ def teacher_features(windows: Windows, names: Sequence[str]) -> Floats:
         np.fmax.reduce(recent, axis=2),
         np.fmin.reduce(recent, axis=2),
         (values[:, :, -1] - previous)[:, ~is_vital],
-        *(tests[:, -hours:].sum(axis=1) for hours in (1, 3, 6, 12, 24)),
-        (tests > 0).sum(axis=1),
-        present[:, :, [0, -1]].sum(axis=1),
+        *(lab_counts[:, -hours:].sum(axis=1) for hours in (1, 3, 6, 12, 24)),
+        (lab_counts > 0).sum(axis=1),
+        labs_present[:, :, [0, -1]].sum(axis=1),
         measured[:, is_vital].sum(axis=(1, 2)),
-        *_bedside_indices(dict(zip(names, values.transpose(1, 0, 2), strict=False)), len(values)),
+        *_bedside_indices(traces, len(values)),
     ]
     return np.column_stack(columns).astype(np.float32)
 
 
-def _bedside_indices(traces: Mapping[str, Floats], windows: int) -> list[Floats]:
-    """Ratios, SIRS, and the parts of SOFA that a window shows. Trees cannot form them alone."""
-    trace = defaultdict(lambda: np.full((windows, WINDOW_HOURS), np.nan, np.float32), traces)
+def _bedside_indices(traces: Mapping[str, Floats], window_count: int) -> list[Floats]:
+    """Return ratios, SIRS and the parts of SOFA that a window shows, which trees cannot form.
+
+    A missing variable gives a NaN ratio, and no points.
+    """
+    trace = defaultdict(lambda: np.full((window_count, WINDOW_HOURS), np.nan, np.float32), traces)
     with np.errstate(divide="ignore", invalid="ignore"):
         shock_index = trace["heart_rate"] / trace["sbp"]
         oxygenation = trace["spo2"] / trace["fio2"]
@@ -126,6 +131,7 @@ def _bedside_indices(traces: Mapping[str, Floats], windows: int) -> list[Floats]
 
 
 def _mean(values: Floats) -> Floats:
-    """Over the last axis, of whatever is not NaN."""
+    """Return the mean over the last axis, ignoring NaN, and without a warning if all are NaN."""
+    counts = (~np.isnan(values)).sum(axis=-1)
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(values, axis=-1) / (values == values).sum(axis=-1), np.float32)
+        return np.asarray(np.nansum(values, axis=-1) / counts, np.float32)

@@ -24,12 +24,16 @@ from torch import Tensor, nn
 
 from bsiwatch.windows.builder import DEMOGRAPHICS, UNKNOWN_AGE, WINDOW_HOURS
 
-_CHANNELS = 3  # for each hour: the scaled value, whether it was measured then, and its freshness
+# Each hour gives the scaled value, whether it was measured then, and its freshness.
+_CHANNELS = 3
 _STALE_HOURS = 49
 
 
 class PairwiseSizes(NamedTuple):
-    """With `latest_only`, it sees each variable's latest value as if measured in every hour."""
+    """The layer sizes of a `PairwiseTransformer`.
+
+    With `latest_only`, it sees each variable's latest value as if measured in every hour.
+    """
 
     patches: int = 4
     width: int = 32
@@ -40,24 +44,32 @@ class PairwiseSizes(NamedTuple):
 
 
 class VariableTerms(NamedTuple):
-    """Each variable's a, as (variable, window), and its [q, k], as (variable, window, 2 rank)."""
+    """What each variable contributes to the logit, before variables are paired.
 
-    own: Tensor
+    `main_effects` is a, as (variable, window). `vectors` is [q, k], as (variable, window, 2 rank).
+    """
+
+    main_effects: Tensor
     vectors: Tensor
 
 
 class VariableLinear(nn.Module):
-    """A linear layer that all variables share, plus each variable's own departure from it."""
+    """A linear layer with weights that all variables share, plus an offset for each variable.
 
-    def __init__(self, variables: int, inputs: int, outputs: int, sets: int, gain: float) -> None:
+    The offsets are `own` and `own_bias`. Each of the `groups` has separate weights.
+    """
+
+    def __init__(
+        self, variable_count: int, inputs: int, outputs: int, groups: int, gain: float
+    ) -> None:
         super().__init__()
         spread = gain / inputs**0.5
-        self.shared = nn.Parameter(torch.randn(sets, 1, inputs, outputs) * spread)
-        self.own = nn.Parameter(torch.randn(sets, variables, inputs, outputs) * spread * 0.3)
-        self.own_bias = nn.Parameter(torch.randn(sets, variables, 1, outputs) * gain * 0.2)
+        self.shared = nn.Parameter(torch.randn(groups, 1, inputs, outputs) * spread)
+        self.own = nn.Parameter(torch.randn(groups, variable_count, inputs, outputs) * spread * 0.3)
+        self.own_bias = nn.Parameter(torch.randn(groups, variable_count, 1, outputs) * gain * 0.2)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(set, variable, window, inputs) to (set, variable, window, outputs)."""
+        """Map (group, variable, window, inputs) to (group, variable, window, outputs)."""
         return x @ (self.shared + self.own) + self.own_bias
 
 
@@ -77,12 +89,12 @@ class Encoder(nn.Module):
         self.output = nn.Linear(width, width)
         self.expand = nn.Linear(width, sizes.hidden)
         self.contract = nn.Linear(sizes.hidden, width)
-        # Products with this sum within heads far faster than many tiny batched products would.
+        # A product with this matrix sums within heads, far faster than many tiny batched products.
         head_of = torch.eye(sizes.heads).repeat_interleave(width // sizes.heads, dim=0)
         self.register_buffer("head_of", head_of, persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(patch, row, width) to (row, width)."""
+        """Map (patch, row, width) to (row, width)."""
         newest = tokens[-1]
         attention = ((tokens * self.query(newest)) @ self.head_of).softmax(dim=0)
         newest = newest + self.output(((attention @ self.head_of.T) * tokens).sum(dim=0))
@@ -91,7 +103,12 @@ class Encoder(nn.Module):
 
 
 class PairwiseTransformer(nn.Module):
-    """The served network. `timed` is 0 for each variable whose measurement times it cannot see."""
+    """The served network, which gives a logit and each variable's exact SHAP value.
+
+    `timed` is 0 for each variable whose measurement times it cannot see. The `mean_` buffers are
+    means over the background, and `mean_own` is that of the main effects. Checkpoints store
+    parameters and buffers under their attribute names, so those names are part of the format.
+    """
 
     timed: Tensor
     centre: Tensor
@@ -101,41 +118,42 @@ class PairwiseTransformer(nn.Module):
     mean_pairs: Tensor
     pair_covariance: Tensor
 
-    def __init__(self, variables: int, sizes: PairwiseSizes) -> None:
+    def __init__(self, variable_count: int, sizes: PairwiseSizes) -> None:
         super().__init__()
         self.sizes = sizes
-        self.variables = variables
-        patch = _CHANNELS * WINDOW_HOURS // sizes.patches
-        self.embed = VariableLinear(variables, patch, sizes.width, sizes.patches, gain=1)
+        self.variable_count = variable_count
+        patch_size = _CHANNELS * WINDOW_HOURS // sizes.patches
+        self.embed = VariableLinear(variable_count, patch_size, sizes.width, sizes.patches, gain=1)
         self.encoder = Encoder(sizes)
-        self.mix = VariableLinear(variables, sizes.width, sizes.width, 1, gain=1)
-        self.read = VariableLinear(variables, sizes.width, 1 + 2 * sizes.rank, 1, gain=0.1)
+        self.mix = VariableLinear(variable_count, sizes.width, sizes.width, 1, gain=1)
+        self.read = VariableLinear(variable_count, sizes.width, 1 + 2 * sizes.rank, 1, gain=0.1)
         self.constant = nn.Parameter(torch.tensor(-2.0))
-        self.register_buffer("timed", torch.ones(variables, 1))
-        self.register_buffer("centre", torch.zeros(variables, 1))
-        self.register_buffer("scale", torch.ones(variables, 1))
-        self.register_buffer("mean_own", torch.zeros(variables, 1))
-        self.register_buffer("mean_vectors", torch.zeros(variables, 1, 2 * sizes.rank))
-        self.register_buffer("mean_pairs", torch.zeros(variables, 1))
-        self.register_buffer("pair_covariance", torch.zeros(variables, variables))
+        self.register_buffer("timed", torch.ones(variable_count, 1))
+        self.register_buffer("centre", torch.zeros(variable_count, 1))
+        self.register_buffer("scale", torch.ones(variable_count, 1))
+        self.register_buffer("mean_own", torch.zeros(variable_count, 1))
+        self.register_buffer("mean_vectors", torch.zeros(variable_count, 1, 2 * sizes.rank))
+        self.register_buffer("mean_pairs", torch.zeros(variable_count, 1))
+        self.register_buffer("pair_covariance", torch.zeros(variable_count, variable_count))
 
     def forward(self, values: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (window), and attributions (window, variable)."""
-        own, vectors = self.terms(values, ages)
+        """Return the logits, as (window), and the attributions, as (window, variable)."""
+        main_effects, vectors = self.terms(values, ages)
         partners = self.partners(vectors)
         crossed = vectors * self.partners(self.mean_vectors) - self.mean_vectors * partners
         pairs = (vectors * partners).sum(dim=-1)
-        attributions = own - self.mean_own + (pairs + crossed.sum(dim=-1) - self.mean_pairs) / 2
+        main_shares = main_effects - self.mean_own
+        attributions = main_shares + (pairs + crossed.sum(dim=-1) - self.mean_pairs) / 2
         unknown = _unknown(ages)
-        restored = torch.where(unknown, -attributions, self.pair_covariance @ unknown.float() / 2)
-        return self._logit(own + restored, pairs), (attributions + restored).T
+        correction = torch.where(unknown, -attributions, self.pair_covariance @ unknown.float() / 2)
+        return self._logit(main_effects + correction, pairs), (attributions + correction).T
 
     def logit(self, values: Tensor, ages: Tensor) -> Tensor:
         return self.combine(self.terms(values, ages))
 
     def combine(self, terms: VariableTerms) -> Tensor:
-        """Logits, without the constant that `forward` adds where a variable is unknown."""
-        return self._logit(terms.own, self._pairs(terms.vectors))
+        """Return the logits, without the constant that `forward` adds for an unknown variable."""
+        return self._logit(terms.main_effects, self._pairs(terms.vectors))
 
     @property
     def base_logit(self) -> float:
@@ -144,58 +162,65 @@ class PairwiseTransformer(nn.Module):
 
     @torch.no_grad()
     def set_background(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """Explain scores against these windows. Only means over all of them are kept."""
+        """Make these windows the background of the attributions. Only their means are kept."""
         totals = []
         count = 0
         for values, ages in batches:
-            own, vectors = (term.double() for term in self.terms(values, ages))
-            totals.append([own.sum(1, True), vectors.sum(1, True), self._pair_sums(vectors)])
+            main_effects, vectors = (term.double() for term in self.terms(values, ages))
+            term_sums = [term.sum(dim=1, keepdim=True) for term in (main_effects, vectors)]
+            totals.append([*term_sums, self._pair_sums(vectors)])
             count += len(values)
-        own, vectors, pairs = (
+        main_effects, vectors, pairs = (
             torch.stack(sums).sum(0) / count for sums in zip(*totals, strict=True)
         )
-        self.mean_own.copy_(own)
+        self.mean_own.copy_(main_effects)
         self.mean_vectors.copy_(vectors)
         self.mean_pairs.copy_(pairs.sum(dim=1, keepdim=True))
         self.pair_covariance.copy_(pairs - self._pair_sums(vectors))
 
     def preparation(self) -> tuple[str, dict[str, list[float]]]:
+        """Return the name and the constants of the input scaling, for the manifest."""
         constants = {"centre": self.centre[:, 0].tolist(), "scale": self.scale[:, 0].tolist()}
         return "median_spread_softsign", constants
 
     @torch.no_grad()
-    def inherit(self, start: "PairwiseTransformer") -> None:
-        """Become `start`, whose measured variables are our first. The added ones begin silent."""
-        places = [*range(start.variables - len(DEMOGRAPHICS)), *range(-len(DEMOGRAPHICS), 0)]
-        self.read.own.copy_(-start.read.shared.expand_as(self.read.own))
-        self.read.own_bias.zero_()
-        ours = self.state_dict()
-        for name, theirs in start.state_dict().items():
-            if name.endswith((".own", ".own_bias")):
-                ours[name][:, places] = theirs
-            elif name in ("timed", "centre", "scale") or name.startswith("mean_"):
-                ours[name][places] = theirs
-            elif name != "pair_covariance":
-                ours[name].copy_(theirs)
+    def inherit(self, pretrained: "PairwiseTransformer") -> None:
+        """Copy a pretrained network's weights. Variables that it lacks start with no effect.
 
-    def _logit(self, own: Tensor, pairs: Tensor) -> Tensor:
-        return self.constant + (own + pairs / 2).sum(dim=0)
+        Its measured variables must be the first of this network's, in the same order.
+        """
+        measured_count = pretrained.variable_count - len(DEMOGRAPHICS)
+        columns = [*range(measured_count), *range(-len(DEMOGRAPHICS), 0)]
+        self.read.own.copy_(-pretrained.read.shared.expand_as(self.read.own))
+        self.read.own_bias.zero_()
+        state = self.state_dict()
+        for name, tensor in pretrained.state_dict().items():
+            if name.endswith((".own", ".own_bias")):
+                state[name][:, columns] = tensor
+            elif name in ("timed", "centre", "scale") or name.startswith("mean_"):
+                state[name][columns] = tensor
+            elif name != "pair_covariance":
+                state[name].copy_(tensor)
+
+    def _logit(self, main_effects: Tensor, pairs: Tensor) -> Tensor:
+        return self.constant + (main_effects + pairs / 2).sum(dim=0)
 
     def _pairs(self, vectors: Tensor) -> Tensor:
         return (vectors * self.partners(vectors)).sum(dim=-1)
 
     def _pair_sums(self, vectors: Tensor) -> Tensor:
-        """g(i, j) summed over the windows, as (variable, variable), with zeros on the diagonal."""
+        """Return g(i, j) summed over the windows, as (variable, variable), with a zero diagonal."""
         queries, keys = (half.flatten(1) for half in vectors.chunk(2, dim=-1))
         products = queries @ keys.T / math.sqrt(self.sizes.rank)
         return (products + products.T).fill_diagonal_(0)
 
     def partners(self, vectors: Tensor) -> Tensor:
-        """What [q_i, k_i] is multiplied by to give the sum of g(i, j) over every other j."""
+        """Return what [q_i, k_i] is multiplied by to give the sum of g(i, j) over every other j."""
         queries, keys = (vectors.sum(dim=0, keepdim=True) - vectors).chunk(2, dim=-1)
         return torch.cat([keys, queries], dim=-1) / math.sqrt(self.sizes.rank)
 
     def terms(self, values: Tensor, ages: Tensor) -> VariableTerms:
+        """Encode each variable alone. An unknown variable takes its means over the background."""
         sizes = self.sizes
         unknown = _unknown(ages)
         if sizes.latest_only:
@@ -205,17 +230,19 @@ class PairwiseTransformer(nn.Module):
         scaled = torch.where(missing, 0.0, (values - self.centre) / self.scale)
         ages = torch.where(missing, float(_STALE_HOURS), ages * self.timed)
         channels = (scaled / (1 + scaled.abs() / 5), (1 - ages).relu(), 1 - ages / _STALE_HOURS)
-        shape = (-1, self.variables, sizes.patches, WINDOW_HOURS // sizes.patches)
-        patches = torch.cat([each.reshape(shape) for each in channels], dim=-1).permute(2, 1, 0, 3)
+        shape = (-1, self.variable_count, sizes.patches, WINDOW_HOURS // sizes.patches)
+        patches = torch.cat([channel.reshape(shape) for channel in channels], dim=-1)
+        patches = patches.permute(2, 1, 0, 3)
         tokens = self.embed(patches).relu().reshape(sizes.patches, -1, sizes.width)
-        encoded = self.encoder(tokens).reshape(1, self.variables, -1, sizes.width)
-        own, vectors = self.read(self.mix(encoded).relu())[0].split([1, 2 * sizes.rank], dim=-1)
+        encoded = self.encoder(tokens).reshape(1, self.variable_count, -1, sizes.width)
+        outputs = self.read(self.mix(encoded).relu())[0]
+        main_effects, vectors = outputs.split([1, 2 * sizes.rank], dim=-1)
         return VariableTerms(
-            torch.where(unknown, self.mean_own, own.squeeze(-1)),
+            torch.where(unknown, self.mean_own, main_effects.squeeze(-1)),
             torch.where(unknown[:, :, None], self.mean_vectors, vectors),
         )
 
 
 def _unknown(ages: Tensor) -> Tensor:
-    """(variable, window)"""
+    """Return which variables are unknown, as (variable, window)."""
     return ages[:, :, -1].T == UNKNOWN_AGE

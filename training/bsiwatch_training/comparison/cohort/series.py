@@ -116,7 +116,7 @@ class _SeriesFold(Fold):
             assert self.start is not None
             start = read_checkpoint(self.start)
             assert isinstance(start.network, PairwiseTransformer)
-            origin = origin._replace(start=start.network)
+            origin = origin._replace(pretrained=start.network)
             learned, tested = self._seen_through(self._inputs("default", *start.facts.variables))
         network, _ = distil(learned, rows, origin, self.catalogue, seed, silent)
         return predict(network, tested, asked)
