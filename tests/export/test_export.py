@@ -38,19 +38,21 @@ def test_the_shipped_graph_matches_its_weights(scorer, checkpoint, probes):
 @pytest.mark.parametrize("unknown", [[], [7, 8, 15, 24]])
 def test_attributions_equal_the_shap_packages(checkpoint, probes, unknown):
     random = np.random.default_rng(0)
-    probes = Windows(*(each[::2].copy() for each in probes))  # those with nothing unknown
+    # The even-numbered probes have no unknown variable.
+    probes = Windows(probes.values[::2].copy(), probes.ages[::2].copy())
     background = random.choice(len(probes.values), 16, replace=False)
     network = with_background(checkpoint.network, probes, background)
     graph = Graph(trace(network, probes))
     probes.values[:, unknown] = np.nan
     probes.ages[:, unknown] = UNKNOWN_AGE
-    game, rows = Coalitions(graph, probes), random.choice(len(probes.values), 4)
+    game = Coalitions(graph, probes)
+    rows = random.choice(len(probes.values), 4)
     masker = shap.maskers.Independent(game.points(background))
     # Each permutation runs forwards and backwards, which is exact for pairwise interactions.
     explained = shap.PermutationExplainer(game, masker, seed=0)(game.points(rows), silent=True)
-    ours = graph.run(Windows(probes.values[rows], probes.ages[rows]))[1]
-    assert np.abs(ours).max() > 0.1
-    np.testing.assert_allclose(ours, explained.values, atol=1e-4, rtol=0)
+    attributions = graph.run(Windows(probes.values[rows], probes.ages[rows]))[1]
+    assert np.abs(attributions).max() > 0.1
+    np.testing.assert_allclose(attributions, explained.values, atol=1e-4, rtol=0)
     np.testing.assert_allclose(explained.base_values, network.base_logit, atol=1e-4, rtol=0)
 
 
@@ -77,12 +79,11 @@ def test_export_rebuilds_a_bundle_and_never_overwrites(scorer, tmp_path):
     events = [admission(), *vitals()]
     rebuilt = bsiwatch.load(tmp_path / "bundle").score(events)
     assert rebuilt.risk == pytest.approx(scorer.score(events).risk, abs=1e-6)
-    facts, shipped = bsiwatch.load(tmp_path / "bundle").bundle.manifest, scorer.bundle.manifest
+    facts = bsiwatch.load(tmp_path / "bundle").bundle.manifest
+    shipped = scorer.bundle.manifest
     assert facts.drift_reference is not None
-    assert (facts.drift_reference, facts.thresholds) == (
-        shipped.drift_reference,
-        shipped.thresholds,
-    )
+    assert facts.drift_reference == shipped.drift_reference
+    assert facts.thresholds == shipped.thresholds
     assert "no evaluation is recorded" in (tmp_path / "bundle" / "card.md").read_text()
     assert "already exists" in run(*command).stderr
 
@@ -92,13 +93,10 @@ def test_a_released_checkpoint_exports_with_the_same_risks(catalogue, tmp_path):
     (tmp_path / "site.toml").write_text('unavailable = ["ph"]')
     events = [admission(), *vitals(time=at(50))]
     expected = bsiwatch.load(RELEASED_BUNDLE).score(events).risk
-    assert bsiwatch.load(tmp_path / "bundle").score(events).risk == pytest.approx(
-        expected, abs=1e-6
-    )
-    assert (
-        bsiwatch.load(tmp_path / "bundle", tmp_path / "site.toml").score(events).attributions["ph"]
-        == 0
-    )
+    exported = bsiwatch.load(tmp_path / "bundle")
+    assert exported.score(events).risk == pytest.approx(expected, abs=1e-6)
+    without_ph = bsiwatch.load(tmp_path / "bundle", tmp_path / "site.toml")
+    assert without_ph.score(events).attributions["ph"] == 0
     assert "It fails" in (tmp_path / "bundle" / "card.md").read_text()
 
 

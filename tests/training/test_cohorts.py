@@ -45,15 +45,17 @@ def culture(hour, *organisms):
     return {"type": "culture", "patient": "p1", "time": at(hour), **fields}
 
 
-def letters(selection):
+def label_string(selection):
+    """Return a character for each hour: + if positive, - if negative, and . if excluded."""
     return "".join(
-        "".join(np.where(e.used, np.where(e.labels, "+", "-"), ".")) for e in selection.hours
+        "".join(np.where(outcomes.used, np.where(outcomes.labels, "+", "-"), "."))
+        for outcomes in selection.hours
     )
 
 
 def test_a_culture_after_discharge_counts_within_the_horizon(select):
-    found = select([admission(), discharge("p1", at(54)), culture(75.5, "E. coli")])
-    assert letters(found) == "---+++"
+    selection = select([admission(), discharge("p1", at(54)), culture(75.5, "E. coli")])
+    assert label_string(selection) == "---+++"
 
 
 def test_care_runs_across_a_transfer_but_not_a_spell_on_the_ward(select):
@@ -61,14 +63,14 @@ def test_care_runs_across_a_transfer_but_not_a_spell_on_the_ward(select):
         later = [admission(time=at(back), stay="s2"), discharge("p1", at(52), "s2")]
         return select([admission(), discharge("p1", at(30)), *later])
 
-    assert (letters(stays(30.5)), stays(30.5).stay_counts()) == ("----", (1, 0))
+    assert (label_string(stays(30.5)), stays(30.5).stay_counts()) == ("----", (1, 0))
     assert stays(35).stay_counts() == (0, 0)
 
 
 def test_hourly_eligibility_ignores_cultures_and_can_be_set(select):
     events = [admission(), culture(3, "E. coli"), discharge("p1", at(51))]
-    assert (select(events).stay_counts(), letters(select(events))) == ((1, 0), "...")
-    assert letters(select(events, after_hours=1))[:4] == "++.."
+    assert (select(events).stay_counts(), label_string(select(events))) == ((1, 0), "...")
+    assert label_string(select(events, after_hours=1))[:4] == "++.."
     assert select(events, min_age=70).stay_counts() == (0, 0)
 
 
@@ -84,24 +86,25 @@ def test_an_archive_has_outcomes_only_where_every_culture_must_have_been_reporte
     archive = Archive.create(tmp_path)
     add_events(archive, sorted([*stay, grew, *daily_results(range(11))], key=known_at))
     early = study_of(tmp_path, catalogue)
-    assert letters(early.select(Criteria())) == "." * 72
+    assert label_string(early.select(Criteria())) == "." * 72
     assert early.select(Criteria("culture")).excluded == {UNSETTLED: 1}
     add_events(archive, daily_results([11, 12]))
     later = study_of(tmp_path, catalogue)
-    assert letters(later.select(Criteria())) == "-" * 24 + "+" * 24 + "." * 24
+    assert label_string(later.select(Criteria())) == "-" * 24 + "+" * 24 + "." * 24
     assert later.select(Criteria("culture")).stay_counts() == (1, 1)
 
 
 def test_the_last_day_of_an_open_stay_has_no_outcome_yet(select):
-    assert letters(select([admission(), culture(74.5)])) == "---" + "." * 24
+    assert label_string(select([admission(), culture(74.5)])) == "---" + "." * 24
 
 
 @pytest.mark.parametrize("lead", [0, 12, 24])
 def test_a_culture_window_ends_before_its_lead(select, lead):
     events = [admission(), culture(60.5), culture(70, "S. epidermidis"), culture(80.5, "E. coli")]
-    found = select([*events, culture(90, "E. coli")], question="culture", lead_hours=lead)
-    assert letters(found) == "-+"
-    assert [e.event_hour[0] - e.span.hours.stop for e in found.hours] == [lead + 0.5] * 2
+    selection = select([*events, culture(90, "E. coli")], question="culture", lead_hours=lead)
+    assert label_string(selection) == "-+"
+    leads = [outcomes.event_hour[0] - outcomes.span.hours.stop for outcomes in selection.hours]
+    assert leads == [lead + 0.5] * 2
     assert select([*events, culture(47)], question="culture").stay_counts() == (0, 0)
 
 
@@ -116,14 +119,17 @@ def test_nothing_recorded_after_a_window_changes_it(catalogue, scorer, seed, hou
         span = Span(chart, chart.stays[0], range(events[0].time // HOUR, last + 30))
         return Timeline(scorer.builder, [span]).windows(np.array([hour]))
 
-    def later(each):
-        return isinstance(each, Observation) and known_at(each) > end_of_hour(last)
+    def is_later(event):
+        return isinstance(event, Observation) and known_at(event) > end_of_hour(last)
 
-    changed = [e._replace(millionths=e.millionths * 2) if later(e) else e for e in events]
+    changed = [
+        event._replace(millionths=event.millionths * 2) if is_later(event) else event
+        for event in events
+    ]
     changed += [
-        each._replace(status="retracted", recorded_at=end_of_hour(last) + 1)
-        for each in events
-        if isinstance(each, Observation) and not later(each)
+        event._replace(status="retracted", recorded_at=end_of_hour(last) + 1)
+        for event in events
+        if isinstance(event, Observation) and not is_later(event)
     ]
     np.testing.assert_array_equal(window(changed), window(events))
 
@@ -132,9 +138,8 @@ def test_a_dated_source_is_tested_on_its_latest_patients(ward, catalogue, scorer
     study = study_of(ward, catalogue)
     cohort = Cohort(study.select(Criteria()), scorer.builder)
     split = split_patients(study, cohort.selection, 0)
-    fitted, tested = (
-        cohort.truth[r] for r in (split.training_rows(cohort), cohort.rows_of(split.tested))
-    )
+    fitted = cohort.truth[split.training_rows(cohort)]
+    tested = cohort.truth[cohort.rows_of(split.tested)]
     assert not set(fitted.patients) & set(tested.patients)
     assert fitted.hours.max() + 24 < tested.hours.min()
     assert 0.25 < tested.count()[0] / len(cohort.patients) < 0.35
@@ -151,7 +156,7 @@ def test_both_simulated_layouts_give_one_cohort(tmp_path, catalogue):
         study = study_of(tmp_path / layout, catalogue)
         assert (study.source.skipped, study.source.dated) == ({}, layout == "site")
         assert "Simulated" in study.source.credit
-        flows.append([study.select(Criteria(q)).flow() for q in ("hourly", "culture")])
+        flows.append([study.select(Criteria(name)).flow() for name in ("hourly", "culture")])
     assert flows[0] == flows[1]
     assert flows[0][0][0]["count"] == 120
 
@@ -159,7 +164,8 @@ def test_both_simulated_layouts_give_one_cohort(tmp_path, catalogue):
 def test_sepsis_controls_have_their_cases_icu_hour(tmp_path, catalogue, scorer):
     study = study_of(write_stays(tmp_path / "stays", 150), catalogue)
     truth = Cohort(study.select(Criteria("culture", 12)), scorer.builder).truth
-    cases, controls = (np.sort(truth.icu_hours[side]) for side in (truth.labels, ~truth.labels))
+    cases = np.sort(truth.icu_hours[truth.labels])
+    controls = np.sort(truth.icu_hours[~truth.labels])
     assert len(cases) > 5
     np.testing.assert_array_equal(cases.repeat(10), controls)
     assert len(set(truth.patients)) == len(truth.patients)
@@ -167,12 +173,12 @@ def test_sepsis_controls_have_their_cases_icu_hour(tmp_path, catalogue, scorer):
 
 def test_the_mimic_demo(shared_data, folder):
     demo = shared_data / "mimic-iv-demo"
-    found = json.loads(run("cohort", demo, "--question", "culture", "--json").stdout)
-    assert {"step": "With one after hour 48", "count": 23} in found["steps"]
-    assert list(found.items())[-2:] == [("included", 8), ("positive", 0)]
-    assert "3839809" in found["specimens"]["pathogen"]
-    assert "9326769" in found["specimens"]["unknown_organism"]
-    assert found["specimens"]["no_time"]["1704201"] == "pathogen"
+    summary = json.loads(run("cohort", demo, "--question", "culture", "--json").stdout)
+    assert {"step": "With one after hour 48", "count": 23} in summary["steps"]
+    assert list(summary.items())[-2:] == [("included", 8), ("positive", 0)]
+    assert "3839809" in summary["specimens"]["pathogen"]
+    assert "9326769" in summary["specimens"]["unknown_organism"]
+    assert summary["specimens"]["no_time"]["1704201"] == "pathogen"
     refusal = run("train", demo, "--out", folder / "bundle").stderr.splitlines()[-1]
     assert "too few positives" in refusal
     assert "at least 20 are needed to fit and 10 to test" in refusal

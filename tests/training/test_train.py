@@ -37,7 +37,8 @@ def mean_of(histogram):
 def without(ward, variable, out):
     shutil.copytree(ward, out)
     lines = (out / "observations.csv").read_text().splitlines(keepends=True)
-    (out / "observations.csv").write_text("".join(e for e in lines if f",{variable}," not in e))
+    kept = [line for line in lines if f",{variable}," not in line]
+    (out / "observations.csv").write_text("".join(kept))
     return out
 
 
@@ -59,9 +60,9 @@ def test_fine_tuning_gives_a_bsi_bundle_with_added_variables(tuned):
     assert report["test"]["auroc_interval"][0] > 0.5
     assert any("66 minutes" in note for note in report["source"]["assumed"])
     assert (len(report["comparators"]), list(report["leads"])) == (5, ["0", "12", "24"])
-    statuses = [scorer.score([admission(), *vitals(time=at(h))]).status for h in (48, 48.1)]
+    statuses = [scorer.score([admission(), *vitals(time=at(hour))]).status for hour in (48, 48.1)]
     assert statuses == ["not_eligible", "scored"]
-    assert all(each.alerts_per_100_patient_days for each in facts.thresholds[2:])
+    assert all(level.alerts_per_100_patient_days for level in facts.thresholds[2:])
     assert set(facts.drift_reference.attributions) == set(scorer.metadata.variables)
     rates = facts.drift_reference.measurement_rate
     assert mean_of(rates["heart_rate"]) > 4 * mean_of(rates["sodium"]) > 1
@@ -75,10 +76,12 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tuned):
     with sync_playwright() as playwright:
         chromium = os.environ.get("BSIWATCH_TEST_CHROMIUM") or shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=chromium)
-        page, requests = browser.new_page(), []
+        page = browser.new_page()
+        requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tuned[0] / "report.html").as_uri())
-        text, counts = page.inner_text("main"), [page.locator(t).count() for t in ("svg", "img")]
+        text = page.inner_text("main")
+        counts = [page.locator(tag).count() for tag in ("svg", "img")]
         browser.close()
     assert (counts, len(requests)) == ([6, 0], 1)
     for words in (MARKUP, "Simulated data", f"{tuned[1]['test']['auroc']:.3f}", "Fever alone"):
@@ -89,8 +92,11 @@ def test_added_variables_begin_silent(scorer, catalogue):
     start = read_checkpoint(scorer.bundle.folder).network
     wider = PairwiseTransformer(start.variable_count + 2, start.sizes)
     wider.inherit(start)
-    windows = [torch.from_numpy(each[:50]) for each in probe_windows(scorer.builder, catalogue)]
-    added = [torch.cat([w[:, :-2], torch.rand(50, 2, 24), w[:, -2:]], dim=1) for w in windows]
+    windows = [torch.from_numpy(array[:50]) for array in probe_windows(scorer.builder, catalogue)]
+    added = [
+        torch.cat([tensor[:, :-2], torch.rand(50, 2, 24), tensor[:, -2:]], dim=1)
+        for tensor in windows
+    ]
     torch.testing.assert_close(wider.logit(*added), start.logit(*windows))
 
 
@@ -109,15 +115,15 @@ def test_fitting_is_seeded_and_never_sees_the_test_patients(
     changed = write_stays(tmp_path / "changed", 135, seed=1)
     for patient in split.fitted:
         shutil.copy(tmp_path / "first" / f"{patient.identifier}.psv", changed)
-    _, again, same = fit(changed)
-    assert calibration == same
+    _, second_network, second_calibration = fit(changed)
+    assert calibration == second_calibration
     assert calibration.slope > 0.3
-    torch.testing.assert_close(again.state_dict(), network.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(second_network.state_dict(), network.state_dict(), rtol=0, atol=0)
 
 
 def test_the_paper_recipe_is_served_and_explained_on_request(ward, folder):
-    asked = ("--recipe", "paper", "--question", "culture", "--after-hours", 12)
-    report = report_of("train", ward, "--out", folder / "paper", *asked)
+    options = ("--recipe", "paper", "--question", "culture", "--after-hours", 12)
+    report = report_of("train", ward, "--out", folder / "paper", *options)
     assert report["attributions"][0]["mean_absolute"] > 0
     scorer = bsiwatch.load(folder / "paper")
     assert "fio2" not in scorer.builder.measured
@@ -143,29 +149,28 @@ def test_the_paper_recipe_is_served_and_explained_on_request(ward, folder):
 
 
 def test_evaluate_and_recalibrate_the_stand_in_against_cultures(ward, scorer, tmp_path):
-    judged = report_of("evaluate", ward, "--out", tmp_path / "report")
-    assert "new bloodstream infection" in judged["outcome"]
+    evaluation = report_of("evaluate", ward, "--out", tmp_path / "report")
+    assert "new bloodstream infection" in evaluation["outcome"]
     assert "The bundle itself predicts" in (tmp_path / "report" / "report.html").read_text()
 
     source = without(ward, "fio2", tmp_path / "source")
     report = report_of("recalibrate", source, "--out", tmp_path / "bundle")
-    before, after = report["comparators"]["Before recalibration"], report["test"]
+    before = report["comparators"]["Before recalibration"]
+    after = report["test"]
     assert before["auroc"] == after["auroc"]
     assert before["calibration_slope"] != after["calibration_slope"]
     new = bsiwatch.load(tmp_path / "bundle").bundle
     assert (new.graph, new.manifest.stand_in) == (scorer.bundle.graph, True)
-    assert (new.manifest.outcome, new.manifest.population.after_icu_hours) == (
-        judged["outcome"],
-        48,
-    )
+    assert new.manifest.outcome == evaluation["outcome"]
+    assert new.manifest.population.after_icu_hours == 48
     assert new.manifest.unavailable == ["fio2"]
     score = bsiwatch.load(new.folder).score([admission(), *vitals(time=at(50))])
     assert score.attributions["fio2"] == 0
     assert new.manifest.thresholds != scorer.bundle.manifest.thresholds
     assert read_checkpoint(new.folder).facts.calibration == new.manifest.calibration
     assert new.manifest.drift_reference.scores.patients < 900
-    usual_risk = mean_of(new.manifest.drift_reference.scores)
-    assert usual_risk == pytest.approx(new.manifest.base_rate, rel=0.5)
+    mean_risk = mean_of(new.manifest.drift_reference.scores)
+    assert mean_risk == pytest.approx(new.manifest.base_rate, rel=0.5)
 
 
 def test_bacteremia_labs_sees_only_the_latest_values(catalogue):
@@ -182,7 +187,7 @@ def test_bacteremia_labs_sees_only_the_latest_values(catalogue):
         shares = {"neutrophils": 94 - lymphocytes, "lymphocytes": lymphocytes, "monocytes": 5}
         labs = [observation(variable=name, value=value, unit="%") for name, value in shares.items()]
         return scorer.score(
-            [admission(), *labs, *(observation(variable=n) for n in ("wbc", "glucose"))]
+            [admission(), *labs, *(observation(variable=name) for name in ("wbc", "glucose"))]
         ).risk
 
     assert risk(2) > 2 * risk(25)
@@ -191,5 +196,5 @@ def test_bacteremia_labs_sees_only_the_latest_values(catalogue):
 def test_viennas_table_reads_as_published(shared_data):
     table = shared_data / "vienna-bacteremia" / "Bacteremia_public_S2.csv"
     options = ("--label", "BloodCulture", "--site-map", "docs/site-maps/vienna.toml")
-    found = report_of("cohort", table, *options, "--min-age", 0)
-    assert (found["included"], found["positive"]) == (14_691, 1180)
+    summary = report_of("cohort", table, *options, "--min-age", 0)
+    assert (summary["included"], summary["positive"]) == (14_691, 1180)
