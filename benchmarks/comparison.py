@@ -13,51 +13,53 @@ from bsiwatch_training.comparison.simulated.replication import Candidate, Replic
 from tests.support.searching import grid_search
 
 SETTINGS = (Setting(20, 50), Setting(50, 25), Setting(100, 50))
-TREES = 100  # scikit-learn's default, on both sides
+TREES = 100  # Both sides use scikit-learn's default.
 
 
 def main() -> None:
     design = Design(trees=TREES, parts=[Part(subjects=[10], features=[1])])
-    total: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
     for name in ("lda", "svm", "knn", "forest"):
-        own: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
         for setting in SETTINGS:
             replication = Replication(setting, 0)
-            subjects = replication.draw(design.seed)[1]
+            _, subjects, _ = replication.draw(design.seed)
             method = METHODS[name](subjects, True, TREES, 0)
             started = time.process_time()
-            theirs, best = grid_search(method)
-            own["plain"] += time.process_time() - started
+            expected, expected_index = grid_search(method)
+            counts["grid_search"] += time.process_time() - started
             # Ours is all of a study's work: it also draws the data, and tests on fresh subjects.
             for tuning in ("same-data", "nested"):
                 started = time.process_time()
                 replication.run(design, [Candidate(name, tuning, ("leave-one-out",))])
-                own[tuning] += time.process_time() - started
-            own["answers"] += theirs.size
-            own["same"] += int((method.loo_predictions == theirs).sum())
-            own["choices"] += method.best() == best
+                counts[tuning] += time.process_time() - started
+            counts["answers"] += expected.size
+            counts["same_answers"] += int((method.loo_predictions == expected).sum())
+            counts["same_choices"] += method.best_index() == expected_index
             if name == "forest":
-                again, other = grid_search(METHODS[name](subjects, True, TREES, 1))
-                own["rechosen"] += other == best
-                own["reseeded"] += int(np.sum(again == theirs))
-        total.update(own)
+                reseeded, reseeded_index = grid_search(METHODS[name](subjects, True, TREES, 1))
+                counts["reseeded_choices"] += reseeded_index == expected_index
+                counts["reseeded_answers"] += int(np.sum(reseeded == expected))
+        totals.update(counts)
         print(
-            f"{name}: {ratios(own)}; {own['same']} of {own['answers']} answers and "
-            f"{own['choices']} of {len(SETTINGS)} choices are the same",
+            f"{name}: {ratios(counts)}; {counts['same_answers']} of {counts['answers']} answers "
+            f"and {counts['same_choices']} of {len(SETTINGS)} choices are the same",
             flush=True,
         )
     print(
-        f"scikit-learn's forest with another seed shares {own['reseeded']} of its own answers, "
-        f"and {own['rechosen']} of its choices"
+        f"scikit-learn's forest with another seed shares {totals['reseeded_answers']} of its own "
+        f"answers, and {totals['reseeded_choices']} of its choices"
     )
-    print(f"The whole study: {ratios(total)}")
+    print(f"The whole study: {ratios(totals)}")
 
 
 def ratios(seconds: Counter[str]) -> str:
-    plain, same, nested = (seconds[each] for each in ("plain", "same-data", "nested"))
+    baseline = seconds["grid_search"]
+    same_data = seconds["same-data"]
+    nested = seconds["nested"]
     return (
-        f"GridSearchCV {plain:.2f} s, ours {same:.3f} s, ratio {plain / same:.0f} "
-        f"(with nested tuning {nested:.3f} s, ratio {plain / nested:.0f})"
+        f"GridSearchCV {baseline:.2f} s, ours {same_data:.3f} s, ratio {baseline / same_data:.0f} "
+        f"(with nested tuning {nested:.3f} s, ratio {baseline / nested:.0f})"
     )
 
 

@@ -1,5 +1,6 @@
 """`bsiwatch compare`"""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,9 +11,9 @@ from bsiwatch.errors import BsiwatchError
 from bsiwatch_cli import options
 from bsiwatch_cli.output import progress, show
 
-_FOR_STUDY = {"study", "out", "jobs", "as_json"}
-_FOR_TABLE = {"patient", "drop"}
-_FOR_SERIES = {"start", "question", "lead_hours", "min_age", "after_hours", "nhsn"}
+_STUDY_OPTIONS = {"study", "out", "jobs", "as_json"}
+_TABLE_OPTIONS = {"patient", "drop"}
+_SERIES_OPTIONS = {"start", "question", "lead_hours", "min_age", "after_hours", "nhsn"}
 
 
 def compare(
@@ -71,14 +72,15 @@ def compare(
         raise BsiwatchError("give either a SOURCE or --study FILE")
     from bsiwatch_training.comparison import documents
 
-    where = f"The plots are in {out / 'report.html'}, and the table in {out / documents.TABLE}."
+    footer = f"The plots are in {out / 'report.html'}, and the table in {out / documents.TABLE}."
     if study is not None:
         from bsiwatch_training.comparison.simulated.design import read_design
         from bsiwatch_training.comparison.simulated.study import run_study
 
-        _refuse(context, context.params.keys() - _FOR_STUDY, "--study, whose file sets everything")
+        other_options = context.params.keys() - _STUDY_OPTIONS
+        _refuse(context, other_options, "--study, whose file sets everything")
         report = documents.write_study(run_study(read_design(study), out, jobs, progress), out)
-        return show(as_json, report, *_study_lines(report), where)
+        return show(as_json, report, *_study_lines(report), footer)
 
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch_cli.sources import CohortFlags, reading_of, source_lines
@@ -88,65 +90,71 @@ def compare(
     from bsiwatch_training.comparison.cohort.validation import CrossValidation, ValidationPlan
 
     assert source is not None
-    if not all(each.isdecimal() for each in _listed(positives)):
+    if not all(size.isdecimal() for size in _split_commas(positives)):
         raise BsiwatchError("--positives takes whole numbers with commas between, such as 150,500")
     reading = reading_of(site_map, timezone, label)
     if label is not None and not catalogue:
-        _refuse(context, _FOR_SERIES, "a plain table: add --catalogue to read it as train does")
-        dataset: Dataset = PlainTable(source, label, reading.site, patient, _listed(drop))
+        _refuse(context, _SERIES_OPTIONS, "a plain table: add --catalogue to read it as train does")
+        dataset: Dataset = PlainTable(source, label, reading.site, patient, _split_commas(drop))
         lines = []
     else:
         from bsiwatch_training.comparison.cohort.series import SeriesDataset
 
-        _refuse(context, _FOR_TABLE, "a source that is read as train reads it")
+        _refuse(context, _TABLE_OPTIONS, "a source that is read as train reads it")
         bundle = open_bundle(start) if start else None
         flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
-        opened, asked = flags.open(source, reading)
-        dataset = SeriesDataset(opened, asked, bundle)
-        lines = source_lines(opened.source)
-    sizes = [int(each) for each in _listed(positives)]
-    validation = CrossValidation(
-        dataset, ValidationPlan(_listed(models.lower()), sizes, folds, repeats, seed)
-    )
+        source_study, criteria = flags.open(source, reading)
+        dataset = SeriesDataset(source_study, criteria, bundle)
+        lines = source_lines(source_study.source)
+    sizes = [int(size) for size in _split_commas(positives)]
+    plan = ValidationPlan(_split_commas(models.lower()), sizes, folds, repeats, seed)
+    validation = CrossValidation(dataset, plan)
     report = cohort_report(validation, validation.run(out, jobs, progress))
-    return show(as_json, documents.write_cohort(report, out), *lines, *_cohort_lines(report), where)
+    report = documents.write_cohort(report, out)
+    return show(as_json, report, *lines, *_cohort_lines(report), footer)
 
 
-def _listed(text: str) -> list[str]:
-    return [each.strip() for each in text.split(",") if each.strip()]
+def _split_commas(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _refuse(context: typer.Context, names: set[str], what: str) -> None:
-    """An option that would change nothing is a misunderstanding."""
-    for each in context.command.params:
-        given = context.get_parameter_source(each.name or "")
-        if each.name in names and given is not None and given.name == "COMMANDLINE":
-            raise BsiwatchError(f"{each.opts[0]} does not go with {what}")
+def _refuse(context: typer.Context, names: set[str], mode: str) -> None:
+    """Raise if any of these options was given, since it would have no effect in this mode."""
+    for option in context.command.params:
+        origin = context.get_parameter_source(option.name or "")
+        if option.name in names and origin is not None and origin.name == "COMMANDLINE":
+            raise BsiwatchError(f"{option.opts[0]} does not go with {mode}")
 
 
 def _study_lines(report: dict[str, Any]) -> Iterator[str]:
-    from bsiwatch_training.comparison.simulated.figures import varying
+    from bsiwatch_training.comparison.simulated.figures import varying_factors
 
-    rows = report["results"]
-    setting = None
-    factors = varying(rows)
+    factors = varying_factors(report["results"])
+
+    def heading(row: dict[str, Any]) -> str:
+        return ", ".join([row["part"]] + [f"{factor} {row[factor]}" for factor in factors])
+
     yield "Simulated data. Each error has its standard error."
-    for row in rows:
-        if setting != (setting := ", ".join([row["part"], *(f"{e} {row[e]}" for e in factors)])):
-            yield f"{setting}: {row['winner']}"
-        yield "  {method:<9}  {error:.3f} ± {error_se:.3f}".format(**row)
+    for setting, group in itertools.groupby(report["results"], heading):
+        rows = list(group)
+        yield f"{setting}: {rows[0]['winner']}"
+        for row in rows:
+            yield "  {method:<9}  {error:.3f} ± {error_se:.3f}".format(**row)
 
 
 def _cohort_lines(report: dict[str, Any]) -> Iterator[str]:
-    yield from (report["credit"], *report["notes"])
+    yield report["credit"]
+    yield from report["notes"]
     yield "{positive_patients:,} of {patients:,} patients are positive for: {outcome}".format(
         **report
     )
     for size in report["sizes"]:
         yield "Learning from {positives:,} of them, {verdict}.".format(**size)
-        for row in size["models"]:
-            figure = "  {model:<10}  AUROC {auroc:.3f} ({auroc_low:.3f} to {auroc_high:.3f})"
-            gap = "  behind by {behind_best:.3f} ({behind_best_low:.3f} to {behind_best_high:.3f})"
-            yield (figure + gap * (row is not size["models"][0])).format(**row)
+        auroc = "  {model:<10}  AUROC {auroc:.3f} ({auroc_low:.3f} to {auroc_high:.3f})"
+        gap = "  behind by {behind_best:.3f} ({behind_best_low:.3f} to {behind_best_high:.3f})"
+        leader, *others = size["models"]
+        yield auroc.format(**leader)
+        for row in others:
+            yield (auroc + gap).format(**row)
         if size["servable_verdict"]:
             yield f"  Of the recipes that can be served, {size['servable_verdict']}."

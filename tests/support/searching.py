@@ -5,10 +5,10 @@ from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
 
 def grid_search(method):
-    """Each candidate's class for each left-out subject, and the best candidate's place."""
-    features, labels = method.subjects.features, method.subjects.labels
-    grid = [{name: [value] for name, value in each.items()} for each in method.candidates]
+    """Return GridSearchCV's leave-one-out predictions, as (grid entry, subject), and its choice."""
+    labels = method.subjects.labels
+    grid = [{name: [value] for name, value in parameters.items()} for parameters in method.grid]
     search = GridSearchCV(method.estimator({}), grid, cv=LeaveOneOut(), refit=False)
-    results = search.fit(features, labels).cv_results_
-    right = np.array([results[f"split{n}_test_score"] for n in range(len(labels))], bool).T
-    return right == labels, search.best_index_
+    results = search.fit(method.subjects.features, labels).cv_results_
+    correct = np.array([results[f"split{row}_test_score"] for row in range(len(labels))], bool).T
+    return np.where(correct, labels, ~labels), search.best_index_

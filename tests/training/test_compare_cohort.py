@@ -27,8 +27,8 @@ def write(path, **columns):
     return path
 
 
-def compared(dataset, out, **protocol):
-    validation = CrossValidation(dataset, ValidationPlan(**protocol))
+def compare(dataset, out, **options):
+    validation = CrossValidation(dataset, ValidationPlan(**options))
     return cohort_report(validation, validation.run(out, 1))
 
 
@@ -58,22 +58,22 @@ def test_a_ring_has_a_clear_winner_and_a_learning_curve(tmp_path, random):
 
 
 def test_selecting_among_many_noisy_features_finds_nothing(tmp_path, random):
-    noise = {f"g{n}": each for n, each in enumerate(random.standard_normal((600, 80)).round(2))}
+    noise = {f"g{index}": random.standard_normal(80).round(2) for index in range(600)}
     table = PlainTable(write(tmp_path / "t.csv", y=np.arange(80) % 2, **noise), "y", SiteMap())
-    report = compared(table, tmp_path / "out", models=["knn", "svm"], positives=[32], repeats=1)
+    report = compare(table, tmp_path / "out", models=["knn", "svm"], positives=[32], repeats=1)
     assert max(aurocs(report).values()) < 0.65
     assert report["verdict"].startswith("no clear winner")
 
 
 def test_a_patients_rows_are_never_split(tmp_path, random):
-    who = np.repeat(random.permutation(100), 4)
-    own = {f"x{n}": random.standard_normal(100)[who] for n in range(5)}
-    file = write(tmp_path / "t.csv", Bed=who, y=who % 2, **own)
-    asked = {"models": ["knn"], "positives": [40], "repeats": 1}
-    whole = compared(PlainTable(file, "y", SiteMap(), "bed"), tmp_path / "a", **asked)
-    split = compared(PlainTable(file, "y", SiteMap(), None, ["bed"]), tmp_path / "b", **asked)
-    assert aurocs(whole)["knn"] < 0.65 < aurocs(split)["knn"]
-    assert any("--patient" in note for note in split["notes"])
+    beds = np.repeat(random.permutation(100), 4)
+    features = {f"x{index}": random.standard_normal(100)[beds] for index in range(5)}
+    file = write(tmp_path / "t.csv", Bed=beds, y=beds % 2, **features)
+    options = {"models": ["knn"], "positives": [40], "repeats": 1}
+    by_patient = compare(PlainTable(file, "y", SiteMap(), "bed"), tmp_path / "a", **options)
+    by_row = compare(PlainTable(file, "y", SiteMap(), None, ["bed"]), tmp_path / "b", **options)
+    assert aurocs(by_patient)["knn"] < 0.65 < aurocs(by_row)["knn"]
+    assert any("--patient" in note for note in by_row["notes"])
 
 
 def test_every_model_learns_and_ignores_the_other_tested_rows(tmp_path, random):
@@ -81,10 +81,11 @@ def test_every_model_learns_and_ignores_the_other_tested_rows(tmp_path, random):
     signal = np.where(random.random(120) < 0.1, np.nan, random.standard_normal(120) + 3 * labels)
     file = write(tmp_path / "t.csv", y=labels, x=signal, z=random.standard_normal(120))
     fold = PlainTable(file, "y", SiteMap()).fold(np.arange(80), np.arange(80, 120), 0)
-    learned, tested = fold.train_examples(), fold.test_examples()
-    scores = {name: Tuner(learned, tested, 0).scores(name)[0] for name in MODELS}
-    assert min(Ranking(tested.labels, own).auroc() for own in scores.values()) > 0.85
-    alone = Tuner(learned, tested[np.arange(3)], 0).scores("logistic")[0]
+    train = fold.train_examples()
+    test = fold.test_examples()
+    scores = {name: Tuner(train, test, 0).scores(name)[0] for name in MODELS}
+    assert min(Ranking(test.labels, scores[name]).auroc() for name in MODELS) > 0.85
+    alone = Tuner(train, test[np.arange(3)], 0).scores("logistic")[0]
     assert alone == pytest.approx(scores["logistic"][:3], abs=1e-5)
 
 
@@ -103,13 +104,13 @@ def test_a_table_as_people_save_it(tmp_path):
     assert rows.features[:3, 1:].tolist() == np.eye(3).tolist()
     assert (len(table.positive), table.positive.sum()) == (15, 4)
     assert "'case'" in table.outcome
-    said = " ".join(table.notes)
+    notes = " ".join(table.notes)
     for part in ("1 rows with no group", "1 cells of crp", "column n is", "column note", "same is"):
-        assert part in said
+        assert part in notes
 
 
 @pytest.mark.parametrize(
-    ("columns", "protocol", "cause"),
+    ("columns", "options", "cause"),
     [
         ({"y": [0, 1, 2] * 20}, {}, "must have two values"),
         ({"y": [0] * 55 + [1] * 5}, {}, "too few positives: the cohort has 5"),
@@ -121,21 +122,22 @@ def test_a_table_as_people_save_it(tmp_path):
         ({"y": [0, 1] * 30}, {"models": ["default"]}, "need --catalogue"),
     ],
 )
-def test_what_cannot_be_compared_is_refused(tmp_path, random, columns, protocol, cause):
+def test_what_cannot_be_compared_is_refused(tmp_path, random, columns, options, cause):
     file = write(tmp_path / "t.csv", x=random.random(60), **columns)
     with pytest.raises(BsiwatchError, match=cause):
-        compared(PlainTable(file, "y", SiteMap()), tmp_path / "out", **protocol)
+        compare(PlainTable(file, "y", SiteMap()), tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
 
 
 def test_smaller_sizes_are_as_prevalent_and_tested_on_the_same_patients(tmp_path, random):
-    file = write(tmp_path / "t.csv", y=(np.arange(500) < 100) * 1, x=random.random(500))
+    file = write(tmp_path / "t.csv", y=(np.arange(500) < 100).astype(int), x=random.random(500))
     validation = CrossValidation(PlainTable(file, "y", SiteMap()), ValidationPlan())
-    (few, tested), (many, again) = (validation.patients(FoldKey(size, 1, 2)) for size in (20, 80))
+    few, few_test = validation.patients(FoldKey(20, 1, 2))
+    many, many_test = validation.patients(FoldKey(80, 1, 2))
     assert (len(few), (few < 100).sum(), len(many)) == (100, 20, 400)
     assert set(few) < set(many)
-    assert set(tested) == set(again) == set(range(500)) - set(many)
-    assert set(tested) != set(validation.patients(FoldKey(20, 0, 2))[1])
+    assert set(few_test) == set(many_test) == set(range(500)) - set(many)
+    assert set(few_test) != set(validation.patients(FoldKey(20, 0, 2))[1])
 
 
 def test_intervals_allow_for_folds_that_overlap(random):
@@ -160,9 +162,10 @@ def test_sampled_rows_stand_for_all(random):
 
 def test_the_positives_needed_give_the_promised_interval(random):
     cases = positives_needed(0.8, 10, 0.05)
-    labels, apart = np.arange(11 * cases) < cases, 2**0.5 * stats.norm.ppf(0.8)
-    draws = (random.standard_normal(len(labels)) + apart * labels for _ in range(300))
-    assert 0.04 < 1.96 * np.std([Ranking(labels, each).auroc() for each in draws]) < 0.052
+    labels = np.arange(11 * cases) < cases
+    separation = 2**0.5 * stats.norm.ppf(0.8)
+    draws = (random.standard_normal(len(labels)) + separation * labels for _ in range(300))
+    assert 0.04 < 1.96 * np.std([Ranking(labels, scores).auroc() for scores in draws]) < 0.052
 
 
 def test_both_transformers_are_fitted_without_the_tested_patients(tmp_path, monkeypatch):
@@ -173,23 +176,24 @@ def test_both_transformers_are_fitted_without_the_tested_patients(tmp_path, monk
     monkeypatch.setattr(paper, "TRIALS", 2)
     monkeypatch.setattr(teachers, "FOLDS", 2)
     schedule = network.Schedule
-    monkeypatch.setattr(network, "Schedule", lambda steps, *a, **k: schedule(25, *a, **k))
-    validation = CrossValidation(dataset, ValidationPlan(["default", "paper", "lda"], [20], 5, 1))
-    cell = FoldKey(20, 0, 0)
-    fold = dataset.fold(*validation.patients(cell), 0)
-    learned, tested = (
-        {e.span.chart.patient for e in side.hours} for side in (fold.learned, fold.tested)
+    monkeypatch.setattr(
+        network, "Schedule", lambda steps, *args, **kwargs: schedule(25, *args, **kwargs)
     )
-    assert tested
-    assert not learned & tested
+    validation = CrossValidation(dataset, ValidationPlan(["default", "paper", "lda"], [20], 5, 1))
+    key = FoldKey(20, 0, 0)
+    fold = dataset.fold(*validation.patients(key), 0)
+    train = {outcomes.span.chart.patient for outcomes in fold.train.hours}
+    test = {outcomes.span.chart.patient for outcomes in fold.test.hours}
+    assert test
+    assert not train & test
 
     results = {}
-    for piece in validation._tasks({cell: validation.models}):
-        results |= piece()
-    assert len({tuple(each["tested"]) for each in results.values()}) == 1
-    assert results[cell.name("default")]["auroc"] > 0.5
-    for other in validation.cells(20):
-        results |= {other.name(model): results[cell.name(model)] for model in validation.models}
+    for task in validation._tasks({key: validation.models}):
+        results |= task()
+    assert len({tuple(result["tested"]) for result in results.values()}) == 1
+    assert results[key.name("default")]["auroc"] > 0.5
+    for other in validation.fold_keys(20):
+        results |= {other.name(model): results[key.name(model)] for model in validation.models}
     report = write_cohort(cohort_report(validation, results), tmp_path)
     assert "lda" not in report["sizes"][0]["servable_verdict"]
     assert "Hour-matched AUROC" in (tmp_path / "report.html").read_text()

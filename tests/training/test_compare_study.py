@@ -27,7 +27,7 @@ STUDIES = Path(__file__).parents[2] / "docs" / "studies"
 SMALL = "subjects = [10, 20]\nfeatures = [3, 12]\ntrees = 10\nbootstraps = 3\n"
 
 
-def design(folder, text):
+def design_of(folder, text):
     (folder / "study.toml").write_text(text)
     return read_design(folder / "study.toml")
 
@@ -40,8 +40,8 @@ def test_correlations_fall_in_a_line_within_blocks():
     assert hub_toeplitz(5, 0.8, 0.2)[0] == pytest.approx([1, 0.8, 0.6, 0.4, 0.2])
     random = np.random.default_rng(0)
     for features in range(1, 40):
-        for asked in ("random", 0.8):
-            assert np.linalg.eigvalsh(correlations(features, asked, random))[0] > 0
+        for level in ("random", 0.8):
+            assert np.linalg.eigvalsh(correlations(features, level, random))[0] > 0
     assert (correlations(9, 0.0, random) == np.eye(9)).all()
 
 
@@ -49,14 +49,14 @@ def test_normal_subjects_have_the_stated_moments_and_bayes_error():
     random = np.random.default_rng(1)
     population = SimulatedPopulation.draw(Setting(10, 4, 3.0, 4.0, 4, 2.0), random)
     features, labels = population.sample(100_000, random)
-    covariance = (9 + 16 / 4) * population.root @ population.root.T
+    covariance = (9 + 16 / 4) * population.cholesky @ population.cholesky.T
     assert np.abs(population.shift).min() >= 1
     assert features[~labels].mean(axis=0) == pytest.approx(0, abs=0.06)
     assert features[labels].mean(axis=0) == pytest.approx(population.shift, abs=0.06)
     assert np.cov(features[labels].T) == pytest.approx(covariance, abs=0.3)
-    apart = np.linalg.solve(covariance, population.shift)
-    called = (features - population.shift / 2) @ apart > 0
-    assert (called != labels).mean() == pytest.approx(population.bayes_error(), abs=0.005)
+    direction = np.linalg.solve(covariance, population.shift)
+    predicted = (features - population.shift / 2) @ direction > 0
+    assert (predicted != labels).mean() == pytest.approx(population.bayes_error(), abs=0.005)
 
 
 def test_effects_are_a_truncated_normal():
@@ -87,18 +87,20 @@ def test_shared_work_gives_grid_search_its_own_answers(name, setting):
     method = METHODS[name](subjects_of(setting), True, 10, 0)
     answers, best = grid_search(method)
     assert (method.loo_predictions == answers).all()
-    assert method.best() == best
+    assert method.best_index() == best
 
 
 def test_one_forest_votes_as_refitted_forests_do():
     subjects = subjects_of(Setting(12, 6))
     forest = METHODS["forest"](subjects, False, 3000, 0)
-    unseen, votes = forest._out_of_bag_votes
+    out_of_bag, votes = forest._out_of_bag_votes
     for row in (0, 11):
-        plain = forest.estimator({"max_features": 2}).set_params(n_estimators=150)
-        plain.fit(np.delete(subjects.features, row, 0), np.delete(subjects.labels, row))
-        share = 0.5 + votes[0, :, row].sum() / unseen[:, row].sum()
-        assert share == pytest.approx(plain.predict_proba(subjects.features[[row]])[0, 1], abs=0.1)
+        refitted = forest.estimator({"max_features": 2}).set_params(n_estimators=150)
+        refitted.fit(np.delete(subjects.features, row, 0), np.delete(subjects.labels, row))
+        share = 0.5 + votes[0, :, row].sum() / out_of_bag[:, row].sum()
+        assert share == pytest.approx(
+            refitted.predict_proba(subjects.features[[row]])[0, 1], abs=0.1
+        )
 
 
 @pytest.mark.parametrize("name", ["lda", "svm", "knn", "forest"])
@@ -107,8 +109,8 @@ def test_a_subjects_own_label_never_reaches_their_answer(name):
 
     def answer(labels, row):
         method = METHODS[name](Subjects(subjects.features, labels), True, 15, 0)
-        chosen = method.nested_choices()[row]
-        return chosen, method.loo_predictions[chosen, row]
+        choice = method.nested_choices()[row]
+        return choice, method.loo_predictions[choice, row]
 
     for row in range(0, 20, 3):
         assert answer(subjects.labels, row) == answer(subjects.labels ^ (np.arange(20) == row), row)
@@ -118,12 +120,13 @@ def test_632_plus_moves_to_the_bootstrap_as_a_method_overfits():
     assert plus_632(np.zeros(2), np.full(2, 0.5)) == pytest.approx(0.5)
     assert plus_632(np.full(2, 0.2), np.full(2, 0.2)) == pytest.approx(0.2)
     weight = 0.632 / (1 - 0.368 * 0.5)  # an error of 0.3 is half way from 0.1 to chance
-    found = plus_632(np.array([0.0, 0.2]), np.array([0.2, 0.4]))
-    assert found == pytest.approx([0.2 * weight, 0.2 + 0.2 * weight])
+    errors = plus_632(np.array([0.0, 0.2]), np.array([0.2, 0.4]))
+    assert errors == pytest.approx([0.2 * weight, 0.2 + 0.2 * weight])
 
 
 def test_every_estimator_finds_chance_where_a_method_only_remembers():
-    random, errors = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    errors = []
     for _ in range(30):
         subjects = Subjects(random.standard_normal((60, 5)), np.arange(60) >= 30)
         estimates = ErrorEstimates(
@@ -136,8 +139,8 @@ def test_every_estimator_finds_chance_where_a_method_only_remembers():
 
 def test_a_row_of_the_packages_table_is_reproduced(tmp_path):
     text = "subjects = 100\nfeatures = 30\ncorrelation = 0\ntuning = 'none'\ntrees = 200\n"
-    asked = design(tmp_path, text + "methods = ['forest', 'svm', 'knn']\nreplications = 25")
-    rows = list(run_study(asked, tmp_path / "out", 1).rows(asked.parts[0]))
+    design = design_of(tmp_path, text + "methods = ['forest', 'svm', 'knn']\nreplications = 25")
+    rows = list(run_study(design, tmp_path / "out", 1).rows(design.parts[0]))
     assert [row["error"] for row in rows] == pytest.approx([0.109, 0.075, 0.116], abs=0.03)
     assert all(row["fresh_error"] > row["bayes_error"] for row in rows)
     assert rows[0]["winner"] == "svm"
@@ -145,12 +148,13 @@ def test_a_row_of_the_packages_table_is_reproduced(tmp_path):
 
 def test_a_killed_study_resumes_to_the_same_table_for_any_jobs(tmp_path):
     text = SMALL + "name = '=<b>'\nmethods = ['lda', 'forest']\nestimators = ['0.632+']\n"
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    run_study(design(tmp_path, text + "replications = 2"), broken, 1)
+    whole = tmp_path / "whole"
+    broken = tmp_path / "broken"
+    run_study(design_of(tmp_path, text + "replications = 2"), broken, 1)
     ledger = broken / LEDGER
     ledger.write_bytes(ledger.read_bytes()[:-30])
     kept = ledger.read_bytes().rpartition(b"\n")[0]
-    write_study(run_study(design(tmp_path, text + "replications = 3"), broken, 1), broken)
+    write_study(run_study(design_of(tmp_path, text + "replications = 3"), broken, 1), broken)
     assert ledger.read_bytes().startswith(kept)
     assert len(ledger.read_bytes().splitlines()) == 1 + 4 * 3
 
@@ -195,10 +199,10 @@ def test_a_folder_is_never_mixed_or_overwritten(tmp_path):
 )
 def test_a_faulty_study_names_its_fault(tmp_path, text, cause):
     with pytest.raises(TrainingError, match=cause):
-        design(tmp_path, text)
+        design_of(tmp_path, text)
 
 
 def test_the_documented_studies_read():
-    found = {path.stem: read_design(path) for path in STUDIES.glob("*.toml")}
-    assert len(found["example"].parts[0].settings()) == 9
-    assert [part.subjects for part in found["findings"].parts[1:3]] == [[250], [50]]
+    designs = {path.stem: read_design(path) for path in STUDIES.glob("*.toml")}
+    assert len(designs["example"].parts[0].settings()) == 9
+    assert [part.subjects for part in designs["findings"].parts[1:3]] == [[250], [50]]

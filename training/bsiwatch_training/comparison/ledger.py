@@ -1,4 +1,4 @@
-"""Long work in small seeded pieces, each written down as it ends, so that a run can resume."""
+"""Running small seeded tasks in parallel and logging each result, so that a run can resume."""
 
 import fcntl
 import hashlib
@@ -21,7 +21,7 @@ from bsiwatch.scoring.writing import require_free
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.progress import Advance
 
-# Raise it whenever a piece's result would change, so that old and new pieces are never mixed.
+# Raise it whenever a task's result would change, so that old and new tasks are never mixed.
 FORMAT_VERSION = 1
 LEDGER = "finished.jsonl"
 TaskResult = dict[str, Any]
@@ -29,31 +29,33 @@ Task = Callable[[], Mapping[str, TaskResult]]
 
 
 def seeded_generator(*name: object) -> np.random.Generator:
-    """Random numbers that depend on a piece's name alone, and not on what ran before it."""
+    """Return a generator that depends on a task's name alone, and not on what ran before it."""
     return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(name).encode()).digest()))
 
 
 class Ledger:
+    """An append-only file of finished tasks' results, which `results` holds by name."""
+
     def __init__(self, file: BinaryIO, results: dict[str, TaskResult]) -> None:
         self._file = file
         self.results = results
 
-    def run(self, pieces: Iterable[Task], jobs: int | None, advance: Advance) -> None:
-        """Each piece gives its results by name. With no `jobs`, there is one for each core."""
+    def run(self, tasks: Iterable[Task], jobs: int | None, advance: Advance) -> None:
+        """Run the tasks and record their results. With no `jobs`, each core runs one process."""
         parallel = joblib.Parallel(
             jobs or -1,
             return_as="generator_unordered",
             batch_size=1,
             pre_dispatch="n_jobs + 1",
-            max_nbytes=None,  # or joblib would put patients' arrays in temporary files
-            initializer=_follow,
+            max_nbytes=None,  # This keeps patients' arrays out of joblib's temporary files.
+            initializer=_exit_with_parent,
             initargs=(os.getpid(),),
         )
         try:
-            for found in parallel(joblib.delayed(_on_one_thread)(piece) for piece in pieces):
-                _append(self._file, found)
-                self.results |= found
-                advance(len(found))
+            for results in parallel(joblib.delayed(_on_one_thread)(task) for task in tasks):
+                _append(self._file, results)
+                self.results |= results
+                advance(len(results))
         except BrokenExecutor:
             raise TrainingError(
                 "a worker was killed, perhaps for lack of memory: run again with fewer --jobs"
@@ -62,7 +64,11 @@ class Ledger:
 
 @contextmanager
 def open_ledger(out: Path, conditions: Mapping[str, object]) -> Iterator[Ledger]:
-    """`conditions` are whatever a result depends on besides its name. They must not change."""
+    """Open and lock the ledger in `out`, creating it if there is none.
+
+    `conditions` are whatever a result depends on besides its name. A ledger that was written under
+    other conditions is refused.
+    """
     path = out / LEDGER
     header = {"format_version": FORMAT_VERSION, **conditions}
     if not path.exists():
@@ -75,11 +81,13 @@ def open_ledger(out: Path, conditions: Mapping[str, object]) -> Iterator[Ledger]
             raise TrainingError(f"another comparison is running in {out}") from None
         file.seek(0)
         # A run that was killed may have left half a line.
-        whole = b"".join(file.read().rpartition(b"\n")[:2])
+        content = file.read()
+        content = content[: content.rfind(b"\n") + 1]
         try:
-            first, *lines = [json.loads(line) for line in whole.splitlines()] or [header]
-            changed = [name for name, value in header.items() if first.get(name) != value]
-            results = {name: result for line in lines for name, result in line.items()}
+            records = [json.loads(line) for line in content.splitlines()]
+            stored_header = records[0] if records else header
+            changed = [name for name, value in header.items() if stored_header.get(name) != value]
+            results = {name: result for record in records[1:] for name, result in record.items()}
         except (ValueError, AttributeError):
             raise TrainingError(f"{path} is damaged: choose another --out") from None
         if changed:
@@ -87,19 +95,19 @@ def open_ledger(out: Path, conditions: Mapping[str, object]) -> Iterator[Ledger]
                 f"{out} holds a comparison that differs in its {changed[0].replace('_', ' ')}: "
                 "choose another --out"
             )
-        file.truncate(len(whole))
-        if not whole:
+        file.truncate(len(content))
+        if not content:
             _append(file, header)
         yield Ledger(file, results)
 
 
-def _append(file: BinaryIO, line: Mapping[str, object]) -> None:
-    file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+def _append(file: BinaryIO, record: Mapping[str, object]) -> None:
+    file.write(json.dumps(record, allow_nan=False).encode() + b"\n")
     file.flush()
 
 
-def _follow(parent: int) -> None:
-    """End when the parent does, however that is. joblib's workers have no pipe to it to watch."""
+def _exit_with_parent(parent: int) -> None:
+    """Exit this worker when its parent ends. It polls, since joblib gives it no pipe to watch."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -110,7 +118,7 @@ def _follow(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _on_one_thread(piece: Task) -> Mapping[str, TaskResult]:
-    """So that the results are the same for any number of jobs."""
+def _on_one_thread(task: Task) -> Mapping[str, TaskResult]:
+    """Run a task on one thread, so that its results are the same for any number of jobs."""
     with threadpool_limits(1):
-        return piece()
+        return task()

@@ -1,4 +1,4 @@
-"""What is compared on: patients, whether they come with time series or as rows of a table."""
+"""The data that models are compared on, whether it is time series or the rows of a table."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,8 +13,9 @@ from bsiwatch.windows.builder import Floats, Integers
 
 @dataclass(frozen=True)
 class Examples:
-    """A missing feature is NaN. A row's weight is how many it stands for, where rows are sampled.
+    """A feature matrix, with each row's label, patient, weight and ICU hour.
 
+    A missing feature is NaN. Where rows are sampled, a row's weight is how many it stands for.
     `icu_hours` is zero throughout unless the question is hourly.
     """
 
@@ -29,7 +30,7 @@ class Examples:
 
 
 class Fold(ABC):
-    """Some patients to learn from and others to test on. It can be sent to a process."""
+    """One split into training and test patients. It can be pickled and sent to a worker."""
 
     @abstractmethod
     def train_examples(self) -> Examples: ...
@@ -43,9 +44,10 @@ class Fold(ABC):
 
 
 class Dataset(ABC):
-    """`positive` and `negative` say whether each patient has a row of that kind.
+    """The patients that models are compared on.
 
-    `digest` changes whenever the data does. `notes` say what was done to the source.
+    `positive` and `negative` say whether each patient has a row of that kind. `digest` changes
+    whenever the data does. `notes` say what was done to the source.
     """
 
     positive: Labels
@@ -58,24 +60,35 @@ class Dataset(ABC):
     recipes: tuple[str, ...] = ()
 
     @abstractmethod
-    def fold(self, learned: Integers, tested: Integers, seed: int) -> Fold:
-        """Both are patients. Which rows are tested must not depend on the model."""
+    def fold(self, train_patients: Integers, test_patients: Integers, seed: int) -> Fold:
+        """Return the fold of these patients. Its test rows must not depend on the model."""
+
+
+def reported_metrics(hourly: bool) -> tuple[str, ...]:
+    return ("auroc", "hour_matched_auroc", "auprc") if hourly else ("auroc", "auprc")
 
 
 def patient_folds(positive: Labels, count: int, seed: int) -> Iterator[tuple[Integers, Integers]]:
-    """Patients to learn from and to test on, with the positive ones shared out evenly."""
-    # If one kind is too rare to reach every fold, there is nothing to even out.
-    kinds = positive & (np.bincount(positive, minlength=2).min() >= count)
-    yield from StratifiedKFold(count, shuffle=True, random_state=seed).split(kinds, kinds)
+    """Yield each fold's training and test patients, stratified by outcome."""
+    # A class that is too rare to reach every fold cannot be stratified.
+    stratify = np.bincount(positive, minlength=2).min() >= count
+    strata = positive if stratify else np.zeros_like(positive)
+    yield from StratifiedKFold(count, shuffle=True, random_state=seed).split(strata, strata)
 
 
-def sample_rows(labels: Labels, most: int, random: np.random.Generator) -> tuple[Integers, Scores]:
-    """Up to `most` rows and their weights. The rarer class is kept whole, up to a third of them."""
+def sample_rows(
+    labels: Labels, max_rows: int, random: np.random.Generator
+) -> tuple[Integers, Scores]:
+    """Return a sample of up to `max_rows` rows, and their weights.
+
+    The rarer class is kept whole, up to a third of the sample or its own share if that is more.
+    """
     rare, common = sorted((np.flatnonzero(labels), np.flatnonzero(~labels)), key=len)
-    few = random.permutation(rare)[: max(most // 3, most * len(rare) // max(len(labels), 1))]
-    many = random.permutation(common)[: most - len(few)]
+    max_rare = max(max_rows // 3, max_rows * len(rare) // max(len(labels), 1))
+    rare_sample = random.permutation(rare)[:max_rare]
+    common_sample = random.permutation(common)[: max_rows - len(rare_sample)]
     weights = np.zeros(len(labels))
-    for kept, every in ((few, rare), (many, common)):
-        weights[kept] = len(every) / max(len(kept), 1)
+    weights[rare_sample] = len(rare) / max(len(rare_sample), 1)
+    weights[common_sample] = len(common) / max(len(common_sample), 1)
     rows = np.flatnonzero(weights)
     return rows, weights[rows]

@@ -28,134 +28,152 @@ from bsiwatch_training.fitting.distillation import distil
 from bsiwatch_training.fitting.network import Initialisation, Network, predict
 from bsiwatch_training.fitting.paper import fit_paper
 from bsiwatch_training.progress import silent
-from bsiwatch_training.recipes.features import trend_features
+from bsiwatch_training.recipes.features import FEATURE_BATCH_SIZE, trend_features
 from bsiwatch_training.recipes.pairwise import PairwiseTransformer
 
 # A stay's hours are much alike, so a sample of them holds nearly all that there is to learn.
-MAX_LEARNED = 24_000
-MAX_TESTED = 12_000
-LEARNED_FOR_EACH_POSITIVE = 60
+MAX_TRAIN_ROWS = 24_000
+MAX_TEST_ROWS = 12_000
+MAX_TRAIN_ROWS_PER_POSITIVE = 60
 
 
 class SeriesDataset(Dataset):
-    """With `start`, fine-tuning that bundle is a third recipe."""
+    """A study's patients with their time series, on which the recipes can be fitted too.
 
-    def __init__(self, study: Study, asked: Criteria, start: Bundle | None = None) -> None:
+    With `start`, fine-tuning that bundle is a third recipe.
+    """
+
+    def __init__(self, study: Study, criteria: Criteria, start: Bundle | None = None) -> None:
         if start is not None:
-            Scorer(start, study.catalogue)  # the catalogue must hold its variables
+            Scorer(start, study.catalogue)  # This raises if the catalogue lacks its variables.
             if start.manifest.recipe != "default":
                 raise TrainingError("--from fine-tunes a bundle of the default recipe")
         self._study = study
-        self._selection = study.select(asked)
+        self._selection = study.select(criteria)
         self._start = start.folder if start else None
         by_patient: dict[Patient, list[SpanOutcomes]] = {}
         digest = hashlib.sha256(repr((self._selection.criteria, start and start.model)).encode())
-        for each in self._selection.hours:
-            if each.used.any():
-                by_patient.setdefault(each.span.chart.patient, []).append(each)
-                changes = each.span.chart.changes
-                # A sum, since a chart's changes come in no fixed order.
-                places = changes["known"] + changes["hour"] + changes["code"]
-                values = int((changes["sum"].astype(np.int64) * places).sum())
-                digest.update(repr((each.span.stay.admission, each.span.hours, values)).encode())
-                digest.update(each.labels.tobytes() + each.used.tobytes())
-        self._hours = list(by_patient.values())
-        labels = [np.concatenate([e.labels[e.used] for e in own]) for own in self._hours]
-        self.positive = np.array([own.any() for own in labels], np.bool_)
-        self.negative = np.array([not own.all() for own in labels], np.bool_)
+        for outcomes in self._selection.hours:
+            if outcomes.used.any():
+                by_patient.setdefault(outcomes.span.chart.patient, []).append(outcomes)
+                digest.update(_fingerprint(outcomes))
+        self._patient_spans = list(by_patient.values())
+        patient_labels = [
+            np.concatenate([outcomes.labels[outcomes.used] for outcomes in spans])
+            for spans in self._patient_spans
+        ]
+        self.positive = np.array([labels.any() for labels in patient_labels], np.bool_)
+        self.negative = np.array([not labels.all() for labels in patient_labels], np.bool_)
         self.digest = digest.hexdigest()
         self.outcome = self._selection.outcome
         self.credit = study.credit
         self.hourly = self._selection.criteria.question == "hourly"
-        self.recipes = ("default", "paper", *["fine_tuned"] * bool(start))
+        self.recipes = ("default", "paper", "fine_tuned") if start else ("default", "paper")
         self.notes = overlap_notes(start, study) if start else []
 
-    def fold(self, learned: Integers, tested: Integers, seed: int) -> Fold:
-        first, second = (
-            replace(self._selection, hours=[each for n in some for each in self._hours[n]])
-            for some in (learned, tested)
-        )
+    def fold(self, train_patients: Integers, test_patients: Integers, seed: int) -> Fold:
+        train = self._select(train_patients)
+        test = self._select(test_patients)
         study = self._study
-        return _SeriesFold(first, second, study.catalogue, study.latest_only, self._start, seed)
+        return _SeriesFold(train, test, study.catalogue, study.latest_only, self._start, seed)
+
+    def _select(self, patients: Integers) -> Selection:
+        hours = [outcomes for patient in patients for outcomes in self._patient_spans[patient]]
+        return replace(self._selection, hours=hours)
+
+
+def _fingerprint(outcomes: SpanOutcomes) -> bytes:
+    """Return bytes that change whenever the span's measurements or outcomes do."""
+    span = outcomes.span
+    changes = span.chart.changes
+    # A chart's changes come in no fixed order, so they are reduced to a weighted sum.
+    weights = changes["known"] + changes["hour"] + changes["code"]
+    checksum = int((changes["sum"].astype(np.int64) * weights).sum())
+    header = repr((span.stay.admission, span.hours, checksum)).encode()
+    return header + outcomes.labels.tobytes() + outcomes.used.tobytes()
 
 
 @dataclass
 class _SeriesFold(Fold):
-    """The two sides are separate cohorts, so that no fitting can reach a tested patient.
+    """A fold whose two sides are separate cohorts, so that no fitting can reach a test patient.
 
-    Every model learns from, and is tested on, windows that a `default` bundle would score.
+    Every model is trained and tested on windows that a `default` bundle would score.
     """
 
-    learned: Selection
-    tested: Selection
+    train: Selection
+    test: Selection
     catalogue: Catalogue
     latest_only: bool
     start: Path | None
     seed: int
 
     def train_examples(self) -> Examples:
-        cohort = self._cohorts[0]
-        positives = cohort.truth.count()[1]
-        most = LEARNED_FOR_EACH_POSITIVE * positives if cohort.hourly else MAX_LEARNED
-        return self._examples(cohort, min(most, MAX_LEARNED))
+        train, _ = self._cohorts
+        max_rows = MAX_TRAIN_ROWS
+        if train.hourly:
+            _, positives = train.truth.count()
+            max_rows = min(max_rows, MAX_TRAIN_ROWS_PER_POSITIVE * positives)
+        return self._examples(train, max_rows)
 
     def test_examples(self) -> Examples:
-        return self._examples(self._cohorts[1], MAX_TESTED)
+        _, test = self._cohorts
+        return self._examples(test, MAX_TEST_ROWS)
 
     def recipe_scores(self, recipe: str, seed: int) -> Scores:
-        learned, tested = self._cohorts
-        rows = scorable_rows(self._eligibility, learned, np.flatnonzero(learned.used))
-        asked, _ = self._sample(tested, MAX_TESTED)
+        train, test = self._cohorts
+        train_rows = scorable_rows(self._eligibility, train, np.flatnonzero(train.used))
+        test_rows, _ = self._sample(test, MAX_TEST_ROWS)
         network: Network
         if recipe == "paper":
-            learned, tested = self._seen_through(self._inputs("paper"))
-            network, _ = fit_paper(learned, rows, seed, silent)
-            return predict(network, tested, asked)
-        origin = Initialisation(None, self.latest_only)
+            train, test = self._build_cohorts(self._inputs("paper"))
+            network, _ = fit_paper(train, train_rows, seed, silent)
+            return predict(network, test, test_rows)
+        initialisation = Initialisation(None, self.latest_only)
         if recipe == "fine_tuned":
             assert self.start is not None
-            start = read_checkpoint(self.start)
-            assert isinstance(start.network, PairwiseTransformer)
-            origin = origin._replace(pretrained=start.network)
-            learned, tested = self._seen_through(self._inputs("default", *start.facts.variables))
-        network, _ = distil(learned, rows, origin, self.catalogue, seed, silent)
-        return predict(network, tested, asked)
+            checkpoint = read_checkpoint(self.start)
+            assert isinstance(checkpoint.network, PairwiseTransformer)
+            initialisation = Initialisation(checkpoint.network, self.latest_only)
+            train, test = self._build_cohorts(self._inputs("default", *checkpoint.facts.variables))
+        network, _ = distil(train, train_rows, initialisation, self.catalogue, seed, silent)
+        return predict(network, test, test_rows)
 
-    def _inputs(self, recipe: str, *kept: Input) -> list[Input]:
-        charts = {each.span.chart.patient: each.span.chart for each in self.learned.hours}
-        return choose_inputs(list(charts.values()), self.catalogue, recipe, kept)
+    def _inputs(self, recipe: str, *inherited: Input) -> list[Input]:
+        charts = {outcomes.span.chart.patient: outcomes.span.chart for outcomes in self.train.hours}
+        return choose_inputs(list(charts.values()), self.catalogue, recipe, inherited)
 
-    def _seen_through(self, inputs: list[Input]) -> tuple[Cohort, Cohort]:
-        builder = WindowBuilder({each.name: each.carry_hours for each in inputs})
-        return Cohort(self.learned, builder), Cohort(self.tested, builder)
+    def _build_cohorts(self, inputs: list[Input]) -> tuple[Cohort, Cohort]:
+        builder = WindowBuilder({variable.name: variable.carry_hours for variable in inputs})
+        return Cohort(self.train, builder), Cohort(self.test, builder)
 
     @cached_property
     def _cohorts(self) -> tuple[Cohort, Cohort]:
-        return self._seen_through(self._inputs("default"))
+        return self._build_cohorts(self._inputs("default"))
 
     @cached_property
     def _eligibility(self) -> Eligibility:
-        enough = choose_sufficiency(self._inputs("default"), self.catalogue, self.latest_only)
-        return Eligibility(population_of(self.learned), enough, self._cohorts[0].builder.variables)
+        train, _ = self._cohorts
+        sufficiency = choose_sufficiency(self._inputs("default"), self.catalogue, self.latest_only)
+        return Eligibility(population_of(self.train), sufficiency, train.builder.variables)
 
-    def _sample(self, cohort: Cohort, most: int) -> tuple[Integers, Scores]:
+    def _sample(self, cohort: Cohort, max_rows: int) -> tuple[Integers, Scores]:
+        """Return the scorable rows of a sample, and their weights. It is the same on every call."""
         used = np.flatnonzero(cohort.used)
-        some, weights = sample_rows(
-            cohort.truth.labels[used], most, np.random.default_rng(self.seed)
-        )
-        rows = scorable_rows(self._eligibility, cohort, used[some])
+        random = np.random.default_rng(self.seed)
+        sample, weights = sample_rows(cohort.truth.labels[used], max_rows, random)
+        rows = scorable_rows(self._eligibility, cohort, used[sample])
         if len(set(cohort.truth.labels[rows])) < 2:
             raise TrainingError(
                 "too few windows have enough recent data to be scored: see bsiwatch inspect"
             )
-        return rows, weights[np.isin(used[some], rows)]
+        return rows, weights[np.isin(used[sample], rows)]
 
-    def _examples(self, cohort: Cohort, most: int) -> Examples:
-        rows, weights = self._sample(cohort, most)
+    def _examples(self, cohort: Cohort, max_rows: int) -> Examples:
+        rows, weights = self._sample(cohort, max_rows)
         features = [
             windows.values[:, :, -1] if self.latest_only else trend_features(windows)
-            for _, windows in cohort.batches(rows, 256)
+            for _, windows in cohort.batches(rows, FEATURE_BATCH_SIZE)
         ]
         truth = cohort.truth[rows]
-        hours = truth.icu_hours * cohort.hourly
-        return Examples(np.concatenate(features), truth.labels, truth.patients, weights, hours)
+        icu_hours = truth.icu_hours if cohort.hourly else np.zeros_like(truth.icu_hours)
+        return Examples(np.concatenate(features), truth.labels, truth.patients, weights, icu_hours)
