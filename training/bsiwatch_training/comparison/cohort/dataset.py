@@ -38,16 +38,21 @@ class Fold(ABC):
     @abstractmethod
     def test_examples(self) -> Examples: ...
 
+
+class RecipeFold(Fold):
+    """A fold of time series, on which the transformer recipes can be fitted too."""
+
+    @abstractmethod
     def recipe_scores(self, recipe: str, seed: int) -> Scores:
-        """A transformer's scores for the test examples. Only time series have them."""
-        raise NotImplementedError
+        """Fit a recipe on the training patients, and return its scores for `test_examples`."""
 
 
 class Dataset(ABC):
     """The patients that models are compared on.
 
     `positive` and `negative` say whether each patient has a row of that kind. `digest` changes
-    whenever the data does. `notes` say what was done to the source.
+    whenever the data does. `notes` say what was done to the source. A dataset that offers
+    `recipes` gives folds that are `RecipeFold`s.
     """
 
     positive: Labels

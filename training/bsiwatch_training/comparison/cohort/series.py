@@ -20,7 +20,7 @@ from bsiwatch_training.cohorts.cohort import Cohort
 from bsiwatch_training.cohorts.inputs import choose_inputs, choose_sufficiency
 from bsiwatch_training.cohorts.selection import Criteria, Selection, SpanOutcomes
 from bsiwatch_training.cohorts.study import Study
-from bsiwatch_training.comparison.cohort.dataset import Dataset, Examples, Fold, sample_rows
+from bsiwatch_training.comparison.cohort.dataset import Dataset, Examples, RecipeFold, sample_rows
 from bsiwatch_training.errors import TrainingError
 from bsiwatch_training.evaluation.risks import scorable_rows
 from bsiwatch_training.facts import overlap_notes, population_of
@@ -71,7 +71,7 @@ class SeriesDataset(Dataset):
         self.recipes = ("default", "paper", "fine_tuned") if start else ("default", "paper")
         self.notes = overlap_notes(start, study) if start else []
 
-    def fold(self, train_patients: Integers, test_patients: Integers, seed: int) -> Fold:
+    def fold(self, train_patients: Integers, test_patients: Integers, seed: int) -> RecipeFold:
         train = self._select(train_patients)
         test = self._select(test_patients)
         study = self._study
@@ -94,7 +94,7 @@ def _fingerprint(outcomes: SpanOutcomes) -> bytes:
 
 
 @dataclass
-class _SeriesFold(Fold):
+class _SeriesFold(RecipeFold):
     """A fold whose two sides are separate cohorts, so that no fitting can reach a test patient.
 
     Every model is trained and tested on windows that a `default` bundle would score.

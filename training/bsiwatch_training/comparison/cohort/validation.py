@@ -15,7 +15,7 @@ from bsiwatch.evaluation.metrics import MatchedRanking, Ranking
 from bsiwatch.evaluation.performance import MIN_PATIENTS, number
 from bsiwatch.windows.builder import Integers
 from bsiwatch_training.cohorts.split import MIN_POSITIVES_TO_FIT
-from bsiwatch_training.comparison.cohort.dataset import Dataset, Fold, patient_folds
+from bsiwatch_training.comparison.cohort.dataset import Dataset, Fold, RecipeFold, patient_folds
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
 from bsiwatch_training.comparison.ledger import Task, TaskResult, open_ledger, seeded_generator
 from bsiwatch_training.errors import TrainingError
@@ -149,6 +149,7 @@ def _evaluate(fold: Fold, key: FoldKey, models: list[str], seed: int) -> dict[st
         if tuner:
             scores, tuned_to = tuner.scores(model)
         else:
+            assert isinstance(fold, RecipeFold)
             scores = fold.recipe_scores(model, seed)
             tuned_to = None
         ranking = Ranking(test.labels, scores)
