@@ -91,11 +91,10 @@ def test_every_model_learns_and_ignores_the_other_tested_rows(tmp_path, random):
 
 def test_a_table_as_people_save_it(tmp_path):
     lines = ["Lab export", "", ";Patient ID;N;Group;CRP;Ward;Note;Same"]
-    for n in range(30):
-        crp = {0: "<0,5", 1: "NA", 2: "haemolysed"}.get(n, f"{n % 7},5")
-        lines.append(
-            f"{n};p{n // 2};{n};{'Case' if n < 8 else 'control'};{crp};{'ABC'[n % 3]};t{n};1"
-        )
+    for row in range(30):
+        crp = {0: "<0,5", 1: "NA", 2: "haemolysed"}.get(row, f"{row % 7},5")
+        group = "Case" if row < 8 else "control"
+        lines.append(f"{row};p{row // 2};{row};{group};{crp};{'ABC'[row % 3]};t{row};1")
     file = tmp_path / "t.csv"
     file.write_text("\r\n".join([*lines, ";;;;;;;", "30;p99;30;;1;A;x;1"]), "utf-8-sig")
     table = PlainTable(file, "group", SiteMap())

@@ -148,23 +148,25 @@ def test_a_row_of_the_packages_table_is_reproduced(tmp_path):
 
 def test_a_killed_study_resumes_to_the_same_table_for_any_jobs(tmp_path):
     text = SMALL + "name = '=<b>'\nmethods = ['lda', 'forest']\nestimators = ['0.632+']\n"
-    whole = tmp_path / "whole"
-    broken = tmp_path / "broken"
-    run_study(design_of(tmp_path, text + "replications = 2"), broken, 1)
-    ledger = broken / LEDGER
+    uninterrupted = tmp_path / "uninterrupted"
+    resumed = tmp_path / "resumed"
+    run_study(design_of(tmp_path, text + "replications = 2"), resumed, 1)
+    ledger = resumed / LEDGER
     ledger.write_bytes(ledger.read_bytes()[:-30])
     kept = ledger.read_bytes().rpartition(b"\n")[0]
-    write_study(run_study(design_of(tmp_path, text + "replications = 3"), broken, 1), broken)
+    write_study(run_study(design_of(tmp_path, text + "replications = 3"), resumed, 1), resumed)
     assert ledger.read_bytes().startswith(kept)
     assert len(ledger.read_bytes().splitlines()) == 1 + 4 * 3
 
-    done = run("compare", "--study", tmp_path / "study.toml", "--out", whole, "--jobs", 2, "--json")
+    done = run(
+        "compare", "--study", tmp_path / "study.toml", "--out", uninterrupted, "--jobs", 2, "--json"
+    )
     assert done.returncode == 0, done.stderr
     assert len(json.loads(done.stdout)["results"]) == 8
-    table = (whole / "results.csv").read_text()
-    assert table == (broken / "results.csv").read_text()
+    table = (uninterrupted / "results.csv").read_text()
+    assert table == (resumed / "results.csv").read_text()
     assert next(csv.DictReader(table.splitlines()))["part"] == "'=<b>"
-    page = (whole / "report.html").read_text()
+    page = (uninterrupted / "report.html").read_text()
     assert "<b>" not in page
     assert "Error against Features and Subjects" in page
 

@@ -153,6 +153,8 @@ class PlainTable(Dataset):
 
 @dataclass
 class _TableFold(Fold):
+    """A table's rows, split by patient."""
+
     train: Examples
     test: Examples
 
