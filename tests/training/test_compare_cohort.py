@@ -11,12 +11,12 @@ from bsiwatch.simulation.tables import write_tables
 from bsiwatch_cli.sources import CohortFlags, reading_of
 from bsiwatch_training.comparison.cohort import series
 from bsiwatch_training.comparison.cohort.dataset import sample_rows
-from bsiwatch_training.comparison.cohort.findings import positives_needed, summarise
+from bsiwatch_training.comparison.cohort.findings import cohort_report, positives_needed
 from bsiwatch_training.comparison.cohort.flat import MODELS, Tuner
 from bsiwatch_training.comparison.cohort.table import PlainTable
-from bsiwatch_training.comparison.cohort.validation import Cell, Protocol, Validation
+from bsiwatch_training.comparison.cohort.validation import CrossValidation, FoldKey, ValidationPlan
 from bsiwatch_training.comparison.documents import write_cohort
-from bsiwatch_training.comparison.intervals import PairedComparison, mean_of
+from bsiwatch_training.comparison.intervals import PairedComparison, mean_interval
 from bsiwatch_training.fitting import network, paper, teachers
 from tests.support.processes import run
 
@@ -27,9 +27,9 @@ def write(path, **columns):
     return path
 
 
-def compared(material, out, **protocol):
-    validation = Validation(material, Protocol(**protocol))
-    return summarise(validation, validation.run(out, 1))
+def compare(dataset, out, **options):
+    validation = CrossValidation(dataset, ValidationPlan(**options))
+    return cohort_report(validation, validation.run(out, 1))
 
 
 def aurocs(report):
@@ -58,22 +58,22 @@ def test_a_ring_has_a_clear_winner_and_a_learning_curve(tmp_path, random):
 
 
 def test_selecting_among_many_noisy_features_finds_nothing(tmp_path, random):
-    noise = {f"g{n}": each for n, each in enumerate(random.standard_normal((600, 80)).round(2))}
+    noise = {f"g{index}": random.standard_normal(80).round(2) for index in range(600)}
     table = PlainTable(write(tmp_path / "t.csv", y=np.arange(80) % 2, **noise), "y", SiteMap())
-    report = compared(table, tmp_path / "out", models=["knn", "svm"], positives=[32], repeats=1)
+    report = compare(table, tmp_path / "out", models=["knn", "svm"], positives=[32], repeats=1)
     assert max(aurocs(report).values()) < 0.65
     assert report["verdict"].startswith("no clear winner")
 
 
 def test_a_patients_rows_are_never_split(tmp_path, random):
-    who = np.repeat(random.permutation(100), 4)
-    own = {f"x{n}": random.standard_normal(100)[who] for n in range(5)}
-    file = write(tmp_path / "t.csv", Bed=who, y=who % 2, **own)
-    asked = {"models": ["knn"], "positives": [40], "repeats": 1}
-    whole = compared(PlainTable(file, "y", SiteMap(), "bed"), tmp_path / "a", **asked)
-    split = compared(PlainTable(file, "y", SiteMap(), None, ["bed"]), tmp_path / "b", **asked)
-    assert aurocs(whole)["knn"] < 0.65 < aurocs(split)["knn"]
-    assert any("--patient" in note for note in split["notes"])
+    beds = np.repeat(random.permutation(100), 4)
+    features = {f"x{index}": random.standard_normal(100)[beds] for index in range(5)}
+    file = write(tmp_path / "t.csv", Bed=beds, y=beds % 2, **features)
+    options = {"models": ["knn"], "positives": [40], "repeats": 1}
+    by_patient = compare(PlainTable(file, "y", SiteMap(), "bed"), tmp_path / "a", **options)
+    by_row = compare(PlainTable(file, "y", SiteMap(), None, ["bed"]), tmp_path / "b", **options)
+    assert aurocs(by_patient)["knn"] < 0.65 < aurocs(by_row)["knn"]
+    assert any("--patient" in note for note in by_row["notes"])
 
 
 def test_every_model_learns_and_ignores_the_other_tested_rows(tmp_path, random):
@@ -81,35 +81,35 @@ def test_every_model_learns_and_ignores_the_other_tested_rows(tmp_path, random):
     signal = np.where(random.random(120) < 0.1, np.nan, random.standard_normal(120) + 3 * labels)
     file = write(tmp_path / "t.csv", y=labels, x=signal, z=random.standard_normal(120))
     fold = PlainTable(file, "y", SiteMap()).fold(np.arange(80), np.arange(80, 120), 0)
-    learned, tested = fold.learned_examples(), fold.tested_examples()
-    scores = {name: Tuner(learned, tested, 0).scores(name)[0] for name in MODELS}
-    assert min(Ranking(tested.labels, own).auroc() for own in scores.values()) > 0.85
-    alone = Tuner(learned, tested[np.arange(3)], 0).scores("logistic")[0]
+    train = fold.train_examples()
+    test = fold.test_examples()
+    scores = {name: Tuner(train, test, 0).scores(name)[0] for name in MODELS}
+    assert min(Ranking(test.labels, scores[name]).auroc() for name in MODELS) > 0.85
+    alone = Tuner(train, test[np.arange(3)], 0).scores("logistic")[0]
     assert alone == pytest.approx(scores["logistic"][:3], abs=1e-5)
 
 
 def test_a_table_as_people_save_it(tmp_path):
     lines = ["Lab export", "", ";Patient ID;N;Group;CRP;Ward;Note;Same"]
-    for n in range(30):
-        crp = {0: "<0,5", 1: "NA", 2: "haemolysed"}.get(n, f"{n % 7},5")
-        lines.append(
-            f"{n};p{n // 2};{n};{'Case' if n < 8 else 'control'};{crp};{'ABC'[n % 3]};t{n};1"
-        )
+    for row in range(30):
+        crp = {0: "<0,5", 1: "NA", 2: "haemolysed"}.get(row, f"{row % 7},5")
+        group = "Case" if row < 8 else "control"
+        lines.append(f"{row};p{row // 2};{row};{group};{crp};{'ABC'[row % 3]};t{row};1")
     file = tmp_path / "t.csv"
     file.write_text("\r\n".join([*lines, ";;;;;;;", "30;p99;30;;1;A;x;1"]), "utf-8-sig")
     table = PlainTable(file, "group", SiteMap())
-    rows = table.fold(np.arange(15), np.arange(0), 0).learned_examples()
+    rows = table.fold(np.arange(15), np.arange(0), 0).train_examples()
     np.testing.assert_array_equal(rows.features[:4, 0], [0.5, np.nan, np.nan, 3.5])
     assert rows.features[:3, 1:].tolist() == np.eye(3).tolist()
     assert (len(table.positive), table.positive.sum()) == (15, 4)
     assert "'case'" in table.outcome
-    said = " ".join(table.notes)
+    notes = " ".join(table.notes)
     for part in ("1 rows with no group", "1 cells of crp", "column n is", "column note", "same is"):
-        assert part in said
+        assert part in notes
 
 
 @pytest.mark.parametrize(
-    ("columns", "protocol", "cause"),
+    ("columns", "options", "cause"),
     [
         ({"y": [0, 1, 2] * 20}, {}, "must have two values"),
         ({"y": [0] * 55 + [1] * 5}, {}, "too few positives: the cohort has 5"),
@@ -121,27 +121,30 @@ def test_a_table_as_people_save_it(tmp_path):
         ({"y": [0, 1] * 30}, {"models": ["default"]}, "need --catalogue"),
     ],
 )
-def test_what_cannot_be_compared_is_refused(tmp_path, random, columns, protocol, cause):
+def test_what_cannot_be_compared_is_refused(tmp_path, random, columns, options, cause):
     file = write(tmp_path / "t.csv", x=random.random(60), **columns)
     with pytest.raises(BsiwatchError, match=cause):
-        compared(PlainTable(file, "y", SiteMap()), tmp_path / "out", **protocol)
+        compare(PlainTable(file, "y", SiteMap()), tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
 
 
 def test_smaller_sizes_are_as_prevalent_and_tested_on_the_same_patients(tmp_path, random):
-    file = write(tmp_path / "t.csv", y=(np.arange(500) < 100) * 1, x=random.random(500))
-    validation = Validation(PlainTable(file, "y", SiteMap()), Protocol())
-    (few, tested), (many, again) = (validation.patients(Cell(size, 1, 2)) for size in (20, 80))
+    file = write(tmp_path / "t.csv", y=(np.arange(500) < 100).astype(int), x=random.random(500))
+    validation = CrossValidation(PlainTable(file, "y", SiteMap()), ValidationPlan())
+    few, few_test = validation.patients(FoldKey(20, 1, 2))
+    many, many_test = validation.patients(FoldKey(80, 1, 2))
     assert (len(few), (few < 100).sum(), len(many)) == (100, 20, 400)
     assert set(few) < set(many)
-    assert set(tested) == set(again) == set(range(500)) - set(many)
-    assert set(tested) != set(validation.patients(Cell(20, 0, 2))[1])
+    assert set(few_test) == set(many_test) == set(range(500)) - set(many)
+    assert set(few_test) != set(validation.patients(FoldKey(20, 0, 2))[1])
 
 
 def test_intervals_allow_for_folds_that_overlap(random):
     gaps = 0.01 + 0.02 * stats.zscore(random.standard_normal(500), ddof=1)
-    assert mean_of(gaps).low > 0
-    assert mean_of(gaps, 1 / 4).standard_error == pytest.approx(0.02 * (1 / 500 + 1 / 4) ** 0.5)
+    assert mean_interval(gaps).low > 0
+    assert mean_interval(gaps, 1 / 4).standard_error == pytest.approx(
+        0.02 * (1 / 500 + 1 / 4) ** 0.5
+    )
     scores = {"a": gaps * 0, "b": gaps, "c": gaps * 0 - 1}
     assert PairedComparison.of(scores).winner() == "b"
     assert PairedComparison.of(scores, 1 / 4).leaders() == ["b", "a"]
@@ -158,36 +161,38 @@ def test_sampled_rows_stand_for_all(random):
 
 def test_the_positives_needed_give_the_promised_interval(random):
     cases = positives_needed(0.8, 10, 0.05)
-    labels, apart = np.arange(11 * cases) < cases, 2**0.5 * stats.norm.ppf(0.8)
-    draws = (random.standard_normal(len(labels)) + apart * labels for _ in range(300))
-    assert 0.04 < 1.96 * np.std([Ranking(labels, each).auroc() for each in draws]) < 0.052
+    labels = np.arange(11 * cases) < cases
+    separation = 2**0.5 * stats.norm.ppf(0.8)
+    draws = (random.standard_normal(len(labels)) + separation * labels for _ in range(300))
+    assert 0.04 < 1.96 * np.std([Ranking(labels, scores).auroc() for scores in draws]) < 0.052
 
 
 def test_both_transformers_are_fitted_without_the_tested_patients(tmp_path, monkeypatch):
     write_tables(tmp_path / "site", 500, "site")
     flags = CohortFlags(None, None, None, None, False, 66)
-    material = series.Series(*flags.open(tmp_path / "site", reading_of(None, None)))
+    dataset = series.SeriesDataset(*flags.open(tmp_path / "site", reading_of(None, None)))
     monkeypatch.setattr(paper, "_MAX_STEPS", 3)
     monkeypatch.setattr(paper, "TRIALS", 2)
     monkeypatch.setattr(teachers, "FOLDS", 2)
     schedule = network.Schedule
-    monkeypatch.setattr(network, "Schedule", lambda steps, *a, **k: schedule(25, *a, **k))
-    validation = Validation(material, Protocol(["default", "paper", "lda"], [20], 5, 1))
-    cell = Cell(20, 0, 0)
-    fold = material.fold(*validation.patients(cell), 0)
-    learned, tested = (
-        {e.span.chart.patient for e in side.hours} for side in (fold.learned, fold.tested)
+    monkeypatch.setattr(
+        network, "Schedule", lambda steps, *args, **kwargs: schedule(25, *args, **kwargs)
     )
-    assert tested
-    assert not learned & tested
+    validation = CrossValidation(dataset, ValidationPlan(["default", "paper", "lda"], [20], 5, 1))
+    key = FoldKey(20, 0, 0)
+    fold = dataset.fold(*validation.patients(key), 0)
+    train = {outcomes.span.chart.patient for outcomes in fold.train.hours}
+    test = {outcomes.span.chart.patient for outcomes in fold.test.hours}
+    assert test
+    assert not train & test
 
     results = {}
-    for piece in validation._pieces({cell: validation.models}):
-        results |= piece()
-    assert len({tuple(each["tested"]) for each in results.values()}) == 1
-    assert results[cell.name("default")]["auroc"] > 0.5
-    for other in validation.cells(20):
-        results |= {other.name(model): results[cell.name(model)] for model in validation.models}
-    report = write_cohort(summarise(validation, results), tmp_path)
+    for task in validation._tasks({key: validation.models}):
+        results |= task()
+    assert len({tuple(result["tested"]) for result in results.values()}) == 1
+    assert results[key.name("default")]["auroc"] > 0.5
+    for other in validation.fold_keys(20):
+        results |= {other.name(model): results[key.name(model)] for model in validation.models}
+    report = write_cohort(cohort_report(validation, results), tmp_path)
     assert "lda" not in report["sizes"][0]["servable_verdict"]
     assert "Hour-matched AUROC" in (tmp_path / "report.html").read_text()

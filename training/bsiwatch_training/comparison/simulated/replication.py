@@ -6,60 +6,76 @@ from typing import NamedTuple
 import numpy as np
 import sklearn
 
-from bsiwatch.evaluation.metrics import Labels, Scores
-from bsiwatch_training.comparison.ledger import Result, generator_for
+from bsiwatch_training.comparison.ledger import TaskResult, seeded_generator
 from bsiwatch_training.comparison.simulated.design import Design, Tuning
-from bsiwatch_training.comparison.simulated.estimators import Estimates, Estimator, class_errors
-from bsiwatch_training.comparison.simulated.generator import Population, Setting
+from bsiwatch_training.comparison.simulated.estimators import (
+    ErrorEstimates,
+    Estimator,
+    class_errors,
+)
+from bsiwatch_training.comparison.simulated.generator import Setting, SimulatedPopulation
 from bsiwatch_training.comparison.simulated.methods import METHODS, Subjects
 
 FRESH_SUBJECTS = 400
 
 
 class Candidate(NamedTuple):
+    """A method to evaluate, with how it is tuned and how its error is estimated."""
+
     method: str
     tuning: Tuning
     estimators: tuple[Estimator, ...]
 
 
 class Replication(NamedTuple):
+    """One of a setting's data sets, which its number and the study's seed determine."""
+
     setting: Setting
     number: int
 
-    def name(self, entrant: Candidate) -> str:
-        words = (*self.setting, self.number, entrant.method, entrant.tuning, *entrant.estimators)
-        return " ".join(map(str, words))
+    def name(self, candidate: Candidate) -> str:
+        """Return the name of a candidate's result for this data set in the ledger."""
+        method, tuning, estimators = candidate
+        return " ".join(map(str, (*self.setting, self.number, method, tuning, *estimators)))
 
-    def draw(self, seed: int) -> tuple[Population, Subjects, tuple[Scores, Labels]]:
-        """The data set, and fresh subjects, in its standard units. Scaling uses no label."""
-        random = generator_for(seed, *self.setting, self.number)
-        population = Population.draw(self.setting, random)
+    def draw(self, seed: int) -> tuple[SimulatedPopulation, Subjects, Subjects]:
+        """Return the population, the data set, and fresh subjects to measure the true error on.
+
+        Both samples are standardised by the data set's means and deviations, without its labels.
+        """
+        random = seeded_generator(seed, *self.setting, self.number)
+        population = SimulatedPopulation.draw(self.setting, random)
         features, labels = population.sample(self.setting.subjects, random)
-        fresh, truth = population.sample(FRESH_SUBJECTS, random)
+        fresh_features, fresh_labels = population.sample(FRESH_SUBJECTS, random)
         mean = features.mean(axis=0)
         deviation = features.std(axis=0)
         deviation[deviation == 0] = 1
         subjects = Subjects((features - mean) / deviation, labels)
-        return population, subjects, ((fresh - mean) / deviation, truth)
+        return population, subjects, Subjects((fresh_features - mean) / deviation, fresh_labels)
 
-    def run(self, design: Design, entrants: Sequence[Candidate]) -> dict[str, Result]:
-        """Each has the controls' and the cases' error, by each estimator and on fresh ones."""
-        population, subjects, (fresh, truth) = self.draw(design.seed)
-        seed = int(generator_for(design.seed, *self.setting, self.number, "fit").integers(2**31))
-        found = {}
+    def run(self, design: Design, candidates: Sequence[Candidate]) -> dict[str, TaskResult]:
+        """Return each candidate's errors in controls and cases, by estimator and on fresh data."""
+        population, subjects, fresh = self.draw(design.seed)
+        seed = int(seeded_generator(design.seed, *self.setting, self.number, "fit").integers(2**31))
+        results = {}
+        # At these sizes, scikit-learn's checks take longer than its fits.
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            for entrant in entrants:
-                tuned = entrant.tuning != "none"
-                method = METHODS[entrant.method](subjects, tuned, design.trees, seed)
-                best = method.best() if len(method.candidates) > 1 else 0
-                nested = entrant.tuning == "nested"
-                chosen = method.blind_choices() if nested else np.full(method.count, best)
-                estimates = Estimates(method, chosen, design.bootstraps, seed)
-                called = method.predict(best, np.arange(method.count), fresh)
-                errors: Result = {each: estimates.errors(each) for each in entrant.estimators}
-                errors["fresh"] = class_errors(called != truth, truth)
-                found[self.name(entrant)] = {
+            for candidate in candidates:
+                tuned = candidate.tuning != "none"
+                method = METHODS[candidate.method](subjects, tuned, design.trees, seed)
+                best_index = method.best_index() if len(method.grid) > 1 else 0
+                if candidate.tuning == "nested":
+                    grid_indices = method.nested_choices()
+                else:
+                    grid_indices = np.full(method.subject_count, best_index)
+                estimates = ErrorEstimates(method, grid_indices, design.bootstraps, seed)
+                predicted = method.predict(
+                    best_index, np.arange(method.subject_count), fresh.features
+                )
+                errors: TaskResult = {name: estimates.errors(name) for name in candidate.estimators}
+                errors["fresh"] = class_errors(predicted != fresh.labels, fresh.labels)
+                results[self.name(candidate)] = {
                     **{name: pair.round(6).tolist() for name, pair in errors.items()},
                     "bayes": population.bayes_error(),
                 }
-        return found
+        return results
