@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-import httpx
+import httpx2
 import orjson
 
 from bsiwatch.errors import BsiwatchError
@@ -17,19 +17,19 @@ class Connection:
     def __init__(self, url: str, key: str) -> None:
         self._url = url
         try:
-            address = httpx.URL(url)
-        except httpx.InvalidURL:
-            address = httpx.URL()
+            address = httpx2.URL(url)
+        except httpx2.InvalidURL:
+            address = httpx2.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise BsiwatchError(f"{url} is not an address such as http://127.0.0.1:8000")
         trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if address.scheme == "https":  # the system's authorities, or SSL_CERT_FILE's
             trusted.load_default_certs()
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             base_url=address,
             headers={b"Authorization": f"Bearer {key.strip()}".encode()},
             # Under the events clock, one request may close an hour for every open stay.
-            timeout=httpx.Timeout(600, connect=5),
+            timeout=httpx2.Timeout(600, connect=5),
             verify=trusted,
             # A proxy named in the environment would be sent patient data meant for this machine.
             trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
@@ -56,7 +56,7 @@ class Connection:
                 trouble = f"answered {response.status_code}: {_detail(response)}"
                 if response.status_code not in (429, 502, 503, 504):
                     raise BsiwatchError(f"{self._url} {trouble}")
-            except httpx.TransportError as error:
+            except httpx2.TransportError as error:
                 trouble = f"cannot be reached: {error or type(error).__name__}"
             except orjson.JSONDecodeError:
                 raise BsiwatchError(f"{self._url} does not answer as bsiwatch does") from None
@@ -76,7 +76,7 @@ def ask(url: str, key: str | None, data_dir: Path, method: str, path: str, body:
         return connection.call(method, path, body and orjson.dumps(body), patience=0)
 
 
-def _detail(response: httpx.Response) -> str:
+def _detail(response: httpx2.Response) -> str:
     try:
         return str(orjson.loads(response.content)["detail"])
     except (orjson.JSONDecodeError, KeyError, TypeError):

@@ -64,6 +64,13 @@ class Unavailable(RequestError):
     headers = MappingProxyType({"Retry-After": "1"})
 
 
+class ArchiveUnusable(Unavailable):
+    """The archive's files cannot be read or written."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"the archive cannot be used: {getattr(cause, 'strerror', None) or cause}")
+
+
 def log_failure(what: str, error: BaseException) -> None:
     """Log the type and the stack. The message is left out, since it may quote patient data."""
     stack = "".join(traceback.format_tb(error.__traceback__))

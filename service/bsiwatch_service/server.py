@@ -19,11 +19,11 @@ from uvicorn.supervisors import Multiprocess
 from bsiwatch.clinical.site_map import SiteMap, read_site_map
 from bsiwatch.processes import Handover, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
-from bsiwatch_service.alerts import setup as alerts
-from bsiwatch_service.app import WorkerConfig, create_app
+from bsiwatch_service.app import create_app
 from bsiwatch_service.archive.process import archiver_process
-from bsiwatch_service.auth import oidc_settings as pages
+from bsiwatch_service.auth import oidc_settings
 from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE, stored_admin_key
+from bsiwatch_service.auth.ehr_tokens import read_trusted_keys
 from bsiwatch_service.errors import StartError, Unavailable, log
 from bsiwatch_service.http.protocol import HttpProtocol
 from bsiwatch_service.ingest import mllp
@@ -31,10 +31,11 @@ from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.metrics import SHARED_FOLDER_VARIABLE
 from bsiwatch_service.models.cache import Files, files_of
 from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.outbound.webhook import Webhook
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.embedded import embedded_redis
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.worker import WorkerConfig
 
 MIN_EXPOSED_KEY_LENGTH = 16
 
@@ -43,9 +44,8 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     """Run until SIGINT or SIGTERM. `on_bound` is called once the port and Redis are held."""
     set_up_logging(settings)
     site = read_site_map(settings.site_map)
-    bundles = [files_of(open_bundle(each)) for each in (settings.model, *settings.challenger)]
-    for check in (_check_tls, mllp.check_settings, alerts.check, pages.check):
-        check(settings)
+    bundles = [files_of(open_bundle(name)) for name in (settings.model, *settings.challenger)]
+    check_settings(settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Redis is stopped too
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
@@ -53,10 +53,9 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
         redis_url = _redis(settings, stack)
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
+        handed = Handover(WorkerConfig(settings, site, bundles, redis_url, admin_key))
         config = uvicorn.Config(
-            partial(
-                _worker_app, Handover(WorkerConfig(settings, site, bundles, redis_url, admin_key))
-            ),
+            partial(_worker_app, handed),
             factory=True,
             workers=settings.workers,
             lifespan="on",
@@ -74,7 +73,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             timeout_worker_healthcheck=30,
         )
         listener.listen(config.backlog)
-        stack.enter_context(archiver_process(settings, site, redis_url))
+        stack.enter_context(archiver_process(settings, partial(_archiver_main, handed)))
         on_bound()
         if settings.workers == 1:
             uvicorn.Server(config).run([listener])
@@ -85,11 +84,26 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
 
 
 def _worker_app(handed: Handover[WorkerConfig]) -> ASGIApp:
-    plan = handed.value
     if multiprocessing.parent_process() is not None:
-        set_up_logging(plan.settings)
-        die_with_parent()  # an orphan would hold the port against the next start
-    return create_app(plan)
+        set_up_logging(handed.value.settings)
+        die_with_parent()  # An orphan would hold the port against the next start.
+    return create_app(handed.value)
+
+
+def _archiver_main(handed: Handover[WorkerConfig]) -> None:
+    from bsiwatch_service.archiver import run_archiver  # Only its process loads Arrow and SciPy.
+
+    run_archiver(handed.value.settings, handed.value.site, handed.value.redis_url)
+
+
+def check_settings(settings: Settings) -> None:
+    """Refuse, before any worker starts, settings that could never work."""
+    _check_tls(settings)
+    mllp.check_settings(settings)
+    if settings.webhook_url:
+        Webhook(settings)
+    read_trusted_keys(settings)
+    oidc_settings.check(settings)
 
 
 def _check_tls(settings: Settings) -> None:
@@ -162,7 +176,7 @@ async def _apply_flags(
     Returns the URLs of every Redis node that it has learnt of.
     """
     client = RedisClient(redis_url, settings.trial)
-    models = ModelService(Store(client, settings), settings, site.catalogue(), bundles)
+    models = ModelService(client, settings, site.catalogue(), bundles)
     try:
         if await client.check():
             registry = await models.start()
@@ -177,6 +191,6 @@ async def _apply_flags(
     log.info(
         "Serving %s in %s mode on %s (outcome: %s)",
         *(registry.champion, registry.mode, settings.address),
-        models.shelf[registry.champion].bundle.manifest.outcome,
+        models.cache[registry.champion].bundle.manifest.outcome,
     )
     return client.topology.urls()

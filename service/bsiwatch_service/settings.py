@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from bsiwatch.scoring.alerts import DEFAULT_BUDGET
 
 Mode = Literal["shadow", "live"]
+ClockKind = Literal["wall", "events"]
 
 
 def _parted(given: object) -> object:
@@ -39,7 +40,7 @@ class Settings(BaseSettings):
     archive_dir: Path | None = None
     new_archive: bool = False
     archive_seconds: float = Field(60, ge=0.1, le=3600)
-    clock: Literal["wall", "events"] = "wall"
+    clock: ClockKind = "wall"
     # No less than the longest lookback that a bundle can ask for.
     retention_days: int = Field(7, ge=5, le=90)
 

@@ -78,7 +78,7 @@ def test_values_convert_by_their_unit(catalogue, variable, value, unit, expected
         (admission(birth_date=None), "either birth_date or age"),
         (admission(age=67), "not both"),
         (admission(sex="F"), "sex: "),
-        ({"type": "transfer"}, "type: must be admission"),
+        ({"type": "transfer"}, "type: must be one of admission"),
         (None, "dictionary"),
     ],
 )

@@ -32,8 +32,6 @@ RULES = {
         GET /fhir/metadata  GET /fhir/{rest}  DELETE /fhir/{rest}  PUT /fhir/{rest}
         POST /fhir/{rest}  PATCH /fhir/{rest}
         GET /cds-services  POST /cds-services/bsi-risk  POST /cds-services/bsi-risk/feedback
-        OPTIONS /cds-services  OPTIONS /cds-services/bsi-risk
-        OPTIONS /cds-services/bsi-risk/feedback
     """,
     "ingest": """
         POST /v1/events  POST /v1/score  POST /hl7v2

@@ -74,7 +74,7 @@ def test_an_unanswered_alert_escalates_once_and_is_repeated_the_next_day(alerted
     assert alerted.hours(24).alert.repeat
     assert alerted.events == ["raised", "escalated", "ended", "raised"]
     first = alerted.alerts[0]
-    assert (first.ending, [each.kind for each in first.unsent]) == (
+    assert (first.ending, [each.kind for each in first.pending_notifications]) == (
         "lapsed",
         ["raised", "escalated"],
     )
@@ -91,7 +91,7 @@ def test_a_snoozed_alert_opens_again_and_can_then_escalate(alerted):
     alerted.action_request(2.1, "snooze", hours=2)
     statuses = [alerted.at(now).status for now in (4, 4.2, 4.7)]
     assert statuses == ["snoozed", "open", "escalated"]
-    assert len({each.id for each in alerted.alerts[0].unsent}) == 3
+    assert len({each.id for each in alerted.alerts[0].pending_notifications}) == 3
 
 
 def test_a_dismissal_is_final_but_does_not_stop_the_next_days_alert(alerted):
@@ -189,7 +189,12 @@ def test_a_shadow_alert_is_never_sent_and_does_not_keep_a_live_one_waiting():
     bedside.at(2.9)
     bedside.hours(1)
     old, new = bedside.alerts
-    assert (old.ending, old.unsent, new.mode, len(new.unsent)) == ("went_live", (), "live", 1)
+    assert (old.ending, old.pending_notifications, new.mode, len(new.pending_notifications)) == (
+        "went_live",
+        (),
+        "live",
+        1,
+    )
 
 
 def test_another_bundles_scores_are_not_held_to_this_ones_threshold():

@@ -16,7 +16,7 @@ from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import HOUR, parse_time
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.scoring.alerts import AlertRule, HourlyCourse, alert_rows
-from bsiwatch_service.alerts import schemas as shapes
+from bsiwatch_service.alerts import schemas
 from bsiwatch_service.alerts.lifecycle import AlertPolicy
 from bsiwatch_service.alerts.repository import AlertRepository
 from bsiwatch_service.alerts.storage import AlertStore
@@ -69,14 +69,14 @@ def test_each_action_is_recorded_with_who_and_when(ward):
     steps = [("snooze", {"hours": 1}), ("acknowledge", None), ("dismiss", {"reason": "assessed"})]
     for kind, body in steps:
         answer = ward.http.post(f"/v1/alerts/{alert['id']}/{kind}", json=body)
-        done = shapes.ServedAlert.model_validate(answer.json())
+        done = schemas.ServedAlert.model_validate(answer.json())
     assert [(each.kind, each.by, each.at) for each in done.actions] == [
         (kind, "admin", at(ward.hour)) for kind, _ in steps
     ]
     kinds = [kind for kind, _ in steps]
     assert [b["event"] for p, b in ward.records("alert") if p == "acted on"] == ["raised", *kinds]
     assert set(kinds) < {b["action"] for p, b in ward.records("audit") if p == "acted on"}
-    burden = shapes.Burden.model_validate(ward.http.get("/v1/monitoring/alerts").json())
+    burden = schemas.Burden.model_validate(ward.http.get("/v1/monitoring/alerts").json())
     (unit,) = (each for each in burden.units if each.location == "CCU")
     assert (unit.alerts, unit.alerts_per_100_patient_days, unit.snoozed) == (1, 1200, 1)
     assert unit.dismiss_reasons == {"assessed": 1}
@@ -107,7 +107,7 @@ def test_a_held_alert_is_listed_with_its_reason_and_end(ward):
     drawn = {"type": "culture", "patient": "cultured", "specimen": "bc", "status": "pending"}
     ward.post([drawn | {"time": at(ward.hour), "organisms": []}])
     ward.wait(3)
-    listed = shapes.WardAlerts.model_validate(ward.http.get("/v1/alerts?location=NICU").json())
+    listed = schemas.WardAlerts.model_validate(ward.http.get("/v1/alerts?location=NICU").json())
     assert listed.alerts == []
     assert [(e.reason, e.until) for e in listed.held] == [("culture_drawn", at(ward.hour + 21))]
 
@@ -121,7 +121,7 @@ def test_a_merge_keeps_an_open_alert_and_a_mute_and_erasure_leaves_nothing(ward)
         [merge | {"patient": f"temporary-{n}", "into": {"patient": f"kept-{n}"}} for n in "12"]
     )
     ward.wait(3)
-    (moved,) = shapes.PatientAlerts.model_validate(ward.get("kept-1", "alerts")).alerts
+    (moved,) = schemas.PatientAlerts.model_validate(ward.get("kept-1", "alerts")).alerts
     assert (moved.id, moved.patient, moved.status) == (alert["id"], "kept-1", "escalated")
     assert ward.http.post(f"/v1/alerts/{alert['id']}/acknowledge").json()["patient"] == "kept-1"
     assert ward.get("kept-2", "alerts")["status"] == "muted"

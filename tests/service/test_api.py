@@ -8,7 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from bsiwatch.clinical.events import Patient
 from bsiwatch.formats.archive.files import rows_of
 from bsiwatch_service.http.bodies import MAX_BYTES
-from bsiwatch_service.patients import schemas as shapes
+from bsiwatch_service.ingest.json_schemas import EventsReceipt
+from bsiwatch_service.patients import schemas
 from tests.support.draining import drained
 from tests.support.events import admission, discharge, observation, vitals
 from tests.support.processes import eventually
@@ -20,18 +21,18 @@ def admit(service, patient, ago, **fields):
 
 def test_events_are_scored_logged_and_listed(service, patient, ago):
     receipt = admit(service, patient, ago, location=patient, bed="7")
-    shapes.EventsReceipt.model_validate(receipt)
+    EventsReceipt.model_validate(receipt)
     (score,) = receipt["scores"]
     assert (receipt["accepted"], score["status"], score["mode"]) == (8, "scored", "shadow")
 
     history = service.get(patient, "history", official=False)
-    assert shapes.History.model_validate(history)
+    assert schemas.History.model_validate(history)
     assert history["scores"] == [score]
     observations = service.get(patient, "observations", variable="temperature")
-    (fever,) = shapes.Observations.model_validate(observations).observations
+    (fever,) = schemas.Observations.model_validate(observations).observations
     assert (fever.value, fever.unit) == (36.9, "Cel")
     census = service.http.get("/v1/census", params={"location": patient}).json()
-    (entry,) = shapes.Census.model_validate(census).patients
+    (entry,) = schemas.Census.model_validate(census).patients
     assert (entry.patient, entry.bed, entry.status) == (patient, "7", "scored")
 
     service.post([discharge(patient, ago(0.1))])
@@ -116,7 +117,7 @@ def test_large_bodies_under_way_are_bounded_and_small_ones_still_pass(service, p
 def test_stateless_scoring_stores_nothing_and_refuses_a_bad_event(service, patient, ago):
     events = [admission(patient, ago(2)), *vitals(patient, ago(1))]
     score = service.http.post("/v1/score", json={"events": events}).json()
-    assert shapes.History.model_validate({"scores": [score], "truncated": False}).scores[0].risk
+    assert schemas.History.model_validate({"scores": [score], "truncated": False}).scores[0].risk
     assert service.http.get(f"/v1/patients/{patient}/score").status_code == 404
     for body, words in [
         ({"events": [*events, observation(patient, unit="Hz")]}, "event 8: unknown unit"),

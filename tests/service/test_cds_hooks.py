@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 from pydantic import AnyUrl, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from bsiwatch_service.alerts.cards import markdown_text
-from bsiwatch_service.alerts.setup import check
 from bsiwatch_service.errors import StartError
+from bsiwatch_service.server import check_settings
 from bsiwatch_service.settings import Settings
 from tests.support.alerting import Receiver, SiteService, alerts_of
 from tests.support.bundles import go_live
@@ -138,16 +138,22 @@ def site():
 
 
 def test_discovery_is_open_to_a_browser_on_any_origin(site):
-    response = httpx.get(f"{site.url}/cds-services", trust_env=False)
+    origin = {"Origin": "https://ehr.example.org"}
+    asked = {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "authorization",
+    }
+    response = httpx.get(f"{site.url}/cds-services", headers=origin, trust_env=False)
     (service,) = response.json()["services"]
     assert (f"/cds-services/{service['id']}", service["hook"]) == (CALL, "patient-view")
     assert service["description"]
-    preflight = httpx.options(site.url + CALL, trust_env=False)
-    refused = httpx.post(site.url + CALL, json=view("2-1"), trust_env=False)
-    assert (preflight.status_code, refused.status_code) == (204, 401)
+    preflight = httpx.options(site.url + CALL, headers=origin | asked, trust_env=False)
+    refused = httpx.post(site.url + CALL, json=view("2-1"), headers=origin, trust_env=False)
+    assert (preflight.status_code, refused.status_code) == (200, 401)
     assert "Authorization" in preflight.headers["access-control-allow-headers"]
     for each in (response, preflight, refused):
         assert each.headers["access-control-allow-origin"] == "*"
+    assert "access-control-allow-origin" not in site.http.get("/v1/census", headers=origin).headers
 
 
 def test_outside_requests_get_valid_cards_and_no_url_in_them_is_opened(site, shared_data):
@@ -236,10 +242,10 @@ def test_an_override_dismisses_or_mutes(site, patient, code, status, reason):
         ({"iss": "https://other.example.org"}, "no configured key"),
         ({"aud": f"{PUBLIC}/cds-services"}, f"aud must be {PUBLIC}{CALL}"),
         ({"exp": 1}, "expired"),
-        ({"exp": None}, '"exp"'),
+        ({"exp": None}, "Missing claim: 'exp'"),
         ({"exp": 2**40}, "within 3600 seconds"),
-        ({"jti": None}, '"jti"'),
-        ({"key": ec.generate_private_key(ec.SECP384R1())}, "Signature"),
+        ({"jti": None}, "Missing claim: 'jti'"),
+        ({"key": ec.generate_private_key(ec.SECP384R1())}, "bad signature"),
         ({"algorithm": "HS256", "key": "k" * 32, "header": {"kid": "RS384"}}, "alg"),
         ({"algorithm": "none", "header": {"kid": "ES384"}}, "alg"),
     ],
@@ -293,4 +299,4 @@ def test_markdown_keeps_any_text_as_text():
 def test_keys_that_could_never_work_are_refused_at_the_start(folder, content, cause):
     (folder / "keys.json").write_text(content)
     with pytest.raises(StartError, match=cause):
-        check(Settings(cds_keys=folder / "keys.json"))
+        check_settings(Settings(cds_keys=folder / "keys.json"))

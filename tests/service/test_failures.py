@@ -49,7 +49,7 @@ def test_no_acknowledged_event_is_lost_to_kill_9_under_load(folder, ago, workers
                     service.process.wait()
                     eventually(lambda: is_free(service.port))  # a worker that was still starting
                     service.start()
-                assert eventually(service.redis_pid) != pids["redis"] or victims == ["redis"]
+                eventually(lambda old=pids["redis"]: service.redis_pid() != old)
             more_are_acknowledged()
         finally:
             stop.set()
@@ -108,7 +108,7 @@ def test_a_commit_whose_worker_died_is_scored(service, scorer, catalogue, patien
     async def commit_and_die():
         link = RedisClient(f"unix://{service.folder}/bsiwatch-data/redis/redis.sock")
         message = PatientEvents(events[0].patient, events, *[wall_time()] * 3)
-        await PatientRepository(link, lambda: scorer, 7 * DAY).commit([message])
+        await PatientRepository(link, 7 * DAY).commit([message], (), scorer)
         await link.close()
 
     asyncio.run(commit_and_die())

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from bsiwatch_service.alerts.setup import check
 from bsiwatch_service.errors import StartError
+from bsiwatch_service.server import check_settings
 from bsiwatch_service.settings import Settings
 from tests.support.alerting import SECRET, Receiver, SiteService, alerts_of, septic
 from tests.support.bundles import go_live
@@ -146,4 +146,4 @@ def test_neither_a_backfill_nor_a_catch_up_raises_an_alert(live):
 )
 def test_a_webhook_that_could_never_work_is_refused_at_the_start(settings, cause):
     with pytest.raises(StartError, match=cause):
-        check(Settings(**settings))
+        check_settings(Settings(**settings))

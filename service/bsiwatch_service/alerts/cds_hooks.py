@@ -4,77 +4,70 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
+from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.errors import EventError
 from bsiwatch.formats.messages.directory import Directory
+from bsiwatch_service.alerts.actions import AlertActions
 from bsiwatch_service.alerts.cards import SERVICE, CardBuilder, action_request_of
-from bsiwatch_service.alerts.routes import now_of
-from bsiwatch_service.alerts.schemas import Feedback, HookCall, OverrideReason
+from bsiwatch_service.alerts.cds_schemas import Feedback, HookCall, OverrideReason
+from bsiwatch_service.alerts.queries import AlertQueries
+from bsiwatch_service.auth.ehr_tokens import EhrAuthenticator
 from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.errors import Conflict, Forbidden, NotFound, Unprocessable
-from bsiwatch_service.http.bodies import read_model
-from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import (
-    GuardedRoute,
-    Handler,
-    JsonResponse,
-    guard,
-    principal_of,
-    route_options,
-)
-from bsiwatch_service.patients.lookup import find_patient
+from bsiwatch_service.http.dependencies import Injected, get_service
+from bsiwatch_service.http.guard import Caller, Gatekeepers, GuardedRoute, Handler, route_options
+from bsiwatch_service.http.responses import JsonResponse
+from bsiwatch_service.patients.lookup import PatientLookup
+from bsiwatch_service.patients.scoring import PatientScorer
+from bsiwatch_service.settings import Settings
 
-_DISCOVERY = "/cds-services"
-_CALL = f"{_DISCOVERY}/{SERVICE}"
-_FEEDBACK = f"{_DISCOVERY}/{SERVICE}/feedback"
-_PREFLIGHT = {
-    "access-control-allow-methods": "GET, POST, OPTIONS",
-    "access-control-allow-headers": "Authorization, Content-Type, Accept",
-    "access-control-max-age": "3600",
-}
+ROOT = "/cds-services"
+
+
+def from_any_origin(app: ASGIApp) -> ASGIApp:
+    """For the paths under `ROOT`, which take no cookie, so that an EHR's page may call them."""
+    return CORSMiddleware(
+        app,
+        allow_origins=["*"],
+        allow_methods=["GET", "POST"],
+        allow_headers=["Authorization"],
+        max_age=3600,
+    )
 
 
 class EhrRoute(GuardedRoute):
-    """Takes an EHR's JWT or a clinician's key, before the body is read.
+    """A route that takes an EHR's JWT or a clinician's key, and checks it before the body."""
 
-    It takes no cookie, and so any origin may call it.
-    """
-
-    def get_route_handler(self) -> Handler:
-        handler = super(GuardedRoute, self).get_route_handler()
+    def inner_handler(self) -> Handler:
+        handler = super().inner_handler()
 
         async def checked(request: Request) -> Response:
             authorization = request.headers.get("authorization", "")
-            if request.method == "POST" or (request.method == "GET" and authorization):
+            if request.method == "POST" or authorization:
                 request.scope["caller"] = await _caller(request, authorization, self.path)
             return await handler(request)
 
-        guarded = guard(self, checked)
-
-        async def from_any_origin(request: Request) -> Response:
-            response = await guarded(request)
-            response.raw_headers.append((b"access-control-allow-origin", b"*"))
-            return response
-
-        return from_any_origin
+        return checked
 
 
 async def _caller(request: Request, authorization: str, path: str) -> Principal:
-    context = context_of(request)
-    (scheme, _, token) = authorization.partition(" ")
+    scheme, _, token = authorization.partition(" ")
     if scheme.lower() == "bearer" and token.startswith("eyJ") and token.count(".") == 2:
-        name = await context.alerts.ehr_caller(token.strip(), path)
-        return Principal(name, frozenset({"clinician"}))
-    if not (principal := context.authenticator.bearer(authorization)).has_role("clinician"):
+        return await get_service(request, EhrAuthenticator).principal(token.strip(), path)
+    principal = get_service(request, Gatekeepers).authenticator.bearer(authorization)
+    if not principal.has_role("clinician"):
         raise Forbidden("this needs the clinician role")
     return principal
 
 
-def _signed(body: str) -> dict[str, Any]:
-    options = route_options("public", 401, 403, 413, 422, body=body)
+def _signed_options() -> dict[str, Any]:
+    options = route_options("public", 401, 403, 413, 422)
     options["openapi_extra"]["security"] = [{"key": []}]
     return options
 
@@ -82,7 +75,7 @@ def _signed(body: str) -> dict[str, Any]:
 router = APIRouter(route_class=EhrRoute, tags=["CDS Hooks"])
 
 
-@router.get(_DISCOVERY, **route_options("public", 401, 403))
+@router.get(ROOT, **route_options("public", 401, 403))
 async def discover_cds_services() -> Response:
     """The one service. A JWT or key is not needed, but is checked if it is sent."""
     service = {
@@ -95,51 +88,45 @@ async def discover_cds_services() -> Response:
     return JsonResponse({"services": [service]})
 
 
-@router.post(_CALL, **_signed("HookCall"))
-async def call_patient_view(request: Request) -> Response:
+@router.post(f"{ROOT}/{SERVICE}", **_signed_options())
+async def call_patient_view(
+    caller: Caller,
+    call: HookCall,
+    site: Injected[SiteMap],
+    settings: Injected[Settings],
+    lookup: Injected[PatientLookup],
+    scorer: Injected[PatientScorer],
+    queries: Injected[AlertQueries],
+) -> Response:
     """At most one card, and none in shadow mode. Send the EHR's JWT, or a clinician's key."""
-    context = context_of(request)
-    call = await read_model(request, HookCall)
     cards = []
-    scorer = context.models.champion()  # 503 until the mode is known
+    mode = queries.policy().mode  # this answers 503 until the mode is known
     try:
-        patient = Directory(context.site).fhir_patient(call.context.patientId, "", None)
+        patient = Directory(site).fhir_patient(call.context.patientId, "", None)
     except EventError as error:
         raise Unprocessable(f"context.patientId: {error}") from None
-    if context.models.registry.mode == "live":
+    if mode == "live":
         with suppress(NotFound):
-            found = await find_patient(request, "read_card", *patient)
+            found = await lookup.find(caller, "read_card", patient)
             if open_stay(found.stays, found.at):
-                (state,) = await context.alerts.states([found.place], found.at)
-                score = context.scorer.json(found.place.patient, context.scorer.score([found])[0])
-                maker = CardBuilder(scorer, context.site.timezone, context.settings.public_url)
-                cards = maker.of(found.place.patient, state, score)
+                (state,) = await queries.states([found.place], found.at)
+                builder = CardBuilder(found.scorer, site.timezone, settings.public_url)
+                cards = builder.of(found.place.patient, state, scorer.score_now(found))
     return JsonResponse({"cards": cards})
 
 
-@router.post(_FEEDBACK, **_signed("Feedback"))
-async def take_card_feedback(request: Request) -> Response:
+@router.post(f"{ROOT}/{SERVICE}/feedback", **_signed_options())
+async def take_card_feedback(
+    caller: Caller, body: Feedback, queries: Injected[AlertQueries], actions: Injected[AlertActions]
+) -> Response:
     """Accepting a card acknowledges its alert, and overriding it dismisses the alert or mutes."""
-    body = await read_model(request, Feedback)
-    alerts = context_of(request).alerts
-    now = await now_of(request)
-    places = await alerts.locate([each.card for each in body.feedback])
-    for each in body.feedback:
-        if place := places.get(each.card):
-            why = each.overrideReason or OverrideReason()
-            code = why.reason.code if why.reason else None
-            comment = why.userComment
-            action_request = action_request_of(
-                principal_of(request).name, each.outcome == "accepted", code, comment
-            )
+    places = await queries.locate([feedback.card for feedback in body.feedback])
+    for feedback in body.feedback:
+        if place := places.get(feedback.card):
+            override = feedback.overrideReason or OverrideReason()
+            code = override.reason.code if override.reason else None
+            accepted = feedback.outcome == "accepted"
+            request = action_request_of(caller.name, accepted, code, override.userComment)
             with suppress(Conflict, NotFound):  # an EHR may report on one card many times
-                await alerts.act(each.card, action_request, now, place)
+                await actions.act(feedback.card, request, place)
     return JsonResponse({})
-
-
-async def _preflight() -> Response:
-    return Response(status_code=204, headers=_PREFLIGHT)
-
-
-for _path in (_DISCOVERY, _CALL, _FEEDBACK):
-    router.options(_path, include_in_schema=False, **route_options("public"))(_preflight)

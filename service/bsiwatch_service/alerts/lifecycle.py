@@ -2,16 +2,17 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, get_args
+from collections.abc import Sequence
+from typing import Any, get_args
 
-from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.events import Culture
 from bsiwatch.clinical.stays import Stay, open_stay
-from bsiwatch.clinical.times import DAY, HOUR, MINUTE, format_time
-from bsiwatch.scoring.alerts import AlertRule, RuleState, step
+from bsiwatch.clinical.times import DAY, HOUR, MINUTE
+from bsiwatch.scoring.alerts import RuleState, step
+from bsiwatch.scoring.drivers import top_drivers
 from bsiwatch.scoring.holds import FAULT_HOLD_HOURS, Hold, clinical_hold
-from bsiwatch.scoring.results import ModelMetadata, Result
+from bsiwatch.scoring.results import Result
+from bsiwatch_service.alerts.policy import AlertPolicy
 from bsiwatch_service.alerts.records import (
     Action,
     ActionRequest,
@@ -23,10 +24,9 @@ from bsiwatch_service.alerts.records import (
     NotificationKind,
     PatientAlertRecord,
 )
+from bsiwatch_service.alerts.schemas import AlertEvent
 from bsiwatch_service.alerts.storage import BurdenCounts
-from bsiwatch_service.alerts.wording import as_json
 from bsiwatch_service.errors import Conflict
-from bsiwatch_service.settings import Mode
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import PatientKeys
 
@@ -34,26 +34,11 @@ from bsiwatch_service.store.keys import PatientKeys
 LATEST_MINUTES = 15
 MAX_ALERTS = 60
 MAX_ACTIONS = 30
-DRIVERS = 3
 _AFTER: dict[str, ActiveStatus] = {
     "acknowledge": "acknowledged",
     "snooze": "snoozed",
     "dismiss": "dismissed",
 }
-
-
-class AlertPolicy(NamedTuple):
-    """What is in force. `sending` is live mode with a webhook, and `replaying` the events clock."""
-
-    rule: AlertRule | None
-    labeller: Labeller
-    budget: float
-    metadata: ModelMetadata
-    mode: Mode
-    sending: bool
-    replaying: bool
-    escalate_after: int
-    faulty_units: Collection[str] = ()
 
 
 class AlertLifecycle:
@@ -101,54 +86,54 @@ class AlertLifecycle:
     def stay(self) -> Stay | None:
         return open_stay(self._stays, self.at)
 
-    def act(self, alert: Alert, action_request: ActionRequest) -> None:
+    def act(self, alert: Alert, request: ActionRequest) -> None:
         """The same wish again changes nothing. An old alert cannot mute a later stay."""
         if alert.status == "ended":
             raise Conflict(f"this alert has already ended ({alert.ending})")
-        if action_request.kind == "mute":
-            self.mute(action_request)
+        if request.kind == "mute":
+            self.mute(request)
             return
         until = (
-            self.at + round(action_request.hours * HOUR)
-            if action_request.kind == "snooze" and action_request.hours
+            self.at + round(request.hours * HOUR)
+            if request.kind == "snooze" and request.hours
             else None
         )
         action = Action(
-            action_request.kind,
-            action_request.by,
+            request.kind,
+            request.by,
             self.at,
-            action_request.reason,
-            action_request.note,
+            request.reason,
+            request.note,
             until,
         )
-        if alert.status == _AFTER[action_request.kind] and _repeats(action, alert.actions[-1]):
+        if alert.status == _AFTER[request.kind] and _repeats(action, alert.actions[-1]):
             return
         if alert.status == "dismissed":
             raise Conflict("this alert has already been dismissed")
-        if len(alert.actions) >= MAX_ACTIONS and action_request.kind != "dismiss":
+        if len(alert.actions) >= MAX_ACTIONS and request.kind != "dismiss":
             raise Conflict(f"this alert already has {MAX_ACTIONS} actions: it can be dismissed")
-        if all(each.kind != action_request.kind for each in alert.actions):
-            self._count(alert.at, alert.location, _AFTER[action_request.kind])
-        if action_request.kind == "dismiss":
-            self._count(alert.at, alert.location, f"reason:{action_request.reason}")
-        alert.status = _AFTER[action_request.kind]
+        if all(each.kind != request.kind for each in alert.actions):
+            self._count(alert.at, alert.location, _AFTER[request.kind])
+        if request.kind == "dismiss":
+            self._count(alert.at, alert.location, f"reason:{request.reason}")
+        alert.status = _AFTER[request.kind]
         alert.wake_at = until
         alert.actions += (action,)
-        self._record(action_request.kind, self.at, alert=alert, action=action)
+        self._record(request.kind, self.at, alert=alert, action=action)
 
-    def mute(self, action_request: ActionRequest) -> None:
+    def mute(self, request: ActionRequest) -> None:
         """Mute or unmute. A mute lasts while ICU care is unbroken, so also across a transfer."""
         if (stay := self.stay()) is None:
             raise Conflict("the patient has no open ICU stay")
         action = Action(
-            action_request.kind,
-            action_request.by,
+            request.kind,
+            request.by,
             self.at,
-            action_request.reason,
-            action_request.note,
+            request.reason,
+            request.note,
         )
         muting = False
-        if action_request.kind == "mute":
+        if request.kind == "mute":
             muting = self.record.mute is None
             for alert in self.record.standing():
                 alert.actions += (action,)
@@ -158,16 +143,18 @@ class AlertLifecycle:
             self._count(self.at, stay.admission.location, "muted")
             self.record.mute = action
             self.record.held = None
-        elif action_request.kind == "unmute" and self.record.mute:
+        elif request.kind == "unmute" and self.record.mute:
             self.record.mute = None
         else:
             return
-        self._record(action_request.kind, self.at, action=action)
+        self._record(request.kind, self.at, action=action)
 
     def delivered(self, notification: Notification) -> None:
         for alert in self.record.alerts:
-            if notification in alert.unsent:
-                alert.unsent = tuple(each for each in alert.unsent if each != notification)
+            if notification in alert.pending_notifications:
+                alert.pending_notifications = tuple(
+                    each for each in alert.pending_notifications if each != notification
+                )
                 if notification.kind == "raised":
                     alert.delivered_at = self.at
                 self._record("delivered", self.at, alert=alert, notification=notification.id)
@@ -182,10 +169,10 @@ class AlertLifecycle:
                 alerts[alert.id] = alert
         own.alerts = sorted(alerts.values(), key=lambda each: each.at)
         own.mute = max(filter(None, (own.mute, other.mute)), key=lambda e: e.at, default=None)
-        watches = (own.watch, other.watch)
-        alerted = [each.alerted_hour for each in watches if each.alerted_hour is not None]
-        latest = max(watches, key=lambda each: (each.hour or 0, each.high_hours))
-        own.watch = latest._replace(alerted_hour=max(alerted, default=None))
+        rule_states = (own.rule_state, other.rule_state)
+        alerted = [each.alerted_hour for each in rule_states if each.alerted_hour is not None]
+        latest = max(rule_states, key=lambda each: (each.hour or 0, each.high_hours))
+        own.rule_state = latest._replace(alerted_hour=max(alerted, default=None))
         own.stay = None
         own.held = own.held or other.held
 
@@ -198,20 +185,20 @@ class AlertLifecycle:
         was_held = record.held
         location = stay.admission.location if stay else None
         self._count(result.at, location, "hours")
-        watch = self._watch_of(result)
+        rule_state = self._rule_state_for(result)
         record.held = None
         # A threshold means nothing for another bundle's score.
         if policy.rule is None or stored_score.model != policy.metadata.model or stay is None:
-            record.watch = watch._replace(hour=hour, high_hours=0)
+            record.rule_state = rule_state._replace(hour=hour, high_hours=0)
             return
         hold = self._hold(result.at)
         silent = record.mute is not None or not timely
         fault = (location or "") in policy.faulty_units
-        record.watch, verdict = step(
-            policy.rule, watch, hour, result.risk, silent or hold is not None, fault
+        record.rule_state, verdict = step(
+            policy.rule, rule_state, hour, result.risk, silent or hold is not None, fault
         )
         if verdict == "held" and not silent:
-            left = FAULT_HOLD_HOURS - record.watch.fault_hours
+            left = FAULT_HOLD_HOURS - record.rule_state.fault_hours
             record.held = hold or Hold("input_fault", (hour + left + 2) * HOUR)
             if was_held is None or was_held.reason != record.held.reason:
                 self._count(result.at, location, "held")
@@ -219,16 +206,16 @@ class AlertLifecycle:
         elif verdict in ("raise", "repeat"):
             self._raise(self._alert(stored_score, stay, verdict == "repeat", fault, raised_at))
 
-    def _watch_of(self, result: Result) -> RuleState:
+    def _rule_state_for(self, result: Result) -> RuleState:
         record = self.record
-        watch = record.watch if record.stay in (None, result.stay) else RuleState()
+        rule_state = record.rule_state if record.stay in (None, result.stay) else RuleState()
         record.stay = result.stay
         # An alert that was cut short must not keep the next one waiting for a day.
         cut_short = ("discharged", "muted", "went_live")
         last = record.alerts[-1] if record.alerts else None
         if last and last.ending in cut_short and (last.ended_at or 0) <= result.at:
-            return watch._replace(alerted_hour=None)
-        return watch
+            return rule_state._replace(alerted_hour=None)
+        return rule_state
 
     def _alert(
         self, stored_score: StoredScore, stay: Stay, repeat: bool, fault: bool, now: int
@@ -236,7 +223,6 @@ class AlertLifecycle:
         policy = self._policy
         result = stored_score.result
         score = policy.metadata.to_dict(self.place.patient, result)
-        pushes = sorted((score["attributions"] or {}).items(), key=lambda each: -each[1])
         assert policy.rule is not None
         return Alert(
             id=new_alert_id(self.place),
@@ -254,7 +240,9 @@ class AlertLifecycle:
             mode="live" if stored_score.mode == policy.mode == "live" else "shadow",
             repeat=repeat,
             input_fault=fault,
-            drivers=tuple((name, round(push, 4)) for name, push in pushes[:DRIVERS] if push > 0),
+            drivers=tuple(
+                (name, round(value, 4)) for name, value in top_drivers(score["attributions"])
+            ),
             lapses_at=result.at + policy.rule.repeat_hours * HOUR,
             wake_at=now + policy.escalate_after,
         )
@@ -264,7 +252,9 @@ class AlertLifecycle:
             self._end(earlier, "replaced", alert.at)
         kept = self.record.alerts
         self.record.alerts = [
-            each for n, each in enumerate(kept) if each.unsent or len(kept) - n < MAX_ALERTS
+            each
+            for n, each in enumerate(kept)
+            if each.pending_notifications or len(kept) - n < MAX_ALERTS
         ] + [alert]
         self._count(alert.at, alert.location, "alerts")
         if alert.repeat:
@@ -327,15 +317,15 @@ class AlertLifecycle:
     def _announce(self, alert: Alert, kind: NotificationKind, at: int) -> None:
         if self._policy.sending and alert.mode == "live":
             name = alert.id if kind == "raised" else f"{alert.id}-{kind}-{at}"
-            alert.unsent += (Notification(name, kind, at),)
+            alert.pending_notifications += (Notification(name, kind, at),)
         self._record(kind, at, alert=alert)
 
     def _hold(self, at: int) -> Hold | None:
         return clinical_hold(self._policy.labeller, self._cultures, at)
 
     def _record(self, event: str, at: int, **parts: object) -> None:
-        body = {name: as_json(part) for name, part in parts.items()}
-        self.records.append((at, {"event": event, "at": format_time(at)} | body))
+        body = AlertEvent.model_validate({"event": event, "at": at, **parts})
+        self.records.append((at, body.model_dump(exclude_unset=True)))
 
     def _count(self, at: int, location: str | None, name: str) -> None:
         self.counts[at // DAY, location or "", name] += 1

@@ -1,9 +1,9 @@
 """What is kept of a patient's alerts. Instants are microseconds on the service's clock."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, Field
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.scoring.alerts import RuleState
@@ -22,6 +22,7 @@ DISMISS_REASONS = {
 }
 MUTE_REASONS = {"comfort_care": "Comfort care", "other": "Another reason"}
 
+Time = TypeVar("Time")
 ActionKind = Literal["acknowledge", "snooze", "dismiss", "mute", "unmute"]
 # The most urgent first.
 ActiveStatus = Literal["escalated", "open", "snoozed", "acknowledged", "dismissed"]
@@ -70,21 +71,19 @@ class Notification(NamedTuple):
     at: int
 
 
-@dataclass(slots=True)
-class Alert:
-    """`at` is the last instant of the hour whose score raised it.
+class AlertFields(BaseModel, Generic[Time]):
+    """The fields of an alert that are both stored and served.
 
-    `stay`, `location` and `bed` follow the patient while it stands. `drivers` are the variables
-    that raised the risk most, with their attributions. At `wake_at` it escalates if it is open,
-    and opens again if it is snoozed.
+    `at` and `risk` are of the official score that raised it. `stay`, `location` and `bed` follow
+    the patient while it stands. `repeat` says that the risk has stayed high since the last alert,
+    and `input_fault` that the unit had a feed or drift alarm.
     """
 
     id: str
-    patient: Patient
     stay: str
     location: str | None
     bed: str | None
-    at: int
+    at: Time
     risk: float
     threshold: float
     budget: float
@@ -94,16 +93,26 @@ class Alert:
     mode: Mode
     repeat: bool
     input_fault: bool
-    drivers: tuple[tuple[str, float], ...]
-    lapses_at: int
-    wake_at: int | None
     status: Literal[ActiveStatus, "ended"] = "open"
-    escalated_at: int | None = None
-    ended_at: int | None = None
+    lapses_at: Time
+    escalated_at: Time | None = None
+    ended_at: Time | None = None
     ending: Ending | None = None
-    delivered_at: int | None = None
+    delivered_at: Time | None = None
+
+
+class Alert(AlertFields[int]):
+    """An alert as it is stored.
+
+    `drivers` are the variables that raised the risk most, with their attributions. At `wake_at` it
+    escalates if it is open, and opens again if it is snoozed.
+    """
+
+    patient: Patient
+    drivers: tuple[tuple[str, float], ...]
+    wake_at: int | None
     actions: tuple[Action, ...] = ()
-    unsent: tuple[Notification, ...] = ()
+    pending_notifications: Annotated[tuple[Notification, ...], Field(alias="unsent")] = ()
 
     @property
     def snoozed_until(self) -> int | None:
@@ -122,27 +131,26 @@ class AlertState(NamedTuple):
     mute: Action | None = None
 
 
-@dataclass(slots=True)
-class PatientAlertRecord:
-    """`watch` is of `stay`, or of whichever comes next if that is None. Alerts are oldest first."""
+class PatientAlertRecord(BaseModel):
+    """All that is stored of one patient's alerts, which are listed oldest first.
+
+    `rule_state` belongs to `stay` or, if that is None, to whichever stay is scored next.
+    """
 
     format_version: Literal[1] = 1
     stay: str | None = None
-    watch: RuleState = field(default_factory=RuleState)
+    rule_state: Annotated[RuleState, Field(alias="watch")] = RuleState()
     held: Hold | None = None
     mute: Action | None = None
-    alerts: list[Alert] = field(default_factory=list)
+    alerts: list[Alert] = []
 
     def standing(self) -> list[Alert]:
         """One at most, except after a merge of two patients who each had one."""
         return [each for each in self.alerts if each.status != "ended"]
 
     def pack(self) -> bytes:
-        return _DOSSIER.dump_json(self)
+        return self.model_dump_json(by_alias=True).encode()
 
     @classmethod
     def unpack(cls, packed: bytes | None) -> "PatientAlertRecord":
-        return _DOSSIER.validate_json(packed) if packed else cls()
-
-
-_DOSSIER = TypeAdapter(PatientAlertRecord)
+        return cls.model_validate_json(packed) if packed else cls()

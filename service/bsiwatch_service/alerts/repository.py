@@ -1,10 +1,12 @@
 """Reading and changing stored alerts. Every change is a compare-and-set, so none happens twice."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from bsiwatch.clinical.times import MINUTE
-from bsiwatch_service.alerts.lifecycle import AlertLifecycle, AlertPolicy
+from bsiwatch_service.alerts.lifecycle import AlertLifecycle
+from bsiwatch_service.alerts.policy import AlertPolicy
 from bsiwatch_service.alerts.records import PatientAlertRecord
 from bsiwatch_service.alerts.storage import AlertChange, AlertStore, StoredAlerts
 from bsiwatch_service.errors import Unavailable, log_failure
@@ -44,6 +46,16 @@ class AlertRepository:
                 return outcome
         raise Unavailable("this patient's alerts are being changed; send the request again")
 
+    async def merge(self, retired: PatientKeys, survivor: PatientKeys, now: int) -> None:
+        """Move the alerts and any mute. It is safe to run again, or twice at once."""
+        for _ in range(MAX_ATTEMPTS):
+            (stored,) = await self.store.read([retired])
+            if stored.record:
+                await self.change(survivor, now, partial(_absorb, stored.record))
+            if await self.store.retire(stored):
+                return
+        raise Unavailable("a merged patient's alerts are being changed")
+
     async def bring_up_to_date(self, places: Sequence[PatientKeys], now: int) -> None:
         """A patient who is missed here stays in their index, and so has the next turn."""
         policy = self.policy()
@@ -64,6 +76,10 @@ def _lifecycle(policy: AlertPolicy, stored: StoredAlerts, now: int) -> AlertLife
     return lifecycle
 
 
+def _absorb(packed: bytes, lifecycle: AlertLifecycle) -> None:
+    lifecycle.absorb(PatientAlertRecord.unpack(packed))
+
+
 def _change(stored: StoredAlerts, lifecycle: AlertLifecycle) -> AlertChange:
     record = lifecycle.record
     looks = [at for each in record.standing() for at in (each.wake_at, each.lapses_at) if at]
@@ -72,10 +88,10 @@ def _change(stored: StoredAlerts, lifecycle: AlertLifecycle) -> AlertChange:
     return AlertChange(
         stored,
         record.pack(),
-        record.watch.hour,
+        record.rule_state.hour,
         record.alerts[-1].at if record.alerts else None,
         min(looks, default=None),
-        any(each.unsent for each in record.alerts),
+        any(each.pending_notifications for each in record.alerts),
         lifecycle.records,
         lifecycle.counts,
     )

@@ -3,149 +3,143 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query
-from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.schema import Instant
-from bsiwatch_service.alerts import schemas as shapes
+from bsiwatch_service.alerts import schemas
+from bsiwatch_service.alerts.actions import AlertActions
+from bsiwatch_service.alerts.queries import AlertQueries
 from bsiwatch_service.alerts.records import ActionKind, ActionRequest
+from bsiwatch_service.alerts.schemas import ActionBody, ServedAlert, ServedAlertState
 from bsiwatch_service.alerts.storage import BURDEN_DAYS
-from bsiwatch_service.alerts.wording import as_json, patient_json
-from bsiwatch_service.http.bodies import read_model
-from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
-from bsiwatch_service.patients.lookup import Authority, Identifier, find_patient
+from bsiwatch_service.auth.audit import AuditLog
+from bsiwatch_service.auth.principals import Principal
+from bsiwatch_service.http.dependencies import Injected
+from bsiwatch_service.http.guard import Caller, GuardedRoute, route_options
+from bsiwatch_service.http.responses import JsonResponse
+from bsiwatch_service.patients.lookup import NamedPatient, PatientLookup
+from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.keys import PatientKeys
 
 router = APIRouter(route_class=GuardedRoute, tags=["Alerts"])
 AlertId = Annotated[str, Path(alias="alert", description="The alert's `id`")]
-_BODIES: dict[ActionKind, type[shapes.Noted]] = {
-    "snooze": shapes.Snoozing,
-    "dismiss": shapes.Dismissing,
-    "mute": shapes.Muting,
-}
+Actions = Injected[AlertActions]
+Queries = Injected[AlertQueries]
+Lookup = Injected[PatientLookup]
 
 
-def _acting(kind: ActionKind, answer: type = shapes.ServedAlert) -> dict[str, Any]:
-    options = route_options("clinician", 404, 409, 413, 422, body=_BODIES.get(kind, shapes.Noted))
-    options["openapi_extra"]["requestBody"]["required"] = kind in _BODIES
-    return {"response_model": answer, **options}
+def _action_options(answer: type = ServedAlert) -> dict[str, Any]:
+    return {"response_model": answer, **route_options("clinician", 404, 409, 413, 422)}
 
 
-@router.get("/v1/alerts", response_model=shapes.WardAlerts, **route_options("clinician", 422))
+@router.get("/v1/alerts", response_model=schemas.WardAlerts, **route_options("clinician", 422))
 async def get_alerts(
-    request: Request,
+    caller: Caller,
+    queries: Queries,
+    clock: Injected[Clock],
+    audit: Injected[AuditLog],
     active: Annotated[bool, Query(description="Leave out the ended and the dismissed")] = False,
     location: str | None = None,
     since: Annotated[Instant | None, Query(description="Inclusive, with a UTC offset")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
 ) -> Response:
     """Alerts, with those that shadow mode would have sent, and the ones being held now."""
-    context = context_of(request)
-    now = await now_of(request)
-    alerts = await context.alerts.recent(now, since, location, active, limit + 1)
+    now = await clock.now() or 0
+    alerts = await queries.recent(now, since, location, active, limit + 1)
     held = [
         (stay.admission, hold)
-        for stay, hold in await context.alerts.held(now)
+        for stay, hold in await queries.held(now)
         if location in (None, stay.admission.location)
     ]
-    shown = {each.patient for each in alerts[:limit]} | {each.patient for each, _ in held}
-    await context.audit.read(principal_of(request).name, "read_alerts", map(PatientKeys, shown))
-    rule = await context.alerts.rule()
-    return JsonResponse(
-        {
-            "mode": context.models.registry.mode,
-            "threshold": rule.threshold if rule else None,
-            "alerts": list(map(as_json, alerts[:limit])),
-            "truncated": len(alerts) > limit,
-            "held": [
-                patient_json(at.patient) | {"location": at.location, "bed": at.bed} | as_json(hold)
-                for at, hold in held
-            ],
-        }
+    shown = {alert.patient for alert in alerts[:limit]} | {stay.patient for stay, _ in held}
+    await audit.read(caller.name, "read_alerts", map(PatientKeys, shown))
+    policy = queries.policy()
+    answer = schemas.WardAlerts(
+        mode=policy.mode,
+        threshold=policy.rule.threshold if policy.rule else None,
+        alerts=list(map(ServedAlert.model_validate, alerts[:limit])),
+        truncated=len(alerts) > limit,
+        held=[schemas.HeldAlert.of(admission, hold) for admission, hold in held],
     )
+    return JsonResponse(answer)
 
 
 @router.get(
     "/v1/patients/{id:path}/alerts",
-    response_model=shapes.PatientAlerts,
+    response_model=schemas.PatientAlerts,
     **route_options("clinician", 404, 422),
 )
 async def get_patient_alerts(
-    request: Request, identifier: Identifier, authority: Authority = ""
+    caller: Caller, patient: NamedPatient, lookup: Lookup, queries: Queries, clock: Injected[Clock]
 ) -> Response:
     """Whether an alert stands, is held or is muted, and the patient's earlier alerts."""
-    alerts = context_of(request).alerts
-    now = await now_of(request)
-    place = (await find_patient(request, "read_alerts", authority, identifier)).place
-    (state,) = await alerts.states([place], now)
-    earlier = await alerts.of_patient(place, now)
-    return JsonResponse(as_json(state) | {"alerts": list(map(as_json, earlier))})
+    place = (await lookup.find(caller, "read_alerts", patient)).place
+    state, alerts = await queries.of_patient(place, await clock.now() or 0)
+    return JsonResponse(schemas.PatientAlerts.model_validate(state._asdict() | {"alerts": alerts}))
 
 
-@router.post("/v1/alerts/{alert}/acknowledge", **_acting("acknowledge"))
-async def acknowledge_alert(request: Request, alert_id: AlertId) -> Response:
+@router.post("/v1/alerts/{alert}/acknowledge", **_action_options())
+async def acknowledge_alert(
+    caller: Caller, actions: Actions, alert_id: AlertId, body: ActionBody | None = None
+) -> Response:
     """Say that someone has seen it, so that it does not escalate."""
-    return await _act(request, alert_id, "acknowledge")
+    alert = await actions.act(alert_id, _request("acknowledge", caller, body))
+    return JsonResponse(ServedAlert.model_validate(alert))
 
 
-@router.post("/v1/alerts/{alert}/snooze", **_acting("snooze"))
-async def snooze_alert(request: Request, alert_id: AlertId) -> Response:
+@router.post("/v1/alerts/{alert}/snooze", **_action_options())
+async def snooze_alert(
+    caller: Caller, actions: Actions, alert_id: AlertId, body: schemas.SnoozeBody
+) -> Response:
     """It opens again after these hours."""
-    return await _act(request, alert_id, "snooze")
+    alert = await actions.act(alert_id, _request("snooze", caller, body))
+    return JsonResponse(ServedAlert.model_validate(alert))
 
 
-@router.post("/v1/alerts/{alert}/dismiss", **_acting("dismiss"))
-async def dismiss_alert(request: Request, alert_id: AlertId) -> Response:
+@router.post("/v1/alerts/{alert}/dismiss", **_action_options())
+async def dismiss_alert(
+    caller: Caller, actions: Actions, alert_id: AlertId, body: schemas.DismissBody | None = None
+) -> Response:
     """If the risk stays high, the next alert still comes a day after this one."""
-    return await _act(request, alert_id, "dismiss")
+    alert = await actions.act(alert_id, _request("dismiss", caller, body))
+    return JsonResponse(ServedAlert.model_validate(alert))
 
 
-@router.post("/v1/patients/{id:path}/mute", **_acting("mute", shapes.ServedAlertState))
+@router.post("/v1/patients/{id:path}/mute", **_action_options(ServedAlertState))
 async def mute_stay(
-    request: Request, identifier: Identifier, authority: Authority = ""
+    caller: Caller,
+    patient: NamedPatient,
+    lookup: Lookup,
+    actions: Actions,
+    body: schemas.MuteBody | None = None,
 ) -> Response:
     """End the alert, and raise no more until the patient leaves ICU care. Scoring goes on."""
-    return await _mute(request, authority, identifier, "mute")
+    request = _request("mute", caller, body)
+    place = (await lookup.find(caller, "read_alerts", patient)).place
+    return JsonResponse(ServedAlertState.model_validate(await actions.mute(place, request)))
 
 
-@router.post("/v1/patients/{id:path}/unmute", **_acting("unmute", shapes.ServedAlertState))
+@router.post("/v1/patients/{id:path}/unmute", **_action_options(ServedAlertState))
 async def unmute_stay(
-    request: Request, identifier: Identifier, authority: Authority = ""
+    caller: Caller,
+    patient: NamedPatient,
+    lookup: Lookup,
+    actions: Actions,
+    body: ActionBody | None = None,
 ) -> Response:
     """The next completed hour can raise an alert again."""
-    return await _mute(request, authority, identifier, "unmute")
+    request = _request("unmute", caller, body)
+    place = (await lookup.find(caller, "read_alerts", patient)).place
+    return JsonResponse(ServedAlertState.model_validate(await actions.mute(place, request)))
 
 
-@router.get("/v1/monitoring/alerts", response_model=shapes.Burden, **route_options("monitor", 422))
+@router.get("/v1/monitoring/alerts", response_model=schemas.Burden, **route_options("monitor", 422))
 async def get_alert_burden(
-    request: Request, days: Annotated[int, Query(ge=1, le=BURDEN_DAYS)] = 7
+    queries: Queries, clock: Injected[Clock], days: Annotated[int, Query(ge=1, le=BURDEN_DAYS)] = 7
 ) -> Response:
     """Alerts per 100 patient-days, and what was done about them, by unit and UTC day."""
-    return JsonResponse(await context_of(request).alerts.burden(await now_of(request), days))
+    return JsonResponse(await queries.burden(await clock.now() or 0, days))
 
 
-async def now_of(request: Request) -> int:
-    """Before a replay's first event there is no clock, and no patient either."""
-    return await context_of(request).store.clock.now() or 0
-
-
-async def _wish(request: Request, kind: ActionKind) -> ActionRequest:
-    shape = _BODIES.get(kind, shapes.Noted)
-    headers = request.headers
-    sent = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
-    body = await read_model(request, shape) if sent else shapes.Noted()
-    return ActionRequest(kind, principal_of(request).name, **body.model_dump())
-
-
-async def _act(request: Request, alert_id: str, kind: ActionKind) -> Response:
-    action_request = await _wish(request, kind)
-    alerts = context_of(request).alerts
-    return JsonResponse(as_json(await alerts.act(alert_id, action_request, await now_of(request))))
-
-
-async def _mute(request: Request, authority: str, identifier: str, kind: ActionKind) -> Response:
-    action_request = await _wish(request, kind)
-    alerts = context_of(request).alerts
-    place = (await find_patient(request, "read_alerts", authority, identifier)).place
-    return JsonResponse(as_json(await alerts.mute(place, action_request, await now_of(request))))
+def _request(kind: ActionKind, caller: Principal, body: ActionBody | None) -> ActionRequest:
+    return ActionRequest(kind, caller.name, **(body.model_dump() if body else {}))

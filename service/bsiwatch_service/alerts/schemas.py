@@ -1,94 +1,105 @@
-"""The JSON of the alert and CDS Hooks routes. Tests hold the real answers to these."""
+"""Alerts as JSON, for the routes, the webhook and the archive. Each is made from its record."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from bsiwatch.clinical.schema import Name
-from bsiwatch.scoring.holds import HoldReason
+from bsiwatch.clinical.events import Admission, Patient
+from bsiwatch.clinical.times import format_time
+from bsiwatch.scoring.holds import Hold, HoldReason
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
     MAX_SNOOZE_HOURS,
     MUTE_REASONS,
     ActionKind,
     ActiveStatus,
-    Ending,
+    Alert,
+    AlertFields,
 )
+from bsiwatch_service.http.responses import Schema
 from bsiwatch_service.settings import Mode
 
-MAX_FEEDBACK = 100
+ServedTime = Annotated[
+    str, BeforeValidator(lambda time: format_time(time) if isinstance(time, int) else time)
+]
 
 
-class _Exact(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class ActionBody(Schema):
+    """What any action may carry."""
 
-
-class Noted(_Exact):
     note: str | None = None
 
 
-class Snoozing(Noted):
+class SnoozeBody(ActionBody):
+    """How long to snooze for."""
+
     hours: Annotated[float, Field(strict=True, description=f"0.25 to {MAX_SNOOZE_HOURS}")]
 
 
-class Dismissing(Noted):
+class DismissBody(ActionBody):
+    """Why an alert is dismissed."""
+
     reason: Annotated[str, Field(json_schema_extra={"enum": [*DISMISS_REASONS]})]
 
 
-class Muting(Noted):
+class MuteBody(ActionBody):
+    """Why a stay is muted."""
+
     reason: Annotated[str, Field(json_schema_extra={"enum": [*MUTE_REASONS]})]
 
 
-class ServedAction(_Exact):
+class _FromRecord(Schema):
+    model_config = ConfigDict(
+        from_attributes=True, json_schema_serialization_defaults_required=True
+    )
+
+
+class ServedAction(_FromRecord):
+    """What a clinician did."""
+
     kind: ActionKind
     by: str
-    at: str
+    at: ServedTime
     reason: str | None
     note: str | None
-    until: str | None
+    until: ServedTime | None
 
 
-class ServedHold(_Exact):
+class ServedHold(_FromRecord):
+    """Why no alert is raised for now."""
+
     reason: HoldReason
-    until: str
+    until: ServedTime
 
 
-class ServedAlert(_Exact):
-    """`at` and `risk` are of the official score that raised it. `mode: shadow` was never sent.
+class ServedAlert(AlertFields[ServedTime], _FromRecord):
+    """An alert. `at` and `risk` are of the official score that raised it.
 
-    `drivers` has the largest positive attributions. `repeat` says that the risk has stayed high
-    since the last alert, and `input_fault` that the unit had a feed or drift alarm.
+    One with `mode: shadow` was never sent. `drivers` has the largest positive attributions.
+    `repeat` says that the risk has stayed high since the last alert, and `input_fault` that the
+    unit had a feed or drift alarm.
     """
 
-    id: str
     patient: str
     authority: str | None
-    stay: str
-    location: str | None
-    bed: str | None
-    at: str
-    risk: float
-    threshold: float
-    budget: float
-    model: str
-    outcome: str
-    stand_in: bool
-    mode: Mode
-    repeat: bool
-    input_fault: bool
     drivers: dict[str, float]
-    status: Literal[ActiveStatus, "ended"]
-    lapses_at: str
-    escalated_at: str | None
-    snoozed_until: str | None
-    ended_at: str | None
-    ending: Ending | None
-    delivered_at: str | None
+    snoozed_until: ServedTime | None
     actions: list[ServedAction]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_record(cls, alert: Any) -> Any:
+        if not isinstance(alert, Alert):
+            return alert
+        fields = {name: getattr(alert, name, None) for name in cls.model_fields}
+        return fields | _patient_fields(alert.patient) | {"drivers": dict(alert.drivers)}
 
-class ServedAlertState(_Exact):
-    """`status: none` is not a low risk. `held` is when the rule would alert but for `hold`."""
+
+class ServedAlertState(_FromRecord):
+    """A patient's alerts in brief.
+
+    `status: none` is not a low risk. `held` is when the rule would alert but for `hold`.
+    """
 
     status: Literal[ActiveStatus, "none", "held", "muted"]
     alert: ServedAlert | None
@@ -103,14 +114,21 @@ class PatientAlerts(ServedAlertState):
 
 
 class HeldAlert(ServedHold):
+    """A patient for whom the rule would alert, but for a hold."""
+
     patient: str
     authority: str | None
     location: str | None
     bed: str | None
 
+    @classmethod
+    def of(cls, admission: Admission, hold: Hold) -> Self:
+        where = {"location": admission.location, "bed": admission.bed}
+        return cls.model_validate(hold._asdict() | _patient_fields(admission.patient) | where)
 
-class WardAlerts(_Exact):
-    """Newest first. `threshold` is null if the bundle raises no alerts."""
+
+class WardAlerts(Schema):
+    """Alerts, newest first. `threshold` is null if the bundle raises no alerts."""
 
     mode: Mode
     threshold: float | None
@@ -119,7 +137,19 @@ class WardAlerts(_Exact):
     held: list[HeldAlert]
 
 
-class BurdenRow(_Exact):
+class AlertEvent(Schema):
+    """Something that happened to a patient's alerts, as the archive records it."""
+
+    event: str
+    at: ServedTime
+    alert: ServedAlert | None = None
+    action: ServedAction | None = None
+    hold: ServedHold | None = None
+    risk: float | None = None
+    notification: str | None = None
+
+
+class BurdenRow(Schema):
     patient_days: float
     alerts: int
     alerts_per_100_patient_days: float | None
@@ -141,7 +171,7 @@ class DailyBurden(BurdenRow):
     day: str
 
 
-class Burden(_Exact):
+class Burden(Schema):
     """`undelivered` counts the webhook messages that the receiver has yet to accept."""
 
     mode: Mode
@@ -155,45 +185,5 @@ class Burden(_Exact):
     oldest_undelivered_seconds: int | None
 
 
-class HookContext(BaseModel):
-    patientId: Name
-
-
-class HookCall(BaseModel):
-    """Every other field is ignored, `fhirServer` and `prefetch` among them."""
-
-    hook: Literal["patient-view"]
-    hookInstance: Name
-    context: HookContext
-
-
-class Coding(BaseModel):
-    code: Name
-    system: str | None = None
-
-
-class OverrideReason(BaseModel):
-    reason: Coding | None = None
-    userComment: str | None = None
-
-
-class AcceptedSuggestion(BaseModel):
-    id: Name
-
-
-class CardFeedback(BaseModel):
-    card: Name
-    outcome: Literal["accepted", "overridden"]
-    outcomeTimestamp: Name
-    acceptedSuggestions: list[AcceptedSuggestion] = []
-    overrideReason: OverrideReason | None = None
-
-    @model_validator(mode="after")
-    def _names_what_was_accepted(self) -> "CardFeedback":
-        if self.outcome == "accepted" and not self.acceptedSuggestions:
-            raise ValueError("an accepted card needs its acceptedSuggestions")
-        return self
-
-
-class Feedback(BaseModel):
-    feedback: Annotated[list[CardFeedback], Field(max_length=MAX_FEEDBACK)]
+def _patient_fields(patient: Patient) -> dict[str, str | None]:
+    return {"patient": patient.identifier, "authority": patient.authority or None}

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 import orjson
@@ -14,8 +13,7 @@ from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import ALL_PARTITIONS, Partition, PatientKeys
 
-# Sorted sets of patients in each partition: by their newest alert's instant; by when their
-# standing or held alert is next looked at; by when, on the wall clock, to send their messages.
+# These name sorted sets of `Partition`.
 Index = Literal["alerted", "standing", "outbox", "closed"]
 BURDEN_DAYS = 90
 _BURDEN_MILLISECONDS = (BURDEN_DAYS + 1) * 86_400_000
@@ -23,7 +21,6 @@ _NO_HOUR = -(2**20)
 _READ = scripts.load(__name__, "read_alerts")
 _COMMIT = scripts.load(__name__, "commit_alerts")
 _RETIRE = scripts.load(__name__, "retire_alerts")
-_CLAIM = scripts.load("bsiwatch_service.outbound.outbox", "claim_outbox")
 # A count is of a UTC day, a unit and a name.
 BurdenCounts = Counter[tuple[int, str, str]]
 
@@ -84,8 +81,11 @@ class AlertStore:
 
     async def retire(self, before: StoredAlerts) -> bool:
         place = before.place
-        indexes = (_key(place.partition, each) for each in ("alerted", "standing", "outbox"))
-        own = (place.key_prefix + keys.ALERTS, place.partition.closed, *indexes)
+        own = (
+            place.key_prefix + keys.ALERTS,
+            place.partition.closed,
+            *place.partition.alert_indexes,
+        )
         return bool(
             await self._client.one(b"EVALSHA", _RETIRE, 5, *own, place.member, before.revision)
         )
@@ -99,7 +99,7 @@ class AlertStore:
         replies = await self._client.run(
             [
                 (
-                    *(b"ZRANGEBYSCORE", _key(partition, index)),
+                    *(b"ZRANGEBYSCORE", getattr(partition, index)),
                     *(b"-inf" if low is None else low, b"+inf" if high is None else high),
                     b"WITHSCORES",
                 )
@@ -108,22 +108,6 @@ class AlertStore:
             ]
         )
         return {member: float(score) for flat in replies for member, score in _pairs(flat)}
-
-    async def claim(self, now: int, until: int) -> list[PatientKeys]:
-        """Up to one patient a partition who has messages due. Nobody else gets them `until`."""
-        # Looking first keeps an idle service from writing, and so from waiting for replicas.
-        due = {
-            PatientKeys.of_member(each).partition
-            for each in await self.members(("outbox", None, now))
-        }
-        members = await self._client.run(
-            [(b"EVALSHA", _CLAIM, 1, _key(each, "outbox"), now, until) for each in due]
-        )
-        return [PatientKeys.of_member(member) for member in members if member]
-
-    async def postpone(self, place: PatientKeys, until: int) -> None:
-        outbox = _key(place.partition, "outbox")
-        await self._client.one(*scripts.even_when_full(b"ZADD", outbox, b"XX", until, place.member))
 
     async def counts(self, days: Iterable[int]) -> BurdenCounts:
         found: BurdenCounts = Counter()
@@ -140,11 +124,6 @@ class AlertStore:
             [(b"UNLINK", _burden(e, day)) for day in days for e in ALL_PARTITIONS]
         )
 
-    async def first_use(self, nonce: str, seconds: int) -> bool:
-        key = b"bsiwatch:nonce:" + blake2b(nonce.encode(), digest_size=16).hexdigest().encode()
-        command = scripts.even_when_full(b"SET", key, b"", b"NX", b"EX", seconds)
-        return await self._client.one(*command) is not None
-
 
 def _commit(change: AlertChange) -> Command:
     before = change.before
@@ -158,7 +137,7 @@ def _commit(change: AlertChange) -> Command:
         *(b"EVALSHA", _COMMIT, 8 + len(days)),
         *(place.key_prefix + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
         *(partition.closed, partition.journal),
-        *(_key(partition, each) for each in ("alerted", "standing", "outbox")),
+        *partition.alert_indexes,
         *(_burden(partition, day) for day in days),
         *(place.member, before.revision),
         b"" if change.record == before.record else change.record,
@@ -171,10 +150,6 @@ def _commit(change: AlertChange) -> Command:
             for part in codec.pack_record("alert", at, body, place.member)
         ),
     )
-
-
-def _key(partition: Partition, index: str) -> bytes:
-    return partition.prefix + index.encode()
 
 
 def _burden(partition: Partition, day: int) -> bytes:

@@ -1,44 +1,17 @@
-"""Alerts as JSON, and in words."""
+"""Alerts in words."""
 
-from dataclasses import fields
 from datetime import UTC, tzinfo
-from typing import Any
 from urllib.parse import quote, urlencode
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.clinical.times import format_time, to_datetime
+from bsiwatch.clinical.times import to_datetime
 from bsiwatch.scoring.holds import HOLD_WORDS, Hold
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
     MUTE_REASONS,
-    Action,
     Alert,
     AlertState,
 )
-
-_PLAIN = [each.name for each in fields(Alert) if each.name not in ("wake_at", "unsent")]
-_INSTANTS = {"at", "until", "lapses_at", "escalated_at", "ended_at", "delivered_at"}
-_INSTANTS |= {"snoozed_until"}
-
-
-def as_json(value: object) -> Any:
-    """An alert, state, action or hold in its published shape. Anything else is left as it is."""
-    if isinstance(value, Alert):
-        parts = {name: getattr(value, name) for name in (*_PLAIN, "snoozed_until")}
-        parts |= patient_json(value.patient)
-        parts |= {"drivers": dict(value.drivers), "actions": list(map(as_json, value.actions))}
-    elif isinstance(value, Action | Hold | AlertState):
-        parts = value._asdict()
-    else:
-        return value
-    return {
-        name: format_time(part) if name in _INSTANTS and part is not None else as_json(part)
-        for name, part in parts.items()
-    }
-
-
-def patient_json(patient: Patient) -> dict[str, str | None]:
-    return {"patient": patient.identifier, "authority": patient.authority or None}
 
 
 def patient_url(public_url: str | None, patient: Patient) -> str | None:

@@ -1,4 +1,4 @@
-"""What a worker asks of the archiver, which may be on another machine. It goes through Redis."""
+"""A worker's requests to the archiver, which may be on another machine. They go through Redis."""
 
 import asyncio
 import secrets
@@ -8,10 +8,13 @@ from typing import Any, Literal
 import orjson
 
 from bsiwatch_service.errors import RequestError, Unavailable
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.store.hashes import HashStore, TtlStore
+from bsiwatch_service.store.lease import Lease
 
-RequestKind = Literal["drain", "assess", "freeze", "history", "audit", "erase"]
+RequestKind = Literal["drain", "assess", "freeze", "erase"]
 LEASE = b"archiver"
 TIMEOUT_SECONDS = 120
 _MAX_WAITING = 8
@@ -19,18 +22,22 @@ _ABSENT_SECONDS = 15
 
 
 class ArchiverClient:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    """Sends a request to whichever archiver holds `lease`, and waits for its answer."""
+
+    def __init__(self, client: RedisClient) -> None:
+        self._requests = HashStore(client, keys.ARCHIVER_REQUESTS)
+        self._answers = TtlStore(client, keys.ANSWER)
         self._waiting = 0
+        self.lease = Lease(client, LEASE)
 
     async def ask(self, kind: RequestKind, **arguments: object) -> Any:
-        """An erasure goes on after its caller has given up. Any other errand is dropped."""
+        """Return the answer. If the caller gives up, an erasure goes on and the rest is dropped."""
         if self._waiting >= _MAX_WAITING:
             raise Unavailable("too many requests are waiting for the archive; send it again")
         self._waiting += 1
         try:
             name = f"{wall_time()}-{secrets.token_hex(8)}"
-            await self._store.errands.put({name: orjson.dumps((kind, arguments))})
+            await self._requests.put({name: orjson.dumps((kind, arguments))})
             status, answer = orjson.loads(await self._answer(name.encode()))
         finally:
             self._waiting -= 1
@@ -42,12 +49,12 @@ class ArchiverClient:
 
     async def _answer(self, name: bytes) -> bytes:
         asked = seen = time.monotonic()
-        while await self._store.answers.get(name) is None:
+        while await self._answers.get(name) is None:
             now = time.monotonic()
-            seen = now if await self._store.is_leased(LEASE) else seen
+            seen = now if await self.lease.is_held() else seen
             if now - seen > _ABSENT_SECONDS:
                 raise Unavailable("no archiver is running: see the service's log")
             if now - asked > TIMEOUT_SECONDS:
                 raise Unavailable("the archiver is still at work; send the request again later")
             await asyncio.sleep(min(0.01 + (now - asked) / 10, 0.5))
-        return await self._store.answers.take(name) or b""
+        return await self._answers.take(name) or b""

@@ -8,76 +8,93 @@ from typing import Any
 import orjson
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.formats.archive.files import Archive, BeingRead
+from bsiwatch.formats.archive.files import BeingRead
+from bsiwatch_service.archive.journal import Journal
 from bsiwatch_service.archive.writer import ArchiveWriter
 from bsiwatch_service.auth.audit import AuditLog
 from bsiwatch_service.errors import Unavailable
+from bsiwatch_service.ingest.dead_letters import erase_dead_letters
+from bsiwatch_service.patients.merges import MergeStore
 from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.hashes import until_polled
+from bsiwatch_service.store.hashes import HashStore, control_store, until_polled
 from bsiwatch_service.store.keys import PatientKeys
-from bsiwatch_service.store.persistence import remove_patients, rewrite_files
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.store.persistence import rewrite_files
 
-# Keeps how far an erasure has come, in place of the errand that asked for it.
-Remember = Callable[[dict[str, Any]], Awaitable[None]]
-_TRIES = 300
+# Stores how far an erasure has come, in place of the request that asked for it.
+SaveProgress = Callable[[dict[str, Any]], Awaitable[None]]
+_MAX_ATTEMPTS = 300
 
 
-class Erasure:
-    def __init__(
-        self,
-        store: Store,
-        archive: Archive,
-        drain: ArchiveWriter,
-        erase_messages: Callable[[Sequence[Patient]], Awaitable[int]],
-    ) -> None:
-        self._store = store
-        self._archive = archive
-        self._drain = drain
-        self._erase_messages = erase_messages
+class Eraser:
+    """Erases patients. It runs in the archiver, which alone may change the archive."""
 
-    async def run(self, state: dict[str, Any], remember: Remember) -> dict[str, Any]:
-        """`state` starts with `by` and `patient`. By the rewrite it names no patient any more."""
+    def __init__(self, client: RedisClient, writer: ArchiveWriter) -> None:
+        self._client = client
+        self._writer = writer
+
+    async def erase(self, state: dict[str, Any], save: SaveProgress) -> dict[str, Any]:
+        """Go on with an erasure, and return how much it removed.
+
+        `state` starts with `by` and `patient`. By the last step it names no patient any more.
+        """
         by = state["by"]
         if "patient" in state:
-            identifiers = await self._store.merges.identifiers(Patient(*state["patient"]))
-            await remember(state := {"by": by, "identifiers": [tuple(e) for e in identifiers]})
+            identifiers = await MergeStore(self._client).identifiers(Patient(*state["patient"]))
+            state = {"by": by, "identifiers": list(map(tuple, identifiers))}
+            await save(state)
         if "identifiers" in state:
-            counts = await self._remove([Patient(*each) for each in state["identifiers"]])
-            await remember(state := {"by": by, "counts": counts})
-            await AuditLog(self._store.journal).change(by, "erase_patient", counts)
-        await rewrite_files(self._store.client)
+            counts = await self._remove([Patient(*pair) for pair in state["identifiers"]])
+            state = {"by": by, "counts": counts}
+            await save(state)
+            await AuditLog(self._client).change(by, "erase_patient", counts)
+        await rewrite_files(self._client)
         return dict(state["counts"])
 
     async def _remove(self, identifiers: list[Patient]) -> dict[str, int]:
-        store = self._store
+        client = self._client
         places = list(map(PatientKeys, identifiers))
-        await self._leave_out_of_transactions(identifiers)
-        await remove_patients(store.client, places)
-        await store.control.put({keys.ERASURES: b"%d" % wall_time()})
-        await until_polled()  # and so what was under way for them has reached the journal
-        await remove_patients(store.client, places)
-        messages = await self._erase_messages(identifiers)
-        await self._drain.run()
-        await store.journal.repack({keys.COMMON, *(place.partition for place in places)})
-        rows = await self._from_archive(identifiers)
+        await self._remove_from_transactions(identifiers)
+        await client.run(_removal(places))
+        await control_store(client).put({keys.ERASURES: b"%d" % wall_time()})
+        # After this wait, whatever was under way for them has reached the journal.
+        await until_polled()
+        await client.run(_removal(places))
+        messages = await erase_dead_letters(client, identifiers)
+        await self._writer.drain()
+        await Journal(client).repack({keys.COMMON, *(place.partition for place in places)})
+        rows = await self._remove_from_archive(identifiers)
         return {"identifiers": len(identifiers), "archive_rows": rows, "kept_messages": messages}
 
-    async def _from_archive(self, identifiers: list[Patient]) -> int:
-        for _ in range(_TRIES):
-            async with self._drain.lock:
+    async def _remove_from_archive(self, identifiers: list[Patient]) -> int:
+        for _ in range(_MAX_ATTEMPTS):
+            async with self._writer.lock:
                 with suppress(BeingRead):
-                    return await asyncio.to_thread(self._archive.erase, identifiers)
+                    return await asyncio.to_thread(self._writer.archive.erase, identifiers)
             await asyncio.sleep(0.1)
         raise Unavailable("the archive is being read; the erasure goes on once it is free")
 
-    async def _leave_out_of_transactions(self, identifiers: list[Patient]) -> None:
-        def theirs(named: dict[str, Any]) -> bool:
+    async def _remove_from_transactions(self, identifiers: list[Patient]) -> None:
+        def is_erased(named: dict[str, Any]) -> bool:
             return (named.get("authority", ""), named.get("patient")) in identifiers
 
-        for name, packed in (await self._store.unfinished.all()).items():
+        unfinished = HashStore(self._client, keys.UNFINISHED)
+        for name, packed in (await unfinished.all()).items():
             events = orjson.loads(packed)
-            others = [e for e in events if not theirs(e) and not theirs(e.get("into", {}))]
+            others = [
+                event
+                for event in events
+                if not (is_erased(event) or is_erased(event.get("into", {})))
+            ]
             if others != events:
-                await self._store.unfinished.put({name: orjson.dumps(others)})
+                await unfinished.put({name: orjson.dumps(others)})
+
+
+def _removal(places: Sequence[PatientKeys]) -> list[Command]:
+    commands: list[Command] = []
+    for place in places:
+        commands.append((b"UNLINK", *place.keys()))
+        commands += [(b"ZREM", index, place.member) for index in place.partition.indexes]
+        commands += [(b"ZREM", keys.MERGING, place.member), (b"HDEL", keys.MERGED, place.member)]
+    return commands

@@ -3,28 +3,26 @@
 import multiprocessing
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.errors import BsiwatchError
-from bsiwatch.processes import Handover, start_helper
+from bsiwatch.processes import start_helper
 from bsiwatch_service.errors import log, log_failure
 from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.settings import Settings
 
 
 @contextmanager
-def archiver_process(settings: Settings, site: SiteMap, redis_url: str) -> Iterator[None]:
-    """It is killed at the end, which is safe at any instant."""
+def archiver_process(settings: Settings, main: Callable[[], None]) -> Iterator[None]:
+    """Keep `main` running in a child process. It is killed at the end, which is always safe."""
     stopping = threading.Event()
-    handed = Handover(site)
 
     def keep_alive() -> None:
         pause = 0.0
         while not stopping.wait(pause):
             process = multiprocessing.get_context("spawn").Process(
-                target=_run, args=(settings, handed, redis_url), name="archiver"
+                target=_run, args=(settings, main), name="archiver"
             )
             process.start()
             log.info("The archiver has started", extra={"details": {"archiver": process.pid}})
@@ -43,13 +41,11 @@ def archiver_process(settings: Settings, site: SiteMap, redis_url: str) -> Itera
         keeper.join()
 
 
-def _run(settings: Settings, site: Handover[SiteMap], redis_url: str) -> None:
+def _run(settings: Settings, main: Callable[[], None]) -> None:
     start_helper()
     set_up_logging(settings)
     try:
-        from bsiwatch_service.archive.archiver import run_archiver  # only it needs Arrow and SciPy
-
-        run_archiver(settings, site.value, redis_url)
+        main()
     except (OSError, BsiwatchError) as error:
         log.error("The archive cannot be used: %s", error)
     except Exception as error:

@@ -1,7 +1,7 @@
 """Reading old scores and the audit trail from the archive."""
 
-from base64 import b64encode
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,22 @@ import pyarrow.compute as pc
 
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import format_time
+from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.archive.files import Archive, rows_of
 from bsiwatch.formats.archive.tables import INSTANT
 from bsiwatch.scoring.results import Result
-from bsiwatch_service.store.codec import StoredScore, pack_score
+from bsiwatch_service.patients.score_log import HistoryEntry, in_order
+from bsiwatch_service.store.codec import StoredScore
+
+
+def open_archive(folder: Path, identity: str) -> Archive:
+    """Open the archive, if it is the one that this service's Redis drains to."""
+    archive = Archive(folder)
+    if (archive.identity or "") != identity:
+        raise BsiwatchError(
+            "Redis drains to another one: give every replica the same --archive-dir"
+        )
+    return archive
 
 
 def read_history(
@@ -23,23 +35,26 @@ def read_history(
     bounds: tuple[int | None, int | None],
     kinds: Sequence[bool],
     limit: int,
-) -> list[tuple[str, bool]] | None:
-    """The newest `limit` of each kind, packed and in Base64, and whether each is official.
+) -> list[HistoryEntry] | None:
+    """Return at least the newest `limit` scores of each kind, oldest first.
 
-    None if the archive has never scored the patient. The surviving identifier comes first.
+    None means that the patient was never scored. The surviving identifier must come first.
     """
     theirs = rows_of(identifiers)
-    found = []
+    entries = []
     for official in kinds:
         where = theirs & _within(*bounds) & (pc.field("champion") if official else pc.scalar(True))
-        rows = archive.pick("hours" if official else "scores", where)
-        newest = _whole_times(rows).sort_by([("at", "descending"), ("revision", "descending")])
-        own = newest.slice(0, limit * len(identifiers)).to_pylist()
-        own.sort(key=lambda row: Patient(row["authority"], row["patient"]) == identifiers[0])
-        # Where merged patients both have an official score for one hour, the survivor's stands.
-        own = list({row["at"]: row for row in own}.values()) if official else own
-        found += [(b64encode(pack_score(_logged(row))).decode(), official) for row in own]
-    return found if found or len(archive.read("scores", ["arrival"], theirs)) else None
+        table = _whole_times(archive.pick("hours" if official else "scores", where))
+        newest = table.sort_by([("at", "descending"), ("revision", "descending")])
+        rows = newest.slice(0, limit * len(identifiers)).to_pylist()
+        rows.sort(key=lambda row: Patient(row["authority"], row["patient"]) == identifiers[0])
+        if official:
+            # Where merged patients both have an official score for one hour, the survivor's stands.
+            rows = list({row["at"]: row for row in rows}.values())
+        entries += [HistoryEntry(_stored_score(row), official) for row in rows]
+    return (
+        in_order(entries) if entries or len(archive.read("scores", ["arrival"], theirs)) else None
+    )
 
 
 def read_audit(
@@ -49,7 +64,7 @@ def read_audit(
     bounds: tuple[int | None, int | None],
     limit: int,
 ) -> list[dict[str, Any]]:
-    """Newest first."""
+    """Return audit entries, newest first."""
     where = (pc.field("kind") == "audit") & _within(*bounds)
     if identifiers is not None:
         where &= rows_of(identifiers)
@@ -80,7 +95,7 @@ def _whole_times(rows: pa.Table) -> pa.Table:
     return rows.set_column(rows.schema.get_field_index("at"), "at", rows["at"].cast(pa.int64()))
 
 
-def _logged(row: dict[str, Any]) -> StoredScore:
+def _stored_score(row: dict[str, Any]) -> StoredScore:
     attributions = np.array(row["attributions"], "<f4").tobytes()
     fields = (row[name] for name in Result._fields[:5])
     flags = orjson.loads(row["flags"] or "[]")

@@ -1,24 +1,32 @@
-"""An admin's routes to the archive: draining it, the baseline, the audit trail and erasure."""
+"""Routes that use the archive: history, the audit trail, draining and erasure."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
-from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.evaluation.drift.report import BaselineSummary
-from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
-from bsiwatch_service.patients.lookup import Authority, Identifier
+from bsiwatch_service.archive.client import ArchiverClient
+from bsiwatch_service.archive.history import HistoryReader, Period
+from bsiwatch_service.auth.audit import AuditLog
+from bsiwatch_service.http.dependencies import Injected
+from bsiwatch_service.http.guard import Caller, GuardedRoute, route_options
+from bsiwatch_service.http.responses import JsonResponse
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.patients.lookup import Authority, NamedPatient
 from bsiwatch_service.patients.routes import Bound
+from bsiwatch_service.patients.schemas import History
+from bsiwatch_service.patients.scoring import score_json
+from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.keys import PatientKeys
 
-router = APIRouter(route_class=GuardedRoute, tags=["Records"])
+router = APIRouter(route_class=GuardedRoute)
 
 
 class Drained(BaseModel):
+    """The number of the archive's newest batch."""
+
     batch: int
 
 
@@ -31,6 +39,8 @@ class Erased(BaseModel):
 
 
 class AuditEntry(BaseModel):
+    """One read or change, and who made it."""
+
     at: str
     by: str
     action: str
@@ -47,26 +57,52 @@ class AuditTrail(BaseModel):
     truncated: bool
 
 
-@router.post("/v1/archive/drain", response_model=Drained, **route_options("admin"))
-async def post_drain(request: Request) -> Response:
-    """Answers once all that was acknowledged before this call is in the archive."""
-    return JsonResponse(await context_of(request).errands.ask("drain"))
+@router.get(
+    "/v1/patients/{id:path}/history",
+    response_model=History,
+    tags=["Patients"],
+    **route_options("clinician", 404, 422),
+)
+async def get_history(
+    caller: Caller,
+    patient: NamedPatient,
+    history: Injected[HistoryReader],
+    models: Injected[ModelService],
+    clock: Injected[Clock],
+    audit: Injected[AuditLog],
+    since: Bound = None,
+    until: Bound = None,
+    official: Annotated[bool | None, Query(description="Only, or none of, the hourly ones")] = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 2000,
+) -> Response:
+    """The newest scores as they were logged, after each message and at the end of each hour.
+
+    Those that have left Redis come from the archive, which takes longer.
+    """
+    kinds = [False, True] if official is None else [official]
+    now = await clock.now() or 0
+    place, entries = await history.scores(patient, Period(since, until), kinds, limit + 1, now)
+    await audit.read(caller.name, "read_history", [place])
+    scores = [
+        score_json(await models.metadata.load(entry.stored_score.model), place.patient, *entry)
+        for entry in entries[-limit:]
+    ]
+    return JsonResponse({"scores": scores, "truncated": len(entries) > limit})
 
 
 @router.post(
-    "/v1/monitoring/baseline", response_model=BaselineSummary, **route_options("admin", 409, 422)
+    "/v1/archive/drain", response_model=Drained, tags=["Records"], **route_options("admin")
 )
-async def post_baseline(
-    request: Request, days: Annotated[int, Query(ge=7, le=90)] = 30
-) -> Response:
-    """Freeze the last days as the site's baseline, which drift alarms are then raised against."""
-    by = principal_of(request).name
-    return JsonResponse(await context_of(request).errands.ask("freeze", by=by, days=days))
+async def post_drain(archiver: Injected[ArchiverClient]) -> Response:
+    """Answers once all that was acknowledged before this call is in the archive."""
+    return JsonResponse(await archiver.ask("drain"))
 
 
-@router.get("/v1/audit", response_model=AuditTrail, **route_options("admin", 422))
+@router.get("/v1/audit", response_model=AuditTrail, tags=["Records"], **route_options("admin", 422))
 async def get_audit(
-    request: Request,
+    caller: Caller,
+    history: Injected[HistoryReader],
+    audit: Injected[AuditLog],
     patient: str | None = None,
     authority: Authority = "",
     by: Annotated[str | None, Query(description="A key's name, or a person's")] = None,
@@ -75,25 +111,22 @@ async def get_audit(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
 ) -> Response:
     """Who read which patient, and who changed what."""
-    context = context_of(request)
     named = None if patient is None else Patient(authority, patient)
-    entries = await context.errands.ask(
-        "audit", patient=named and tuple(named), by=by, bounds=(since, until), limit=limit + 1
-    )
+    entries = await history.audit(named, by, Period(since, until), limit + 1)
     # Under a name that no entry has, this entry would be the only trace of that name.
     place = PatientKeys(named) if named and entries else None
-    await context.audit.change(principal_of(request).name, "read_audit", {}, place)
+    await audit.change(caller.name, "read_audit", {}, place)
     return JsonResponse({"entries": entries[:limit], "truncated": len(entries) > limit})
 
 
-@router.delete("/v1/patients/{id:path}", response_model=Erased, **route_options("admin", 422))
+@router.delete(
+    "/v1/patients/{id:path}", response_model=Erased, tags=["Records"], **route_options("admin", 422)
+)
 async def delete_patient(
-    request: Request, identifier: Identifier, authority: Authority = ""
+    caller: Caller, patient: NamedPatient, archiver: Injected[ArchiverClient]
 ) -> Response:
     """Erase a patient, under all their identifiers, from Redis, its files and the archive.
 
     After a 503 the erasure goes on by itself. Send it again to learn that it is done.
     """
-    by = principal_of(request).name
-    errands = context_of(request).errands
-    return JsonResponse(await errands.ask("erase", by=by, patient=(authority, identifier)))
+    return JsonResponse(await archiver.ask("erase", by=caller.name, patient=tuple(patient)))

@@ -1,8 +1,8 @@
-"""From the journal's entries to the archive's rows."""
+"""Turning the journal's entries into the archive's rows."""
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import orjson
@@ -17,7 +17,17 @@ from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.formats.archive.tables import SCHEMAS, Table
 from bsiwatch.scoring import eligibility
-from bsiwatch_service.archive.journal import JournalEntry
+from bsiwatch_service.archive.entries import (
+    ChallengerEntry,
+    Entry,
+    EventsEntry,
+    HourlyEntry,
+    MergeEntry,
+    RawEntry,
+    RecordEntry,
+    ScoreEntry,
+    parse_entry,
+)
 from bsiwatch_service.patients.repository import ACCEPTED, JOURNALLED_ONLY
 from bsiwatch_service.store import codec
 
@@ -30,65 +40,79 @@ _VERSION = np.dtype([("status", "u1"), ("time", "<f8"), ("millionths", "<f8"), (
 _Columns = dict[str, Any]
 
 
-def tables_of(entries: Sequence[JournalEntry]) -> dict[Table, pa.Table]:
-    kinds: dict[bytes, list[JournalEntry]] = {}
-    for entry in entries:
-        kinds.setdefault(entry[1][2], []).append(entry)  # each starts with its patient
-    observations, facts = _events(kinds.pop(b"revision", []))
-    facts += map(_merge, kinds.pop(b"merge", []))
-    hours = kinds.pop(b"hourly", []) + kinds.pop(b"challenger", [])
-    scores = kinds.pop(b"score", [])
-    records = kinds.pop(b"record", [])
-    if kinds:
-        raise ValueError("the journal has entries of a kind that this release does not know")
+def tables_of(raw_entries: Sequence[RawEntry]) -> dict[Table, pa.Table]:
+    commits: list[EventsEntry] = []
+    merges: list[MergeEntry] = []
+    scores: list[ScoreEntry] = []
+    hours: list[HourlyEntry | ChallengerEntry] = []
+    records: list[RecordEntry] = []
+    for entry in map(parse_entry, raw_entries):
+        match entry:
+            case EventsEntry():
+                commits.append(entry)
+            case ScoreEntry():
+                scores.append(entry)
+            case HourlyEntry() | ChallengerEntry():
+                hours.append(entry)
+            case RecordEntry():
+                records.append(entry)
+            case MergeEntry():
+                merges.append(entry)
+            case _:
+                assert_never(entry)
+    observations, facts = _events(commits)
+    facts += [_fact(entry, 0, orjson.loads(entry.merge)) for entry in merges]
     return {
         "observations": _table("observations", observations),
         "facts": pa.Table.from_pylist(facts, SCHEMAS["facts"]),
-        "scores": _table("scores", _scores(scores)),
-        "hours": _table("hours", _scores(hours) | _contexts(hours)),
-        "records": _table("records", _heads(records) | _records(records)),
+        "scores": _table("scores", _origins(scores) | _scores([entry.score for entry in scores])),
+        "hours": _table("hours", _origins(hours) | _hours(hours)),
+        "records": _table("records", _origins(records) | _records(records)),
     }
 
 
 def _table(name: Table, columns: _Columns) -> pa.Table:
     schema = SCHEMAS[name]
-    return pa.table({each: columns[each] for each in schema.names}).cast(schema)
+    return pa.table({column: columns[column] for column in schema.names}).cast(schema)
 
 
-def _arrival(identifier: bytes) -> int:
-    milliseconds, _, number = identifier.partition(b"-")
+def _arrival(entry: Entry) -> int:
+    milliseconds, _, number = entry.id.partition(b"-")
     return int(milliseconds) << 20 | int(number)
 
 
-def _heads(entries: Sequence[JournalEntry]) -> _Columns:
-    members = orjson.loads(b"[%b]" % b",".join([f[1] or b"[null,null]" for _, f in entries]))
+def _origins(entries: Sequence[Entry]) -> _Columns:
+    """Return the columns that every table starts with."""
+    members = b",".join([entry.patient or b"[null,null]" for entry in entries])
+    patients = orjson.loads(b"[%b]" % members)
     return {
-        "arrival": pa.array([_arrival(identifier) for identifier, _ in entries], pa.int64()),
-        "authority": pa.array([each[0] for each in members], pa.string()),
-        "patient": pa.array([each[1] for each in members], pa.string()),
+        "arrival": pa.array(map(_arrival, entries), pa.int64()),
+        "authority": pa.array([authority for authority, _ in patients], pa.string()),
+        "patient": pa.array([identifier for _, identifier in patients], pa.string()),
     }
 
 
-def _events(entries: Sequence[JournalEntry]) -> tuple[_Columns, list[dict[str, Any]]]:
-    """An entry is patient, revision, received_at, events, and a letter for each event."""
-    found = _EVENT.findall(b"".join([fields[7] for _, fields in entries]))
-    letters = np.frombuffer(b"".join([fields[9] for _, fields in entries]), np.uint8)
-    if len(found) != len(letters):
+def _events(entries: Sequence[EventsEntry]) -> tuple[_Columns, list[dict[str, Any]]]:
+    """Return the columns of the observations that were stored, and a row for each other event."""
+    events = _EVENT.findall(b"".join([entry.events for entry in entries]))
+    outcomes = np.frombuffer(b"".join([entry.outcomes for entry in entries]), np.uint8)
+    if len(events) != len(outcomes):
         raise ValueError("the journal has events that this release cannot read")
-    counts = np.array([len(fields[9]) for _, fields in entries], np.int64)
+    counts = np.array([len(entry.outcomes) for entry in entries], np.int64)
     owners = np.arange(len(entries)).repeat(counts)
-    positions = np.arange(len(found)) - (np.cumsum(counts) - counts)[owners]
-    versions, variables, ids, senders, rows = (
-        pa.array([each[group] for each in found], pa.binary()) for group in range(5)
+    positions = np.arange(len(events)) - (np.cumsum(counts) - counts)[owners]
+    versions, variables, ids, senders, packed_facts = (
+        pa.array([event[group] for event in events], pa.binary()) for group in range(5)
     )
-    stored = np.isin(letters, (ACCEPTED, JOURNALLED_ONLY))
-    is_fact = pc.binary_length(rows).to_numpy() > 0
+    stored = np.isin(outcomes, (ACCEPTED, JOURNALLED_ONLY))
+    is_fact = pc.binary_length(packed_facts).to_numpy() > 0
     kept = np.flatnonzero(stored & ~is_fact)
     numbers = np.frombuffer(versions.buffers()[2] or b"", _VERSION, (~is_fact).sum())
     numbers = numbers[stored[~is_fact]]
-    heads = _heads(entries) | {"received_at": pa.array([int(f[5]) for _, f in entries], pa.int64())}
+    origins = _origins(entries)
+    origins["received_at"] = pa.array([int(entry.received_at) for entry in entries], pa.int64())
     unrecorded = np.isinf(numbers["recorded"])
-    observations = {name: column.take(owners[kept]) for name, column in heads.items()} | {
+    observations = {name: column.take(owners[kept]) for name, column in origins.items()} | {
         "position": positions[kept],
         "time": numbers["time"].astype(np.int64),
         "sender": _text_or_null(senders.take(kept)),
@@ -103,25 +127,19 @@ def _events(entries: Sequence[JournalEntry]) -> tuple[_Columns, list[dict[str, A
     facts = []
     catalogue = load_catalogue()
     for row in np.flatnonzero(stored & is_fact).tolist():
-        identifier, fields = entries[owners[row]]
-        event = codec.unpack_fact(Patient(*orjson.loads(fields[1])), found[row][4])
-        sent = event_to_json(event, catalogue)
-        facts.append(_fact(identifier, int(positions[row]), int(fields[5]), sent))
+        entry = entries[owners[row]]
+        event = codec.unpack_fact(Patient(*orjson.loads(entry.patient)), events[row][4])
+        facts.append(_fact(entry, int(positions[row]), event_to_json(event, catalogue)))
     return observations, facts
 
 
-def _merge(entry: JournalEntry) -> dict[str, Any]:
-    identifier, fields = entry
-    return _fact(identifier, 0, int(fields[5]), orjson.loads(fields[3]))
-
-
-def _fact(identifier: bytes, position: int, received: int, sent: dict[str, Any]) -> dict[str, Any]:
+def _fact(entry: EventsEntry | MergeEntry, position: int, sent: dict[str, Any]) -> dict[str, Any]:
     return {
-        "arrival": _arrival(identifier),
+        "arrival": _arrival(entry),
         "authority": sent.get("authority", ""),
         "patient": sent["patient"],
         "position": position,
-        "received_at": received,
+        "received_at": int(entry.received_at),
         "time": parse_time(sent["time"]),
         "sender": sent.get("sender"),
         "type": sent["type"],
@@ -129,46 +147,43 @@ def _fact(identifier: bytes, position: int, received: int, sent: dict[str, Any])
     }
 
 
-def _scores(entries: Sequence[JournalEntry]) -> _Columns:
-    stored_score = [codec.unpack_score(fields[3]) for _, fields in entries]
-    results = [each.result for each in stored_score]
-    verdicts = pa.array([each.verdict for each in results], pa.int8())
-    return _heads(entries) | {
-        "stay": [each.stay for each in results],
-        "at": pa.array([each.at for each in results], pa.int64()),
-        "icu_hour": [each.icu_hour for each in results],
+def _scores(packed: Sequence[bytes]) -> _Columns:
+    scores = list(map(codec.unpack_score, packed))
+    results = [score.result for score in scores]
+    verdicts = pa.array([result.verdict for result in results], pa.int8())
+    return {
+        "stay": [result.stay for result in results],
+        "at": pa.array([result.at for result in results], pa.int64()),
+        "icu_hour": [result.icu_hour for result in results],
         "status": pa.array(eligibility.STATUSES).take(verdicts),
         "verdict": verdicts,
-        "risk": [each.risk for each in results],
-        "model": [each.model for each in stored_score],
-        "mode": [each.mode for each in stored_score],
-        "revision": [each.revision for each in stored_score],
-        "attributions": _lists([each.attributions for each in results], "<f4"),
-        "data_age_hours": _lists([each.data_ages for each in results], "u1"),
-        "flags": [orjson.dumps(each.flags) if each.flags else None for each in results],
+        "risk": [result.risk for result in results],
+        "model": [score.model for score in scores],
+        "mode": [score.mode for score in scores],
+        "revision": [score.revision for score in scores],
+        "attributions": _lists([result.attributions for result in results], "<f4"),
+        "data_age_hours": _lists([result.data_ages for result in results], "u1"),
+        "flags": [orjson.dumps(result.flags) if result.flags else None for result in results],
     }
 
 
-def _contexts(entries: Sequence[JournalEntry]) -> _Columns:
-    parts = [(f[5] if f[5:] else _no_context(f[3])).partition(b"\0") for _, f in entries]
-    return {
-        "champion": [fields[2] == b"hourly" for _, fields in entries],
-        "location": [location.decode() or None for location, _, _ in parts],
-        "latest_values": _lists([values for _, _, values in parts], "<f4"),
+def _hours(entries: Sequence[HourlyEntry | ChallengerEntry]) -> _Columns:
+    scores = [
+        entry.hourly if isinstance(entry, HourlyEntry) else entry.challenger for entry in entries
+    ]
+    contexts = [entry.context.partition(b"\0") for entry in entries]
+    return _scores(scores) | {
+        "champion": [isinstance(entry, HourlyEntry) for entry in entries],
+        "location": [location.decode() or None for location, _, _ in contexts],
+        "latest_values": _lists([values for _, _, values in contexts], "<f4"),
     }
 
 
-def _no_context(score: bytes) -> bytes:
-    """An hourly entry may lack its location and values, which are then unknown."""
-    variables = len(codec.unpack_score(score).result.data_ages)
-    return b"\0" + np.full(variables, np.nan, "<f4").tobytes()
-
-
-def _records(entries: Sequence[JournalEntry]) -> _Columns:
+def _records(entries: Sequence[RecordEntry]) -> _Columns:
     return {
-        "kind": [fields[3] for _, fields in entries],
-        "at": pa.array([int(fields[5]) for _, fields in entries], pa.int64()),
-        "body": [fields[7] for _, fields in entries],
+        "kind": [entry.record for entry in entries],
+        "at": pa.array([int(entry.at) for entry in entries], pa.int64()),
+        "body": [entry.body for entry in entries],
     }
 
 

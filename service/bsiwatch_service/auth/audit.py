@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from bsiwatch.clinical.times import MINUTE
-from bsiwatch_service.archive.journal import Journal
 from bsiwatch_service.logs import request_id
 from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Command
+from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.codec import pack_record
-from bsiwatch_service.store.keys import PatientKeys
+from bsiwatch_service.store.keys import Partition, PatientKeys
+from bsiwatch_service.store.scripts import even_when_full
 
 # A board asks every second. Within this time, one worker records one caller's like reads once.
 READ_MINUTES = 15
@@ -27,8 +27,8 @@ def audit_entry(
 class AuditLog:
     """Each call returns once its entries are durable. Nothing is shown that was not recorded."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, client: RedisClient) -> None:
+        self._client = client
         self._period = 0
         self._recorded: set[tuple[str, str, bytes]] = set()
 
@@ -40,9 +40,7 @@ class AuditLog:
         new = [each for each in places if (by, action, each.member) not in self._recorded]
         for start in range(0, len(new), 1000):
             some = new[start : start + 1000]
-            await self._journal.add(
-                (e.partition, audit_entry(by, action, {}, e.member)) for e in some
-            )
+            await self._append((e.partition, audit_entry(by, action, {}, e.member)) for e in some)
             self._recorded.update((by, action, each.member) for each in some)
 
     async def change(
@@ -50,4 +48,12 @@ class AuditLog:
     ) -> None:
         """Only an entry with a `place` is erased with its patient, so no other may name one."""
         where, member = (place.partition, place.member) if place else (keys.COMMON, b"")
-        await self._journal.add([(where, audit_entry(by, action, details, member))])
+        await self._append([(where, audit_entry(by, action, details, member))])
+
+    async def _append(self, entries: Iterable[tuple[Partition, Command]]) -> None:
+        await self._client.run(
+            [
+                even_when_full(b"XADD", partition.journal, b"*", *entry)
+                for partition, entry in entries
+            ]
+        )

@@ -10,12 +10,14 @@ from bsiwatch_service.auth.api_keys import digest_of, principals_by_digest
 from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.auth.sessions import COOKIE, CSRF_HEADER, SessionStore
 from bsiwatch_service.errors import Forbidden, Unauthorized, Unavailable
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import TtlStore
 
 
 class Authenticator:
-    def __init__(self, store: Store, admin_key: str) -> None:
-        self.sessions = SessionStore(store.sessions)
+    def __init__(self, client: RedisClient, admin_key: str) -> None:
+        self.sessions = SessionStore(TtlStore(client, keys.SESSION))
         self._admin_key = admin_key
         self._principals = principals_by_digest({}, admin_key)
         self._loaded = False

@@ -11,7 +11,6 @@ from bsiwatch.clinical.times import format_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.archive.files import POSITION, Archive
 from bsiwatch.formats.archive.tables import SCHEMAS
-from bsiwatch_service.archive.journal import Journal
 from bsiwatch_service.auth.api_keys import ADMIN_KEY_FILE
 from bsiwatch_service.auth.audit import AuditLog
 from bsiwatch_service.backup import folder
@@ -19,7 +18,7 @@ from bsiwatch_service.backup.folder import Advance, Manifest, copy_file, new_fil
 from bsiwatch_service.store import keys, snapshots
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.hashes import HashStore
+from bsiwatch_service.store.hashes import control_store, monitoring_store
 from bsiwatch_service.store.snapshots import RdbSnapshot
 
 _ATTEMPTS = 20
@@ -35,13 +34,13 @@ async def take_backup(
         with snapshots.redis_failures():
             await _require_pair(client, archive)
             with folder.filling(out):
-                await AuditLog(Journal(client)).change(by, "backup", {})
+                await AuditLog(client).change(by, "backup", {})
                 with archive.reading():
                     taken_at = await _copy(out, client, archive, advance)
                 if (key := data_dir / ADMIN_KEY_FILE).is_file():
                     copy_file(key, out / ADMIN_KEY_FILE)
                 manifest = await _seal(out, client, taken_at)
-            await HashStore(client, keys.MONITORING).put({"backed_up_at": b"%d" % taken_at})
+            await monitoring_store(client).put({"backed_up_at": b"%d" % taken_at})
     finally:
         await client.close()
     return manifest
@@ -50,7 +49,7 @@ async def take_backup(
 async def _require_pair(client: RedisClient, archive: Archive) -> None:
     if await snapshots.learn(client.topology) is None:
         raise BsiwatchError("this Redis holds no service's state: give the service's --redis-url")
-    (identity,) = await HashStore(client, keys.CONTROL).get(keys.ARCHIVE)
+    (identity,) = await control_store(client).get(keys.ARCHIVE)
     if identity is not None and identity.decode() != archive.identity:
         raise BsiwatchError(
             f"this Redis drains to another archive than {archive.folder}: "

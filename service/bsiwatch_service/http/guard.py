@@ -4,18 +4,18 @@ import itertools
 import secrets
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-import orjson
+from fastapi import Depends
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from bsiwatch.clinical.events import describe_faults
+from bsiwatch_service.auth.authenticator import Authenticator
 from bsiwatch_service.auth.principals import ANONYMOUS, Principal, Role
-from bsiwatch_service.auth.rate_limits import Pool
+from bsiwatch_service.auth.rate_limits import Pool, RateLimiter
 from bsiwatch_service.errors import (
     Forbidden,
     InternalError,
@@ -24,8 +24,11 @@ from bsiwatch_service.errors import (
     log,
     log_failure,
 )
-from bsiwatch_service.http.dependencies import context_of
+from bsiwatch_service.http.bodies import BodyReader, JsonRequest
+from bsiwatch_service.http.dependencies import get_service
+from bsiwatch_service.http.responses import JsonResponse
 from bsiwatch_service.logs import request_id
+from bsiwatch_service.metrics import Metrics
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 _MEANINGS = {
@@ -46,41 +49,17 @@ _numbers = itertools.count(1)
 _REFUSALS_LOGGED_A_SECOND = 10
 
 
-class Problem(BaseModel):
-    detail: str
+def route_options(role: Role, *errors: int, body: str | None = None) -> dict[str, Any]:
+    """Return a route's options: who may call it, and how it can fail.
 
-
-class JsonResponse(Response):
-    """Never cached, since it may hold patient data. It skips Starlette's work on the headers."""
-
-    def __init__(self, content: object, status: int = 200) -> None:
-        self.status_code = status
-        self.background = None
-        self.body = orjson.dumps(content)
-        self.raw_headers = [
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(self.body)),
-            (b"cache-control", b"no-store"),
-        ]
-
-
-def route_options(
-    role: Role, *errors: int, body: str | type[BaseModel] | None = None
-) -> dict[str, Any]:
-    """A route's options: who may call it, how it can fail, and the schema of a body it reads.
-
-    That is a flat model, or the name of a schema that `openapi.py` adds.
+    `body` names the schema of a body that the route reads by hand. See `complete_openapi`.
     """
     extra: dict[str, Any] = {"x-role": role}
     if role != "public":
         extra["security"] = [{"key": []}]
         errors = (401, 403, 429, *errors)
     if body is not None:
-        schema = (
-            {"$ref": f"#/components/schemas/{body}"}
-            if isinstance(body, str)
-            else body.model_json_schema()
-        )
+        schema = {"$ref": f"#/components/schemas/{body}"}
         extra["requestBody"] = {
             "required": True,
             "content": {"application/json": {"schema": schema}},
@@ -98,11 +77,37 @@ def principal_of(request: Request) -> Principal:
     return principal
 
 
+async def _caller(request: Request) -> Principal:
+    return principal_of(request)
+
+
+Caller = Annotated[Principal, Depends(_caller)]
+
+
+class Gatekeepers(NamedTuple):
+    """What the guard asks about every request."""
+
+    authenticator: Authenticator
+    limits: RateLimiter
+    metrics: Metrics
+    log_requests: bool
+
+
 class GuardedRoute(APIRoute):
-    """A route that does not take its options from `route_options` cannot be made."""
+    """A route behind the guard. One that lacks its `route_options` cannot be made."""
 
     def get_route_handler(self) -> Handler:
-        return guard(self, super().get_route_handler())
+        return guard(self, self.inner_handler())
+
+    def inner_handler(self) -> Handler:
+        """What runs once the caller has been let in. A declared body is read within the limits."""
+        handler = super().get_route_handler()
+
+        async def with_body(request: Request) -> Response:
+            bodies = get_service(request, BodyReader)
+            return await bodies.handle(request, lambda body: handler(JsonRequest(request, body)))
+
+        return with_body if self.body_field else handler
 
     @staticmethod
     def failure(request: Request, error: RequestError) -> Response:
@@ -113,12 +118,12 @@ class GuardedRoute(APIRoute):
 def guard(route: GuardedRoute, handler: Handler) -> Handler:
     role: Role = (route.openapi_extra or {})["x-role"]
     template = route.path_format
-    stored_score = _LogThrottle()
+    throttle = _LogThrottle()
     # Anyone can fill the public share with slow bodies, and that must not fail a health check.
     share: Pool = "health" if template in ("/healthz", "/readyz") else role
 
     async def guarded(request: Request) -> Response:
-        context = context_of(request)
+        authenticator, limits, metrics, log_requests = get_service(request, Gatekeepers)
         started = time.perf_counter()
         principal = ANONYMOUS
         request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
@@ -126,17 +131,17 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
             if role != "public":
                 # Several times quicker than `request.headers`.
                 if authorization := dict(request.scope["headers"]).get(b"authorization"):
-                    principal = context.authenticator.bearer(authorization.decode("latin-1"))
+                    principal = authenticator.bearer(authorization.decode("latin-1"))
                 else:
-                    principal = await context.authenticator.signed_in(request)
+                    principal = await authenticator.signed_in(request)
                 request.scope["caller"] = principal
                 if not principal.has_role(role):
                     raise Forbidden(f"this needs the {role} role")
-            context.limits.enter(share, principal.name, started)
+            limits.enter(share, principal.name, started)
             try:
                 response = await handler(request)
             finally:
-                context.limits.leave(share)
+                limits.leave(share)
         except Exception as error:
             known = _known(template, error)
             response = route.failure(request, known)
@@ -144,8 +149,8 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
         status = response.status_code
         seconds = time.perf_counter() - started
         response.raw_headers.append((b"x-request-id", identifier))
-        context.metrics.observe_request(template, status, seconds)
-        if context.settings.log_requests or (status >= 400 and stored_score.allows(started)):
+        metrics.observe_request(template, status, seconds)
+        if log_requests or (status >= 400 and throttle.allows(started)):
             # The template and never the path, which may hold a patient's identifier.
             details = {"method": request.method, "route": template, "status": status}
             details |= {"caller": principal.name, "milliseconds": round(seconds * 1000, 1)}
@@ -170,11 +175,8 @@ def _known(template: str, error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
     if isinstance(error, RequestValidationError):
-        faults = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
-        return Unprocessable("; ".join(faults).replace("Value error, ", ""))
+        return Unprocessable(describe_faults(error.errors(), skip=1))
     if isinstance(error, ClientDisconnect):
         return RequestError("the connection closed before the body ended")
-    if isinstance(error, HTTPException) and error.status_code == 400:
-        return RequestError("the body cannot be read")
     log_failure(template, error)
     return InternalError("an internal error, which has been logged")

@@ -1,18 +1,16 @@
 """Each sender's counts. They are all that is kept of a feed, and name no patient."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY, MINUTE
 from bsiwatch_service.store import keys
 from bsiwatch_service.store.client import Command, RedisClient
-from bsiwatch_service.store.keys import PatientKeys
 
 SLOT = 5 * MINUTE
 SLOTS_A_DAY = DAY // SLOT
@@ -79,6 +77,14 @@ class FeedCounterStore:
         own = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
         await self._client.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *own)])
 
+    async def current_senders(self, now: int) -> list[str]:
+        """Return the senders heard of lately, and forget the others."""
+        senders = await self.senders()
+        for sender, last in senders.items():
+            if last < now - FORGOTTEN_AFTER:
+                await self.forget(sender, last)
+        return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
+
     async def slots(self, senders: Mapping[str, int]) -> list[NDArray[np.int64]]:
         """Each one's (slot, 2) counts, for the `HISTORY_DAYS` up to and with its last slot."""
         days = range(1 - HISTORY_DAYS, 1)
@@ -111,14 +117,3 @@ class FeedCounterStore:
 def _key(sender: str, what: bytes, day: int = 0) -> bytes:
     digest = blake2b(sender.encode(), digest_size=12).hexdigest().encode()
     return b"%bsender:%b:%b:%d" % (keys.COMMON.prefix, digest, what, day)
-
-
-async def survivors_of(client: RedisClient, patients: Iterable[Patient]) -> dict[Patient, Patient]:
-    """For those of these that are retired."""
-    found: dict[Patient, Patient] = {}
-    asked = {each: PatientKeys(each).member for each in patients}
-    while asked:
-        replies = await client.run([(b"HGET", keys.MERGED, member) for member in asked.values()])
-        asked = {each: into for each, into in zip(asked, replies, strict=True) if into}
-        found |= {each: PatientKeys.of_member(into).patient for each, into in asked.items()}
-    return found

@@ -1,6 +1,5 @@
 """Counting what each sender sends. Requests count in memory, and a task writes the counts."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from bsiwatch.clinical.events import UNDATED, Event, known_at
@@ -13,9 +12,6 @@ from bsiwatch_service.store.clock import wall_time
 MAX_SENDERS = 100
 MAX_REASONS = 200  # of each kind, for each sender, day and worker
 OTHER = "(other)"
-FUTURE = "a time is in the future: check the sender's clock and UTC offset"
-
-_QUOTING = re.compile(r"(\w+) of \S+ .* (is outside the plausible range).*")
 
 
 class FeedCounters:
@@ -90,16 +86,3 @@ class FeedCounters:
         for instant in instants or (newest,):
             counts.slots.setdefault(instant // SLOT, [0, 0])[0] += 1
         counts.slots[newest // SLOT][1] += faulty
-
-
-def note_of(reason: str) -> Note:
-    """A JSON event's rejection, or the intake's, less the values and times that it quotes."""
-    if "minutes in the future" in reason:
-        reason = FUTURE
-    elif found := _QUOTING.fullmatch(reason):
-        reason = f"{found[1]} is outside its plausible range: check the value and its unit"
-    elif reason.startswith("unknown "):
-        reason = reason.partition(": ")[0]
-    elif ": " in reason:
-        reason = f"the field {reason.partition(': ')[0]} is missing, unknown or not valid"
-    return Note("rejected", 0, reason[:120])

@@ -10,6 +10,7 @@ from bsiwatch.clinical.wording import Wording
 from bsiwatch.formats.fhir.document import Document, Entry
 from bsiwatch.formats.fhir.resources import TYPES
 from bsiwatch.formats.messages.translation import Note
+from bsiwatch.scoring.drivers import largest_attributions
 
 Resource = dict[str, Any]
 
@@ -103,8 +104,8 @@ def risk_assessment(score: dict[str, Any], subject: Resource, words: Wording) ->
     else:
         prediction = {"outcome": {"text": score["outcome"]}, "probabilityDecimal": score["risk"]}
         if shares := score["attributions"]:
-            largest = sorted(shares, key=lambda name: -abs(shares[name]))[:5]
-            listed = ", ".join(f"{name} {shares[name]:+.2f}" for name in largest)
+            largest = largest_attributions(shares, 5)
+            listed = ", ".join(f"{name} {value:+.2f}" for name, value in largest)
             prediction["rationale"] = f"Largest contributions to the log-odds: {listed}"
         resource["prediction"] = [prediction]
     notes += map(words.flag, score["flags"])

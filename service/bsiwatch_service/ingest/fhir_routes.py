@@ -1,6 +1,5 @@
 """FHIR R4: resources in, and a score out as a RiskAssessment. Errors are OperationOutcomes."""
 
-from datetime import UTC
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -9,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.events import Patient
+from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.wording import Wording
 from bsiwatch.formats.fhir.document import Document, Entry, literal
 from bsiwatch.formats.fhir.reading import identifiers_of
@@ -17,16 +17,19 @@ from bsiwatch.formats.messages.directory import Directory
 from bsiwatch.formats.messages.translation import Note, Refusal
 from bsiwatch_service.auth.principals import Role
 from bsiwatch_service.errors import NotFound, RequestError
-from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, route_options
+from bsiwatch_service.http.bodies import BodyReader
+from bsiwatch_service.http.dependencies import Injected, get_service
+from bsiwatch_service.http.guard import Caller, GuardedRoute, route_options
+from bsiwatch_service.http.responses import JsonResponse
 from bsiwatch_service.ingest import fhir_responses as answers
 from bsiwatch_service.ingest.dead_letters import RawMessage
 from bsiwatch_service.ingest.json_routes import channel_of
-from bsiwatch_service.patients.lookup import find_patient
+from bsiwatch_service.ingest.messages import MessageService
+from bsiwatch_service.patients.lookup import PatientLookup
+from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.store.clock import wall_time
 
 MEDIA_TYPE = "application/fhir+json"
-_CONTENT_TYPE = (b"content-type", MEDIA_TYPE.encode())
 _STARTED = wall_time()
 
 
@@ -41,9 +44,7 @@ class _FhirRoute(GuardedRoute):
 
 
 def _respond(resource: answers.Resource, status: int = 200) -> Response:
-    response = JsonResponse(resource, status)
-    response.raw_headers[0] = _CONTENT_TYPE
-    return response
+    return JsonResponse(resource, status, MEDIA_TYPE)
 
 
 def _rules(role: Role, *errors: int, takes: bool = False) -> dict[str, Any]:
@@ -113,6 +114,11 @@ async def get_capabilities() -> Response:
 @router.get("/fhir/RiskAssessment", **_rules("clinician", 400, 422))
 async def search_risk(
     request: Request,
+    caller: Caller,
+    site: Injected[SiteMap],
+    words: Injected[Wording],
+    lookup: Injected[PatientLookup],
+    scorer: Injected[PatientScorer],
     patient: Annotated[str | None, Query(description="A Patient's id")] = None,
     subject: Annotated[str | None, Query(description="The same")] = None,
     identifier: Annotated[
@@ -120,17 +126,15 @@ async def search_risk(
     ] = None,
 ) -> Response:
     """A patient's score now, in a Bundle. It is empty if the patient is not known."""
-    context = context_of(request)
     query = request.query_params
     others = ("subject:identifier", "patient.identifier", "subject.identifier")
     identifier = identifier or next(filter(None, map(query.get, others)), None)
-    known_as, reference = _subject(Directory(context.site), patient or subject, identifier)
+    known_as, reference = _subject(Directory(site), patient or subject, identifier)
     try:
-        snapshot = await find_patient(request, "risk_assessment", *known_as)
+        snapshot = await lookup.find(caller, "risk_assessment", known_as)
     except NotFound:
         return _respond(answers.search_result([]))
-    score = context.scorer.json(snapshot.place.patient, context.scorer.score([snapshot])[0])
-    words = Wording(context.catalogue, context.site.timezone or UTC)
+    score = scorer.score_now(snapshot)
     return _respond(answers.search_result([answers.risk_assessment(score, reference, words)]))
 
 
@@ -168,7 +172,7 @@ def _check_type(kind: str) -> None:
 
 
 async def _take(request: Request, url: str | None) -> Response:
-    context = context_of(request)
+    messages = get_service(request, MessageService)
     declared = request.headers.get("content-type", "")
     if "xml" in declared:
         raise _NotJson(f"only JSON is taken: send {MEDIA_TYPE}")
@@ -177,12 +181,12 @@ async def _take(request: Request, url: str | None) -> Response:
         raw_message = RawMessage(
             "ndjson" if "ndjson" in declared else "fhir", body, channel_of(request), url
         )
-        document, translation = await context.feeds.ingest_fhir(raw_message)
+        document, translation = await messages.ingest_fhir(raw_message)
         if document.bundle_type is None:
             return _answer_one(request, document.entries[0], translation.notes)
         return _answer_many(document, translation.notes)
 
-    return await context.bodies.handle(request, store)
+    return await get_service(request, BodyReader).handle(request, store, messages.overloaded)
 
 
 def _answer_many(document: Document, notes: list[Note]) -> Response:

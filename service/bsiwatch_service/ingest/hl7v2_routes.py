@@ -8,9 +8,11 @@ from starlette.responses import Response
 
 from bsiwatch.formats.hl7v2.message import split_messages
 from bsiwatch_service.errors import RequestError, TooLarge, Unavailable
-from bsiwatch_service.http.dependencies import context_of
+from bsiwatch_service.http.bodies import BodyReader
+from bsiwatch_service.http.dependencies import get_service
 from bsiwatch_service.http.guard import GuardedRoute, route_options
 from bsiwatch_service.ingest.json_routes import channel_of
+from bsiwatch_service.ingest.messages import MessageService
 
 MEDIA_TYPE = "x-application/hl7-v2+er7"
 MAX_MESSAGES = 1000
@@ -34,20 +36,20 @@ async def post_hl7v2(request: Request) -> Response:
     A rejected message is answered 200 with AE or CE, and must not be sent again. After a 503, send
     the whole body again.
     """
-    context = context_of(request)
+    messages = get_service(request, MessageService)
 
     async def store(body: bytes) -> Response:
-        if not (messages := list(islice(split_messages(body), MAX_MESSAGES + 1))):
+        if not (parts := list(islice(split_messages(body), MAX_MESSAGES + 1))):
             raise RequestError("the body holds no message")
-        if len(messages) > MAX_MESSAGES:
+        if len(parts) > MAX_MESSAGES:
             raise TooLarge(f"the limit is {MAX_MESSAGES} messages in one request")
         answers = []
         headers = {"Cache-Control": "no-store"}
-        for message in messages:
-            answer = await context.feeds.ingest_hl7(message, channel_of(request))
+        for message in parts:
+            answer = await messages.ingest_hl7(message, channel_of(request))
             answers += answer.acknowledgements[-1:]
             if not answer.stored:
                 return Hl7Response(b"".join(answers), 503, {**headers, **Unavailable.headers})
         return Hl7Response(b"".join(answers), 200 if answers else 204, headers)
 
-    return await context.bodies.handle(request, store)
+    return await get_service(request, BodyReader).handle(request, store, messages.overloaded)

@@ -13,24 +13,27 @@ from bsiwatch.clinical.events import Event, parse_event
 from bsiwatch.errors import EventError
 from bsiwatch.formats.messages.translation import Note, label
 from bsiwatch_service.errors import Unprocessable
-from bsiwatch_service.http.bodies import (
-    LARGE_BYTES,
+from bsiwatch_service.http.bodies import LARGE_BYTES, BodyReader, LargeWork
+from bsiwatch_service.http.dependencies import get_service
+from bsiwatch_service.http.guard import GuardedRoute, principal_of, route_options
+from bsiwatch_service.http.responses import JsonResponse
+from bsiwatch_service.ingest.feed_counters import FeedCounters
+from bsiwatch_service.ingest.json_schemas import (
     MAX_EVENTS_SCORED,
     MAX_EVENTS_STORED,
+    EventsReceipt,
     parse_body,
 )
-from bsiwatch_service.http.dependencies import Context, context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
-from bsiwatch_service.ingest.feed_counters import note_of
-from bsiwatch_service.ingest.service import Receipt
-from bsiwatch_service.patients.schemas import EventsReceipt, ServedScore
+from bsiwatch_service.ingest.service import IngestService, Receipt
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.patients.schemas import ServedScore
 
 router = APIRouter(route_class=GuardedRoute, tags=["Events"])
 
 
 class _Unreadable(EventError):
-    def __init__(self, reason: str, sender: str | None) -> None:
-        super().__init__(reason)
+    def __init__(self, error: EventError, sender: str | None) -> None:
+        super().__init__(str(error), error.code)
         self.sender = sender
 
 
@@ -41,17 +44,27 @@ class _Unreadable(EventError):
 )
 async def post_events(request: Request) -> Response:
     """Store events durably and score their patients. One bad event does not sink the rest."""
-    context = context_of(request)
+    ingest = get_service(request, IngestService)
 
     async def store(body: bytes) -> Response:
-        catalogue = context.catalogue
         sent = parse_body(body, MAX_EVENTS_STORED)
-        events = _events_or_reasons(sent.pop("events"), catalogue)
-        receipt = await context.ingest.take(events)
-        _count(context, request, events, receipt)
-        return JsonResponse(receipt)
+        events = _events_or_reasons(sent.pop("events"), get_service(request, Catalogue))
+        receipt = await ingest.ingest(events)
+        _count(request, events, receipt)
+        answer = {
+            "accepted": receipt.accepted,
+            "duplicates": receipt.duplicates,
+            "rejected": [
+                {"index": index, "reason": str(error)} for index, error in receipt.rejected
+            ],
+            "journalled_only": receipt.journalled_only,
+            "scores": receipt.scores,
+        }
+        return JsonResponse(answer)
 
-    return await context.bodies.handle(request, store)
+    return await get_service(request, BodyReader).handle(
+        request, store, ingest.coalescer.overloaded
+    )
 
 
 @router.post(
@@ -61,15 +74,16 @@ async def post_events(request: Request) -> Response:
 )
 async def post_score(request: Request) -> Response:
     """Score one patient's events, storing nothing. Any bad event refuses the whole request."""
-    context = context_of(request)
+    models = get_service(request, ModelService)
+    overloaded = get_service(request, IngestService).coalescer.overloaded
 
     async def score(body: bytes) -> Response:
         if len(body) < LARGE_BYTES:
-            return _score(context, body)
-        async with context.large_work:
-            return await run_in_threadpool(_score, context, body)
+            return _score(models, body)
+        async with get_service(request, LargeWork):
+            return await run_in_threadpool(_score, models, body)
 
-    return await context.bodies.handle(request, score)
+    return await get_service(request, BodyReader).handle(request, score, overloaded)
 
 
 def _events_or_reasons(given: list[object], catalogue: Catalogue) -> list[Event | EventError]:
@@ -80,27 +94,26 @@ def _events_or_reasons(given: list[object], catalogue: Catalogue) -> list[Event 
         except EventError as error:
             sender = sent.get("sender") if isinstance(sent, dict) else None
             # A new error, which does not keep its traceback alive.
-            events.append(
-                _Unreadable(str(error), label(sender) if isinstance(sender, str) else None)
-            )
+            events.append(_Unreadable(error, label(sender) if isinstance(sender, str) else None))
     return events
 
 
-def _count(context: Context, request: Request, events: list[Any], receipt: Receipt) -> None:
+def _count(request: Request, events: list[Any], receipt: Receipt) -> None:
     """A request is one message from each sender in it."""
+    counters = get_service(request, FeedCounters)
     senders = {each.sender for each in events}
     if len(senders) == 1 and not receipt.rejected:
-        context.feeds.counters.count(senders.pop() or channel_of(request), events)
+        counters.count(senders.pop() or channel_of(request), events)
         return
-    reasons = {each.index: each.reason for each in receipt.rejected}
+    errors = dict(receipt.rejected)
     shares: dict[str | None, tuple[list[Event], list[Note]]] = {each: ([], []) for each in senders}
     for index, event in enumerate(events):
-        if index in reasons:
-            shares[event.sender][1].append(note_of(reasons[index]))
+        if index in errors:
+            shares[event.sender][1].append(Note("rejected", 0, errors[index].code[:120]))
         else:
             shares[event.sender][0].append(event)
     for sender, (taken, notes) in shares.items():
-        context.feeds.counters.count(sender or channel_of(request), taken, notes)
+        counters.count(sender or channel_of(request), taken, notes)
 
 
 def channel_of(request: Request) -> str:
@@ -108,11 +121,11 @@ def channel_of(request: Request) -> str:
     return f"key:{principal_of(request).name}"
 
 
-def _score(context: Context, body: bytes) -> Response:
+def _score(models: ModelService, body: bytes) -> Response:
     fields = parse_body(body, MAX_EVENTS_SCORED, "at")
     try:
-        score = context.scorer.scorer.score(fields["events"], fields.get("at"))
+        score = models.champion().score(fields["events"], fields.get("at"))
     except EventError as error:
         raise Unprocessable(str(error)) from None
-    served = {"mode": context.models.registry.mode, "revision": None, "official": False}
+    served = {"mode": models.registry.mode, "revision": None, "official": False}
     return JsonResponse(asdict(score) | served)

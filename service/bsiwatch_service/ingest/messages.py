@@ -1,10 +1,7 @@
 """The one path of a FHIR or HL7 v2 message: translate it, store it, keep it if bad, count it."""
 
 import asyncio
-from contextlib import suppress
 from typing import NamedTuple
-
-from prometheus_client.core import GaugeMetricFamily
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import known_at
@@ -19,17 +16,17 @@ from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
 from bsiwatch_service.errors import TooLarge, Unavailable, log_failure
 from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey
-from bsiwatch_service.ingest.dead_letters import FLUSH_SECONDS, DeadLetterQueue, RawMessage
-from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore, survivors_of
-from bsiwatch_service.ingest.feed_counters import FUTURE, FeedCounters, note_of
-from bsiwatch_service.ingest.service import FUTURE_MINUTES, IngestService
-from bsiwatch_service.monitoring.feed_monitor import FeedMonitor
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.ingest.dead_letters import DeadLetterQueue, RawMessage
+from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
+from bsiwatch_service.ingest.feed_counters import FeedCounters
+from bsiwatch_service.ingest.service import FUTURE_MINUTES, IngestService, future_error
+from bsiwatch_service.patients.merges import MergeStore
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.clock import Clock
 
 MAX_RESOURCES = 10_000
 _MAX_JSON_VALUES = 800_000  # parsed, a few megabytes of tiny values would fill hundreds
 _LARGE_BYTES = 100_000
-_TIDY_EVERY = 60
 
 
 class Hl7Answer(NamedTuple):
@@ -41,19 +38,26 @@ class Hl7Answer(NamedTuple):
 
 class MessageService:
     def __init__(
-        self, site: SiteMap, catalogue: Catalogue, store: Store, ingest: IngestService
+        self,
+        site: SiteMap,
+        catalogue: Catalogue,
+        client: RedisClient,
+        clock: Clock,
+        ingest: IngestService,
     ) -> None:
         self._site = site
-        self._client = store.client
+        self._clock = clock
+        self._merges = MergeStore(client)
         self._ingest = ingest
         self._hl7 = Hl7Translator(site, catalogue)
         self._fhir = FhirTranslator(site, catalogue)
-        counts = FeedCounterStore(store.client)
-        self.counters = FeedCounters(counts, site, store.clock.follows_events)
-        self.watch = FeedMonitor(counts, site, store.clock)
-        self.kept = DeadLetterQueue(store.client)
+        self._counts = FeedCounterStore(client)
+        self.counters = FeedCounters(self._counts, site, clock.follows_events)
+        self.kept = DeadLetterQueue(client)
         self._large_work = asyncio.Lock()
-        self._follows_events = store.clock.follows_events
+
+    def overloaded(self) -> bool:
+        return self._ingest.coalescer.overloaded()
 
     async def ingest_hl7(self, body: bytes, channel: str) -> Hl7Answer:
         """One message. Returns once what it holds is durable, without waiting for a score."""
@@ -84,7 +88,7 @@ class MessageService:
         else:
             document, translation = await self._read_fhir(raw_message)
             whole = document.bundle_type == "transaction"
-        if not self._follows_events:
+        if not self._clock.follows_events:
             _refuse_after(translation, label.received_at + FUTURE_MINUTES * MINUTE)
         await self._store(translation, whole)
         kept = await self.kept.keep(raw_message, translation, label.received_at)
@@ -93,34 +97,16 @@ class MessageService:
             await self.kept.store.remove([label])
         return kept
 
-    async def run(self) -> None:
-        """Write this worker's counts until cancelled."""
-        rounds = 0
-        try:
-            while True:
-                await self._flush(tidy=rounds % _TIDY_EVERY == 0)
-                await asyncio.sleep(FLUSH_SECONDS)
-                rounds += 1
-        finally:
-            await self._flush(tidy=False)
-
-    async def gauges(self) -> list[GaugeMetricFamily]:
-        return await self.watch.gauges()
-
     async def flush(self) -> None:
+        """Write what this worker has counted and kept."""
         await self.counters.flush()
         await self.kept.flush()
 
-    async def _flush(self, tidy: bool) -> None:
-        try:
-            with suppress(Unavailable):
-                await self.flush()
-                if tidy:
-                    self.counters.follow(await self.watch.current_senders())
-                    if any((await self.kept.store.sizes()).values()):
-                        await self.kept.store.drop_old()
-        except Exception as error:
-            log_failure("Counting the feeds", error)
+    async def tidy(self) -> None:
+        """Forget old senders and old kept messages."""
+        self.counters.follow(await self._counts.current_senders(await self._clock.now() or 0))
+        if any((await self.kept.store.sizes()).values()):
+            await self.kept.store.drop_old()
 
     def _translate_hl7(self, body: bytes) -> tuple[Message | None, Translation]:
         try:
@@ -139,7 +125,7 @@ class MessageService:
             async with self._large_work:
                 document, translation = await asyncio.to_thread(self._translate_fhir, raw_message)
         if document.ties:
-            survivors = await survivors_of(self._client, linked_patients(document))
+            survivors = await self._merges.survivors(linked_patients(document))
             drop_false_links(document, translation, survivors)
         return document, translation
 
@@ -164,12 +150,10 @@ class MessageService:
         events = translation.events
         if not events or (whole and translation.notes and translation.rejected()):
             return
-        take = self._ingest.ingest_atomic if whole else self._ingest.take
-        for each in (await take(events, scored=False)).rejected:
-            reason = note_of(each.reason).reason
-            detail = "" if reason == each.reason else each.reason.partition(": ")[0]
-            place = translation.places[each.index]
-            translation.notes.append(Note("rejected", place, reason, detail))
+        ingest = self._ingest.ingest_atomic if whole else self._ingest.ingest
+        for position, error in (await ingest(events, scored=False)).rejected:
+            place = translation.places[position]
+            translation.notes.append(Note("rejected", place, error.code, error.detail))
 
     async def _settle(self, raw_message: RawMessage, translation: Translation) -> None:
         if translation.notes:
@@ -185,6 +169,6 @@ def _refuse_after(translation: Translation, latest: int) -> None:
     translation.places = []
     for event, translation.place in placed:
         if known_at(event) > latest:
-            translation.reject(Refusal(FUTURE))
+            translation.reject(future_error(known_at(event)))
         else:
             translation.add(event)

@@ -3,9 +3,9 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -17,45 +17,54 @@ from bsiwatch.clinical.events import (
     Movement,
     Observation,
     Patient,
+    PatientEvent,
     known_at,
     parse_event,
 )
 from bsiwatch.clinical.times import HOUR, MINUTE, SECOND, format_time
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch.errors import EventError
+from bsiwatch_service.alerts.evaluator import AlertEvaluator
 from bsiwatch_service.ingest.coalescer import Applied, Coalescer
-from bsiwatch_service.ingest.merger import Merger, MoveAlerts
+from bsiwatch_service.ingest.merger import Merger
 from bsiwatch_service.metrics import Metrics
-from bsiwatch_service.patients import repository as patients
-from bsiwatch_service.patients.repository import CommitMode, PatientEvents
+from bsiwatch_service.patients.repository import (
+    ACCEPTED,
+    DUPLICATE,
+    JOURNALLED_ONLY,
+    MAX_VERSIONS,
+    TOO_MANY_STAYS,
+    TOO_MANY_VERSIONS,
+    CommitMode,
+    PatientEvents,
+    PatientRepository,
+)
 from bsiwatch_service.patients.scoring import PatientScorer
-from bsiwatch_service.store.clock import wall_time
-from bsiwatch_service.store.codec import PatientEvent
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.store import keys
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.clock import Clock, wall_time
+from bsiwatch_service.store.hashes import HashStore
 
 FUTURE_MINUTES = 15
 _LONG_AGO = -(2**63)
 _PATIENT_BATCH_SIZE = 128  # so that a large request takes turns with small ones
 _ABANDONED_AFTER = 10 * SECOND
 _LIMITS = {
-    patients.TOO_MANY_VERSIONS: f"this observation already has {patients.MAX_VERSIONS} versions",
-    patients.TOO_MANY_STAYS: "this patient has too many admissions and discharges",
+    TOO_MANY_VERSIONS: f"this observation already has {MAX_VERSIONS} versions",
+    TOO_MANY_STAYS: "this patient has too many admissions and discharges",
 }
 
 
-@dataclass(slots=True)
-class Rejection:
-    index: int
-    reason: str
+class Rejection(NamedTuple):
+    """An event that was not stored, by its position in the request."""
+
+    position: int
+    error: EventError
 
 
 @dataclass(slots=True)
 class Receipt:
-    """Every event is accepted, a duplicate or rejected.
-
-    `journalled_only` lists the accepted events that are older than the retention, and so are kept
-    in the archive but change no score. `scores` has one for each patient with a usable event.
-    """
+    """What became of a request's events. `EventsReceipt` describes the fields."""
 
     accepted: int
     duplicates: int
@@ -79,21 +88,25 @@ class IngestService:
 
     def __init__(
         self,
-        store: Store,
+        client: RedisClient,
+        clock: Clock,
+        patients: PatientRepository,
         scorer: PatientScorer,
+        coalescer: Coalescer,
+        merger: Merger,
+        evaluator: AlertEvaluator,
         metrics: Metrics,
-        close_hours: Callable[[int], Awaitable[None]],
-        move_alerts: MoveAlerts,
     ) -> None:
-        self._store = store
+        self._unfinished = HashStore(client, keys.UNFINISHED)
+        self._clock = clock
+        self._patients = patients
         self._scorer = scorer
+        self.coalescer = coalescer
+        self._merger = merger
+        self._evaluator = evaluator
         self._counters = metrics.events
-        self._clock = store.clock
-        self._close_hours = close_hours
-        self.coalescer = Coalescer(scorer)
-        self._merger = Merger(store, scorer.models, self.coalescer, move_alerts)
 
-    async def take(
+    async def ingest(
         self, events: Sequence[Event | EventError], scored: bool = True, mode: CommitMode = b"e"
     ) -> Receipt:
         """Unless `scored`, it does not wait for the scores, and the receipt has none."""
@@ -134,7 +147,7 @@ class IngestService:
             # Only now, or another worker could close an hour without this request's events.
             await self._clock.advance(now)
             if now // HOUR > since // HOUR:
-                await self._close_hours(now)
+                await self._evaluator.advance_to(now)
         self._finish(receipt)
         return receipt
 
@@ -147,29 +160,29 @@ class IngestService:
         if refused:
             self._counters["rejected"].inc(len(events))
             return Receipt(0, 0, refused, [], [])
-        survivor = self._store.patients.known_survivor
+        survivor = self._patients.known_survivor
         if len(groups) < 2 and all(survivor(e.patient) == survivor(e.into) for e in merges):
-            return await self.take(events, scored, b"w")  # one script, which is atomic
-        catalogue = self._scorer.scorer.catalogue
+            return await self.ingest(events, scored, b"w")  # one script, which is atomic
+        catalogue = self._scorer.models.champion().catalogue
         name = f"{wall_time()} {secrets.token_hex(8)}"
         sent = [
             event_to_json(each, catalogue) for each in events if not isinstance(each, EventError)
         ]
-        await self._store.unfinished.put({name: orjson.dumps(sent)}, even_when_full=False)
-        receipt = await self.take(events, scored, b"w")
-        await self._store.unfinished.remove(name)
+        await self._unfinished.put({name: orjson.dumps(sent)}, even_when_full=False)
+        receipt = await self.ingest(events, scored, b"w")
+        await self._unfinished.remove(name)
         return receipt
 
     async def finish_abandoned(self, now: int) -> None:
         """The merges and transactions whose worker died, or lost Redis, halfway."""
         await self._merger.finish_abandoned(now)
-        for name in sorted(await self._store.unfinished.names()):
+        for name in sorted(await self._unfinished.names()):
             if int(name.partition(" ")[0]) < wall_time() - _ABANDONED_AFTER:
-                (packed,) = await self._store.unfinished.get(name)
-                catalogue = self._scorer.scorer.catalogue
+                (packed,) = await self._unfinished.get(name)
+                catalogue = self._scorer.models.champion().catalogue
                 events = [parse_event(each, catalogue) for each in orjson.loads(packed or b"[]")]
-                await self.take(events, False, b"w")
-                await self._store.unfinished.remove(name)
+                await self.ingest(events, False, b"w")
+                await self._unfinished.remove(name)
 
     def _sort(
         self,
@@ -184,42 +197,38 @@ class IngestService:
         latest = math.inf if self._clock.follows_events else now + FUTURE_MINUTES * MINUTE
         for index, event in enumerate(events):
             if isinstance(event, EventError):
-                rejected.append(Rejection(index, str(event)))
+                rejected.append(Rejection(index, event))
             elif (known := known_at(event)) > latest:
-                reason = (
-                    f"{format_time(known)} is more than {FUTURE_MINUTES} minutes in the future: "
-                    "check the sender's clock and UTC offset"
-                )
-                rejected.append(Rejection(index, reason))
-            elif type(event) is Merge:
+                rejected.append(Rejection(index, future_error(known)))
+            elif isinstance(event, Merge):
                 merges.append(event)
                 if with_survivors:
                     self._group(groups, event.into)
             else:
                 group = groups.get(event.patient) or self._group(groups, event.patient)
                 group.indexes.append(index)
-                group.events.append(event)  # type: ignore[arg-type]
+                group.events.append(event)
                 if known > group.newest and (type(event) is Observation or not _leaves(event)):
                     group.newest = known
         return list(groups.values()), merges
 
     def _group(self, groups: dict[Patient, _Group], patient: Patient) -> _Group:
-        patient = self._store.patients.known_survivor(patient)
+        patient = self._patients.known_survivor(patient)
         return groups.setdefault(patient, _Group(patient, [], [], _LONG_AGO))
 
     def _note(self, group: _Group, applied: Applied, into: Receipt) -> None:
         if applied.score is not None:
             into.scores.append(self._scorer.json(applied.place.patient, applied.score))
-        into.accepted += (accepted := applied.outcomes.count(patients.ACCEPTED))
+        into.accepted += (accepted := applied.outcomes.count(ACCEPTED))
         if accepted == len(group.events):
             return
         for index, outcome in zip(group.indexes, applied.outcomes, strict=True):
-            if outcome == patients.DUPLICATE:
+            if outcome == DUPLICATE:
                 into.duplicates += 1
-            elif outcome == patients.JOURNALLED_ONLY:
+            elif outcome == JOURNALLED_ONLY:
                 into.journalled_only.append(index)
-            elif outcome != patients.ACCEPTED:
-                into.rejected.append(Rejection(index, _LIMITS[outcome]))
+            elif outcome != ACCEPTED:
+                into.rejected.append(Rejection(index, EventError(_LIMITS[outcome])))
 
     def _finish(self, receipt: Receipt) -> None:
         self._counters["accepted"].inc(receipt.accepted)
@@ -227,11 +236,17 @@ class IngestService:
             self._counters["duplicate"].inc(receipt.duplicates)
         if receipt.rejected:
             self._counters["rejected"].inc(len(receipt.rejected))
-            receipt.rejected.sort(key=lambda each: each.index)
+            receipt.rejected.sort(key=lambda each: each.position)
         if receipt.journalled_only:
             self._counters["journalled_only"].inc(len(receipt.journalled_only))
             receipt.accepted += len(receipt.journalled_only)
             receipt.journalled_only.sort()
+
+
+def future_error(known: int) -> EventError:
+    detail = f"{format_time(known)} is more than {FUTURE_MINUTES} minutes in the future"
+    advice = "check the sender's clock and UTC offset"
+    return EventError(f"{detail}: {advice}", f"a time is in the future: {advice}", detail)
 
 
 def _leaves(event: Event) -> bool:

@@ -14,7 +14,8 @@ from bsiwatch.scoring import bundle as names
 from bsiwatch.scoring.bundle import Bundle, open_bundle
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.builder import WINDOW_HOURS, Windows
-from bsiwatch_service.store.store import Store
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import bundle_store
 
 FILES = (names.MANIFEST, names.GRAPH, names.WEIGHTS, names.CARD, names.REPORT, names.REPORT_PAGE)
 
@@ -30,8 +31,8 @@ def files_of(bundle: Bundle) -> dict[str, bytes]:
 class ModelCache:
     """One worker's loaded bundles. Each is copied to `folder`, since its own may be moved."""
 
-    def __init__(self, store: Store, catalogue: Catalogue, folder: Path) -> None:
-        self._store = store
+    def __init__(self, client: RedisClient, catalogue: Catalogue, folder: Path) -> None:
+        self._client = client
         self._catalogue = catalogue
         self._folder = folder
         self._loaded: dict[str, Scorer] = {}
@@ -44,16 +45,18 @@ class ModelCache:
 
     async def load(self, model: str) -> Scorer:
         if model not in self._loaded:
-            self.hold(await asyncio.to_thread(self.open, await self._store.bundle(model).all()))
+            self.hold(
+                await asyncio.to_thread(self.open, await bundle_store(self._client, model).all())
+            )
         return self._loaded[model]
 
     async def put(self, scorer: Scorer) -> None:
-        await self._store.bundle(scorer.metadata.model).put(files_of(scorer.bundle))
+        await bundle_store(self._client, scorer.metadata.model).put(files_of(scorer.bundle))
         self.hold(scorer)
 
     async def discard(self, model: str) -> None:
         """All but its manifest, which the archive may yet need."""
-        await self._store.bundle(model).remove(*FILES[1:])
+        await bundle_store(self._client, model).remove(*FILES[1:])
 
     def keep_only(self, models: Collection[str]) -> None:
         self._loaded = {name: each for name, each in self._loaded.items() if name in models}

@@ -10,40 +10,45 @@ from bsiwatch_service.errors import Conflict, Unavailable, log
 from bsiwatch_service.models.arrivals import ArrivalLog
 from bsiwatch_service.models.cache import Files, ModelCache
 from bsiwatch_service.models.gate import LiveGate, LiveVerdict
+from bsiwatch_service.models.metadata import MetadataStore
 from bsiwatch_service.models.registry import ModelRegistry, StartOptions
-from bsiwatch_service.settings import Settings
+from bsiwatch_service.settings import Mode, Settings
+from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import control_store
 from bsiwatch_service.store.keys import REGISTRY
-from bsiwatch_service.store.store import Store
 
 
 class ModelService:
     def __init__(
-        self, store: Store, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
+        self, client: RedisClient, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
     ) -> None:
         """`given` has the bundle of --model, or the default one, and then each --challenger's."""
-        self._store = store
+        self._control = control_store(client)
+        self.metadata = MetadataStore(client)
         self._settings = settings
-        self.shelf = ModelCache(store, catalogue, settings.data_dir / "bundles")
+        self.cache = ModelCache(client, catalogue, settings.data_dir / "bundles")
         self.gate = LiveGate(settings)
-        self.arrivals = ArrivalLog(store.control)
-        self._given = list(map(self.shelf.open, given))
+        self.arrivals = ArrivalLog(self._control)
+        self._given = list(map(self.cache.open, given))
         for scorer in self._given:
-            self.shelf.hold(scorer)
+            self.cache.hold(scorer)
         # Until Redis has answered, this is only what the flags would make of an empty one.
         self.registry = ModelRegistry(champion=self._given[0].metadata.model)
         self.settled = False
         self.challengers: list[Scorer] = []
         self._champion = self._given[0]
         self._following = asyncio.Lock()
-        store.champion = self.champion
 
     def champion(self) -> Scorer:
         if not self.settled:
             raise Unavailable("Redis is unavailable (not yet reached); send the request again")
         return self._champion
 
+    def in_service(self) -> tuple[str, Mode]:
+        return self.registry.champion, self.registry.mode
+
     async def verdict(self, model: str, registry: ModelRegistry) -> LiveVerdict:
-        scorer = await self.shelf.load(model)
+        scorer = await self.cache.load(model)
         return await self.gate.verdict(scorer, registry.approvals.get(model), registry)
 
     async def start(self) -> ModelRegistry:
@@ -67,13 +72,13 @@ class ModelService:
     ) -> ModelRegistry:
         """Raises `Conflict`, and changes nothing, if that would be live without what live needs."""
         for scorer in adding:
-            self.shelf.hold(scorer)
+            self.cache.hold(scorer)
         while True:
-            (stored,) = await self._store.control.get(REGISTRY)
+            (stored,) = await self._control.get(REGISTRY)
             before = ModelRegistry.model_validate_json(stored) if stored else None
             after = how(before or ModelRegistry(champion=self._given[0].metadata.model))
             if after.mode == "live":
-                champion = await self.shelf.load(after.champion)
+                champion = await self.cache.load(after.champion)
                 approval = after.approvals.get(after.champion)
                 if reasons := (await self.gate.verdict(champion, approval, before)).blockers:
                     raise Conflict(
@@ -82,12 +87,12 @@ class ModelService:
             kept = before.kept() if before else ()
             for scorer in adding:
                 if scorer.metadata.model in after.kept() and scorer.metadata.model not in kept:
-                    await self.shelf.put(scorer)
+                    await self.cache.put(scorer)
             why = audit_entry(by, action, after.model_dump(mode="json", exclude={"flags"}))
             packed = after.model_dump_json().encode()
-            if after == before or await self._store.control.swap(REGISTRY, stored, packed, why):
+            if after == before or await self._control.swap(REGISTRY, stored, packed, why):
                 for model in set(kept) - set(after.kept()):
-                    await self.shelf.discard(model)
+                    await self.cache.discard(model)
                 await self.follow({REGISTRY: packed})
                 return after
 
@@ -99,12 +104,12 @@ class ModelService:
                 return
             if registry.mode == "shadow":  # at once, whatever becomes of the loading
                 self.registry = self.registry.in_mode("shadow")
-            scorers = [await self.shelf.load(model) for model in registry.scoring()]
+            scorers = [await self.cache.load(model) for model in registry.scoring()]
             for scorer in scorers:
-                await self._store.scores.register(scorer.metadata)
+                await self.metadata.register(scorer.metadata)
             if self.settled:
                 log.info("Now serving %s in %s mode", registry.champion, registry.mode)
             self._champion, *self.challengers = scorers
             self.registry = registry
             self.settled = True
-            self.shelf.keep_only(registry.scoring())
+            self.cache.keep_only(registry.scoring())

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY, SECOND, format_time
-from bsiwatch_service.ingest.feed_counter_store import FORGOTTEN_AFTER, FeedCounterStore
+from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
 from bsiwatch_service.monitoring.feed_alarms import (
     ALARM_KINDS,
     FeedAlarm,
@@ -100,15 +100,6 @@ class FeedMonitor:
         if (last := (await self._counts.senders()).get(sender)) is not None:
             await self._counts.forget(sender, last)
         return last is not None
-
-    async def current_senders(self) -> list[str]:
-        """Forgets the others."""
-        senders = await self._counts.senders()
-        now = await self._clock.now() or 0
-        for sender, last in senders.items():
-            if last < now - FORGOTTEN_AFTER:
-                await self._counts.forget(sender, last)
-        return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
 
     async def _judge(self) -> dict[str, _SenderHealth]:
         senders = await self._counts.senders()

@@ -8,15 +8,17 @@ import time
 from contextlib import suppress
 from functools import partial
 
-import httpx
+import httpx2
 import orjson
 
 from bsiwatch.clinical.times import SECOND, format_time
 from bsiwatch_service.alerts.lifecycle import AlertLifecycle
 from bsiwatch_service.alerts.records import Alert, Notification
 from bsiwatch_service.alerts.repository import AlertRepository
-from bsiwatch_service.alerts.wording import as_json, patient_url
+from bsiwatch_service.alerts.schemas import ServedAlert
+from bsiwatch_service.alerts.wording import patient_url
 from bsiwatch_service.errors import StartError, Unavailable, log, log_failure
+from bsiwatch_service.outbound.outbox import Outbox
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import PatientKeys
@@ -44,35 +46,43 @@ class Webhook:
             )
         self._trouble: str | None = None
 
-    async def deliver(self, repository: AlertRepository) -> None:
+    async def deliver(self, repository: AlertRepository, outbox: Outbox) -> None:
         """Runs until it is cancelled. Any number of workers may run it."""
         # The system's certificates, which hold a hospital's own authority. No proxy, no redirect.
         trust = ssl.create_default_context()
-        async with httpx.AsyncClient(verify=trust, trust_env=False, timeout=None) as client:
+        async with httpx2.AsyncClient(verify=trust, trust_env=False, timeout=None) as client:
             while True:
                 places = []
                 with suppress(Unavailable):  # the link has logged it
                     if repository.policy().mode == "live":
                         now = wall_time()
-                        places = await repository.store.claim(now, now + CLAIM_SECONDS * SECOND)
-                await asyncio.gather(*(self._attend(repository, client, place) for place in places))
+                        places = await outbox.claim(now, now + CLAIM_SECONDS * SECOND)
+                await asyncio.gather(
+                    *(self._attend(repository, outbox, client, place) for place in places)
+                )
                 if not places:
                     await asyncio.sleep(0.5)
 
     async def _attend(
-        self, repository: AlertRepository, client: httpx.AsyncClient, place: PatientKeys
+        self,
+        repository: AlertRepository,
+        outbox: Outbox,
+        client: httpx2.AsyncClient,
+        place: PatientKeys,
     ) -> None:
         """After any failure the claim runs out, and the message is sent again."""
         try:
             # Stored first, so that no message is sent for a change that might not be.
             waiting = await repository.change(
-                place, wall_time(), lambda r: [(n, a) for a in r.record.alerts for n in a.unsent]
+                place,
+                wall_time(),
+                lambda r: [(n, a) for a in r.record.alerts for n in a.pending_notifications],
             )
             failed = []
             for notification, alert in waiting:
                 if repository.policy().mode != "live":
                     return
-                await repository.store.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
+                await outbox.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
                 if accepted := await self._post(client, notification, alert):
                     await repository.change(
                         place,
@@ -85,7 +95,7 @@ class Webhook:
                 if accepted is None:
                     break
             waited = (wall_time() - max(failed)) // 4 if failed else 0
-            await repository.store.postpone(
+            await outbox.postpone(
                 place, wall_time() + min(max(waited, SECOND), MAX_WAIT_SECONDS * SECOND)
             )
         except Unavailable:
@@ -94,10 +104,11 @@ class Webhook:
             log_failure("Sending an alert", error)
 
     async def _post(
-        self, client: httpx.AsyncClient, notification: Notification, alert: Alert
+        self, client: httpx2.AsyncClient, notification: Notification, alert: Alert
     ) -> bool | None:
         """Whether the receiver accepted it, or None if it did not answer."""
-        data = as_json(alert) | {"url": patient_url(self._public_url, alert.patient)}
+        data = ServedAlert.model_validate(alert).model_dump()
+        data["url"] = patient_url(self._public_url, alert.patient)
         body = orjson.dumps(
             {
                 "type": f"alert.{notification.kind}",
@@ -120,7 +131,7 @@ class Webhook:
             ):
                 accepted: bool | None = response.is_success
                 trouble = None if accepted else f"status {response.status_code}"
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx2.HTTPError, OSError) as error:
             accepted = None
             trouble = type(error).__name__
         if trouble != self._trouble:
@@ -130,8 +141,8 @@ class Webhook:
         return accepted
 
 
-def _url(text: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL):
-        if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
+def _url(text: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        if (url := httpx2.URL(text)).scheme in ("http", "https") and url.host:
             return url
     raise StartError("the webhook URL must look like https://host/path")

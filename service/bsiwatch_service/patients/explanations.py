@@ -1,47 +1,31 @@
-"""Estimating attributions in a process of its own, since shap is slow to run and large to load."""
+"""Scores with attributions for any recipe."""
 
-import asyncio
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import partial
+from typing import Any
 
 from bsiwatch.errors import BsiwatchError
-from bsiwatch.processes import start_helper
-from bsiwatch.scoring.bundle import Bundle
-from bsiwatch.scoring.estimates import estimate_attributions
-from bsiwatch.windows.builder import Windows
+from bsiwatch.scoring.estimates import estimate_fields, needs_estimate
 from bsiwatch_service.errors import NotInstalled, Unavailable
+from bsiwatch_service.helper import HelperProcess
+from bsiwatch_service.patients.repository import PatientSnapshot
+from bsiwatch_service.patients.scoring import PatientScorer, windows_of
 
-MAX_WAITING = 8
 
+class Explainer:
+    """Estimates the attributions that a graph lacks, in a helper process, since shap is slow."""
 
-class AttributionEstimator:
-    def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
-        self._waiting = 0
+    def __init__(self, scorer: PatientScorer) -> None:
+        self._scorer = scorer
+        self.helper = HelperProcess("explanations")
 
-    async def estimate(self, bundle: Bundle, windows: Windows) -> tuple[float, NDArray[np.float64]]:
-        if self._waiting >= MAX_WAITING:
-            raise Unavailable("too many explanations are waiting; send the request again")
-        if self._pool is None:
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_helper)
-        self._waiting += 1
+    async def explain(self, snapshot: PatientSnapshot) -> dict[str, Any]:
+        score = self._scorer.score_now(snapshot)
+        if not needs_estimate(score):
+            return score
+        estimate = partial(estimate_fields, snapshot.scorer.bundle, windows_of([snapshot]))
         try:
-            return await asyncio.wrap_future(
-                self._pool.submit(estimate_attributions, bundle, windows)
-            )
-        except BrokenProcessPool:
-            self.close()
-            raise Unavailable("the explaining process died; send the request again") from None
+            return score | await self.helper.run(estimate)
+        except Unavailable:
+            raise
         except BsiwatchError as error:
             raise NotInstalled(str(error)) from None
-        finally:
-            self._waiting -= 1
-
-    def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(wait=False, cancel_futures=True)
-            self._pool = None

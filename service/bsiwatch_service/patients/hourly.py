@@ -1,17 +1,22 @@
 """The official score of every open stay at the last instant of each hour, so that silence shows."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.timeline import Span, Timeline
 from bsiwatch_service.errors import log_failure
 from bsiwatch_service.metrics import Metrics
-from bsiwatch_service.patients.hour_store import DuePatient, HourClosing, HourlyScore, OpenHours
+from bsiwatch_service.patients.hour_store import (
+    DuePatient,
+    HourClosing,
+    HourlyScore,
+    HourStore,
+    OpenHours,
+)
 from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.store.codec import StoredScore
-from bsiwatch_service.store.store import Store
 
 # After a longer outage or jump of the clock, the hours before these get no official score.
 CATCH_UP_HOURS = 31 * 24
@@ -20,30 +25,22 @@ _HOUR_BATCH_SIZE = 1024
 
 
 class HourlyScorer:
-    def __init__(
-        self,
-        store: Store,
-        scorer: PatientScorer,
-        metrics: Metrics,
-        then: Callable[[int], Awaitable[None]],
-    ) -> None:
-        self._store = store
+    """Logs official scores."""
+
+    def __init__(self, hours: HourStore, scorer: PatientScorer, metrics: Metrics) -> None:
+        self._hours = hours
         self._scorer = scorer
         self._metrics = metrics
-        self._then = then
-        self._running = asyncio.Lock()
 
     async def close_hours(self, now: int) -> None:
         """Log the official score of every hour that has ended by `now` and has none yet."""
         last = now // HOUR - 1
-        async with self._running:
-            while due := await self._store.hours.due(last, each_partition=_PATIENT_BATCH_SIZE):
-                for group in _groups(due, last):
-                    await self._close(group, last)
-            await self._then(now)
+        while due := await self._hours.due(last, each_partition=_PATIENT_BATCH_SIZE):
+            for group in _groups(due, last):
+                await self._close(group, last)
 
     async def _close(self, due: list[DuePatient], last: int) -> None:
-        found = await self._store.hours.read(due, last)
+        found = await self._hours.read(due, last)
         models = self._scorer.models
         champion = models.champion()
         challengers = models.challengers
@@ -64,7 +61,7 @@ class HourlyScorer:
             )
             for each, own in zip(found, scores, strict=True)
         ]
-        self._scorer.count("hourly", await self._store.hours.close(closings, last))
+        self._scorer.count("hourly", await self._hours.close(closings, last))
 
     async def _score(
         self, scorer: Scorer, found: list[OpenHours], last: int, champion: bool

@@ -1,13 +1,14 @@
 """The steps of a merge in Redis. Each is safe to repeat, so anyone can finish one that stopped."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import orjson
 
-from bsiwatch.clinical.events import Demographics, Merge, Patient
+from bsiwatch.clinical.events import Merge, Patient, PatientEvent
+from bsiwatch.clinical.identity import survivor_of
 from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.client import RedisClient
-from bsiwatch_service.store.codec import PatientEvent
 from bsiwatch_service.store.keys import PatientKeys
 
 _COPY_SCORES = scripts.load(__name__, "copy_scores")
@@ -70,10 +71,9 @@ class MergeStore:
             int(at or 0), [codec.unpack_fact(retired.patient, line) for line in lines]
         )
 
-    async def knows_age(self, place: PatientKeys) -> bool:
+    async def stay_events(self, place: PatientKeys) -> list[PatientEvent]:
         lines = await self._client.one(b"HGET", place.key_prefix + keys.STATE, b"stays") or b""
-        facts = (codec.unpack_fact(place.patient, line) for line in lines.splitlines())
-        return any(isinstance(each, Demographics) and each.birth_date for each in facts)
+        return [codec.unpack_fact(place.patient, line) for line in lines.splitlines()]
 
     async def copy_scores(self, retired: PatientKeys, kept: PatientKeys) -> None:
         for log, kind in ((keys.SCORES, b"message"), (keys.HOURLY, b"official")):
@@ -121,13 +121,20 @@ class MergeStore:
 
     async def identifiers(self, patient: Patient) -> list[Patient]:
         """The patient's surviving identifier, and then each retired one."""
-        points_at = await self._client.whole_hash(keys.MERGED)
+        merged_into = await self._client.whole_hash(keys.MERGED)
+        kept = survivor_of(PatientKeys(patient).member, merged_into)
+        retired = [member for member in merged_into if survivor_of(member, merged_into) == kept]
+        return [PatientKeys.of_member(member).patient for member in (kept, *retired)]
 
-        def survivor(member: bytes) -> bytes:
-            while member in points_at:
-                member = points_at[member]
-            return member
-
-        kept = survivor(PatientKeys(patient).member)
-        members = [kept, *(member for member in points_at if survivor(member) == kept)]
-        return [PatientKeys.of_member(member).patient for member in members]
+    async def survivors(self, patients: Iterable[Patient]) -> dict[Patient, Patient]:
+        """Return the survivor of each of these patients who is retired."""
+        found: dict[Patient, Patient] = {}
+        asked = {patient: PatientKeys(patient).member for patient in patients}
+        while asked:
+            commands = [(b"HGET", keys.MERGED, member) for member in asked.values()]
+            replies = await self._client.run(commands)
+            asked = {patient: into for patient, into in zip(asked, replies, strict=True) if into}
+            found |= {
+                patient: PatientKeys.of_member(into).patient for patient, into in asked.items()
+            }
+        return found

@@ -2,18 +2,18 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from bsiwatch.clinical.events import Culture, Observation, Patient
+from bsiwatch.clinical.events import Culture, Observation, Patient, PatientEvent
 from bsiwatch.clinical.flags import LOOKBACK_HOURS, FlagRule
+from bsiwatch.clinical.identity import survivor_of
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.client import Command, RedisClient
-from bsiwatch_service.store.codec import PatientEvent
 from bsiwatch_service.store.keys import PatientKeys
 
 _COMMIT = scripts.load(__name__, "commit")
@@ -63,36 +63,26 @@ class PatientSnapshot(NamedTuple):
 class PatientRepository:
     """A retired patient's place stands for their survivor's, wherever one is given."""
 
-    def __init__(self, client: RedisClient, champion: Callable[[], Scorer], retention: int) -> None:
+    def __init__(self, client: RedisClient, retention: int) -> None:
         self._client = client
-        self._champion = champion
         self._retention = retention
         # Saves a round trip. A merge is never undone, so only an erasure can outdate one.
         self.redirects: dict[Patient, Patient] = {}
+        self._last_erasure: bytes | None = None
+
+    def follow(self, control: Mapping[str, bytes]) -> None:
+        if control.get(keys.ERASURES) != self._last_erasure:
+            self._last_erasure = control.get(keys.ERASURES)
+            self.redirects.clear()
 
     def known_survivor(self, patient: Patient) -> Patient:
-        while patient in self.redirects:
-            patient = self.redirects[patient]
-        return patient
+        return survivor_of(patient, self.redirects)
 
     def redirect(self, retired: Patient, member: bytes) -> PatientKeys:
         if len(self.redirects) >= _REDIRECTS_KEPT:
             self.redirects.clear()
         self.redirects[retired] = (place := PatientKeys.of_member(member)).patient
         return place
-
-    async def commit(
-        self, messages: Sequence[PatientEvents], alongside: Sequence[Command] = ()
-    ) -> list[tuple[PatientSnapshot, bytes]]:
-        """Apply each message atomically. Returns the state after it, and a letter per event.
-
-        `alongside` shares the round trip, and so the fsync.
-        """
-        return await self._commit(messages, alongside, self._champion())
-
-    async def read(self, places: Sequence[PatientKeys], now: int) -> list[PatientSnapshot]:
-        """The patients among these that are known."""
-        return await self._read(places, now, self._champion())
 
     async def open_stays(
         self, places: Sequence[PatientKeys], now: int
@@ -130,9 +120,13 @@ class PatientRepository:
         )
         return [PatientKeys.of_member(member) for members in replies for member in members]
 
-    async def _commit(
+    async def commit(
         self, messages: Sequence[PatientEvents], alongside: Sequence[Command], scorer: Scorer
     ) -> list[tuple[PatientSnapshot, bytes]]:
+        """Apply each message atomically. Return the state after it, and a letter for each event.
+
+        `alongside` shares the round trip, and so the fsync.
+        """
         commands = list(alongside)
         places = [keys.keys_of(each.patient) for each in messages]
         limits = _packed_limits(scorer.flag_rule)
@@ -154,7 +148,7 @@ class PatientRepository:
             snapshot = _snapshot(place, message.at, state, scorer)
             # A script that had to be sent again ran after its read.
             if snapshot is None or snapshot.revision < int(revision):
-                again = await self._read([place], message.at, scorer)
+                again = await self.read([place], message.at, scorer)
                 snapshot = (
                     again[0]
                     if again
@@ -162,23 +156,24 @@ class PatientRepository:
                 )
             committed.append((snapshot, letters))
         if redirected:
-            done = await self._commit(list(redirected.values()), (), scorer)
+            done = await self.commit(list(redirected.values()), (), scorer)
             for position, each in zip(redirected, done, strict=True):
                 committed[position] = each
         return committed
 
-    async def _read(
+    async def read(
         self, places: Sequence[PatientKeys], now: int, scorer: Scorer
     ) -> list[PatientSnapshot]:
+        """Return the patients among these that are known."""
         replies = await self._client.run([_state(place, now, scorer) for place in places])
         found = []
         for place, state in zip(places, replies, strict=True):
             revision, newest, into = state[:3]
             if into is not None:
-                found += await self._read([self.redirect(place.patient, into)], now, scorer)
+                found += await self.read([self.redirect(place.patient, into)], now, scorer)
             elif revision is not None:
                 snapshot = _snapshot(place, now, state, scorer)
-                found += [snapshot] if snapshot else await self._read([place], int(newest), scorer)
+                found += [snapshot] if snapshot else await self.read([place], int(newest), scorer)
         return found
 
     def _script(self, place: PatientKeys, message: PatientEvents, limits: bytes) -> Command:

@@ -1,25 +1,12 @@
 """The JSON that routes take and give, for OpenAPI. Tests hold the real answers to these."""
 
 from dataclasses import dataclass
-from typing import Literal, NotRequired
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-from typing_extensions import TypedDict
-
-from bsiwatch.clinical.schema import Instant, SentEvent, Status
+from bsiwatch.clinical.schema import Status
 from bsiwatch.scoring.score import Score
-from bsiwatch_service.ingest.service import Receipt, Rejection
+from bsiwatch_service.http.responses import Schema
 from bsiwatch_service.settings import Mode
-
-
-class Events(TypedDict):
-    events: list[SentEvent]
-
-
-class EventsToScore(Events):
-    """One patient's events. `at` defaults to when the newest of them was known."""
-
-    at: NotRequired[Instant | None]
 
 
 @dataclass(slots=True)
@@ -41,28 +28,14 @@ class Explanation(ServedScore):
     method: Literal["exact_interventional_shap", "kernel_shap_on_request"]
 
 
-class _Answer(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class EventsReceipt(_Answer):
-    __doc__ = Receipt.__doc__
-
-    accepted: int
-    duplicates: int
-    rejected: list[Rejection]
-    journalled_only: list[int]
-    scores: list[ServedScore]
-
-
-class History(_Answer):
+class History(Schema):
     """Oldest first. `truncated` says that older scores were left out by `limit`."""
 
     scores: list[ServedScore]
     truncated: bool
 
 
-class ObservationInForce(_Answer):
+class ObservationInForce(Schema):
     type: Literal["observation"]
     patient: str
     authority: str | None = None
@@ -76,7 +49,7 @@ class ObservationInForce(_Answer):
     sender: str | None = None
 
 
-class Observations(_Answer):
+class Observations(Schema):
     observations: list[ObservationInForce]
 
 
@@ -89,15 +62,8 @@ class CensusEntry(ServedScore):
     bed: str | None
 
 
-class Census(_Answer):
+class Census(Schema):
     """Those with no score come first, since they are not at low risk. Then highest risk first."""
 
     at: str | None
     patients: list[CensusEntry]
-
-
-class Health(_Answer):
-    status: Literal["ok"]
-    model: str
-    mode: Mode
-    clock: Literal["wall", "events"]

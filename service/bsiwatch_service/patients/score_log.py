@@ -4,12 +4,10 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bsiwatch.scoring.results import ModelMetadata
 from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import PatientKeys
-from bsiwatch_service.store.scripts import even_when_full
 
 _LOG_SCORE = scripts.load(__name__, "log_score")
 _SETTLING_SECONDS = 0.5
@@ -24,28 +22,6 @@ class HistoryEntry(NamedTuple):
 class ScoreLog:
     def __init__(self, client: RedisClient) -> None:
         self._client = client
-        self._metadata: dict[str, ModelMetadata] = {}
-
-    async def register(self, metadata: ModelMetadata) -> None:
-        """Store a bundle's legend, so that its scores can be read after the bundle is gone."""
-        packed = codec.pack_metadata(metadata)
-        await self._client.one(
-            *even_when_full(b"HSET", keys.MODEL_METADATA, metadata.model.encode(), packed)
-        )
-        self._metadata[metadata.model] = metadata
-
-    def known_metadata(self, model: str) -> ModelMetadata:
-        """That of a bundle which this worker has registered."""
-        return self._metadata[model]
-
-    async def metadata(self, model: str) -> ModelMetadata:
-        if model not in self._metadata:
-            packed = await self._client.one(b"HGET", keys.MODEL_METADATA, model.encode())
-            self._metadata[model] = codec.unpack_metadata(packed)
-        return self._metadata[model]
-
-    def commands(self, scores: Sequence[tuple[PatientKeys, StoredScore]]) -> list[Command]:
-        return [_add(place, stored_score) for place, stored_score in scores]
 
     async def history(
         self,
@@ -85,7 +61,7 @@ def in_order(entries: Iterable[HistoryEntry]) -> list[HistoryEntry]:
     )
 
 
-def _add(place: PatientKeys, stored_score: StoredScore) -> Command:
+def log_command(place: PatientKeys, stored_score: StoredScore) -> Command:
     return (
         *(b"EVALSHA", _LOG_SCORE, b"4"),
         *(place.key_prefix + keys.STATE, place.key_prefix + keys.SCORES),

@@ -7,15 +7,21 @@ from typing import Any
 from bsiwatch.clinical.charts import CELL
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.stays import open_stay
+from bsiwatch.clinical.times import SECOND
 from bsiwatch.scoring.eligibility import STATUSES
 from bsiwatch.scoring.results import ModelMetadata
-from bsiwatch.scoring.scorer import Scorer, ScoringBatch
+from bsiwatch.scoring.scorer import BATCH_WINDOWS, ScoringBatch
+from bsiwatch.windows.builder import Windows
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.models.service import ModelService
-from bsiwatch_service.patients.repository import PatientEvents, PatientSnapshot
+from bsiwatch_service.patients.repository import PatientEvents, PatientRepository, PatientSnapshot
+from bsiwatch_service.patients.score_log import log_command
+from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.codec import StoredScore, unpack_cells, unpack_readings
 from bsiwatch_service.store.keys import PatientKeys
-from bsiwatch_service.store.store import Store
+
+# This is longer than a living worker can take between a commit and its score.
+_ABANDONED_AFTER = 2 * SECOND
 
 
 def score_json(
@@ -39,16 +45,24 @@ def scoring_batch_of(snapshots: Sequence[PatientSnapshot]) -> ScoringBatch:
     )
 
 
+def windows_of(snapshots: Sequence[PatientSnapshot]) -> Windows:
+    return snapshots[0].scorer.windows_at(scoring_batch_of(snapshots))
+
+
 class PatientScorer:
-    def __init__(self, models: ModelService, store: Store, metrics: Metrics) -> None:
+    """Reads patients and scores them with the champion."""
+
+    def __init__(self, models: ModelService, patients: PatientRepository, metrics: Metrics) -> None:
         self.models = models
-        self._store = store
+        self._patients = patients
         self._metrics = metrics
 
-    @property
-    def scorer(self) -> Scorer:
-        """The bundle in service now."""
-        return self.models.champion()
+    async def read(self, places: Sequence[PatientKeys], now: int) -> list[PatientSnapshot]:
+        """Return the patients among these that are known, ready for the champion to score."""
+        return await self._patients.read(places, now, self.models.champion())
+
+    def score_now(self, snapshot: PatientSnapshot) -> dict[str, Any]:
+        return self.json(snapshot.place.patient, self.score([snapshot])[0])
 
     def score(self, snapshots: Sequence[PatientSnapshot]) -> list[StoredScore]:
         """The snapshots must be from one read or commit, and so for one bundle."""
@@ -64,16 +78,26 @@ class PatientScorer:
         ]
 
     def json(self, patient: Patient, stored_score: StoredScore) -> dict[str, Any]:
-        metadata = self._store.scores.known_metadata(stored_score.model)
+        metadata = self.models.metadata.known[stored_score.model]
         return score_json(metadata, patient, stored_score, official=False)
 
     async def exchange(
         self, messages: Sequence[PatientEvents], scores: Sequence[tuple[PatientKeys, StoredScore]]
     ) -> list[tuple[PatientSnapshot, bytes]]:
         """Commit these messages and log these scores, in one round trip."""
-        committed = await self._store.patients.commit(messages, self._store.scores.commands(scores))
+        logging = [log_command(place, stored_score) for place, stored_score in scores]
+        committed = await self._patients.commit(messages, logging, self.models.champion())
         self.count("message", (stored_score for _, stored_score in scores))
         return committed
+
+    async def score_abandoned(self) -> None:
+        """Score the commits whose worker died, or lost Redis, before it logged their score."""
+        places = await self._patients.unscored(wall_time() - _ABANDONED_AFTER)
+        for start in range(0, len(places), BATCH_WINDOWS):
+            # Each is read at its last commit, so that it gets the score that it would have had.
+            snapshots = await self.read(places[start : start + BATCH_WINDOWS], now=0)
+            found = [snapshot.place for snapshot in snapshots]
+            await self.exchange([], list(zip(found, self.score(snapshots), strict=True)))
 
     def count(self, kind: str, scores: Iterable[StoredScore]) -> None:
         for verdict, count in Counter(each.result.verdict for each in scores).items():

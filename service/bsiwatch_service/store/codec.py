@@ -5,23 +5,37 @@ import struct
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import lru_cache
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 import orjson
 
 from bsiwatch.clinical.catalogue import variable_code
 from bsiwatch.clinical.charts import CELL, CHANGE, READING, Records
-from bsiwatch.clinical.events import Culture, Observation, Patient, StayEvent
+from bsiwatch.clinical.events import (
+    Admission,
+    Culture,
+    Demographics,
+    Discharge,
+    EventType,
+    Movement,
+    Observation,
+    Patient,
+    PatientEvent,
+    event_type,
+)
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.versions import STATUSES, identity, parse_identity
 from bsiwatch.scoring.results import ModelMetadata, Result
 
-# Any event but a merge, which is of two patients.
-PatientEvent = StayEvent | Observation | Culture
-
-_KINDS: dict[type, str] = {kind: kind.__name__.lower() for kind in (*get_args(StayEvent), Culture)}
-_TYPES: dict[str, Any] = {name: kind for kind, name in _KINDS.items()}
+# The events that are stored as JSON, which is all but observations.
+_FACT_TYPES: dict[EventType, Any] = {
+    "admission": Admission,
+    "discharge": Discharge,
+    "movement": Movement,
+    "demographics": Demographics,
+    "culture": Culture,
+}
 _STATUS_NUMBERS = {status: number for number, status in enumerate(STATUSES)}
 _VERSION = struct.Struct("<Bddd")  # status, time, millionths, recorded_at or infinity
 _OBSERVATION = struct.Struct("<cHBddd")  # b"o", the variable's code, then a version
@@ -42,9 +56,19 @@ def pack_event(event: PatientEvent) -> bytes:
     An observation is b"o", its numbers, its identity and its sender. Any other event is b"c" for a
     culture or b"s" for a stay, and then its kind and its fields after the patient, as JSON.
     """
-    if not isinstance(event, Observation):
-        row = orjson.dumps((_KINDS[type(event)], *event[1:]))
-        return b"%b%b\0" % (b"c" if isinstance(event, Culture) else b"s", row)
+    match event:
+        case Observation():
+            return _pack_observation(event)
+        case Culture():
+            letter = b"c"
+        case Admission() | Discharge() | Movement() | Demographics():
+            letter = b"s"
+        case _:
+            assert_never(event)
+    return b"%b%b\0" % (letter, orjson.dumps((event_type(event), *event[1:])))
+
+
+def _pack_observation(event: Observation) -> bytes:
     _, time, variable, millionths, status, recorded_at, _, sender = event
     recorded = math.inf if recorded_at is None else recorded_at
     code = variable_code(variable)
@@ -56,7 +80,7 @@ def pack_event(event: PatientEvent) -> bytes:
 def unpack_fact(patient: Patient, packed: bytes) -> Any:
     """A stay event or a culture."""
     kind, *fields = orjson.loads(packed)
-    event = _TYPES[kind](patient, *fields)
+    event = _FACT_TYPES[kind](patient, *fields)
     return event._replace(organisms=tuple(event.organisms)) if kind == "culture" else event
 
 

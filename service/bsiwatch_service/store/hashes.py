@@ -54,6 +54,21 @@ class HashStore:
         return bool(await self._client.one(b"EVALSHA", _SWAP, 2, *used, *values, *why))
 
 
+def control_store(client: RedisClient) -> HashStore:
+    """The documents that every worker follows."""
+    return HashStore(client, keys.CONTROL)
+
+
+def monitoring_store(client: RedisClient) -> HashStore:
+    """The archiver's reports, and the site's baseline."""
+    return HashStore(client, keys.MONITORING)
+
+
+def bundle_store(client: RedisClient, model: str) -> HashStore:
+    """A bundle's files by name."""
+    return HashStore(client, keys.BUNDLE + model.encode())
+
+
 class TtlStore:
     """Values that Redis forgets after a time, such as sessions."""
 
@@ -63,6 +78,10 @@ class TtlStore:
 
     async def put(self, name: bytes, value: bytes, seconds: int) -> None:
         await self._client.one(*even_when_full(b"SET", self._prefix + name, value, b"EX", seconds))
+
+    async def put_if_absent(self, name: bytes, seconds: int) -> bool:
+        command = even_when_full(b"SET", self._prefix + name, b"", b"NX", b"EX", seconds)
+        return await self._client.one(*command) is not None
 
     async def get(self, name: bytes) -> bytes | None:
         value: bytes | None = await self._client.one(b"GET", self._prefix + name)

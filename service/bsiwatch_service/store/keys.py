@@ -17,6 +17,7 @@ CLOCK = b"bsiwatch:clock"
 LEASE = b"bsiwatch:lease:"  # and its name -> holder and fencing token
 BUNDLE = b"bsiwatch:bundle:"  # and its model: hash of its files
 SESSION = b"bsiwatch:session:"  # and its digest
+NONCE = b"bsiwatch:nonce:"  # and the digest of an EHR token's jti
 ANSWER = b"bsiwatch:answer:"  # and its errand
 
 
@@ -26,17 +27,18 @@ class Partition:
     def __init__(self, number: int) -> None:
         self.number = number
         self.prefix = b"bsiwatch:{%d}:" % number
-        self.journal = self.prefix + b"journal"  # stream: all that is still to be archived
-        self.due = self.prefix + b"due"  # sorted set: patients by their next hour to close
-        self.unscored = self.prefix + b"unscored"  # sorted set: committed, score not yet logged
-        self.closed = (
-            self.prefix + b"closed"
-        )  # sorted set: hours that the alert rule has yet to see
-        self.moved = self.prefix + b"moved"  # sorted set: patients by when their stays last changed
-        self.thinned = self.prefix + b"thinned"  # bitmap: see `PatientKeys.thinned_bit`
-        # Every sorted set whose members are patients. The last three are the alerts'.
-        alerts = (self.prefix + name for name in (b"alerted", b"standing", b"outbox"))
-        self.indexes = (self.due, self.unscored, self.closed, self.moved, *alerts)
+        self.journal = self.prefix + b"journal"  # a stream of all that is still to be archived
+        self.thinned = self.prefix + b"thinned"  # a bitmap: see `PatientKeys.thinned_bit`
+        # The rest are sorted sets of patients. Each comment says what they are sorted by.
+        self.due = self.prefix + b"due"  # their next hour to close
+        self.unscored = self.prefix + b"unscored"  # when a commit came that has no score yet
+        self.closed = self.prefix + b"closed"  # a closed hour that the alert rule has yet to see
+        self.moved = self.prefix + b"moved"  # when their stays last changed
+        self.alerted = self.prefix + b"alerted"  # their newest alert
+        self.standing = self.prefix + b"standing"  # when their alert or hold is next looked at
+        self.outbox = self.prefix + b"outbox"  # when, on the wall clock, to send their messages
+        self.alert_indexes = (self.alerted, self.standing, self.outbox)
+        self.indexes = (self.due, self.unscored, self.closed, self.moved, *self.alert_indexes)
 
 
 ALL_PARTITIONS = tuple(Partition(number) for number in range(PARTITIONS))

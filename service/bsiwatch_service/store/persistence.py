@@ -1,23 +1,11 @@
-"""Removing patients from Redis, and from the files that it keeps."""
+"""Making Redis rewrite its files, so that they no longer hold what was deleted."""
 
 import asyncio
-from collections.abc import Sequence
 
 from bsiwatch_service.errors import Unavailable
-from bsiwatch_service.store import keys
-from bsiwatch_service.store.client import Command, RedisClient
+from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.cluster import FAILURES
-from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.nodes import Node
-
-
-async def remove_patients(client: RedisClient, places: Sequence[PatientKeys]) -> None:
-    commands: list[Command] = []
-    for place in places:
-        commands.append((b"UNLINK", *place.keys()))
-        commands += [(b"ZREM", index, place.member) for index in place.partition.indexes]
-        commands += [(b"ZREM", keys.MERGING, place.member), (b"HDEL", keys.MERGED, place.member)]
-    await client.run(commands)
 
 
 async def rewrite_files(client: RedisClient) -> None:

@@ -1,22 +1,25 @@
 """A unit's board. A worker works it out once for all viewers, and only the rows that changed."""
 
+import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from markupsafe import Markup
 
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import DAY, HOUR, MINUTE, end_of_hour
+from bsiwatch.scoring.drivers import top_drivers
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
+from bsiwatch_service.alerts.queries import AlertQueries
 from bsiwatch_service.alerts.records import AlertState
-from bsiwatch_service.http.dependencies import Context
-from bsiwatch_service.patients.scoring import scoring_batch_of
+from bsiwatch_service.patients.scoring import PatientScorer, windows_of
 from bsiwatch_service.patients.wards import PatientVersion, WardReader
+from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.web.charts import Frame, Point
-from bsiwatch_service.web.page_context import PageContext
+from bsiwatch_service.web.page_context import PageContext, PageContextSource
 from bsiwatch_service.web.rendering import Templates, View, tag_of
 from bsiwatch_service.web.roster import Roster
 from bsiwatch_service.web.shared_result import SharedResult
@@ -25,12 +28,15 @@ from bsiwatch_service.web.shared_result import SharedResult
 Group = Literal["waiting", "high", "flagged", "unscored", "lower"]
 MAX_ROWS = 250
 _SHARED_SECONDS = 0.6
-_DRIVERS = 3
+_UNWATCHED_SECONDS = 300
+_MAX_BOARDS = 1000
 _MIN_DRIVER = 0.1  # in log-odds
 _VERSION_BATCH_SIZE = 1024
 
 
 class Row(NamedTuple):
+    """One patient's rendered row, and what the board sorts and counts it by."""
+
     place: PatientKeys
     group: Group
     order: tuple[object, ...]
@@ -57,51 +63,69 @@ class _CachedRow(NamedTuple):
     row: Row | None
 
 
+class BoardSources(NamedTuple):
+    """What a board is made from."""
+
+    clock: Clock
+    scorer: PatientScorer
+    alerts: AlertQueries
+    wards: WardReader
+    roster: Roster
+    templates: Templates
+    context: PageContextSource
+
+
+class Boards:
+    """The boards that someone has looked at lately, by unit."""
+
+    def __init__(self, sources: BoardSources) -> None:
+        self._sources = sources
+        self._boards: dict[str, Board] = {}
+
+    async def view(self, unit: str) -> tuple[View, list[PatientKeys]]:
+        """Return a unit's board, and the patients that it shows."""
+        if unit not in self._boards:
+            since = time.monotonic() - _UNWATCHED_SECONDS
+            watched = [item for item in self._boards.items() if item[1].shared.began > since]
+            self._boards = dict(watched[-_MAX_BOARDS:])
+            self._boards[unit] = Board(unit, self._sources)
+        return await self._boards[unit].shared.get()
+
+
 class Board:
-    def __init__(
-        self,
-        unit: str,
-        context: Context,
-        wards: WardReader,
-        roster: Roster,
-        templates: Templates,
-        page_context: Callable[[], Awaitable[PageContext]],
-    ) -> None:
+    """One unit's board, which keeps each row until its patient or the minute changes."""
+
+    def __init__(self, unit: str, sources: BoardSources) -> None:
         self._unit = unit
-        self._context = context
-        self._wards = wards
-        self._roster = roster
-        self._templates = templates
-        self._page_context = page_context
+        self._sources = sources
         self._kept: dict[bytes, _CachedRow] = {}
         self.shared = SharedResult(self._work_out, _SHARED_SECONDS)
 
     async def _work_out(self) -> tuple[View, list[PatientKeys]]:
-        """With the patients that it shows."""
-        members = (await self._roster.units()).get(self._unit, ())
+        members = (await self._sources.roster.units()).get(self._unit, ())
         kept = self._kept = {each: self._kept[each] for each in members if each in self._kept}
         listed = [
             kept[each].place if each in kept else PatientKeys.of_member(each) for each in members
         ]
-        page_context = await self._page_context()
-        now = await self._context.store.clock.now() or 0
+        page_context = await self._sources.context.current()
+        now = await self._sources.clock.now() or 0
         self.shared.seconds = _SHARED_SECONDS * max(1, len(listed) / (2 * MAX_ROWS))
         occasion = (page_context.model, page_context.mode, now // MINUTE)
         changed = []
         for start in range(0, len(listed), _VERSION_BATCH_SIZE):
             some = listed[start : start + _VERSION_BATCH_SIZE]
-            for place, mark in zip(some, await self._wards.marks(some), strict=True):
+            for place, mark in zip(some, await self._sources.wards.marks(some), strict=True):
                 if place.member not in kept or kept[place.member][:2] != (occasion, mark):
                     changed.append((place, mark))
         for start in range(0, len(changed), BATCH_WINDOWS):
             await self._renew(changed[start : start + BATCH_WINDOWS], occasion, page_context, now)
-        await self._roster.recheck([e for e, _ in changed if kept[e.member].row is None])
-        if self._context.models.registry.champion != page_context.model:
+        await self._sources.roster.recheck([e for e, _ in changed if kept[e.member].row is None])
+        if self._sources.scorer.models.registry.champion != page_context.model:
             return await self._work_out()  # or its scores would meet the old model's threshold
 
         rows = sorted((each.row for each in kept.values() if each.row), key=lambda e: e.order)
         shown = rows[:MAX_ROWS]
-        html = self._templates.part(
+        html = self._sources.templates.part(
             "board",
             unit=self._unit,
             page_context=page_context,
@@ -112,7 +136,7 @@ class Board:
             stale=sum(each.stale for each in rows),
             root="./",
         )
-        view = View(html, tag_of(html), self._templates.as_of(now))
+        view = View(html, tag_of(html), self._sources.templates.as_of(now))
         return view, [each.place for each in shown]
 
     async def _renew(
@@ -122,12 +146,12 @@ class Board:
         page_context: PageContext,
         now: int,
     ) -> None:
-        context = self._context
+        scorer = self._sources.scorer
         trends = await self._trends(changed, page_context, now // HOUR)
         places = [place for place, mark in changed if mark.merged_into is None]
         present = [
             (each, stay)
-            for each in await context.store.patients.read(places, now)
+            for each in await scorer.read(places, now)
             if (stay := open_stay(each.stays, each.at))
             and (stay.admission.location or "") == self._unit
             and each.place.member in trends
@@ -135,14 +159,9 @@ class Board:
         snapshots = [each for each, _ in present]
         rows = {}
         if snapshots:
-            states = await context.alerts.states([each.place for each in snapshots], now)
-            latest = (
-                snapshots[0]
-                .scorer.windows_at(scoring_batch_of(snapshots))
-                .values[:, :, -1]
-                .tolist()
-            )
-            each_one = zip(present, context.scorer.score(snapshots), states, latest, strict=True)
+            states = await self._sources.alerts.states([each.place for each in snapshots], now)
+            latest = windows_of(snapshots).values[:, :, -1].tolist()
+            each_one = zip(present, scorer.score(snapshots), states, latest, strict=True)
             for (snapshot, stay), stored_score, state, values in each_one:
                 place = snapshot.place
                 trend = trends[snapshot.place.member]
@@ -171,7 +190,7 @@ class Board:
             else:
                 wanted.append(place)
         for place, scores in zip(
-            wanted, await self._wards.hourly(wanted, frame.start), strict=True
+            wanted, await self._sources.wards.hourly(wanted, frame.start), strict=True
         ):
             results = (each.result for each in scores if each.model == model)
             points = [(e.at, e.risk) for e in results if e.risk is not None and e.at < frame.end]
@@ -191,16 +210,15 @@ class Board:
         trend: _Trend,
         page_context: PageContext,
     ) -> Row:
-        score = self._context.scorer.json(place.patient, stored_score)
+        score = self._sources.scorer.json(place.patient, stored_score)
         at = stored_score.result.at
         risk = stored_score.result.risk
         group = _group(score, state, page_context)
         flagged = {flag.get("variable") for flag in score["flags"]}
-        attributions = (score["attributions"] or {}).items()
-        pushes = sorted(zip(attributions, values, strict=False), key=lambda each: -each[0][1])
+        latest = dict(zip(score["attributions"] or (), values, strict=False))
         age = page_context.freshest(score["data_age_hours"])
         stale = age is None or age >= page_context.stale_hours
-        html = self._templates.part(
+        html = self._sources.templates.part(
             "row",
             patient=place.patient,
             key=tag_of(place.member),
@@ -210,9 +228,9 @@ class Board:
             state=state,
             group=group,
             drivers=[
-                (name, value)
-                for (name, push), value in pushes[:_DRIVERS]
-                if push >= _MIN_DRIVER and name not in flagged
+                (name, latest[name])
+                for name, _ in top_drivers(score["attributions"], _MIN_DRIVER)
+                if name not in flagged
             ],
             age=age,
             stale=stale,

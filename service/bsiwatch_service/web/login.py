@@ -3,20 +3,28 @@
 import asyncio
 import hmac
 import re
-from typing import Annotated
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from fastapi import APIRouter, Query
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from bsiwatch_service.auth.audit import AuditLog
+from bsiwatch_service.auth.authenticator import Authenticator
 from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.auth.sessions import COOKIE, TICKET_SECONDS
 from bsiwatch_service.errors import Forbidden, NotFound, RequestError, TooLarge, Unauthorized
-from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import GuardedRoute, JsonResponse, principal_of, route_options
-from bsiwatch_service.web.pages import pages_of, sign_in_page
+from bsiwatch_service.http.dependencies import get_service
+from bsiwatch_service.http.guard import GuardedRoute, principal_of, route_options
+from bsiwatch_service.http.responses import JsonResponse
+from bsiwatch_service.settings import Settings
+from bsiwatch_service.web.failures import sign_in_page
 from bsiwatch_service.web.rendering import HEADERS, root_of
+
+if TYPE_CHECKING:
+    from bsiwatch_service.auth.oidc import OidcProvider
 
 ATTEMPT_COOKIE = "bsiwatch_sign_in"
 _ATTEMPT_SECONDS = 600
@@ -25,6 +33,19 @@ _FORM_SECONDS = 5
 # Only the pages themselves, so that no spelling of another site's address can pass.
 _PAGE = re.compile(r"/(board|monitoring|model|patients|estimates)([/?][!-\[\]-~]{0,2000})?")
 Following = Annotated[str, Query(alias="next")]
+
+
+class OidcLoader:
+    """Makes the OIDC provider on first use, since it is slow to import and often unused."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def provider(self) -> "OidcProvider":
+        from bsiwatch_service.auth.oidc import OidcProvider
+
+        return OidcProvider(self._settings)
 
 
 class _SignInRoute(GuardedRoute):
@@ -66,7 +87,7 @@ async def post_sign_in(request: Request) -> Response:
         raise RequestError("the form took too long to arrive: send it again") from None
     request.scope["following"] = following = form.get("next", "/")
     return await _enter(
-        request, context_of(request).authenticator.holder_of(form.get("key", "")), following
+        request, get_service(request, Authenticator).holder_of(form.get("key", "")), following
     )
 
 
@@ -74,22 +95,22 @@ async def post_sign_in(request: Request) -> Response:
 async def post_sign_out(request: Request) -> Response:
     _require_own_origin(request)
     if cookie := request.cookies.get(COOKIE):
-        await context_of(request).authenticator.sessions.close(cookie)
+        await get_service(request, Authenticator).sessions.close(cookie)
     return _with_cookie(request, redirect(request, "sign-in"), COOKIE, "", 0)
 
 
 async def post_link(request: Request) -> Response:
     """A link that signs a browser in as this key, once."""
-    context = context_of(request)
+    settings = get_service(request, Settings)
     if not request.headers.get("authorization"):  # or a session could renew itself for ever
         raise Forbidden("this needs the key itself, and not a session")
-    ticket = await context.authenticator.sessions.issue_ticket(principal_of(request))
-    address = (context.settings.public_url or context.settings.address).rstrip("/")
-    client = {
+    ticket = await get_service(request, Authenticator).sessions.issue_ticket(principal_of(request))
+    address = (settings.public_url or settings.address).rstrip("/")
+    link = {
         "url": f"{address}/sign-in/once?ticket={ticket}",
         "expires_in_seconds": TICKET_SECONDS,
     }
-    return JsonResponse(client)
+    return JsonResponse(link)
 
 
 router.add_api_route(
@@ -103,7 +124,7 @@ router.add_api_route(
 
 @router.get("/sign-in/once", **route_options("public"))
 async def get_link(request: Request, ticket: str = "") -> Response:
-    if (principal := await context_of(request).authenticator.sessions.redeem(ticket)) is None:
+    if (principal := await get_service(request, Authenticator).sessions.redeem(ticket)) is None:
         raise Unauthorized("this link has been used, or is over an hour old")
     return await _enter(request, principal, "/", by="link")
 
@@ -112,7 +133,7 @@ async def get_link(request: Request, ticket: str = "") -> Response:
 async def get_oidc(request: Request, following: Following = "/") -> Response:
     _require_oidc(request)
     request.scope["following"] = following
-    url, attempt = await pages_of(request).provider.begin()
+    url, attempt = await get_service(request, OidcLoader).provider.begin()
     # In the browser, so that strangers can store nothing in Redis.
     kept = urlencode(attempt._asdict() | {"next": _page_or(following, "")})
     response = RedirectResponse(url, 303, HEADERS)
@@ -133,7 +154,7 @@ async def get_oidc_callback(request: Request, state: str = "", code: str = "") -
         raise Unauthorized(
             "this sign-in did not start in this browser, or took too long: try again"
         )
-    principal, subject = await pages_of(request).provider.finish(attempt, code)
+    principal, subject = await get_service(request, OidcLoader).provider.finish(attempt, code)
     response = await _enter(request, principal, following, by="oidc", subject=subject)
     return _with_cookie(request, response, ATTEMPT_COOKIE, "", 0)
 
@@ -141,13 +162,13 @@ async def get_oidc_callback(request: Request, state: str = "", code: str = "") -
 async def _enter(
     request: Request, principal: Principal, following: str, by: str = "key", **details: str
 ) -> Response:
-    context = context_of(request)
+    sessions = get_service(request, Authenticator).sessions
     home = home_of(principal)
     if former := request.cookies.get(COOKIE):
-        await context.authenticator.sessions.close(former)
+        await sessions.close(former)
     about = {"with": by, "roles": sorted(principal.roles), **details}
-    await context.audit.change(principal.name, "sign_in", about)
-    cookie = await context.authenticator.sessions.open(principal)
+    await get_service(request, AuditLog).change(principal.name, "sign_in", about)
+    cookie = await sessions.open(principal)
     return _with_cookie(request, redirect(request, _page_or(following, home)), COOKIE, cookie, None)
 
 
@@ -159,9 +180,9 @@ def _with_cookie(
     request: Request, response: Response, name: str, value: str, seconds: int | None
 ) -> Response:
     """With no `seconds`, the browser forgets it on closing. Lax lets an EHR's links work."""
-    settings = context_of(request).settings
+    settings = get_service(request, Settings)
     addresses = (settings.public_url, settings.address, request.headers.get("origin"))
-    secure = any(each and each.startswith("https:") for each in addresses)
+    secure = any(address and address.startswith("https:") for address in addresses)
     response.set_cookie(name, value, seconds, secure=secure, httponly=True, samesite="lax")
     return response
 
@@ -170,7 +191,7 @@ def _require_own_origin(request: Request) -> None:
     """Browsers send at least one of these headers with a form. Other clients are no such threat."""
     site = request.headers.get("sec-fetch-site")
     origin = request.headers.get("origin")
-    public = urlsplit(context_of(request).settings.public_url or "").netloc or None
+    public = urlsplit(get_service(request, Settings).public_url or "").netloc or None
     if site is not None:
         own = site in ("same-origin", "none")
     else:
@@ -180,5 +201,5 @@ def _require_own_origin(request: Request) -> None:
 
 
 def _require_oidc(request: Request) -> None:
-    if context_of(request).settings.oidc_issuer is None:
+    if get_service(request, Settings).oidc_issuer is None:
         raise NotFound("this service has no hospital sign-in")

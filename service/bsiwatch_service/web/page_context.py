@@ -1,12 +1,17 @@
 """What every score on a page must be read against: the model, the mode, and the feeds."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from bsiwatch.scoring.manifest import Manifest
-from bsiwatch_service.http.dependencies import Context
+from bsiwatch_service.alerts.policy import PolicySource
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.monitoring.feed_monitor import FeedMonitor
 from bsiwatch_service.settings import Mode
+from bsiwatch_service.web.shared_result import SharedResult
 
 _MIN_STALE_HOURS = 2
+_FEEDS_SECONDS = 5
 
 
 class PageContext(NamedTuple):
@@ -22,7 +27,7 @@ class PageContext(NamedTuple):
     threshold: float | None
     vitals: bool
     silent: tuple[tuple[str, str], ...]
-    faulty_units: frozenset[str]
+    faulty_units: Collection[str]
     averaged_out: tuple[str, ...]
     never_arrived: tuple[str, ...]
     misbehaves: bool
@@ -38,7 +43,9 @@ class PageContext(NamedTuple):
     def freshest(self, data_age_hours: dict[str, int]) -> int | None:
         """The age of the newest value among those that a score needs."""
         needed = self.manifest.sufficiency.variables
-        return min((data_age_hours[n] for n in needed if n in data_age_hours), default=None)
+        return min(
+            (data_age_hours[name] for name in needed if name in data_age_hours), default=None
+        )
 
     def mostly_missing(self, data_age_hours: dict[str, int]) -> str | None:
         """How many of the model's inputs have no value, if that is most of them."""
@@ -46,31 +53,34 @@ class PageContext(NamedTuple):
         missing = inputs - len(data_age_hours)
         return f"{missing} of {inputs}" if 2 * missing > inputs else None
 
-    def mark(self) -> tuple[object, ...]:
+    def version(self) -> tuple[object, ...]:
+        """Return a value that changes whenever a page would have to."""
         return self.model, self.mode, self.silent, sorted(self.faulty_units), self.never_arrived
 
 
-async def silent_feeds(context: Context) -> tuple[tuple[str, str], ...]:
-    alarms = await context.feeds.watch.alarms()
-    return tuple(sorted((each.sender, each.message) for each in alarms if each.kind == "silent"))
+class PageContextSource:
+    """Gives the `PageContext` of this moment."""
 
+    def __init__(self, models: ModelService, policy: PolicySource, feeds: FeedMonitor) -> None:
+        self._models = models
+        self._policy = policy
+        self._feed_alarms = SharedResult(feeds.alarms, _FEEDS_SECONDS)
 
-async def page_context_of(context: Context, silent: tuple[tuple[str, str], ...]) -> PageContext:
-    rule = await context.alerts.rule()
-    models = context.models
-    scorer = models.champion()
-    bundle = scorer.bundle
-    mode = models.registry.mode
-    needed = bundle.manifest.sufficiency.variables
-    return PageContext(
-        bundle.model,
-        bundle.manifest,
-        mode,
-        rule.threshold if rule else None,
-        all(context.catalogue[name].kind == "vital" for name in needed),
-        silent,
-        context.findings.faulty_units,
-        scorer.averaged_out,
-        tuple(models.arrivals.never_arrived(scorer)),
-        mode == "live" and bool(await models.gate.behaviour_faults(scorer)),
-    )
+    async def current(self) -> PageContext:
+        alarms = await self._feed_alarms.get()
+        silent = sorted((alarm.sender, alarm.message) for alarm in alarms if alarm.kind == "silent")
+        policy = self._policy.current()
+        scorer = self._models.champion()
+        manifest = scorer.bundle.manifest
+        return PageContext(
+            scorer.bundle.model,
+            manifest,
+            policy.mode,
+            policy.rule.threshold if policy.rule else None,
+            all(scorer.catalogue[name].kind == "vital" for name in manifest.sufficiency.variables),
+            tuple(silent),
+            policy.faulty_units,
+            scorer.averaged_out,
+            tuple(self._models.arrivals.never_arrived(scorer)),
+            policy.mode == "live" and bool(await self._models.gate.behaviour_faults(scorer)),
+        )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bsiwatch.clinical.times import HOUR
+from bsiwatch.scoring.drivers import largest_attributions
 from bsiwatch_service.patients.repository import PatientSnapshot
 from bsiwatch_service.patients.scoring import scoring_batch_of
 from bsiwatch_service.store.codec import StoredScore
@@ -96,12 +97,12 @@ def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredSc
 
 
 def _largest(
-    pushes: Mapping[str, float], most: int, least: float = 0
+    pushes: Mapping[str, float], count: int, minimum: float = 0
 ) -> list[tuple[str | None, float]]:
-    ranked = sorted(pushes.items(), key=lambda each: -abs(each[1]))
-    named = [each for each in ranked[:most] if abs(each[1]) >= least]
-    rest = [push for _, push in ranked[len(named) :]]
-    return [*named, *([(None, math.fsum(rest))] if rest else [])]
+    """Return the largest attributions, and then the sum of the rest under the name None."""
+    named = dict(largest_attributions(pushes, count, minimum))
+    rest = [push for name, push in pushes.items() if name not in named]
+    return [*named.items(), *([(None, math.fsum(rest))] if rest else [])]
 
 
 def _risk(logit: float) -> float:

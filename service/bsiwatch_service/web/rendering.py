@@ -16,7 +16,9 @@ from starlette.responses import HTMLResponse, Response
 from bsiwatch.clinical import wording
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.times import DAY
+from bsiwatch.formats.source import SIMULATED
 from bsiwatch_service.http.guard import principal_of
+from bsiwatch_service.settings import Settings
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -72,7 +74,9 @@ class _Environment(Environment):
 
 
 class Templates:
-    def __init__(self, words: wording.Wording, simulated: bool, replaying: bool) -> None:
+    """Renders pages and their parts."""
+
+    def __init__(self, words: wording.Wording, settings: Settings) -> None:
         self._words = words
         self._environment = environment = _Environment(
             loader=PackageLoader(__package__),
@@ -97,19 +101,19 @@ class Templates:
         }
         environment.globals |= {
             "words": words,
-            "simulated": simulated,
-            "replaying": replaying,
+            "simulated": (settings.archive / SIMULATED).exists(),
+            "replaying": settings.clock == "events",
             "patient_path": patient_path,
             "board_path": board_path,
             "static": lambda name: f"static/{name}?{static_file(name)[1]}",
         }
 
     def as_of(self, now: int) -> str:
-        """Before a replay's first event, its clock is at 0."""
+        """Return the time in words. Before a replay's first event, its clock is at 0."""
         return self._words.when(now, seconds=True) if now else "the start"
 
     async def compile(self) -> None:
-        """So that no viewer waits for it."""
+        """Compile every template now, so that no viewer waits for that."""
         while self._uncompiled:
             self._environment.get_template(self._uncompiled.pop())
             await asyncio.sleep(0.01)

@@ -9,20 +9,29 @@ from starlette.responses import Response
 
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch.scoring.bundle import Bundle
+from bsiwatch.scoring.estimates import needs_estimate
+from bsiwatch_service.auth.audit import AuditLog
+from bsiwatch_service.auth.authenticator import Authenticator
 from bsiwatch_service.errors import NotFound, Unauthorized, Unavailable
-from bsiwatch_service.http.dependencies import context_of
-from bsiwatch_service.http.guard import principal_of, route_options
+from bsiwatch_service.http.dependencies import Injected, get_service
+from bsiwatch_service.http.guard import Caller, principal_of, route_options
+from bsiwatch_service.models.service import ModelService
+from bsiwatch_service.patients.explanations import Explainer
 from bsiwatch_service.patients.hour_store import HISTORY_DAYS
-from bsiwatch_service.patients.lookup import Authority, Identifier, find_patient
-from bsiwatch_service.patients.scoring import scoring_batch_of
-from bsiwatch_service.web import login as signing
-from bsiwatch_service.web import model_cards as cards
-from bsiwatch_service.web.pages import PageRoute, pages_of
-from bsiwatch_service.web.patient import CHOICES, patient_now, patient_values
+from bsiwatch_service.patients.lookup import NamedPatient, PatientLookup
+from bsiwatch_service.patients.repository import PatientSnapshot
+from bsiwatch_service.store.clock import Clock
+from bsiwatch_service.web import login, model_cards
+from bsiwatch_service.web.board import Boards
+from bsiwatch_service.web.failures import PageRoute
+from bsiwatch_service.web.monitoring import MonitoringPage
+from bsiwatch_service.web.page_context import PageContext, PageContextSource
+from bsiwatch_service.web.patient import CHOICES, PatientPage
 from bsiwatch_service.web.reasons import waterfall
 from bsiwatch_service.web.rendering import (
     SHOWN,
     STATIC,
+    Templates,
     View,
     board_path,
     patient_path,
@@ -30,15 +39,14 @@ from bsiwatch_service.web.rendering import (
     static_file,
     tag_of,
 )
+from bsiwatch_service.web.roster import Roster
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
-router.routes += signing.router.routes
-_NEW_MODEL = "the model was changed just now: load the page again"
+router.routes += login.router.routes
 
 
 @router.get("/", **route_options("public"))
-async def get_root(request: Request) -> Response:
-    authenticator = context_of(request).authenticator
+async def get_root(request: Request, authenticator: Injected[Authenticator]) -> Response:
     authorization = request.headers.get("authorization")
     try:
         principal = (
@@ -47,8 +55,8 @@ async def get_root(request: Request) -> Response:
             else await authenticator.signed_in(request)
         )
     except Unauthorized:
-        return signing.redirect(request, "sign-in")
-    return signing.redirect(request, signing.home_of(principal))
+        return login.redirect(request, "sign-in")
+    return login.redirect(request, login.home_of(principal))
 
 
 @router.get("/static/{name}", **route_options("public"))
@@ -61,125 +69,128 @@ async def get_static(name: str) -> Response:
 
 @router.get("/board", **route_options("clinician"))
 async def get_board(request: Request) -> Response:
-    """Every open board asks once a second, so it reads its one parameter itself."""
-    pages = pages_of(request)
+    """A unit's board. Every open one asks once a second, so this takes only the request."""
     unit = request.query_params.get("unit")
     if unit is None:
         return await _units(request)
-    view, shown = await pages.board(unit).shared.get()
-    await context_of(request).audit.read(principal_of(request).name, "read_board", shown)
-    return pages.templates.live(request, unit or "No unit given", view, section="board")
+    view, shown = await get_service(request, Boards).view(unit)
+    await get_service(request, AuditLog).read(principal_of(request).name, "read_board", shown)
+    return get_service(request, Templates).live(
+        request, unit or "No unit given", view, section="board"
+    )
 
 
 async def _units(request: Request) -> Response:
-    pages = pages_of(request)
-    now = await context_of(request).store.clock.now() or 0
-    units = sorted((unit, len(listed)) for unit, listed in (await pages.roster.units()).items())
+    templates = get_service(request, Templates)
+    now = await get_service(request, Clock).now() or 0
+    listed = await get_service(request, Roster).units()
+    units = sorted((unit, len(members)) for unit, members in listed.items())
     if len(units) == 1 and SHOWN not in request.headers:
-        return signing.redirect(request, board_path(units[0][0]))
-    html = pages.templates.part(
-        "units", units=units, page_context=await pages.page_context(), root="./"
-    )
-    view = View(html, tag_of(html), pages.templates.as_of(now))
-    return pages.templates.live(request, "Units", view, section="board")
+        return login.redirect(request, board_path(units[0][0]))
+    page_context = await get_service(request, PageContextSource).current()
+    html = templates.part("units", units=units, page_context=page_context, root="./")
+    view = View(html, tag_of(html), templates.as_of(now))
+    return templates.live(request, "Units", view, section="board")
 
 
 @router.get("/patients/{id:path}", **route_options("clinician"))
 async def get_patient_page(
     request: Request,
-    identifier: Identifier,
-    authority: Authority = "",
+    caller: Caller,
+    patient: NamedPatient,
+    lookup: Injected[PatientLookup],
+    page: Injected[PatientPage],
+    templates: Injected[Templates],
     days: Annotated[int, Query(ge=0, le=HISTORY_DAYS)] = 0,
     over: Literal["6", "12", "24"] = "12",
 ) -> Response:
-    context = context_of(request)
-    pages = pages_of(request)
-    root = root_of(request)
-    snapshot = await find_patient(request, "read_patient_page", authority, identifier)
-    (mark,) = await pages.wards.marks([snapshot.place])
-    page_context = await pages.page_context()
-    if page_context.model != snapshot.scorer.metadata.model:
-        raise Unavailable(_NEW_MODEL)
+    snapshot = await lookup.find(caller, "read_patient_page", patient)
+    (version,) = await page.wards.marks([snapshot.place])
+    page_context = await _context_for(request, snapshot)
     occasion = (snapshot.place.member, snapshot.revision, snapshot.at // MINUTE, days, over)
-    tag = tag_of(occasion, mark, page_context.mark())
+    tag = tag_of(occasion, version, page_context.version())
     html = Markup()
     if tag != request.headers.get(SHOWN):
-        values = await patient_values(
-            context, pages.wards, pages.words, snapshot, page_context, days, int(over)
-        )
-        html = pages.templates.part("patient", page_context=page_context, root=root, **values)
-    view = View(html, tag, pages.templates.as_of(snapshot.at))
-    dialogs = "" if SHOWN in request.headers else pages.templates.part("dialogs", **CHOICES)
+        values = await page.values(snapshot, page_context, days, int(over))
+        html = templates.part("patient", page_context=page_context, root=root_of(request), **values)
+    view = View(html, tag, templates.as_of(snapshot.at))
+    dialogs = "" if SHOWN in request.headers else templates.part("dialogs", **CHOICES)
     title = f"Patient {snapshot.place.patient.identifier}"
-    return pages.templates.live(request, title, view, after=dialogs)
+    return templates.live(request, title, view, after=dialogs)
 
 
 @router.get("/estimates/{id:path}", **route_options("clinician"))
 async def get_estimate_page(
-    request: Request, identifier: Identifier, authority: Authority = ""
+    request: Request,
+    caller: Caller,
+    patient: NamedPatient,
+    lookup: Injected[PatientLookup],
+    page: Injected[PatientPage],
+    explainer: Injected[Explainer],
+    templates: Injected[Templates],
 ) -> Response:
     """Reasons for a model whose scores carry none. They take seconds, so it does not update."""
-    context = context_of(request)
-    pages = pages_of(request)
-    snapshot = await find_patient(request, "read_explanation", authority, identifier)
-    page_context = await pages.page_context()
-    scorer = snapshot.scorer
-    if page_context.model != scorer.metadata.model:
-        raise Unavailable(_NEW_MODEL)
-    values = patient_now(context, snapshot)
-    if values["score"]["risk"] is None or values["score"]["attributions"] is not None:
-        return signing.redirect(request, patient_path(snapshot.place.patient))
-    windows = scorer.windows_at(scoring_batch_of([snapshot]))
-    base_logit, rows = await context.estimator.estimate(scorer.bundle, windows)
-    attributions = dict(zip(scorer.metadata.variables, rows[0].tolist(), strict=True))
-    values["waterfall"] = waterfall(base_logit, attributions, page_context.threshold)
-    main = pages.templates.part(
-        "estimate", page_context=page_context, root=root_of(request), **values
+    snapshot = await lookup.find(caller, "read_explanation", patient)
+    page_context = await _context_for(request, snapshot)
+    values = page.summary(snapshot)
+    if not needs_estimate(values["score"]):
+        return login.redirect(request, patient_path(snapshot.place.patient))
+    score = await explainer.explain(snapshot)
+    values["waterfall"] = waterfall(
+        score["base_logit"], score["attributions"], page_context.threshold
     )
-    return pages.templates.page(request, "Estimated reasons", main)
+    main = templates.part("estimate", page_context=page_context, root=root_of(request), **values)
+    return templates.page(request, "Estimated reasons", main)
+
+
+async def _context_for(request: Request, snapshot: PatientSnapshot) -> PageContext:
+    page_context = await get_service(request, PageContextSource).current()
+    if page_context.model != snapshot.scorer.metadata.model:
+        raise Unavailable("the model was changed just now: load the page again")
+    return page_context
 
 
 @router.get("/model", **route_options("clinician"))
-async def get_card_page(request: Request) -> Response:
-    return await _card(request, context_of(request).models.champion().bundle, "model/report")
+async def get_card_page(request: Request, models: Injected[ModelService]) -> Response:
+    return await _card(request, models.champion().bundle, "model/report")
 
 
 @router.get("/model/report", **route_options("clinician"))
-async def get_report_page(request: Request) -> Response:
-    return cards.report_of(context_of(request).models.champion().bundle)
+async def get_report_page(models: Injected[ModelService]) -> Response:
+    return model_cards.report_of(models.champion().bundle)
 
 
 @router.get("/monitoring", **route_options("monitor"))
-async def get_monitoring_page(request: Request) -> Response:
-    pages = pages_of(request)
-    view = await pages.monitoring.get()
-    return pages.templates.live(request, "Monitoring", view, seconds=5, section="monitoring")
+async def get_monitoring_page(request: Request, page: Injected[MonitoringPage]) -> Response:
+    view = await page.view.get()
+    return page.templates.live(request, "Monitoring", view, seconds=5, section="monitoring")
 
 
 @router.get("/monitoring/models/{model}", **route_options("monitor"))
-async def get_any_card_page(request: Request, model: str) -> Response:
-    bundle = await _kept_bundle(request, model)
+async def get_any_card_page(
+    request: Request, models: Injected[ModelService], model: str
+) -> Response:
+    bundle = await _kept_bundle(models, model)
     return await _card(request, bundle, f"monitoring/models/{bundle.model}/report")
 
 
 @router.get("/monitoring/models/{model}/report", **route_options("monitor"))
-async def get_any_report_page(request: Request, model: str) -> Response:
-    return cards.report_of(await _kept_bundle(request, model))
+async def get_any_report_page(models: Injected[ModelService], model: str) -> Response:
+    return model_cards.report_of(await _kept_bundle(models, model))
 
 
-async def _kept_bundle(request: Request, model: str) -> Bundle:
-    models = context_of(request).models
-    return (await models.shelf.load(models.registry.find(model))).bundle
+async def _kept_bundle(models: ModelService, name: str) -> Bundle:
+    return (await models.cache.load(models.registry.find(name))).bundle
 
 
 async def _card(request: Request, bundle: Bundle, report: str) -> Response:
-    pages = pages_of(request)
-    main = pages.templates.part(
+    templates = get_service(request, Templates)
+    main = templates.part(
         "card",
         bundle=bundle,
-        card=cards.card_of(bundle),
-        report=report if cards.has_report(bundle) else None,
-        page_context=await pages.page_context(),
+        card=model_cards.card_of(bundle),
+        report=report if model_cards.has_report(bundle) else None,
+        page_context=await get_service(request, PageContextSource).current(),
         root=root_of(request),
     )
-    return pages.templates.page(request, "Model card", main, section="model")
+    return templates.page(request, "Model card", main, section="model")

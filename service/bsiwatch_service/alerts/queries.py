@@ -1,0 +1,117 @@
+"""Reading alerts. Every `now` is from the service's clock."""
+
+import heapq
+import uuid
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from bsiwatch.clinical.stays import Stay
+from bsiwatch.clinical.times import DAY, SECOND
+from bsiwatch.scoring.holds import Hold
+from bsiwatch_service.alerts.burden import burden_tables
+from bsiwatch_service.alerts.records import Alert, AlertState
+from bsiwatch_service.alerts.repository import PATIENT_BATCH_SIZE, AlertRepository
+from bsiwatch_service.store.clock import wall_time
+from bsiwatch_service.store.keys import ALL_PARTITIONS, PARTITIONS, PatientKeys
+
+
+class AlertQueries:
+    """Answers questions about alerts, and changes nothing."""
+
+    def __init__(self, repository: AlertRepository) -> None:
+        self._repository = repository
+        self._store = repository.store
+        self.policy = repository.policy
+
+    async def states(self, places: Sequence[PatientKeys], now: int) -> list[AlertState]:
+        return [each.state() for each in await self._repository.look(places, now)]
+
+    async def of_patient(self, place: PatientKeys, now: int) -> tuple[AlertState, list[Alert]]:
+        """Return the patient's state and all their alerts, ended ones too, oldest first."""
+        (lifecycle,) = await self._repository.look([place], now)
+        return lifecycle.state(), lifecycle.record.alerts
+
+    async def recent(
+        self,
+        now: int,
+        since: int | None = None,
+        location: str | None = None,
+        active: bool = False,
+        limit: int = 200,
+    ) -> list[Alert]:
+        """Newest first. `active` leaves out those that have ended or were dismissed."""
+        index = await self._store.members(
+            ("standing", None, None) if active else ("alerted", since, None)
+        )
+        members = sorted(index, key=index.__getitem__, reverse=True)
+        found: list[Alert] = []
+        for start in range(0, len(members), PATIENT_BATCH_SIZE):
+            if not active and len(found) == limit and index[members[start]] < found[-1].at:
+                break
+            places = list(map(PatientKeys.of_member, members[start : start + PATIENT_BATCH_SIZE]))
+            found += [
+                alert
+                for lifecycle in await self._repository.look(places, now)
+                for alert in lifecycle.record.alerts
+                if (since is None or alert.at >= since)
+                and location in (None, alert.location)
+                and not (active and alert.status in ("ended", "dismissed"))
+            ]
+            found = heapq.nlargest(limit, found, key=lambda each: (each.at, each.id))
+        return found
+
+    async def held(self, now: int) -> list[tuple[Stay, Hold]]:
+        """The patients for whom the rule would alert, but for a hold."""
+        members = await self._store.members(("standing", None, None))
+        lifecycles = await self._repository.look(
+            list(map(PatientKeys.of_member, sorted(members))), now
+        )
+        found = ((each.stay(), each.state()) for each in lifecycles)
+        return [(stay, s.hold) for stay, s in found if stay and s.hold and s.status == "held"]
+
+    async def locate(self, alert_ids: Collection[str]) -> dict[str, PatientKeys]:
+        """Whose these alerts are. Only a merge moves one from the partition that its id names."""
+        wanted = set()
+        homes = set()
+        for each in alert_ids:
+            with suppress(ValueError):
+                if (number := uuid.UUID(each).bytes[0]) < PARTITIONS:
+                    wanted.add(each)
+                    homes.add(ALL_PARTITIONS[number])
+        found: dict[str, PatientKeys] = {}
+        for partitions in (list(homes), ALL_PARTITIONS):
+            if len(found) < len(wanted):
+                members = await self._store.members(("alerted", None, None), partitions=partitions)
+                for lifecycle in await self._repository.look(
+                    list(map(PatientKeys.of_member, members)), 0
+                ):
+                    found |= {
+                        e.id: lifecycle.place for e in lifecycle.record.alerts if e.id in wanted
+                    }
+        return found
+
+    async def burden(self, now: int, days: int = 7) -> dict[str, Any]:
+        """Of the last `days` UTC days, today among them."""
+        policy = self.policy()
+        span = range(now // DAY - days + 1, now // DAY + 1)
+        return {
+            "mode": policy.mode,
+            "budget": policy.budget,
+            "threshold": policy.rule.threshold if policy.rule else None,
+            **burden_tables(await self._store.counts(span), span),
+            **await self.backlog(),
+        }
+
+    async def backlog(self) -> dict[str, float | None]:
+        """The webhook messages that the receiver has not yet accepted."""
+        members = await self._store.members(("outbox", None, None))
+        lifecycles = await self._repository.look(list(map(PatientKeys.of_member, members)), 0)
+        made = [
+            n.at
+            for each in lifecycles
+            for alert in each.record.alerts
+            for n in alert.pending_notifications
+        ]
+        oldest = max(0, wall_time() - min(made)) // SECOND if made else None
+        return {"undelivered": len(made), "oldest_undelivered_seconds": oldest}
