@@ -13,9 +13,9 @@ Value = TypeVar("Value")
 
 
 class Handover(Generic[Value]):
-    """A large value for spawned processes, which get it from a file with no name.
+    """A large value that is passed to spawned processes through an anonymous temporary file.
 
-    Python writes a child's arguments to a pipe, and waits for ever if they fill it and the child
+    Python writes a child's arguments to a pipe, and blocks forever if they fill it and the child
     has died.
     """
 
@@ -30,11 +30,13 @@ class Handover(Generic[Value]):
         return DupFd(self._file.fileno())
 
     def __setstate__(self, descriptor: Any) -> None:
-        with os.fdopen(descriptor.detach(), "rb") as file:  # its position is shared, so unused
+        # The children share one file offset, so each reads with pread, which does not use it.
+        with os.fdopen(descriptor.detach(), "rb") as file:
             self.value = pickle.loads(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0))
 
 
 def die_with_parent() -> None:
+    """Start a thread that exits this process as soon as its parent is gone."""
     parent = multiprocessing.parent_process()
     assert parent is not None
 
@@ -46,6 +48,6 @@ def die_with_parent() -> None:
 
 
 def start_helper() -> None:
-    """For a pool's process, which its parent stops on Ctrl-C."""
+    """Initialise a pool worker. It ignores Ctrl-C, because its parent stops it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()

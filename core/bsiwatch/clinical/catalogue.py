@@ -19,9 +19,9 @@ from bsiwatch.errors import EventError
 # Values are held as whole millionths of the catalogue unit, so that sums do not depend on order.
 MILLION = 1_000_000
 CODES = 2**16
-# For how many further clock hours a value of each kind stands, unless a newer one comes.
+# A value of each kind stays current for this many further clock hours, unless a newer one comes.
 RECENT_HOURS = {"vital": 12, "support": 24, "lab": 48}
-# Attributions stand beside these in a table of scores.
+# A variable cannot take these names, because its attribution is a column in the table of scores.
 _RESERVED = {"age", "sex", "ignore", "patient", "stay", "at", "icu_hour", "status", "risk", "model"}
 
 Side = Literal["low", "high"]
@@ -30,6 +30,8 @@ Values = TypeVar("Values", float, NDArray[np.float64])
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
+    """A linear conversion from a sender's unit to the catalogue unit."""
+
     multiply: float = 1.0
     subtract: float = 0.0
     divide: float = 1.0
@@ -40,7 +42,7 @@ class Conversion:
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """One measured quantity. The head of catalogue.toml says what each field means.
+    """One measured quantity. The comment at the top of catalogue.toml explains each field.
 
     A value is critical if it is under `critical[0]`, or is `critical[1]` or more.
     """
@@ -60,8 +62,9 @@ class Variable:
     critical: tuple[float, float]
 
     def side_of(self, value: float) -> Side | None:
-        """Where a value lies if it is not normal. It may have been rounded to single precision."""
+        """The side of the normal range on which a value lies, or None if it is normal."""
         low, high = self.normal or (-math.inf, math.inf)
+        # Rounding removes the error of a value that was stored in single precision.
         return "low" if round(value, 4) < low else "high" if round(value, 4) > high else None
 
     def severity(self, value: float) -> float:
@@ -150,10 +153,10 @@ class NewVariable(BaseModel):
             if self.bad or self.survivable:
                 raise ValueError("bad and survivable need normal, the normal range")
             return self
-        least, most = self.survivable or (self.low, self.high)
-        if not self.low <= least <= self.normal[0] <= self.normal[1] <= most <= self.high:
+        lowest, highest = self.survivable or (self.low, self.high)
+        if not self.low <= lowest <= self.normal[0] <= self.normal[1] <= highest <= self.high:
             raise ValueError("normal must lie within survivable, and that within low and high")
-        beyond = {"low": self.normal[0] - least, "high": most - self.normal[1]}
+        beyond = {"low": self.normal[0] - lowest, "high": highest - self.normal[1]}
         for side in self.bad:
             if not beyond[side]:
                 raise ValueError(f"bad has {side}, but no value lies on that side of normal")
@@ -177,25 +180,27 @@ def load_catalogue(
     limits: Mapping[str, CriticalLimits] | None = None,
     unavailable: Collection[str] = (),
 ) -> Catalogue:
-    """The shipped catalogue, with a site's own variables, critical limits and gaps."""
+    """The shipped catalogue, with a site's added and unavailable variables and critical limits."""
     data = tomllib.loads(resources.files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
     entries = data["variables"]
-    for name, new in (added or {}).items():
+    for name, definition in (added or {}).items():
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,40}", name) or name in _RESERVED:
             raise EventError(f"a variable cannot be called {name!r}: use another lower-case name")
         if variable_code(name) in map(variable_code, entries):
             raise EventError(f"the name {name!r}, or its code, is taken: use another")
-        entries[name] = new.model_dump() | {"units": {**new.units, new.unit: 1}}
-    for name, own in (limits or {}).items():
+        entries[name] = definition.model_dump() | {
+            "units": {**definition.units, definition.unit: 1}
+        }
+    for name, site_limits in (limits or {}).items():
         if name not in entries:
             raise EventError(f"flags has the unknown variable {name!r}")
-        changed = own.model_dump(by_alias=True, exclude_none=True)
+        changed = site_limits.model_dump(by_alias=True, exclude_none=True)
         entries[name]["critical"] = entries[name].get("critical", {}) | changed
-    variables = (_variable(name, entry, data["spellings"]) for name, entry in entries.items())
+    variables = (_build_variable(name, entry, data["spellings"]) for name, entry in entries.items())
     return Catalogue(variables, unavailable)
 
 
-def _variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]]) -> Variable:
+def _build_variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]]) -> Variable:
     conversions = {
         spelling: Conversion(**factor) if isinstance(factor, dict) else Conversion(factor)
         for unit, factor in entry["units"].items()
@@ -214,11 +219,11 @@ def _variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]])
         bad=tuple(entry.get("bad", ())),
         survivable=tuple(entry.get("survivable") or (entry["low"], entry["high"])),
         assumed_rise=entry.get("assumed_rise", 0),
-        critical=_critical(name, entry),
+        critical=_critical_limits(name, entry),
     )
 
 
-def _critical(name: str, entry: dict[str, Any]) -> tuple[float, float]:
+def _critical_limits(name: str, entry: dict[str, Any]) -> tuple[float, float]:
     limits = {key: limit for key, limit in entry.get("critical", {}).items() if limit is not False}
     for key, limit in limits.items():
         if not entry["low"] <= limit <= entry["high"]:

@@ -27,11 +27,11 @@ from bsiwatch.clinical.versions import group_versions, transitions
 
 # A cell is the count of one variable's values in one clock hour, and their sum in millionths.
 # The sum is a whole number in a double, which is exact below 2**53.
-# A change is what is added to a cell at the instant `known`. A correction first takes the old out.
+# A change is what is added to a cell at the instant `known`. A correction subtracts the old value.
 CHANGE = np.dtype(
     [("known", "<i8"), ("hour", "<i4"), ("code", "<u2"), ("count", "<i4"), ("sum", "<f8")]
 )
-# Cells as Redis holds them. Their hours wrap, since only a few weeks are ever read at once.
+# Redis holds cells in this layout. Their hours can wrap, since only a few weeks are read at once.
 CELL = np.dtype([("hour", "<u2"), ("code", "<u2"), ("count", "<i4"), ("sum", "<f8")])
 # A reading is one value that comes into force (a sign of 1) or leaves it (-1) at `known`.
 READING = np.dtype(
@@ -46,7 +46,7 @@ class Chart:
     """One patient's stays, values and cultures.
 
     `undated` has the cultures that have a day but no time. Their `time` is that day's start.
-    `readings` has the critical values singly, for flags, where whoever made the chart kept them.
+    `readings` has the individual critical values, for flags, if the chart's source kept them.
     """
 
     patient: Patient
@@ -66,17 +66,17 @@ def build_charts(events: Iterable[Event]) -> list[Chart]:
 
 
 def changes_of(groups: Iterable[Sequence[Observation]]) -> Records:
-    """`groups` has the versions of each observation."""
+    """The changes to hourly cells, given the versions of each observation as one group."""
     rows = [
-        (known, each.time // HOUR, variable_code(each.variable), sign, sign * each.millionths)
+        (known, value.time // HOUR, variable_code(value.variable), sign, sign * value.millionths)
         for versions in groups
-        for known, sign, each in transitions(versions)
+        for known, sign, value in transitions(versions)
     ]
     return np.array(rows, CHANGE)
 
 
 def readings_of(observations: Iterable[Observation]) -> Records:
-    """From one patient's observations, in order of arrival."""
+    """The `READING` records of one patient's observations, which are in order of arrival."""
     rows = [
         (known, version.time, variable_code(version.variable), sign, version.millionths)
         for versions in group_versions(observations)
@@ -86,7 +86,7 @@ def readings_of(observations: Iterable[Observation]) -> Records:
 
 
 def chart_of(patient: Patient, events: Iterable[PatientEvent]) -> Chart:
-    """From one patient's events, in order of arrival."""
+    """Build one patient's chart from their events, which are in order of arrival."""
     stay_events: list[StayEvent] = []
     observations = []
     cultures = []
@@ -123,10 +123,10 @@ def rewind(cells: Records, latest: Records, instant: int) -> Records:
     `latest` must hold every change to the cells that was known after `instant`.
     """
     later = latest[latest["known"] > instant]
-    then = np.empty(len(cells) + len(later), CHANGE)
-    then["known"] = np.iinfo(np.int64).min
+    initial = np.empty(len(cells) + len(later), CHANGE)
+    initial["known"] = np.iinfo(np.int64).min
     for name, sign in (("hour", 1), ("code", 1), ("count", -1), ("sum", -1)):
-        then[name] = np.concatenate([cells[name], sign * later[name]])
+        initial[name] = np.concatenate([cells[name], sign * later[name]])
     hour = instant // HOUR
-    then["hour"] = (then["hour"] - hour).astype(np.int16).astype(np.int32) + hour
-    return np.concatenate([then, later])
+    initial["hour"] = (initial["hour"] - hour).astype(np.int16).astype(np.int32) + hour
+    return np.concatenate([initial, later])

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from bsiwatch.clinical.site_map import IGNORE, SiteMap, SpecimenKind
 
-# A system and a code. Either may be empty.
+# A coding is a system and a code. Either may be empty.
 Coding: TypeAlias = tuple[str, str]
 Value = TypeVar("Value")
 
@@ -32,9 +32,10 @@ _VENOUS = re.compile(r"venous", re.IGNORECASE)
 
 
 class Meaning(NamedTuple):
-    """`name` is a variable or a kind of test if accepted, and otherwise the reason or the code.
+    """The result of looking up a code.
 
-    `unit` is the site map's for a value that has none. A lower `rank` is a better source.
+    `name` is a variable or a kind of test if accepted, and otherwise the reason or the code. `unit`
+    is the site map's unit for a value that has none. A lower `rank` is a better source.
     """
 
     verdict: Literal["accepted", "refused", "unmapped", "conflict"]
@@ -50,7 +51,7 @@ def _shipped() -> dict[str, Any]:
 
 @cache
 def standard_codes() -> dict[Coding, Meaning]:
-    """By "loinc", "mdc" or "snomed", and the code."""
+    """The meaning of each shipped code, keyed by system ("loinc", "mdc" or "snomed") and code."""
     meanings = {}
     for system in ("loinc", "mdc", "snomed"):
         for name, codes in _shipped()[system].items():
@@ -68,10 +69,8 @@ def coded_unit(code: str) -> str:
 
 def coded_organism(codings: Iterable[Coding]) -> str | None:
     names = _shipped()["organisms"]
-    return next(
-        (names[code] for of, code in codings if _SYSTEMS.get(of) == "snomed" and code in names),
-        None,
-    )
+    snomed_codes = (code for system, code in codings if _SYSTEMS.get(system) == "snomed")
+    return next((names[code] for code in snomed_codes if code in names), None)
 
 
 def is_device_code(coding: Coding) -> bool:
@@ -79,7 +78,10 @@ def is_device_code(coding: Coding) -> bool:
 
 
 class Vocabulary:
-    """A site map names a code as `code`, or as `system|code`, which is tried first."""
+    """Looks up test and specimen codes, first in the site map and then in the standard codes.
+
+    A site map names a code as `code`, or as `system|code`, which is tried first.
+    """
 
     def __init__(self, site: SiteMap) -> None:
         self._local = {
@@ -94,47 +96,47 @@ class Vocabulary:
         }
 
     def meaning(self, codings: tuple[Coding, ...], vital_sign: bool = False) -> Meaning:
-        """What codings that stand side by side mean together. A refused one beats the rest."""
-        found = [each for each in map(self._lookup, codings) if each is not None]
-        if refused := [each for each in found if each.verdict == "refused"]:
+        """The combined meaning of one concept's codings. A refused coding overrides the rest."""
+        meanings = [meaning for meaning in map(self._lookup, codings) if meaning is not None]
+        if refused := [meaning for meaning in meanings if meaning.verdict == "refused"]:
             return refused[0]
-        if not found:
+        if not meanings:
             system, code = codings[0] if codings else ("", "no code")
             return Meaning("unmapped", f"{system[-80:]}|{code[:60]}" if system else code[:60])
-        found = [each for each in found if each.name != "oxygen_saturation"]
-        if not found:
+        meanings = [meaning for meaning in meanings if meaning.name != "oxygen_saturation"]
+        if not meanings:
             reason = "a laboratory's oxygen saturation"
             return Meaning("accepted", "spo2") if vital_sign else Meaning("refused", reason)
-        if len(names := sorted({each.name for each in found})) > 1:
+        if len(names := sorted({meaning.name for meaning in meanings})) > 1:
             if names == ["blood_culture", "culture"]:
                 return Meaning("accepted", "blood_culture")
             return Meaning("conflict", " and ".join(names))
-        return max(found, key=lambda each: each.unit is not None)
+        return max(meanings, key=lambda meaning: meaning.unit is not None)
 
     def specimen(self, codings: Iterable[Coding], text: str) -> SpecimenKind | None:
-        """By its codes, or else by its words. None if neither tells."""
+        """The kind of a specimen, from its codes or else its text. None if neither is known."""
         codings = list(codings)
         for coding in codings:
-            if kind := _mapped(self._local_specimens, coding):
+            if kind := _lookup_local(self._local_specimens, coding):
                 return kind
         if kind := self._local_specimens.get(text):
             return kind
         if kinds := {self._specimens[code] for _, code in codings if code in self._specimens}:
             return "other" if "other" in kinds else "venous" if "venous" in kinds else "blood"
-        return _by_words(" ".join((text[:200], *(code[:40] for _, code in codings[:5]))))
+        return _specimen_from_text(" ".join((text[:200], *(code[:40] for _, code in codings[:5]))))
 
     def _lookup(self, coding: Coding) -> Meaning | None:
         # A LOINC code is known by its shape, so it may come without its system.
         system = _SYSTEMS.get(coding[0], "") if coding[0] else "loinc"
-        return _mapped(self._local, coding) or standard_codes().get((system, coding[1]))
+        return _lookup_local(self._local, coding) or standard_codes().get((system, coding[1]))
 
 
-def _mapped(table: Mapping[str, Value], coding: Coding) -> Value | None:
+def _lookup_local(table: Mapping[str, Value], coding: Coding) -> Value | None:
     return table.get("|".join(coding)) or table.get(coding[1])
 
 
 @lru_cache(maxsize=256)
-def _by_words(text: str) -> SpecimenKind | None:
+def _specimen_from_text(text: str) -> SpecimenKind | None:
     if _NOT_BLOOD.search(text):
         return "other"
     return None if not _BLOOD.search(text) else "venous" if _VENOUS.search(text) else "blood"

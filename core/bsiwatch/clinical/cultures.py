@@ -16,7 +16,7 @@ Label = Literal[
 ]
 LABELS: tuple[Label, ...] = get_args(Label)
 EPISODE = 14 * DAY
-# Stands for an organism until one is named: after a Gram stain, or a bare "positive".
+# This is the placeholder organism after a Gram stain or a bare "positive", until one is named.
 UNNAMED_GROWTH = "Unnamed growth"
 _RANK = {"pending": 0, "preliminary": 1, "final": 2, "corrected": 3, "retracted": 3, "cancelled": 3}
 
@@ -31,17 +31,24 @@ class CultureRule(BaseModel):
 
 
 class Specimen(NamedTuple):
+    """The current version of one blood culture specimen, with its label."""
+
     culture: Culture
     label: Label
 
 
 class Labeller:
+    """Labels blood cultures under a `CultureRule`, and finds episodes of known infection."""
+
     def __init__(self, rule: CultureRule) -> None:
         self.rule = rule
         self.organisms = Organisms(rule.organisms)
 
     def label(self, culture: Culture) -> Label:
-        """Until it is final, only growth is an answer: "no growth to date" is not a negative."""
+        """The label of one version of a culture.
+
+        Until it is final, only growth is an answer: "no growth to date" is not a negative.
+        """
         kinds = {self.organisms.classify(name).kind for name in culture.organisms}
         if culture.status in ("retracted", "cancelled"):
             return "cancelled"
@@ -58,21 +65,23 @@ class Labeller:
     def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
         """One patient's specimens in order of drawing, from their versions in order of arrival."""
         winners: dict[tuple[str | None, str], dict[str | None, Culture]] = {}
-        for each in cultures:
-            parts = winners.setdefault((each.sender, each.specimen), {})
-            if each.part not in parts or _beats(each, parts[each.part]):
-                parts[each.part] = each
-        united = (self._unite(list(parts.values())) for parts in winners.values())
-        drawn = sorted(united, key=lambda each: (each.time, each.specimen))
-        found = [Specimen(each, self.label(each)) for each in drawn]
-        return self._with_repeats(found) if self.rule.two_specimen_commensals else found
+        for culture in cultures:
+            parts = winners.setdefault((culture.sender, culture.specimen), {})
+            if culture.part not in parts or _supersedes(culture, parts[culture.part]):
+                parts[culture.part] = culture
+        combined = (self._combine_parts(list(parts.values())) for parts in winners.values())
+        drawn = sorted(combined, key=lambda culture: (culture.time, culture.specimen))
+        labelled = [Specimen(culture, self.label(culture)) for culture in drawn]
+        if self.rule.two_specimen_commensals:
+            return self._promote_repeated_commensals(labelled)
+        return labelled
 
     def known_bsi_until(
         self, cultures: Sequence[Culture], ats: NDArray[np.int64]
     ) -> NDArray[np.int64]:
         """At each instant, when the episode of a pathogen reported by then ends, or else 0."""
-        grown = cultures if any(culture.organisms for culture in cultures) else ()
-        return self.until(grown, ats, lambda label: label == "pathogen", EPISODE)
+        candidates = cultures if any(culture.organisms for culture in cultures) else ()
+        return self.until(candidates, ats, lambda label: label == "pathogen", EPISODE)
 
     def until(
         self,
@@ -94,47 +103,56 @@ class Labeller:
                 ends[reported == count] = max(drawn) + duration
         return np.where(ats < ends, ends, 0)
 
-    def _unite(self, parts: list[Culture]) -> Culture:
+    def _combine_parts(self, parts: list[Culture]) -> Culture:
         """A specimen with the growth of all its parts, and the status of the latest."""
-        live = [each for each in parts if _RANK[each.status] < 3 or each.status == "corrected"]
+        live = [part for part in parts if _RANK[part.status] < 3 or part.status == "corrected"]
         if len(live) < 2:
             return (live or parts)[-1]
-        organisms = {name for each in live for name in each.organisms}
+        organisms = {name for part in live for name in part.organisms}
         if any(self.organisms.grew(name) for name in organisms - {UNNAMED_GROWTH}):
             organisms.discard(UNNAMED_GROWTH)
-        # A stain or a bare order has no say once there is a result.
-        told = [e for e in live if e.status != "pending" and e.organisms != (UNNAMED_GROWTH,)]
-        latest = max(told or live, key=lambda each: (known_at(each), -_RANK[each.status]))
+        # A stain or a bare order does not decide the status once there is a result.
+        with_results = [
+            part
+            for part in live
+            if part.status != "pending" and part.organisms != (UNNAMED_GROWTH,)
+        ]
+        latest = max(with_results or live, key=lambda part: (known_at(part), -_RANK[part.status]))
         return latest._replace(
-            time=min(each.time for each in live), organisms=tuple(sorted(organisms)), part=None
+            time=min(part.time for part in live), organisms=tuple(sorted(organisms)), part=None
         )
 
-    def _with_repeats(self, specimens: list[Specimen]) -> list[Specimen]:
-        """A commensal in two specimens, on the same or consecutive UTC days, is a pathogen."""
+    def _promote_repeated_commensals(self, specimens: list[Specimen]) -> list[Specimen]:
+        """Relabel as a pathogen a commensal in two specimens on the same or adjacent UTC days."""
         sightings = {
-            (organism.listed_as, culture.time // DAY, place)
-            for place, (culture, label) in enumerate(specimens)
+            (organism.listed_as, culture.time // DAY, index)
+            for index, (culture, label) in enumerate(specimens)
             if label != "cancelled"
             for organism in map(self.organisms.classify, culture.organisms)
             if organism.kind == "contaminant"
         }
         repeated = {
-            place
-            for name, day, place in sightings
-            if any(n == name and abs(d - day) <= 1 and p != place for n, d, p in sightings)
+            index
+            for name, day, index in sightings
+            if any(
+                other_name == name and abs(other_day - day) <= 1 and other_index != index
+                for other_name, other_day, other_index in sightings
+            )
         }
         return [
-            each._replace(label="pathogen") if place in repeated else each
-            for place, each in enumerate(specimens)
+            specimen._replace(label="pathogen") if index in repeated else specimen
+            for index, specimen in enumerate(specimens)
         ]
 
 
-def _beats(later: Culture, earlier: Culture) -> bool:
+def _supersedes(later: Culture, earlier: Culture) -> bool:
     if _RANK[later.status] != _RANK[earlier.status]:
         return _RANK[later.status] > _RANK[earlier.status]
     if later.recorded_at is None or earlier.recorded_at is None:
         return True
-    order = [
-        (c.recorded_at, len(c.organisms), c.organisms, c.status, c.time) for c in (later, earlier)
-    ]
-    return order[0] > order[1]
+    return _precedence(later) > _precedence(earlier)
+
+
+def _precedence(version: Culture) -> tuple[int | None, int, tuple[str, ...], str, int]:
+    organisms = version.organisms
+    return version.recorded_at, len(organisms), organisms, version.status, version.time

@@ -22,18 +22,23 @@ from bsiwatch.clinical.schema import (
 from bsiwatch.clinical.times import DAY, to_datetime
 from bsiwatch.errors import EventError
 
-# The time of demographics or of a merge whose sender gave none. It says nothing of the clock.
+# Demographics and merges get this time if their sender gave none. It is not a real instant.
 UNDATED = 0
 
 
 class Patient(NamedTuple):
-    """Equal identifiers from two authorities are two patients. No authority is the empty one."""
+    """A patient's identifier and the authority that assigned it.
+
+    Equal identifiers from two authorities are two patients. A missing authority is "".
+    """
 
     authority: str
     identifier: str
 
 
 class Admission(NamedTuple):
+    """The start of an ICU stay. A later one for the same `stay` replaces it."""
+
     patient: Patient
     time: int
     stay: str
@@ -46,6 +51,8 @@ class Admission(NamedTuple):
 
 
 class Discharge(NamedTuple):
+    """The end of an ICU stay."""
+
     patient: Patient
     time: int
     stay: str
@@ -54,6 +61,8 @@ class Discharge(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """One version of a vital sign or lab result, in millionths of its catalogue unit."""
+
     patient: Patient
     time: int
     variable: str
@@ -65,6 +74,8 @@ class Observation(NamedTuple):
 
 
 class Culture(NamedTuple):
+    """One version of a blood culture's result. `time` is when the specimen was drawn."""
+
     patient: Patient
     time: int
     specimen: str
@@ -97,7 +108,7 @@ class Movement(NamedTuple):
 
 
 class Demographics(NamedTuple):
-    """None leaves a field as it was."""
+    """An update to a patient's sex or birth date. None leaves a field as it was."""
 
     patient: Patient
     time: int
@@ -107,7 +118,7 @@ class Demographics(NamedTuple):
 
 
 class Merge(NamedTuple):
-    """`patient` is the identifier that is retired."""
+    """A merge of two identifiers, which retires `patient` in favour of `into`."""
 
     patient: Patient
     time: int
@@ -116,15 +127,15 @@ class Merge(NamedTuple):
 
 
 StayEvent: TypeAlias = Admission | Discharge | Movement | Demographics
-# The events of one patient. A merge is of two.
+# These events belong to one patient, whereas a merge involves two.
 PatientEvent: TypeAlias = StayEvent | Observation | Culture
 Event: TypeAlias = PatientEvent | Merge
 EventType = Literal[
     "admission", "discharge", "movement", "demographics", "observation", "culture", "merge"
 ]
 
-_check: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
-_patient = lru_cache(maxsize=64)(Patient)  # the events of one message mostly share theirs
+_validate: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
+_patient = lru_cache(maxsize=64)(Patient)  # A message's events mostly share one patient.
 
 
 def known_at(event: Event) -> int:
@@ -157,7 +168,7 @@ def event_type(event: Event) -> EventType:
 def parse_event(given: object, catalogue: Catalogue) -> Event:
     """Check one event as sent. Raises `EventError` with the reason if it cannot be used."""
     try:
-        sent = _check(given)
+        sent = _validate(given)
     except ValidationError as error:
         field, _ = _faults(error.errors(include_input=False), skip=1)[0]
         raise EventError(describe(error, skip=1), _field_code(field or "type")) from None
@@ -187,9 +198,10 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
                 sender,
             )
         case "demographics":
-            if (born := sent.get("birth_date")) and time != UNDATED:
-                check_birth(born, time, "event")
-            return Demographics(patient, time, sent.get("sex"), born, sender)
+            birth_date = sent.get("birth_date")
+            if birth_date and time != UNDATED:
+                check_birth(birth_date, time, "event")
+            return Demographics(patient, time, sent.get("sex"), birth_date, sender)
         case "merge":
             into = Patient(sent["into"].get("authority") or "", sent["into"]["patient"])
             return Merge(patient, time, into, sender)
@@ -268,7 +280,7 @@ def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue)
     time = sent["time"]
     recorded_at = sent.get("recorded_at")
     fields = (patient, time, variable.name, millionths, status, recorded_at, identifier)
-    # A named tuple's own constructor takes twice as long, and this is the busiest line there is.
+    # A named tuple's own constructor takes twice as long, and this is the hottest line in ingest.
     return tuple.__new__(Observation, (*fields, sent.get("sender")))
 
 

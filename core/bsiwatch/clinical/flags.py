@@ -46,7 +46,7 @@ Flag: TypeAlias = CriticalValue | Growth
 
 
 class FlagRule:
-    """The one rule for flags.
+    """Finds a patient's flags: recent critical values, and growth in blood cultures.
 
     `limits` maps the code of each watched variable to its critical limits, in millionths.
     """
@@ -106,17 +106,17 @@ class FlagRule:
             if code not in latest or measured > latest[code][0]:
                 latest[code] = (measured, total / count)
 
-        found = []
+        flags = []
         for code, variable in self.watched.items():
             if code not in latest:
                 continue
             measured, mean = latest[code]
             under, start = self.limits[code]
-            # The mean stands in where single values were not kept, as before a limit was changed.
+            # The mean is a fallback for values that were not kept singly, as after a limit changes.
             candidates = [(measured * HOUR, mean), *_in_force(readings, code, measured, at)]
             if critical := [pair for pair in candidates if not under <= pair[1] < start]:
                 time, millionths = critical[-1]
-                found.append(
+                flags.append(
                     CriticalValue(
                         kind="critical_value",
                         variable=variable.name,
@@ -125,16 +125,16 @@ class FlagRule:
                         time=format_time(time),
                     )
                 )
-        return found
+        return flags
 
 
 def _in_force(readings: Records | None, code: int, hour: int, at: int) -> list[tuple[int, float]]:
     """The time and value of one variable's readings in one hour, oldest first."""
     if readings is None:
         return []
-    own = readings[(readings["code"] == code) & (readings["time"] // HOUR == hour)]
+    matching = readings[(readings["code"] == code) & (readings["time"] // HOUR == hour)]
     net: Counter[tuple[int, float]] = Counter()
-    for known, time, _, sign, millionths in own.tolist():
+    for known, time, _, sign, millionths in matching.tolist():
         if known <= at:
             net[time, millionths] += sign
     return sorted(+net)

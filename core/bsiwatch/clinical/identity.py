@@ -29,14 +29,14 @@ def survivors(merges: Iterable[Merge]) -> dict[Patient, Patient]:
     """Each retired identifier's survivor, from merges in order of arrival."""
     merged_into: dict[Patient, Patient] = {}
     for merge in merges:
-        _decide(merge, merged_into)
+        _record_merge(merge, merged_into)
     return {patient: survivor_of(patient, merged_into) for patient in merged_into}
 
 
 def apply_merges(events: Sequence[Event]) -> dict[int, PatientEvent]:
-    """The other events under their patients' surviving identifiers, by their index in `events`.
+    """The non-merge events under surviving identifiers, keyed by their index in `events`.
 
-    They are in the order in which the service stores them: a retired patient's come at their merge.
+    They are in the order in which the service stores them: a retired patient's follow their merge.
     """
     merged_into: dict[Patient, Patient] = {}
     indexes: dict[Patient, list[int]] = {}
@@ -45,13 +45,14 @@ def apply_merges(events: Sequence[Event]) -> dict[int, PatientEvent]:
         if not isinstance(event, Merge):
             indexes.setdefault(survivor_of(event.patient, merged_into), []).append(index)
             stored[index] = event
-        elif retired := _decide(event, merged_into):
+        elif retired := _record_merge(event, merged_into):
             kept = indexes.setdefault(merged_into[retired], [])
             earlier = [stored[kept_index] for kept_index in kept]
-            for moved in indexes.pop(retired, []):
-                if is_inherited(moved_event := stored.pop(moved), earlier):
-                    stored[moved] = moved_event
-                    kept.append(moved)
+            for moved_index in indexes.pop(retired, []):
+                moved_event = stored.pop(moved_index)
+                if is_inherited(moved_event, earlier):
+                    stored[moved_index] = moved_event
+                    kept.append(moved_index)
     return {
         index: event._replace(patient=survivor_of(event.patient, merged_into))
         if event.patient in merged_into
@@ -60,7 +61,7 @@ def apply_merges(events: Sequence[Event]) -> dict[int, PatientEvent]:
     }
 
 
-def _decide(merge: Merge, merged_into: dict[Patient, Patient]) -> Patient | None:
+def _record_merge(merge: Merge, merged_into: dict[Patient, Patient]) -> Patient | None:
     """Point one present survivor at the other, and return the one that is retired.
 
     Nothing happens if they are the same, so repeats and cycles are harmless. The service's

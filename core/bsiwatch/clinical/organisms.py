@@ -1,4 +1,4 @@
-"""Classing an organism by its name."""
+"""Classifying an organism by its name."""
 
 import re
 import tomllib
@@ -10,17 +10,19 @@ from typing import Literal, NamedTuple
 Listed = Literal["pathogen", "contaminant", "no_growth", "cancelled"]
 OrganismClass = Literal[Listed, "unknown"]
 
-# Words that may stand beside a contaminant's name without hinting at a second organism.
+# These words can appear beside a contaminant's name without implying a second organism.
 _FILLER = {"species", "sp", "spp", "group", "complex", "presumptive", "probable", "isolated"}
 _NEGATION = re.compile(r"\b(not|non|no)\b.*")
 
 
 class Organism(NamedTuple):
+    """An organism's class, and the listed name that it matched, if any."""
+
     kind: OrganismClass
     listed_as: str
 
 
-def _words(name: str) -> str:
+def _normalise(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
@@ -31,9 +33,11 @@ def _shipped() -> dict[Listed, list[str]]:
 
 
 class Organisms:
+    """Classifies a laboratory's organism names, using the shipped lists and a site's own."""
+
     def __init__(self, site: Mapping[Listed, Sequence[str]]) -> None:
         self._kinds: dict[str, Listed] = {
-            _words(name): kind
+            _normalise(name): kind
             for lists in (_shipped(), site)
             for kind, names in lists.items()
             for name in names
@@ -49,22 +53,24 @@ class Organisms:
         return self.classify(name).kind not in ("no_growth", "cancelled")
 
     def _classify(self, name: str) -> Organism:
-        text = _words(name)
+        text = _normalise(name)
         if text in self._kinds:
             return Organism(self._kinds[text], text)
         # "Bacillus species, not anthracis" is a Bacillus. "MRSA not detected" is no MRSA.
-        whole = text
+        full_text = text
         if negated := _NEGATION.search(text):
             if re.search(r"\b(detected|isolated|found|seen|growth|present)\b", negated[0]):
                 return Organism("unknown", text)
             text = text[: negated.start()]
-        found = list(self._names.finditer(text))
-        if re.search(r"\b(negative for|screen)\b", text) or not found:
+        matches = list(self._names.finditer(text))
+        if re.search(r"\b(negative for|screen)\b", text) or not matches:
             return Organism("unknown", text)
-        for each in found:
-            if self._kinds[each[0]] == "pathogen":
-                return Organism("pathogen", each[0])
+        for match in matches:
+            if self._kinds[match[0]] == "pathogen":
+                return Organism("pathogen", match[0])
         rest = [word for word in self._names.sub(" ", text).split() if word not in _FILLER]
-        species = len(rest) == 1 and " " not in found[0][0] and f"{found[0][0]} {rest[0]}" in text
-        alone = (species or not rest) and not self._names.search(whole[len(text) :])
-        return Organism("contaminant" if alone else "unknown", found[0][0])
+        species = (
+            len(rest) == 1 and " " not in matches[0][0] and f"{matches[0][0]} {rest[0]}" in text
+        )
+        alone = (species or not rest) and not self._names.search(full_text[len(text) :])
+        return Organism("contaminant" if alone else "unknown", matches[0][0])

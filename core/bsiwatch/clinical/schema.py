@@ -1,4 +1,4 @@
-"""Events as senders write them. These shapes are the public contract, published in OpenAPI."""
+"""Events as senders write them. These schemas are the public contract, published in OpenAPI."""
 
 import re
 from datetime import date
@@ -22,8 +22,8 @@ from bsiwatch.errors import EventError
 MAX_AGE = 130
 
 
-def _date_as_text(given: object) -> object:
-    return given.isoformat() if isinstance(given, date) else given
+def _date_as_text(value: object) -> object:
+    return value.isoformat() if isinstance(value, date) else value
 
 
 @lru_cache(maxsize=16_384)
@@ -53,8 +53,8 @@ Status = Literal["preliminary", "final", "corrected", "retracted"]
 CultureStatus = Literal["pending", "preliminary", "final", "corrected", "retracted", "cancelled"]
 MovementKind = Literal["admit", "transfer", "discharge", "update"]
 
-# A misspelt field would otherwise be dropped, and its default taken, without a word.
-_EXACT = ConfigDict(extra="forbid", strict=True)
+# A misspelt field would otherwise be dropped, and its default used, with no error.
+_STRICT = ConfigDict(extra="forbid", strict=True)
 
 
 class _Event(TypedDict):
@@ -64,7 +64,7 @@ class _Event(TypedDict):
     sender: NotRequired[Name | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class AdmissionEvent(_Event):
     """Opens an ICU stay. Needs `birth_date` or `age`. Send it again to change the bed."""
 
@@ -77,7 +77,7 @@ class AdmissionEvent(_Event):
     bed: NotRequired[Name | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class DischargeEvent(_Event):
     """Closes an ICU stay."""
 
@@ -86,7 +86,7 @@ class DischargeEvent(_Event):
     disposition: NotRequired[Name | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class ObservationEvent(_Event):
     """A vital sign or lab result. Only a retraction by `id` may leave out `value` and `unit`."""
 
@@ -99,7 +99,7 @@ class ObservationEvent(_Event):
     recorded_at: NotRequired[Instant | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class CultureEvent(_Event):
     """A blood culture, drawn at `time`. A final one with no organisms is no growth.
 
@@ -115,7 +115,7 @@ class CultureEvent(_Event):
     recorded_at: NotRequired[Instant | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class MovementEvent(_Event):
     """A step of a hospital visit. Moving into an ICU opens a stay, and moving out closes it.
 
@@ -136,7 +136,7 @@ class MovementEvent(_Event):
     recorded_at: NotRequired[Instant | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class DemographicsEvent(_Event):
     """The sex and birth date for stays that movements open. One of unknown age is not scored."""
 
@@ -145,13 +145,15 @@ class DemographicsEvent(_Event):
     birth_date: NotRequired[BirthDate | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class Survivor(TypedDict):
+    """The identifier that stays in use after a merge."""
+
     patient: Name
     authority: NotRequired[Name | None]
 
 
-@with_config(_EXACT)
+@with_config(_STRICT)
 class MergeEvent(_Event):
     """Retires the identifier `patient`. Its events, past and future, belong to `into`."""
 

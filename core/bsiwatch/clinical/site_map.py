@@ -1,4 +1,4 @@
-"""A site's own names for things: columns, codes, units, organisms, places and senders."""
+"""A site's own names for things: columns, codes, units, organisms, locations and senders."""
 
 import tomllib
 from pathlib import Path
@@ -16,29 +16,29 @@ from bsiwatch.errors import BsiwatchError, EventError
 IGNORE = "ignore"
 TableName = Literal["stays", "observations", "cultures", "features"]
 SpecimenKind = Literal["blood", "venous", "other"]
-# What a code in a message can mean, besides a variable.
+# A code in a message can mean one of these tests instead of a variable.
 Test = Literal["blood_culture", "culture", "gram_stain", "blood_pressure", "urea"]
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Code(_Part):
-    """`unit` is used where a row gives none."""
+class Code(_StrictModel):
+    """The variable that a site's local code means. `unit` is used where a row gives none."""
 
     variable: str
     unit: str | None = None
 
 
-class About(_Part):
-    """Words for a model's card."""
+class About(_StrictModel):
+    """A description of the site's data, for a model card."""
 
     population: str | None = None
     credit: str | None = None
 
 
-class Sender(_Part):
+class Sender(_StrictModel):
     """One system that sends messages.
 
     `authority` is for its identifiers that name none, and `fhir_ids` is the authority of its FHIR
@@ -52,7 +52,9 @@ class Sender(_Part):
     silent_after_minutes: Annotated[int, Field(ge=0)] | None = None
 
 
-class SiteMap(_Part):
+class SiteMap(_StrictModel):
+    """A site's TOML configuration, which maps its local names and conventions to bsiwatch's."""
+
     timezone: ZoneInfo | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
@@ -60,7 +62,10 @@ class SiteMap(_Part):
     columns: dict[TableName, dict[str, str]] = {}
     codes: dict[
         str,
-        Annotated[Code, BeforeValidator(lambda v: {"variable": v} if isinstance(v, str) else v)],
+        Annotated[
+            Code,
+            BeforeValidator(lambda code: {"variable": code} if isinstance(code, str) else code),
+        ],
     ] = {}
     units: dict[str, str] = {}
     default_units: dict[str, str] = {}
@@ -75,7 +80,9 @@ class SiteMap(_Part):
     specimens: dict[str, SpecimenKind] = {}
     icus: Annotated[
         dict[str, Name],
-        BeforeValidator(lambda v: {str(n): n for n in v} if isinstance(v, list) else v),
+        BeforeValidator(
+            lambda icus: {str(icu): icu for icu in icus} if isinstance(icus, list) else icus
+        ),
     ] = {}
     authorities: dict[str, list[str]] = {}
     fhir_ids: str | None = None
@@ -84,19 +91,19 @@ class SiteMap(_Part):
     def sender(self, name: str | None) -> Sender:
         """The entry for "application@facility", or else for either half."""
         application, _, facility = (name or "").partition("@")
-        listed = self.senders.get
-        return listed(name or "") or listed(application) or listed(facility) or _ANY_SENDER
+        lookup = self.senders.get
+        return lookup(name or "") or lookup(application) or lookup(facility) or _DEFAULT_SENDER
 
     def catalogue(self) -> Catalogue:
-        """The shipped catalogue with this site's variables, critical limits and gaps."""
+        """The shipped catalogue with this site's added and unavailable variables and its limits."""
         return load_catalogue(self.variables, self.flags, self.unavailable)
 
 
-_ANY_SENDER = Sender()
+_DEFAULT_SENDER = Sender()
 
 
 def read_site_map(path: Path | None, timezone: str | None = None) -> SiteMap:
-    """`timezone` overrides the file's."""
+    """Read and check a site map, or return the default one. `timezone` overrides the file's."""
     name = f"the site map {path}" if path else "--timezone"
     try:
         fields = tomllib.loads(path.read_text("utf-8-sig")) if path else {}

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from bsiwatch.clinical.events import Admission, Demographics, Discharge, Movement, StayEvent
-from bsiwatch.clinical.movements import icu_spells
+from bsiwatch.clinical.movements import icu_stay_events
 from bsiwatch.clinical.schema import MAX_AGE, birth_day
 from bsiwatch.clinical.times import HOUR, to_datetime
 
@@ -15,18 +15,18 @@ TRANSFER_GAP = HOUR
 
 
 class Stay(NamedTuple):
-    """Open from its admission's time up to, but not at, `end`."""
+    """An ICU stay, which is open from its admission's time up to, but not including, `end`."""
 
     admission: Admission
     end: int | None = None
     care_began: int | None = None
 
     def in_care_since(self) -> int:
-        """When this unbroken spell of ICU care began, which may have been in another unit."""
+        """When this unbroken period of ICU care began, which may have been in another unit."""
         return self.admission.time if self.care_began is None else self.care_began
 
     def icu_hour(self, at: int) -> int:
-        """1 in the clock hour of the admission, 2 in the next, and so on."""
+        """The hour of the stay: 1 in the clock hour of the admission, 2 in the next, and so on."""
         return at // HOUR - self.admission.time // HOUR + 1
 
     def age_years(self, at: int) -> float:
@@ -40,7 +40,7 @@ class Stay(NamedTuple):
         return max(0, years) if -1 <= years <= MAX_AGE + 1 else math.nan
 
     def hours(self, until: int) -> range:
-        """The clock hours, up to and with `until`, at whose last instant the stay is open."""
+        """The clock hours, up to and including `until`, at whose last instant the stay is open."""
         stop = until + 1 if self.end is None else min(until + 1, self.end // HOUR)
         return range(self.admission.time // HOUR, stop)
 
@@ -53,10 +53,12 @@ def resolve_stays(events: Iterable[StayEvent]) -> list[Stay]:
     """
     admissions: dict[str, Admission] = {}
     ends: dict[str, int] = {}
-    told = list(dict.fromkeys(events))
-    if movements := [each for each in told if isinstance(each, Movement)]:
-        told += icu_spells(movements, [each for each in told if isinstance(each, Demographics)])
-    for event in told:
+    distinct = list(dict.fromkeys(events))
+    if movements := [event for event in distinct if isinstance(event, Movement)]:
+        distinct += icu_stay_events(
+            movements, [event for event in distinct if isinstance(event, Demographics)]
+        )
+    for event in distinct:
         if isinstance(event, Admission):
             admissions[event.stay] = event
         elif isinstance(event, Discharge):
@@ -73,6 +75,7 @@ def resolve_stays(events: Iterable[StayEvent]) -> list[Stay]:
 
 
 def open_stay(stays: Sequence[Stay], at: int) -> Stay | None:
+    """The stay that is open at an instant, if any. `stays` must be in time order."""
     for stay in reversed(stays):
         if stay.admission.time <= at:
             return stay if stay.end is None or at < stay.end else None

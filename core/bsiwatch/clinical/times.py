@@ -32,7 +32,7 @@ def parse_time(given: object) -> int:
     raise EventError("a time must be ISO 8601 text such as 2026-03-02T08:00:00Z")
 
 
-@lru_cache(maxsize=64)  # the events of one message mostly share their time
+@lru_cache(maxsize=64)  # The events of one message mostly share their time.
 def _parse_text(text: str) -> int:
     try:
         moment = datetime.fromisoformat(text)

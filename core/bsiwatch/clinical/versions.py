@@ -13,7 +13,7 @@ _RANK = {"preliminary": 0, "final": 1, "corrected": 2, "retracted": 2}
 
 
 def identity(observation: Observation) -> str:
-    """What the versions of one observation share, within one patient."""
+    """The key that all versions of one observation share, within one patient."""
     if observation.id is None:
         return f"{observation.variable}\x1e{observation.time}\x1e{observation.millionths}"
     return f"{observation.variable}\x1f{observation.sender or ''}\x1f{observation.id}"
@@ -30,9 +30,14 @@ def parse_identity(text: str) -> tuple[str, str | None, str | None]:
 def group_versions(observations: Iterable[Observation]) -> list[list[Observation]]:
     """One patient's observations by identity, in order of arrival and without resends."""
     groups: dict[str, dict[object, Observation]] = {}
-    for each in observations:
-        version = (each.status, each.time, each.millionths, each.recorded_at)
-        groups.setdefault(identity(each), {}).setdefault(version, each)
+    for observation in observations:
+        key = (
+            observation.status,
+            observation.time,
+            observation.millionths,
+            observation.recorded_at,
+        )
+        groups.setdefault(identity(observation), {}).setdefault(key, observation)
     return [list(group.values()) for group in groups.values()]
 
 
@@ -40,14 +45,14 @@ def in_force(versions: Sequence[Observation], at: int) -> Observation | None:
     """The winner among the versions known by `at`, unless that is a retraction."""
     winner = None
     for version in versions:
-        if known_at(version) <= at and (winner is None or _beats(version, winner)):
+        if known_at(version) <= at and (winner is None or _supersedes(version, winner)):
             winner = version
     return None if winner is None or winner.status == "retracted" else winner
 
 
 def transitions(versions: Sequence[Observation]) -> Iterator[tuple[int, int, Observation]]:
-    """(instant, +1 or -1, version) for each time that a version comes into force or leaves it."""
-    if len(versions) == 1:  # as nearly all are
+    """Yield (instant, +1 or -1, version) whenever a version comes into force or leaves it."""
+    if len(versions) == 1:  # Nearly every observation has only one version.
         if versions[0].status != "retracted":
             yield known_at(versions[0]), 1, versions[0]
         return
@@ -62,7 +67,7 @@ def transitions(versions: Sequence[Observation]) -> Iterator[tuple[int, int, Obs
         before = after
 
 
-def _beats(later: Observation, earlier: Observation) -> bool:
+def _supersedes(later: Observation, earlier: Observation) -> bool:
     if _RANK[later.status] != _RANK[earlier.status]:
         return _RANK[later.status] > _RANK[earlier.status]
     if later.recorded_at is None or earlier.recorded_at is None:
@@ -71,5 +76,5 @@ def _beats(later: Observation, earlier: Observation) -> bool:
 
 
 def _precedence(version: Observation) -> tuple[int | None, int, int, int]:
-    # Everything after `recorded_at` only breaks ties, so that the order of delivery cannot.
+    # Everything after `recorded_at` only breaks ties, so that delivery order never decides.
     return version.recorded_at, STATUSES.index(version.status), version.time, version.millionths

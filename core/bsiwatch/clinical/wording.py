@@ -8,23 +8,25 @@ from bsiwatch.clinical.flags import Flag
 from bsiwatch.clinical.times import HOUR, parse_time, to_datetime
 
 _UNITS = {"mm[Hg]": "mmHg", "Cel": "°C", "10*3/uL": "\u00d710³/µL", "[pH]": "", "1": ""}
-_WHOLE_UNITS = ("/min", "mm[Hg]", "%")
-_PEOPLE = {"age": "Age", "sex": "Sex"}
+_INTEGER_UNITS = ("/min", "mm[Hg]", "%")
+_DEMOGRAPHIC_LABELS = {"age": "Age", "sex": "Sex"}
 
 
 def percent(risk: float) -> str:
-    """A risk is never rounded to none, or to certainty."""
+    """Format a risk as a percentage, which is never rounded to 0% or 100%."""
     return "<0.1%" if risk < 0.001 else ">99%" if risk > 0.99 else f"{risk:.1%}"
 
 
 def times(ratio: float, decimals: int = 1) -> str:
-    if ratio < (least := 10**-decimals):
-        return f"<{least}\u00d7"
+    """Format a ratio as a multiple, with a multiplication sign."""
+    smallest = 10**-decimals
+    if ratio < smallest:
+        return f"<{smallest}\u00d7"
     return f"{ratio:.{0 if ratio >= 10 else decimals}f}\u00d7"
 
 
 def hours_ago(hours: int) -> str:
-    """In clock hours, which is all that the model knows."""
+    """Format an age in clock hours, which is the only resolution that the model has."""
     return "this hour" if hours == 0 else "last hour" if hours == 1 else f"{hours} h ago"
 
 
@@ -33,10 +35,14 @@ def sentence(text: str) -> str:
 
 
 class Wording:
+    """Formats variables, values, flags and times for clinicians, in one time zone."""
+
     def __init__(self, catalogue: Catalogue, zone: tzinfo) -> None:
         self._catalogue = catalogue
         self.zone = zone
-        self._labels = {each.name: each.label for each in catalogue} | _PEOPLE
+        self._labels = {
+            variable.name: variable.label for variable in catalogue
+        } | _DEMOGRAPHIC_LABELS
 
     def label(self, variable: str) -> str:
         return self._labels.get(variable, variable)
@@ -48,22 +54,22 @@ class Wording:
     def number(self, variable: str, value: float) -> str:
         unit = self._catalogue[variable].unit
         size = abs(value)
-        if size >= 100 or (size >= 10 and unit in _WHOLE_UNITS):
+        if size >= 100 or (size >= 10 and unit in _INTEGER_UNITS):
             return f"{value:.0f}"
         text = f"{round(value, 2 if size < 10 else 1) + 0:g}"
         return f"{value:.1f}" if unit == "Cel" or (size < 10 and "." not in text) else text
 
     def value(self, variable: str, value: float) -> str:
-        """With its unit. NaN is a value that the model did not have."""
+        """Format a value with its unit. NaN is a value that the model did not have."""
         if math.isnan(value):
-            return "not known" if variable in _PEOPLE else "no recent value"
-        if variable in _PEOPLE:
+            return "not known" if variable in _DEMOGRAPHIC_LABELS else "no recent value"
+        if variable in _DEMOGRAPHIC_LABELS:
             return f"{value:.0f} years" if variable == "age" else "male" if value else "female"
         unit = self.unit(variable)
         return f"{self.number(variable, value)}{'' if unit in ('', '%') else ' '}{unit}"
 
     def flag(self, flag: Flag) -> str:
-        """In a sentence, for places that take only text."""
+        """Describe a flag in one sentence, for outputs that take only text."""
         if flag["kind"] == "growth":
             grew = ", ".join(flag["organisms"])
             return f"Growth in a blood culture drawn {self.when(flag['time'])}: {grew}."
@@ -76,12 +82,12 @@ class Wording:
         return sentence(" ".join(self._inline(name) + comma for name, comma, _ in parts))
 
     def local(self, instant: int | str) -> datetime:
-        """An hour's last instant reads as the full hour."""
+        """An instant in local time. An hour's last instant is shown as the full hour."""
         instant = parse_time(instant) if isinstance(instant, str) else instant
         return to_datetime(instant + 1).astimezone(self.zone)
 
     def hours_between(self, earlier: str, later: str) -> int:
-        """In clock hours."""
+        """The number of clock hours from one ISO 8601 time to another."""
         return parse_time(later) // HOUR - parse_time(earlier) // HOUR
 
     def when(self, instant: int | str, seconds: bool = False) -> str:
