@@ -20,7 +20,10 @@ Verdict = Literal["quiet", "raise", "repeat", "held"]
 
 
 class AlertRule(NamedTuple):
-    """Alert after `persistence_hours` in a row at or over `threshold`, `repeat_hours` apart."""
+    """The settings of the alert rule.
+
+    It alerts after `persistence_hours` in a row at or over `threshold`, `repeat_hours` apart.
+    """
 
     threshold: float
     persistence_hours: int = 2
@@ -30,8 +33,8 @@ class AlertRule(NamedTuple):
 class RuleState(NamedTuple):
     """What the rule remembers of one stay. A stay starts with `RuleState()`.
 
-    `high_hours` in a row ended with `hour`, and an input fault held an alert in `fault_hours` since
-    the last alert, which was in `alerted_hour`.
+    `high_hours` counts the consecutive high hours up to `hour`. `alerted_hour` is the hour of the
+    last alert, and `fault_hours` counts the hours since then in which an input fault held one.
     """
 
     hour: int | None = None
@@ -48,15 +51,15 @@ def step(
     held: bool = False,
     fault: bool = False,
 ) -> tuple[RuleState, Verdict]:
-    """Take in one completed clock hour. An hour that is missing or has no risk ends a run.
+    """Advance the rule by one completed clock hour. A missing or unscored hour ends a run.
 
     A held alert is raised in the first free hour, if the risk is still high. A `fault` holds it
     for `FAULT_HOLD_HOURS` at most, so that an alarm that nobody clears cannot silence a unit.
     """
-    before, high_hours, alerted, fault_hours = state
+    previous_hour, high_hours, alerted, fault_hours = state
     if risk is None or not risk >= rule.threshold:
         return RuleState(hour, 0, alerted, fault_hours), "quiet"
-    high_hours = high_hours + 1 if before == hour - 1 else 1
+    high_hours = high_hours + 1 if previous_hour == hour - 1 else 1
     recent = alerted is not None and hour - alerted < rule.repeat_hours
     if recent or high_hours < rule.persistence_hours:
         return RuleState(hour, high_hours, alerted, fault_hours), "quiet"
@@ -73,10 +76,10 @@ def rule_for(thresholds: Sequence[Threshold], budget: float) -> AlertRule | None
     bundle answers the `culture` question, or was made before alerts were.
     """
     points: list[tuple[float, float]] = []
-    for each in sorted(thresholds, key=lambda each: -each.risk):
-        rate = each.alerts_per_100_patient_days
+    for threshold in sorted(thresholds, key=lambda threshold: -threshold.risk):
+        rate = threshold.alerts_per_100_patient_days
         if rate and (not points or rate > points[-1][0]):
-            points.append((rate, each.risk))
+            points.append((rate, threshold.risk))
     if not points:
         return None
     rates, risks = np.log(points).T
@@ -84,9 +87,10 @@ def rule_for(thresholds: Sequence[Threshold], budget: float) -> AlertRule | None
 
 
 class HourlyCourse(NamedTuple):
-    """For each hourly row: a number for its stay, its clock hour, and whether a culture holds it.
+    """The alert rule's inputs other than risk, for many hourly rows.
 
-    Each stay's rows are in time order.
+    Each row has its stay's number, its clock hour, and whether a culture holds its alert. Each
+    stay's rows are in time order.
     """
 
     stays: Integers
@@ -95,7 +99,10 @@ class HourlyCourse(NamedTuple):
 
     @classmethod
     def of(cls, timeline: Timeline, rows: Integers) -> "HourlyCourse":
-        """`rows` must ascend. They should be whole stays, since a gap ends a run."""
+        """The course of some rows of a timeline.
+
+        `rows` must ascend. They should be whole stays, since a gap ends a run.
+        """
         held = [
             after_cultures(span.chart.cultures, end_of_hour(np.array(span.hours, np.int64))) > 0
             for span in timeline.spans
@@ -109,10 +116,10 @@ def alert_rows(rule: AlertRule, course: HourlyCourse, risk: NDArray[np.float64])
     states: dict[int, RuleState] = {}
     # To the rule, a low hour is the same as a missing one, and most hours are low.
     rows = np.flatnonzero(risk >= rule.threshold)
-    fresh = RuleState()
-    columns = (each[rows].tolist() for each in (*course, risk))
-    for row, stay, hour, held, high in zip(rows.tolist(), *columns, strict=True):
-        states[stay], verdict = step(rule, states.get(stay, fresh), hour, high, held)
+    initial = RuleState()
+    columns = (column[rows].tolist() for column in (*course, risk))
+    for row, stay, hour, held, row_risk in zip(rows.tolist(), *columns, strict=True):
+        states[stay], verdict = step(rule, states.get(stay, initial), hour, row_risk, held)
         if verdict in ("raise", "repeat"):
             alerts.append(row)
     return np.array(alerts, np.int64)

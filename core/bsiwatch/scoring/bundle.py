@@ -31,13 +31,15 @@ _SHIPPED = Path(__file__).parent.parent / "bundles"
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
+    """A model's folder, opened and verified, with its manifest and serialised ONNX graph."""
+
     folder: Path
     manifest: Manifest
     graph: bytes
 
     @property
     def model(self) -> str:
-        """What every score calls this bundle: its name and the start of its checksum."""
+        """The model's name in every score: the bundle's name and the start of its checksum."""
         return f"{self.manifest.name}@{self.manifest.checksum[:12]}"
 
 
@@ -58,6 +60,7 @@ def shipped_bundles() -> list[str]:
 
 
 def open_bundle(name_or_folder: str | Path | None = None) -> Bundle:
+    """Open a folder or a shipped bundle, and verify its checksums. Raises `BundleError`."""
     folder = _find(name_or_folder or DEFAULT_BUNDLE)
     manifest = _read_manifest(folder)
     contents = {}

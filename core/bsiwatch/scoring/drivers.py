@@ -8,7 +8,7 @@ MAX_DRIVERS = 3
 def largest_attributions(
     attributions: Mapping[str, float] | None, count: int, minimum: float = 0
 ) -> list[tuple[str, float]]:
-    """The largest in either direction first, without any whose size is under `minimum`."""
+    """The `count` attributions of largest magnitude, without any that is under `minimum`."""
     ranked = sorted((attributions or {}).items(), key=lambda pair: -abs(pair[1]))
     return [(name, value) for name, value in ranked[:count] if abs(value) >= minimum]
 

@@ -31,18 +31,18 @@ class Coalitions:
         logits = []
         for start in range(0, len(points), 64):
             rows = points[start : start + 64].astype(np.int64)
-            mixed = Windows(*(each[rows, self._variables] for each in self._windows))
+            mixed = Windows(*(array[rows, self._variables] for array in self._windows))
             logits.append(self._graph.run(mixed)[0])
         return np.concatenate(logits, dtype=np.float64)
 
 
 def synthetic_background(preparation: Preparation) -> Floats:
     """Flat traces at evenly spread normal quantiles of each variable. No patient is in them."""
-    mean, spread = (np.array(preparation.constants[name]) for name in ("mean", "deviation"))
-    levels = [NormalDist().inv_cdf((n + 0.5) / _BACKGROUND_ROWS) for n in range(_BACKGROUND_ROWS)]
+    mean, deviation = (np.array(preparation.constants[name]) for name in ("mean", "deviation"))
+    levels = [NormalDist().inv_cdf((i + 0.5) / _BACKGROUND_ROWS) for i in range(_BACKGROUND_ROWS)]
     grid = np.random.default_rng(0).permuted(np.tile(levels, (len(mean), 1)), axis=1).T
-    values = mean + spread * grid
-    values[:, -1] = values[:, -1] > 0.5  # sex
+    values = mean + deviation * grid
+    values[:, -1] = values[:, -1] > 0.5  # The last variable is sex, which must be 0 or 1.
     return np.repeat(values[:, :, None], WINDOW_HOURS, axis=2).astype(np.float32)
 
 
@@ -70,22 +70,24 @@ def estimate_attributions(
         raise BsiwatchError("estimating attributions needs bsiwatch's [explain] extra") from None
 
     background = synthetic_background(bundle.manifest.preparation)
-    line = bundle.manifest.calibration
+    calibration = bundle.manifest.calibration
     # With no value in the background either, an unknown variable gets no attribution.
     background[:, (windows.ages[:, :, -1] == UNKNOWN_AGE).all(axis=0)] = np.nan
     values = np.concatenate([background, windows.values])
-    game = Coalitions(
+    coalitions = Coalitions(
         Graph(bundle.graph), Windows(values, np.concatenate([background * 0, windows.ages]))
     )
-    points = game.points(range(len(values)))
-    explainer = shap.KernelExplainer(game, points[: len(background)])
+    points = coalitions.points(range(len(values)))
+    explainer = shap.KernelExplainer(coalitions, points[: len(background)])
     # shap draws from NumPy's global generator. The same window must get the same estimate.
     state = np.random.get_state()
     np.random.seed(0)
     try:
-        found = explainer.shap_values(
+        shap_values = explainer.shap_values(
             points[len(background) :], nsamples=samples, l1_reg=False, silent=True
         )
     finally:
         np.random.set_state(state)
-    return line.slope * float(explainer.expected_value) + line.intercept, line.slope * found
+    return calibration.slope * float(
+        explainer.expected_value
+    ) + calibration.intercept, calibration.slope * shap_values

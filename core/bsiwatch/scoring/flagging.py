@@ -13,7 +13,10 @@ from bsiwatch.windows.builder import Floats, WindowBuilder
 
 
 class FlagScreen:
-    """Spares `rule` the windows that cannot have a flag. It never changes an answer."""
+    """A fast filter that skips `rule` for windows that cannot have a flag.
+
+    It never changes an answer.
+    """
 
     def __init__(self, rule: FlagRule, builder: WindowBuilder) -> None:
         self._rule = rule

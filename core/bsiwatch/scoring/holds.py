@@ -19,7 +19,7 @@ HOLD_WORDS: dict[HoldReason, str] = {
     "input_fault": "the unit's data has a feed or drift alarm",
 }
 # Whether a specimen was cancelled does not depend on a site's organisms.
-_PLAIN = Labeller(CultureRule())
+_DEFAULT_LABELLER = Labeller(CultureRule())
 
 
 class Hold(NamedTuple):
@@ -31,13 +31,16 @@ class Hold(NamedTuple):
 
 def after_cultures(cultures: Sequence[Culture], ats: Integers) -> Integers:
     """At each instant, when the hold of a culture known by then ends, or 0 if there is none."""
-    return _PLAIN.until(
+    return _DEFAULT_LABELLER.until(
         cultures, ats, lambda label: label != "cancelled", CULTURE_HOLD_HOURS * HOUR
     )
 
 
 def clinical_hold(labeller: Labeller, cultures: Sequence[Culture], at: int) -> Hold | None:
-    """From one patient's culture versions, in order of arrival. Only those known by `at` count."""
+    """The hold that one patient's cultures put on alerts at an instant, if any.
+
+    `cultures` has every version in order of arrival. Only those known by `at` count.
+    """
     if not cultures:
         return None
     if until := int(labeller.known_bsi_until(cultures, np.array([at]))[0]):

@@ -13,11 +13,11 @@ READABLE_VERSIONS = (1, 2)
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Input(_Part):
+class Input(_StrictModel):
     """A measured variable. Its last value stands in for at most `carry_hours` further hours."""
 
     name: str
@@ -25,46 +25,60 @@ class Input(_Part):
     carry_hours: Annotated[int, Field(ge=0, le=MAX_CARRY_HOURS)]
 
 
-class Population(_Part):
-    """`after_icu_hours` counts unbroken ICU care, across transfers."""
+class Population(_StrictModel):
+    """The patients whom a model may score.
+
+    `after_icu_hours` counts unbroken ICU care, across transfers.
+    """
 
     description: str
     min_age: int = 18
     after_icu_hours: int = 0
 
 
-class Sufficiency(_Part):
-    """A score needs `at_least` of these variables to be measured in the last `within_hours`."""
+class Sufficiency(_StrictModel):
+    """The minimum of recent data that a model needs.
+
+    A score needs `at_least` of these variables to be measured in the last `within_hours`.
+    """
 
     variables: list[str]
     at_least: int
     within_hours: int
 
 
-class Preparation(_Part):
+class Preparation(_StrictModel):
     """How the graph scales its inputs. The constants are also part of the graph."""
 
     kind: str
     constants: dict[str, list[float]]
 
 
-class Calibration(_Part):
-    """logit(risk) = slope * the graph's logit + intercept."""
+class Calibration(_StrictModel):
+    """A linear correction of the graph's logit.
+
+    logit(risk) = slope * the graph's logit + intercept.
+    """
 
     slope: float = 1.0
     intercept: float = 0.0
 
 
-class Threshold(_Part):
-    """The risk that this share of the training windows reach, and how often the alert rule raised
-    an alert at it on the training stays. Only the `hourly` question has that rate."""
+class Threshold(_StrictModel):
+    """One row of a bundle's table of thresholds.
+
+    `risk` is reached by the share `flagged` of the training windows. The rate is how often the
+    alert rule fired at it on the training stays. Only the `hourly` question has that rate.
+    """
 
     flagged: float
     risk: float
     alerts_per_100_patient_days: float | None = None
 
 
-class Provenance(_Part):
+class Provenance(_StrictModel):
+    """The data and settings that a model was trained with."""
+
     source: str
     credit: str
     seed: int
@@ -74,7 +88,7 @@ class Provenance(_Part):
     settings: dict[str, Any]
 
 
-class Histogram(_Part):
+class Histogram(_StrictModel):
     """A quantity's distribution, with each patient weighing the same.
 
     A bin runs up to and including its edge, and the last has none. `means` has each bin's mean,
@@ -87,8 +101,8 @@ class Histogram(_Part):
     means: list[float]
 
 
-class DriftReference(_Part):
-    """What a model met, in bins. A quantity that too few patients had is left out.
+class DriftReference(_StrictModel):
+    """Histograms of a model's reference data. A quantity that too few patients had is left out.
 
     `values` are in catalogue units, and `measurement_rate` in hours with a new result per day.
     """
@@ -99,8 +113,8 @@ class DriftReference(_Part):
     attributions: dict[str, Histogram]
 
 
-class Constraints(_Part):
-    """What a network was held to in training, on the logit.
+class Constraints(_StrictModel):
+    """The constraints on a network's logit that were enforced in training.
 
     `assumed_rises` has the least that each of some variables adds between its normal range and the
     end of its survivable one. A normal result moves it by at most `ordering_limit`.
@@ -110,7 +124,7 @@ class Constraints(_Part):
     ordering_limit: float
 
 
-class ModelFacts(_Part):
+class ModelFacts(_StrictModel):
     """What training knows of a model. A checkpoint carries this, and export completes it.
 
     `unavailable` lists the variables that the source of its calibration never had.
@@ -137,7 +151,7 @@ class ModelFacts(_Part):
     unavailable: list[str] = []
 
     def window_builder(self, unavailable: Collection[str] = ()) -> WindowBuilder:
-        """`unavailable` adds a site's gaps to the bundle's own."""
+        """The builder of this model's windows. `unavailable` adds to the bundle's own list."""
         carry_hours = {variable.name: variable.carry_hours for variable in self.variables}
         return WindowBuilder(carry_hours, {*self.unavailable, *unavailable})
 

@@ -1,4 +1,4 @@
-"""Scores in compact form, and how to spell one out."""
+"""Scores in compact form, and their conversion to the public fields."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ NO_VALUE = 255
 
 
 class Results(NamedTuple):
-    """A row for each window. `risk` and `attributions` are NaN where the verdict is not SCORED."""
+    """The scores of a batch of windows, as arrays with a row for each.
+
+    `risk` and `attributions` are NaN where the verdict is not SCORED.
+    """
 
     verdicts: NDArray[np.int8]
     risk: NDArray[np.float64]
@@ -34,8 +37,8 @@ class Result(NamedTuple):
     icu_hour: int | None
     verdict: int
     risk: float | None
-    attributions: bytes  # little-endian float32, a variable each
-    data_ages: bytes  # a byte for each variable: hours, or NO_VALUE
+    attributions: bytes  # Each variable has one little-endian float32.
+    data_ages: bytes  # Each variable has one byte, which is its age in hours or NO_VALUE.
     flags: Sequence[Flag] = ()
 
 

@@ -1,4 +1,4 @@
-"""The one place that opens ONNX Runtime."""
+"""The only module that imports ONNX Runtime."""
 
 import os
 from typing import Any
@@ -17,7 +17,10 @@ OUTPUTS = ["logit", "attributions"]
 
 
 class Graph:
-    """Runs on the calling thread alone. Several threads may call it at once."""
+    """A model's ONNX Runtime session.
+
+    It runs on the calling thread alone. Several threads may call it at once.
+    """
 
     def __init__(self, serialized: bytes) -> None:
         options = onnxruntime.SessionOptions()
@@ -27,7 +30,7 @@ class Graph:
         self.session: Any = onnxruntime.InferenceSession(
             serialized, options, providers=["CPUExecutionProvider"]
         )
-        self._outputs = [each.name for each in self.session.get_outputs()]
+        self._outputs = [output.name for output in self.session.get_outputs()]
 
     def run(self, windows: Windows) -> tuple[Floats, Floats]:
         """Uncalibrated logits (window), and attributions (window, variable).

@@ -10,8 +10,9 @@ ScoreStatus = Literal["scored", "insufficient_data", "not_eligible", "known_bsi"
 
 @dataclass(slots=True)
 class Score:
-    """`logit(risk) = base_logit + sum(attributions.values())`.
+    """One patient's risk at one instant, with its explanation.
 
+    `logit(risk) = base_logit + sum(attributions.values())`.
     Unless `status` is `scored`, those three are null and `reason` says why. That is not a low risk.
     The `paper` recipe has a risk but no attributions: `explain` estimates them.
     `missing` lists the model's variables with no value recent enough to use, and `data_age_hours`
@@ -37,7 +38,7 @@ class Score:
     flags: list[Flag]
 
     def __getitem__(self, field: str) -> Any:
-        """Fields can also be read by name, as in the service's JSON."""
+        """Read a field by name, as in the service's JSON."""
         if field not in self.__dataclass_fields__:
             raise KeyError(field)
         return getattr(self, field)

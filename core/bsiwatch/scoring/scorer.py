@@ -30,9 +30,10 @@ BATCH_WINDOWS = 64
 
 
 class ScoringBatch(NamedTuple):
-    """Patients at one instant each. `cells` holds each one's share in turn, as known by then.
+    """The inputs for scoring several patients, each at one instant.
 
-    `readings` has each one's critical values, or None where there are none.
+    `cells` has each patient's cells in turn, as known by then, and `shares` says how many each has.
+    `readings` has each patient's critical values, or None where there are none.
     """
 
     ats: Sequence[int]
@@ -44,14 +45,17 @@ class ScoringBatch(NamedTuple):
 
 
 class Scorer:
+    """Scores patients with one bundle, from events, a `ScoringBatch` or a `Timeline`."""
+
     def __init__(self, bundle: Bundle, catalogue: Catalogue | None = None) -> None:
         self.bundle = bundle
         self.catalogue = catalogue or load_catalogue()
         manifest = bundle.manifest
-        for each in manifest.variables:
-            if each.name not in self.catalogue or self.catalogue[each.name].unit != each.unit:
+        for variable in manifest.variables:
+            name = variable.name
+            if name not in self.catalogue or self.catalogue[name].unit != variable.unit:
                 raise BundleError(
-                    f"{bundle.model} needs {each.name} in {each.unit}, "
+                    f"{bundle.model} needs {name} in {variable.unit}, "
                     "which the catalogue does not hold: give the site map that adds it"
                 )
         self.builder = manifest.window_builder(self.catalogue.unavailable)
@@ -84,20 +88,20 @@ class Scorer:
         Only what was known by `at` is used; by default, that is when the newest event was known.
         Raises `EventError` if any event cannot be used, since a score without it could mislead.
         """
-        patient, batch = self._moment(events, at)
+        patient, batch = self._batch_from_events(events, at)
         return Score(**self.metadata.to_dict(patient, self.score_batch(batch)[0]))
 
     def explain(
         self, events: Iterable[Mapping[str, object]], at: str | datetime | None = None
     ) -> Score:
         """`score`, with attributions for any recipe. Estimating them needs the `explain` extra."""
-        patient, batch = self._moment(events, at)
+        patient, batch = self._batch_from_events(events, at)
         fields = self.metadata.to_dict(patient, self.score_batch(batch)[0])
         if needs_estimate(fields):
             fields |= estimate_fields(self.bundle, self.windows_at(batch))
         return Score(**fields)
 
-    def _moment(
+    def _batch_from_events(
         self, events: Iterable[Mapping[str, object]], at: str | datetime | None
     ) -> tuple[Patient, ScoringBatch]:
         parsed = []
@@ -130,16 +134,16 @@ class Scorer:
     def score_batch(self, batch: ScoringBatch) -> list[Result]:
         pairs = list(zip(batch.stays, batch.ats, strict=True))
         lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
-        known = [
+        known_bsi = [
             bool(cultures) and self.labeller.known_bsi_until(cultures, np.array([at]))[0] > 0
             for cultures, at in zip(batch.cultures, batch.ats, strict=True)
         ]
-        care = EligibilityInputs(np.array(lasted), np.array(known))
-        results = self.score_windows(self.windows_at(batch), care)
-        return _each(results, pairs, self._flags(batch, results.latest_values))
+        inputs = EligibilityInputs(np.array(lasted), np.array(known_bsi))
+        results = self.score_windows(self.windows_at(batch), inputs)
+        return _split_results(results, pairs, self._flags(batch, results.latest_values))
 
     def _flags(self, batch: ScoringBatch, latest_values: Floats) -> list[Sequence[Flag]]:
-        found: list[Sequence[Flag]] = []
+        flags: list[Sequence[Flag]] = []
         stop = 0
         for row, suspect in enumerate(self._screen.suspects(latest_values).tolist()):
             start = stop
@@ -148,10 +152,10 @@ class Scorer:
             cultures = batch.cultures[row]
             if suspect or cultures or readings is not None:
                 cells = batch.cells[start:stop]
-                found.append(self.flag_rule.flags(cells, readings, cultures, batch.ats[row]))
+                flags.append(self.flag_rule.flags(cells, readings, cultures, batch.ats[row]))
             else:
-                found.append(())
-        return found
+                flags.append(())
+        return flags
 
     def score_timeline(self, timeline: Timeline) -> Iterator[tuple[Integers, Results]]:
         """Score every row at its hour's last instant, a batch at a time."""
@@ -159,19 +163,17 @@ class Scorer:
         spans = timeline.spans
         began = np.array([span.stay.in_care_since() for span in spans], np.int64)
         lasted = ends - began[timeline.span_of]
-        known = np.zeros(len(ends), np.bool_)
+        known_bsi = np.zeros(len(ends), np.bool_)
         first = 0
         for span in spans:
-            own = slice(first, first := first + len(span.hours))
-            known[own] = self.labeller.known_bsi_until(span.chart.cultures, ends[own]) > 0
+            stop = first + len(span.hours)
+            until = self.labeller.known_bsi_until(span.chart.cultures, ends[first:stop])
+            known_bsi[first:stop] = until > 0
+            first = stop
         for start in range(0, len(timeline), BATCH_WINDOWS):
             rows = np.arange(start, min(start + BATCH_WINDOWS, len(timeline)))
-            yield (
-                rows,
-                self.score_windows(
-                    timeline.windows(rows), EligibilityInputs(lasted[rows], known[rows])
-                ),
-            )
+            inputs = EligibilityInputs(lasted[rows], known_bsi[rows])
+            yield rows, self.score_windows(timeline.windows(rows), inputs)
 
     def each_hour(self, timeline: Timeline) -> Iterator[list[tuple[int, Result, Floats]]]:
         """`score_timeline`, with each row as its span's number, a `Result` and its last values."""
@@ -187,7 +189,11 @@ class Scorer:
                 self._screen.of_hour(timeline.spans[span].chart, hour, suspect)
                 for span, hour, suspect in zip(spans, hours, suspects, strict=True)
             ]
-            yield list(zip(spans, _each(results, pairs, flags), results.latest_values, strict=True))
+            yield list(
+                zip(
+                    spans, _split_results(results, pairs, flags), results.latest_values, strict=True
+                )
+            )
 
     def logits(self, windows: Windows) -> NDArray[np.float64]:
         """Calibrated logits of any number of windows, whether or not they could be scored."""
@@ -208,8 +214,10 @@ class Scorer:
         return Results(verdicts, risk, attributions, data_ages, windows.values[:, :, -1].copy())
 
 
-def _each(
-    results: Results, batch: Sequence[tuple[Stay | None, int]], flags: Sequence[Sequence[Flag]]
+def _split_results(
+    results: Results,
+    stays_and_instants: Sequence[tuple[Stay | None, int]],
+    flags: Sequence[Sequence[Flag]],
 ) -> list[Result]:
     verdicts = results.verdicts.tolist()
     risks = results.risk.tolist()
@@ -224,5 +232,5 @@ def _each(
             results.data_ages[row].tobytes(),
             flags[row],
         )
-        for row, (stay, at) in enumerate(batch)
+        for row, (stay, at) in enumerate(stays_and_instants)
     ]

@@ -27,11 +27,11 @@ from bsiwatch.scoring.scorer import Scorer
 from bsiwatch.windows.timeline import Span, Timeline
 
 _HOUR_BATCH_SIZE = 4096
-_GROUPS_WORTH_PROCESSES = 10
-_worker_scorer: list[Scorer] = []  # filled only in a pool's process
+_MIN_GROUPS_FOR_POOL = 10
+_worker_scorer: list[Scorer] = []  # This is filled only in a pool worker.
 
 
-class _Part(NamedTuple):
+class _Chunk(NamedTuple):
     text: bytes
     verdicts: list[int]
 
@@ -39,7 +39,7 @@ class _Part(NamedTuple):
 def write_scores(
     source: Source, scorer: Scorer, out: Path, on_patient: Callable[[], None] = lambda: None
 ) -> Counter[str]:
-    """Write the table, replacing `out` only once it is whole. Returns the rows of each status."""
+    """Write the table, replacing `out` only once it is complete. Returns row counts by status."""
     header = ["patient", "stay", "at", "icu_hour", "status", "risk", *scorer.metadata.variables]
     header += ["base_logit", "model", "outcome", "stand_in", "authority"]
     if out.suffix.lower() in (".parquet", ".xlsx", ".json", ".ndjson", ".jsonl", ".psv", ".gz"):
@@ -51,25 +51,29 @@ def write_scores(
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bsiwatch-") as folder:
         with (Path(folder) / "scores").open("wb") as file:
             file.write(f"{csv_cells(*header)}\n".encode())
-            for part in _parts(source, scorer, on_patient):
-                file.write(part.text)
-                for verdict, rows in enumerate(part.verdicts):
+            for chunk in _score_chunks(source, scorer, on_patient):
+                file.write(chunk.text)
+                for verdict, rows in enumerate(chunk.verdicts):
                     statuses[STATUSES[verdict]] += rows
         (Path(folder) / "scores").replace(out)
     return statuses
 
 
-def _parts(source: Source, scorer: Scorer, on_patient: Callable[[], None]) -> Iterator[_Part]:
+def _score_chunks(
+    source: Source, scorer: Scorer, on_patient: Callable[[], None]
+) -> Iterator[_Chunk]:
     groups = _span_groups(source, on_patient)
-    first = list(islice(groups, _GROUPS_WORTH_PROCESSES))
-    if len(first) < _GROUPS_WORTH_PROCESSES:
+    first = list(islice(groups, _MIN_GROUPS_FOR_POOL))
+    if len(first) < _MIN_GROUPS_FOR_POOL:
         yield from (_score(scorer, spans) for spans in first)
         return
-    # Threads lose a third of their time waiting for the interpreter.
+    # This uses processes, because threads lose a third of their time waiting for the GIL.
     workers = min(os.cpu_count() or 1, 6)
     spawn = multiprocessing.get_context("spawn")
-    pending: deque[Future[_Part]] = deque()
-    with ProcessPoolExecutor(workers, spawn, _start, (scorer.bundle, scorer.catalogue)) as pool:
+    pending: deque[Future[_Chunk]] = deque()
+    with ProcessPoolExecutor(
+        workers, spawn, _start_worker, (scorer.bundle, scorer.catalogue)
+    ) as pool:
         for spans in chain(first, groups):
             pending.append(pool.submit(_score_in_worker, spans))
             if len(pending) > 3 * workers:
@@ -78,12 +82,12 @@ def _parts(source: Source, scorer: Scorer, on_patient: Callable[[], None]) -> It
             yield pending.popleft().result()
 
 
-def _start(bundle: Bundle, catalogue: Catalogue) -> None:
+def _start_worker(bundle: Bundle, catalogue: Catalogue) -> None:
     start_helper()
     _worker_scorer.append(Scorer(bundle, catalogue))
 
 
-def _score_in_worker(spans: list[Span]) -> _Part:
+def _score_in_worker(spans: list[Span]) -> _Chunk:
     return _score(_worker_scorer[0], spans)
 
 
@@ -105,40 +109,43 @@ def _span_groups(source: Source, on_patient: Callable[[], None]) -> Iterator[lis
         yield spans
 
 
-def _score(scorer: Scorer, spans: list[Span]) -> _Part:
+def _score(scorer: Scorer, spans: list[Span]) -> _Chunk:
     timeline = Timeline(scorer.builder, spans)
     metadata = scorer.metadata
     batches = [results for _, results in scorer.score_timeline(timeline)]
-    verdicts = np.concatenate([each.verdicts for each in batches])
+    verdicts = np.concatenate([batch.verdicts for batch in batches])
     numbers = np.full((len(timeline), len(metadata.variables) + 2), np.nan, np.float32)
-    numbers[:, 0] = np.concatenate([each.risk for each in batches])
+    numbers[:, 0] = np.concatenate([batch.risk for batch in batches])
     if metadata.base_logit is not None:
-        numbers[:, 1:-1] = np.concatenate([each.attributions for each in batches])
+        numbers[:, 1:-1] = np.concatenate([batch.attributions for batch in batches])
         numbers[:, -1] = metadata.base_logit + numbers[:, 0] * 0
     # orjson prints floats several times faster than the csv module does.
     printed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"null", b"")
 
     model = csv_cells(metadata.model, metadata.outcome, str(metadata.stand_in).lower())
-    heads = [
-        csv_cells(each.chart.patient.identifier, each.stay.admission.stay).encode()
-        for each in spans
+    prefixes = [
+        csv_cells(span.chart.patient.identifier, span.stay.admission.stay).encode()
+        for span in spans
     ]
-    tails = [
-        f"{model},{csv_cells(each.chart.patient.authority, '')[:-1]}".encode() for each in spans
+    suffixes = [
+        f"{model},{csv_cells(span.chart.patient.authority, '')[:-1]}".encode() for span in spans
     ]
     hours = timeline.hours.tolist()
     ats = {hour: format_time(end_of_hour(hour)).encode() for hour in set(hours)}
     statuses = [status.encode() for status in STATUSES]
     columns = (timeline.span_of.tolist(), hours, timeline.icu_hours.tolist(), verdicts.tolist())
     text = b"".join(
-        b"%b,%b,%d,%b,%b,%b\n" % (heads[span], ats[hour], icu, statuses[verdict], row, tails[span])
+        b"%b,%b,%d,%b,%b,%b\n"
+        % (prefixes[span], ats[hour], icu, statuses[verdict], row, suffixes[span])
         for span, hour, icu, verdict, row in zip(*columns, printed.split(b"],["), strict=True)
     )
-    return _Part(text, np.bincount(verdicts).tolist())
+    return _Chunk(text, np.bincount(verdicts).tolist())
 
 
 def csv_cells(*texts: str) -> str:
-    """CSV cells. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Join texts as CSV cells, with an apostrophe before any that a spreadsheet would execute."""
     line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(re.sub(r"^(?=\s*[=+\-@'])", "'", t) for t in texts)
+    csv.writer(line, lineterminator="").writerow(
+        re.sub(r"^(?=\s*[=+\-@'])", "'", text) for text in texts
+    )
     return line.getvalue()

@@ -1,4 +1,4 @@
-"""Writing a bundle: all of it or, if anything fails, none."""
+"""Writing a bundle atomically: if anything fails, nothing is left."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -9,12 +9,15 @@ from bsiwatch.errors import BsiwatchError
 from bsiwatch.scoring.bundle import MANIFEST, Bundle, open_bundle, seal
 from bsiwatch.scoring.manifest import GraphFacts, ModelFacts
 
-# Given the sealed bundle, gives its card and reports by file name.
+# A document writer takes the sealed bundle, and returns its card and reports by file name.
 DocumentWriter = Callable[[Bundle], Mapping[str, str]]
 
 
 def require_free(out: Path) -> None:
-    """A bundle may be in service, and any folder may be the only copy, so none is overwritten."""
+    """Raise unless `out` is absent or an empty folder.
+
+    A bundle may be in service, and any folder may be the only copy, so none is overwritten.
+    """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BsiwatchError(
             f"{out} already exists and is not an empty folder: choose another --out"
@@ -23,7 +26,7 @@ def require_free(out: Path) -> None:
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    """A draft that becomes `out` only if all goes well."""
+    """Yield a temporary folder that is renamed to `out` only if the block succeeds."""
     require_free(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bsiwatch-") as scratch:

@@ -13,7 +13,7 @@ from bsiwatch.clinical.stays import Stay
 WINDOW_HOURS = 24
 MAX_CARRY_HOURS = 72
 DEMOGRAPHICS = ("age", "sex")
-# The age, in every hour, of a variable that has no value because the site never sends it.
+# A variable has this age in every hour if it has no value because the site never sends it.
 UNKNOWN_AGE = np.inf
 _SEX = {"female": 0.0, "male": 1.0, "unknown": np.nan}
 _FRESH = np.array([np.nan, 0], np.float32)
@@ -23,10 +23,10 @@ Integers = NDArray[np.int64]
 
 
 class Windows(NamedTuple):
-    """Two arrays of (window, variable, hour), the last hour being the running one.
+    """A batch of model inputs: two arrays of (window, variable, hour), ending at the current hour.
 
     `values` is in catalogue units, and NaN where nothing is recent enough. `ages` is the whole
-    hours since each value was measured, and NaN in the same places, or `UNKNOWN_AGE`. Age and sex
+    hours since each value was measured, and NaN where `values` is, or `UNKNOWN_AGE`. Age and sex
     come last.
     """
 
@@ -46,11 +46,13 @@ def mean_of(sums: NDArray[np.number], counts: NDArray[np.number]) -> Floats:
 
 
 class WindowBuilder:
-    def __init__(self, carry_hours: Mapping[str, int], unavailable: Collection[str] = ()) -> None:
-        """`carry_hours` names the measured variables in order, and how long each value lasts.
+    """Builds model input windows from hourly cells.
 
-        An `unavailable` variable is unknown in each window that has no value of it.
-        """
+    `carry_hours` names the measured variables in order, and how long each value lasts. An
+    `unavailable` variable is unknown in each window that has no value of it.
+    """
+
+    def __init__(self, carry_hours: Mapping[str, int], unavailable: Collection[str] = ()) -> None:
         self.carry_hours = dict(carry_hours)
         self.unavailable = tuple(name for name in carry_hours if name in unavailable)
         self._unavailable = np.flatnonzero([name in unavailable for name in carry_hours])
@@ -67,31 +69,34 @@ class WindowBuilder:
         return self._columns.take(codes)
 
     def hourly_means(self, cells: Records, shares: Sequence[int], last_hours: Integers) -> Floats:
-        """(window, measured variable, lookback hour) means. `cells` has each window's in turn."""
+        """Hourly means, shaped (window, measured variable, lookback hour).
+
+        `cells` has each window's cells in turn, and `shares` says how many each window has.
+        """
         lookback = self.lookback_hours
         size = self.lookback_hours * len(self.measured)
         column = self.columns(cells["code"])
         step = cells["hour"] - (last_hours - lookback + 1).astype(np.uint16).repeat(shares)
         starts = np.arange(0, len(shares) * size, size).repeat(shares)
-        # Cells that no window wants go to one spare place at the end.
-        places = np.where(
+        # Cells outside every window are written to one spare element at the end, which is dropped.
+        indexes = np.where(
             (step < lookback) & (column >= 0), starts + (column * lookback + step), -1
         )
         means = np.full(len(shares) * size + 1, np.nan, np.float32)
-        means[places] = mean_of(cells["sum"], cells["count"])
+        means[indexes] = mean_of(cells["sum"], cells["count"])
         return means[:-1].reshape(len(shares), len(self.measured), lookback)
 
     def windows(self, means: Floats, people: Sequence[tuple[float, float]] | Floats) -> Windows:
         """Carry hourly means forward, and add each window's age and sex."""
         count, measured, lookback = means.shape
         stamps = (means == means).view(np.int8) * self._steps
-        # The step of each hour's latest value, counted from 1, or 0 where there is none yet. With
-        # hours first, each maximum is over long rows, which is several times faster.
+        # This finds the step of each hour's latest value, counted from 1, or 0 if there is none.
+        # With hours first, each maximum is over long rows, which is several times faster.
         by_hour = np.ascontiguousarray(stamps.reshape(-1, lookback).T)
         running = by_hour[-WINDOW_HOURS:]
         running[0] = by_hour[: lookback - WINDOW_HOURS + 1].max(axis=0)
-        for reach in (1, 2, 4, 8, 16):
-            running[reach:] = np.maximum(running[reach:], running[:-reach])
+        for shift in (1, 2, 4, 8, 16):
+            running[shift:] = np.maximum(running[shift:], running[:-shift])
         latest = np.ascontiguousarray(running.T).reshape(count, measured, WINDOW_HOURS)
         ages = self._steps[-WINDOW_HOURS:] - latest
         starts = np.arange(-1, means.size - 1, lookback).reshape(count, measured, 1)
@@ -99,12 +104,12 @@ class WindowBuilder:
 
         shape = (count, len(self.variables), WINDOW_HOURS)
         result = Windows(np.empty(shape, np.float32), np.empty(shape, np.float32))
-        # With no value yet, the age is at least the longest carry plus one: never fresh.
+        # With no value yet, the age exceeds the longest carry, so the value is never fresh.
         np.add(means.take(starts + latest), fresh, out=result.values[:, :measured])
         np.add(ages, fresh, out=result.ages[:, :measured])
         result.values[:, measured:] = np.asarray(people, np.float32).reshape(count, 2, 1)
         result.ages[:, measured:] = result.values[:, measured:] * 0
         if self.unavailable:
-            window, which = np.nonzero(np.isnan(result.ages[:, self._unavailable]).all(axis=2))
-            result.ages[window, self._unavailable[which]] = UNKNOWN_AGE
+            window, column = np.nonzero(np.isnan(result.ages[:, self._unavailable]).all(axis=2))
+            result.ages[window, self._unavailable[column]] = UNKNOWN_AGE
         return result

@@ -11,16 +11,23 @@ from bsiwatch.clinical.times import DAY, HOUR
 from bsiwatch.windows.builder import Integers
 
 HORIZON = 24 * HOUR
-_OPEN: tuple[Label, ...] = ("pending", "unknown_organism")
-# Of the specimens of one draw, the first of these that any has is the draw's label.
-_DECISIVE: tuple[Label, ...] = ("pathogen", *_OPEN, "contaminant_only", "negative", "cancelled")
+_UNRESOLVED: tuple[Label, ...] = ("pending", "unknown_organism")
+# A draw takes the first of these labels that any of its specimens has.
+_LABEL_PRIORITY: tuple[Label, ...] = (
+    "pathogen",
+    *_UNRESOLVED,
+    "contaminant_only",
+    "negative",
+    "cancelled",
+)
 
 
 class HourlyOutcomes(NamedTuple):
-    """For each instant. `until_episode` is infinite where no new episode follows.
+    """The outcome at each of a patient's instants.
 
-    `inside` is within 14 days of a pathogen culture. `unknown` is where a culture in the horizon is
-    pending or has an unknown organism, or where one with no time of day could change the answer.
+    `until_episode` is infinite where no new episode follows. `inside` is within 14 days of a
+    pathogen culture. `unknown` is where a culture in the horizon is pending or has an unknown
+    organism, or where one with no time of day could change the answer.
     """
 
     until_episode: NDArray[np.float64]
@@ -35,7 +42,7 @@ class HourlyOutcomes(NamedTuple):
 def hourly_outcomes(
     ats: Integers, specimens: Sequence[Specimen], undated: Sequence[Specimen]
 ) -> HourlyOutcomes:
-    """Will a new episode be cultured in the next 24 hours, in the ICU or after it?
+    """At each instant, whether a new episode is cultured within 24 hours, in the ICU or after it.
 
     Outside an episode, the next pathogen culture has none in the 14 days before it, so it is new.
     """
@@ -46,28 +53,31 @@ def hourly_outcomes(
         if label == "pathogen":
             inside |= (ahead <= 0) & (ahead > -EPISODE)
             until = np.where(ahead > 0, np.minimum(until, ahead), until)
-        elif label in _OPEN:
+        elif label in _UNRESOLVED:
             unsure |= (ahead > 0) & (ahead <= HORIZON)
     until[inside] = np.inf
     unsure &= until > HORIZON
     for culture, label in undated:
-        if label in ("pathogen", *_OPEN):
+        if label in ("pathogen", *_UNRESOLVED):
             reach = DAY + (EPISODE if label == "pathogen" else 0)
             unsure |= (ats >= culture.time - HORIZON) & (ats < culture.time + reach)
     return HourlyOutcomes(until, inside, unsure & ~inside)
 
 
 class Draw(NamedTuple):
+    """One or more blood culture specimens that were taken together, with their combined label."""
+
     time: int
     label: Label
 
 
 def draws(specimens: Sequence[Specimen]) -> list[Draw]:
-    """Specimens taken within an hour of the first are one draw, such as a pair from two arms."""
-    found: list[Draw] = []
+    """Group specimens taken within an hour of the first into one draw, such as a two-arm pair."""
+    grouped: list[Draw] = []
     for culture, label in specimens:
-        if found and culture.time - found[-1].time <= HOUR:
-            found[-1] = Draw(found[-1].time, min(label, found[-1].label, key=_DECISIVE.index))
+        if grouped and culture.time - grouped[-1].time <= HOUR:
+            combined = min(label, grouped[-1].label, key=_LABEL_PRIORITY.index)
+            grouped[-1] = Draw(grouped[-1].time, combined)
         else:
-            found.append(Draw(culture.time, label))
-    return found
+            grouped.append(Draw(culture.time, label))
+    return grouped

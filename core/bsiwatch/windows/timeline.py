@@ -35,10 +35,11 @@ def spread(starts: Integers, lengths: Integers) -> tuple[Integers, Integers]:
 
 
 class Timeline:
-    """A row for each hour of each span, in order. Memory grows with hours, not with windows.
+    """The windows of many spans, built on demand, with a row for each hour of each span.
 
-    The spans lie end to end on one strip of final hourly means, each after its own lookback. Where
-    a mean was different or absent when a row's hour ended, a patch holds what was known then.
+    The spans lie end to end on one strip of final hourly means, each after its own lookback, so
+    memory grows with hours and not with windows. Where a mean was different or absent when a row's
+    hour ended, a patch holds what was known then.
     """
 
     def __init__(self, builder: WindowBuilder, spans: Sequence[Span]) -> None:
@@ -50,36 +51,43 @@ class Timeline:
         self.hours, self.span_of = spread(firsts, lengths)
         admitted = np.array([span.stay.admission.time // HOUR for span in spans], np.int64)
         self.icu_hours = self.hours - admitted[self.span_of] + 1
-        self.people = _people(spans, lengths)
+        self.people = _demographics_by_row(spans, lengths)
 
         ends = np.cumsum(lengths + lead)
-        shifts = ends - lengths - firsts  # from a span's clock hours to places on the strip
-        self._places = self.hours + shifts[self.span_of]
+        # Adding a span's shift to one of its clock hours gives that hour's position on the strip.
+        shifts = ends - lengths - firsts
+        self._positions = self.hours + shifts[self.span_of]
         changes = np.concatenate([np.empty(0, CHANGE), *(span.chart.changes for span in spans)])
         owner = np.repeat(np.arange(len(spans)), [len(span.chart.changes) for span in spans])
-        strip = self._lay(changes, shifts[owner], (ends - lengths - lead)[owner], ends[owner])
+        strip = self._build_strip(
+            changes, shifts[owner], (ends - lengths - lead)[owner], ends[owner]
+        )
         self._lookbacks = sliding_window_view(strip, lead + 1, axis=1).transpose(1, 0, 2)
 
     def __len__(self) -> int:
         return len(self.hours)
 
     def windows(self, rows: Integers) -> Windows:
-        places = self._places[rows]
-        means = np.ascontiguousarray(self._lookbacks[places - self._builder.lookback_hours + 1])
-        first = np.searchsorted(self._patch_places, places)
-        patch, window = spread(first, np.searchsorted(self._patch_places, places, "right") - first)
+        positions = self._positions[rows]
+        means = np.ascontiguousarray(self._lookbacks[positions - self._builder.lookback_hours + 1])
+        first = np.searchsorted(self._patch_positions, positions)
+        patch, window = spread(
+            first, np.searchsorted(self._patch_positions, positions, "right") - first
+        )
         means[window, self._patch_columns[patch], self._patch_steps[patch]] = self._patches[patch]
         return self._builder.windows(means, self.people[rows])
 
-    def _lay(self, changes: Records, shifts: Integers, starts: Integers, ends: Integers) -> Floats:
+    def _build_strip(
+        self, changes: Records, shifts: Integers, starts: Integers, ends: Integers
+    ) -> Floats:
         lookback = self._builder.lookback_hours
-        length = int(self._places.max(initial=lookback - 1)) + 1
+        length = int(self._positions.max(initial=lookback - 1)) + 1
         column = self._builder.columns(changes["code"]).astype(np.int64)
-        place = changes["hour"] + shifts
-        known = np.maximum(changes["known"] // HOUR + shifts, place)
-        wanted = (column >= 0) & (place >= starts) & (known < np.minimum(ends, length))
-        cell = (column * length + place)[wanted]
-        delay = (known - place)[wanted]
+        position = changes["hour"] + shifts
+        known = np.maximum(changes["known"] // HOUR + shifts, position)
+        wanted = (column >= 0) & (position >= starts) & (known < np.minimum(ends, length))
+        cell = (column * length + position)[wanted]
+        delay = (known - position)[wanted]
         # A change that comes after its hour has left every lookback can affect no window.
         keep = np.flatnonzero(delay < lookback)
         keep = keep[np.argsort(cell[keep] * lookback + delay[keep], kind="stable")]
@@ -89,33 +97,35 @@ class Timeline:
 
         opens = np.diff(cell, prepend=-1) != 0
         closes = np.diff(cell, append=-1) != 0
-        means = mean_of(_running(changes["sum"], opens), _running(changes["count"], opens))
+        means = mean_of(
+            _running_totals(changes["sum"], opens), _running_totals(changes["count"], opens)
+        )
         strip = np.full((len(self._builder.measured), length), np.nan, np.float32)
         strip.put(cell[closes], means[closes])
 
-        # Until each change was known, its cell held the mean before it: at first, nothing.
+        # Until each change was known, its cell held the previous mean, which at first is NaN.
         since = np.where(opens, 0, np.roll(delay, 1))
         lag, change = spread(since, delay - since)
-        places = cell[change] % length + lag
-        order = np.argsort(places, kind="stable")
+        positions = cell[change] % length + lag
+        order = np.argsort(positions, kind="stable")
         lag = lag[order]
         change = change[order]
-        self._patch_places = places[order]
+        self._patch_positions = positions[order]
         self._patch_columns = cell[change] // length
         self._patch_steps = lookback - 1 - lag
         self._patches = np.where(opens[change], np.float32(np.nan), means[change - 1])
         return strip
 
 
-def _running(amounts: NDArray[np.float64], opens: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Running totals that restart wherever `opens` is set. In integers, so they are exact."""
-    whole = amounts.astype(np.int64)
-    totals = np.cumsum(whole)
-    before = (totals - whole)[opens]
+def _running_totals(amounts: NDArray[np.float64], opens: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Running totals that restart wherever `opens` is set. Integer sums keep them exact."""
+    integers = amounts.astype(np.int64)
+    totals = np.cumsum(integers)
+    before = (totals - integers)[opens]
     return np.asarray(totals - before[np.cumsum(opens) - 1], np.float64)
 
 
-def _people(spans: Sequence[Span], lengths: Integers) -> Floats:
+def _demographics_by_row(spans: Sequence[Span], lengths: Integers) -> Floats:
     firsts = [demographics(span.stay, end_of_hour(span.hours.start)) for span in spans]
     people = np.repeat(np.array(firsts, np.float32).reshape(-1, 2), lengths, axis=0)
     for span, (age, _), end in zip(spans, firsts, np.cumsum(lengths), strict=True):
