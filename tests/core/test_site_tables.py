@@ -101,7 +101,7 @@ def test_gzip_and_parquet_read_the_same(read, catalogue):
     table.write_parquet(str(rows.with_suffix(".parquet")))
     stays.unlink()
     rows.unlink()
-    assert list(open_source(source.folder, source.reading).events()) == list(source.events())
+    assert list(open_source(source.folder, source.options).events()) == list(source.events())
 
 
 def test_a_site_map_gives_local_names_codes_units_and_variables(read):

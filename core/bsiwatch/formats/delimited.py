@@ -17,11 +17,14 @@ def read_text(file: Path) -> str:
         raise SourceError(f"cannot read {file}: {error.strerror}") from None
 
 
-def split_header(text: str, landmark: str, file: Path) -> tuple[str, list[str], str]:
-    """The separator, the lower-case names and the rest, from the first row naming `landmark`."""
+def split_header(text: str, key_column: str, file: Path) -> tuple[str, list[str], str]:
+    """Split text at the first row that has `key_column`.
+
+    Returns the separator, the lower-case column names and the text after that row.
+    """
     for line in re.finditer(r".+", text):
         for separator in SEPARATORS:
             names = [name.strip(' "') for name in line[0].lower().split(separator)]
-            if len(names) > 1 and landmark in names:
+            if len(names) > 1 and key_column in names:
                 return separator, names, text[line.end() :]
-    raise SourceError(f"{file} has no header row with a column named {landmark}")
+    raise SourceError(f"{file} has no header row with a column named {key_column}")

@@ -31,9 +31,9 @@ class InMemorySource(Source):
 
     dated = True
 
-    def __init__(self, reading: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         super().__init__()
-        self._reading = reading
+        self._options = options
         self._rejected = list[Rejected]()
         self._events: list[Event] = []
 
@@ -45,19 +45,19 @@ class InMemorySource(Source):
         return len({event.patient for event in apply_merges(self._events).values()})
 
     def charts(self) -> Iterator[Chart]:
-        delay = self._reading.lab_delay
-        catalogue = self._reading.catalogue
+        delay = self._options.lab_delay
+        catalogue = self._options.catalogue
         labs: dict[Patient, list[Observation]] = {}
         events = []
-        for each in apply_merges(self._events).values():
-            if delay and isinstance(each, Observation) and catalogue[each.variable].kind == "lab":
-                labs.setdefault(each.patient, []).append(each)
+        for event in apply_merges(self._events).values():
+            if delay and isinstance(event, Observation) and catalogue[event.variable].kind == "lab":
+                labs.setdefault(event.patient, []).append(event)
             else:
-                events.append(each)
-        if late := sum(each.recorded_at is None for own in labs.values() for each in own):
-            self.assumed[lab_delay_note(delay)] = late
-        groups = (group for own in labs.values() for group in group_versions(own))
-        events += [each for group in groups for each in with_lab_delay(group, delay)]
+                events.append(event)
+        if delayed := sum(lab.recorded_at is None for results in labs.values() for lab in results):
+            self.assumed[lab_delay_note(delay)] = delayed
+        groups = (group for results in labs.values() for group in group_versions(results))
+        events += [version for group in groups for version in with_lab_delay(group, delay)]
         return iter(build_charts(events))
 
     def rejections(self) -> Iterator[Rejected]:
@@ -71,17 +71,17 @@ class InMemorySource(Source):
 
 
 class EventFile(InMemorySource):
-    """The order of the lines is the order of arrival."""
+    """An NDJSON file of events, whose lines are in order of arrival."""
 
     kind = "events"
 
-    def __init__(self, file: Path, reading: ReadOptions) -> None:
-        super().__init__(reading)
+    def __init__(self, file: Path, options: ReadOptions) -> None:
+        super().__init__(options)
         for number, line in enumerate(read_text(file).split("\n"), 1):
             if not line.strip():
                 continue
             try:
-                self._events.append(parse_event(from_json(line), reading.catalogue))
+                self._events.append(parse_event(from_json(line), options.catalogue))
             except EventError as error:
                 self._rejected.append(Rejected(file.name, number, str(error)))
                 self.skipped[error.code] += 1

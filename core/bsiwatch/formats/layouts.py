@@ -14,6 +14,7 @@ from bsiwatch.formats.tables.files import open_table, plain, stem
 
 
 def open_source(path: Path, reading: ReadOptions) -> Source:
+    """Open a file or folder with the reader that suits its layout. Raises `SourceError`."""
     if not path.exists():
         raise SourceError(f"{path} does not exist")
     if reading.label is not None:
@@ -22,7 +23,7 @@ def open_source(path: Path, reading: ReadOptions) -> Source:
                 f"--label is for one CSV or Parquet feature table, and {path} is not one"
             )
         return FeatureTable(path, reading.label, reading)
-    source = _folder(path, reading) if path.is_dir() else _file(path, reading)
+    source = _open_folder(path, reading) if path.is_dir() else _open_file(path, reading)
     if source is None:
         raise SourceError(
             f"{path} is not a source: expected site tables (stays, observations, cultures), a "
@@ -37,60 +38,65 @@ def open_source(path: Path, reading: ReadOptions) -> Source:
     return source
 
 
-def _folder(path: Path, reading: ReadOptions) -> Source | None:
+def _open_folder(path: Path, options: ReadOptions) -> Source | None:
     if (path / "archive.json").is_file():
         from bsiwatch.formats.archive.source import ArchiveSource
 
-        return ArchiveSource(path, reading)
+        return ArchiveSource(path, options)
     if tables := mimic.find_tables(path):
-        return mimic.Mimic(tables, reading)
-    found: dict[TableName, Path] = {}
+        return mimic.Mimic(tables, options)
+    table_files: dict[TableName, Path] = {}
     for table in site.FIELDS:
-        if len(files := sorted(file for file in path.iterdir() if stem(file) == table)) > 1:
+        files = sorted(file for file in path.iterdir() if stem(file) == table)
+        if len(files) > 1:
             raise SourceError(f"{path} has both {files[0].name} and {files[1].name}: keep one")
         if files:
-            found[table] = files[0]
-    if found:
-        if absent := [table for table in ("stays", "observations") if table not in found]:
+            table_files[table] = files[0]
+    if table_files:
+        if absent := [table for table in ("stays", "observations") if table not in table_files]:
             raise SourceError(f"{path} has no {' or '.join(absent)} table, as .csv or .parquet")
-        return site.SiteTables(found, reading)
+        return site.SiteTables(table_files, options)
     # Names that start with a dot are an operating system's own, such as macOS's "._p000001.psv".
     if files := list(path.rglob("[!.]*.[pP][sS][vV]")):
-        return PhysioNet(files, reading.catalogue)
-    return _messages(sorted(file for file in path.glob("[!.]*") if file.is_file()), reading)
+        return PhysioNet(files, options.catalogue)
+    return _open_messages(sorted(file for file in path.glob("[!.]*") if file.is_file()), options)
 
 
-def _messages(files: list[Path], reading: ReadOptions) -> Source | None:
+def _open_messages(files: list[Path], options: ReadOptions) -> Source | None:
     fhir = [file for file in files if message_files.is_fhir(file)]
     hl7 = [file for file in files if message_files.is_hl7(file)]
     if fhir and hl7:
         raise SourceError(f"{fhir[0].name} is FHIR and {hl7[0].name} is HL7 v2: keep them apart")
     if fhir:
-        return message_files.FhirFiles(fhir, reading)
-    return message_files.Hl7Files(hl7, reading) if hl7 else None
+        return message_files.FhirFiles(fhir, options)
+    return message_files.Hl7Files(hl7, options) if hl7 else None
 
 
-def _file(path: Path, reading: ReadOptions) -> Source | None:
-    if stem(path) is None and (messages := _messages([path], reading)) is not None:
+def _open_file(path: Path, options: ReadOptions) -> Source | None:
+    if stem(path) is None and (messages := _open_messages([path], options)) is not None:
         return messages
     if path.suffix.lower() in event_file.SUFFIXES:
-        return event_file.EventFile(path, reading)
+        return event_file.EventFile(path, options)
     if path.suffix.lower() == ".psv":
-        return PhysioNet([path], reading.catalogue)
+        return PhysioNet([path], options.catalogue)
     if stem(path) is None:
         return None
-    # One site table alone is known by the columns that only it has.
-    marks: dict[TableName, tuple[str, ...]] = {
+    # A single site table is recognised by the columns that only it has.
+    key_fields: dict[TableName, tuple[str, ...]] = {
         "stays": ("stay", "admitted"),
         "observations": ("variable", "value"),
         "cultures": ("specimen", "organism"),
     }
-    local = {t: [site.headers(t, reading.site)[f] for f in fields] for t, fields in marks.items()}
-    every = [header for own in local.values() for header in own]
+    local = {
+        table: [site.headers(table, options.site)[field] for field in fields]
+        for table, fields in key_fields.items()
+    }
+    key_headers = [header for headers in local.values() for header in headers]
     try:
-        columns = open_table(Database(), path, every, reading.site.encoding).columns
+        columns = open_table(Database(), path, key_headers, options.site.encoding).columns
     except NoHeaderError as error:
         hint = "A feature table needs --label, and a MIMIC-IV table its whole folder"
         raise SourceError(f"{error}. {hint}") from None
-    table = max(local, key=lambda t: (stem(path) == t, sum(plain(h) in columns for h in local[t])))
-    return site.SiteTables({table: path}, reading)
+    matches = {name: sum(plain(header) in columns for header in local[name]) for name in local}
+    table = max(local, key=lambda name: (stem(path) == name, matches[name]))
+    return site.SiteTables({table: path}, options)

@@ -16,89 +16,98 @@ from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Refusal, Translation
 from bsiwatch.formats.source import ReadOptions, Rejected
 
-_LINES = (".ndjson", ".jsonl", ".ndjson.gz", ".jsonl.gz")
+_NDJSON_SUFFIXES = (".ndjson", ".jsonl", ".ndjson.gz", ".jsonl.gz")
 
 
-def _content(file: Path, most: int = -1) -> bytes:
+def _read_bytes(file: Path, max_bytes: int = -1) -> bytes:
     try:
         with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as opened:
-            return opened.read(most)
+            return opened.read(max_bytes)
     except (OSError, EOFError, zlib.error) as error:
         raise SourceError(f"cannot read {file}: {getattr(error, 'strerror', 0) or error}") from None
 
 
 def is_fhir(file: Path) -> bool:
-    return file.name.lower().endswith((".json", *_LINES)) and (
-        b'"resourceType"' in _content(file, 2**20)
+    return file.name.lower().endswith((".json", *_NDJSON_SUFFIXES)) and (
+        b'"resourceType"' in _read_bytes(file, 2**20)
     )
 
 
 def is_hl7(file: Path) -> bool:
-    return file.suffix.lower() == ".hl7" or is_message(_content(file, 1024))
+    return file.suffix.lower() == ".hl7" or is_message(_read_bytes(file, 1024))
 
 
 class _MessageFiles(InMemorySource):
-    def _take(self, translation: Translation, where: Callable[[int], tuple[str, int, str]]) -> None:
-        """`where` gives a place's file, its row, and words that find it within the row."""
+    def _add_translation(
+        self, translation: Translation, locate: Callable[[int], tuple[str, int, str]]
+    ) -> None:
+        """Keep a translation's events and count its notes.
+
+        `locate` maps a note's index to its file, its row, and a prefix that locates it in the row.
+        """
         self._events += translation.events
         for note in translation.notes:
             if note.kind == "rejected":
-                file, row, within = where(note.place)
-                self._rejected.append(Rejected(file, row, within + note.in_full()))
+                file, row, prefix = locate(note.place)
+                self._rejected.append(Rejected(file, row, prefix + note.in_full()))
                 self.skipped[note.reason] += 1
             else:
                 (self.assumed if note.kind == "assumed" else self.ignored)[note.in_full()] += 1
 
 
 class FhirFiles(_MessageFiles):
-    """A Bundle stands alone, but references reach across all other files. A row is a resource."""
+    """Files of FHIR resources in JSON or NDJSON. A rejection's row counts resources.
+
+    A Bundle stands alone, but references reach across all other files.
+    """
 
     kind = "fhir"
 
-    def __init__(self, files: Sequence[Path], reading: ReadOptions) -> None:
-        super().__init__(reading)
-        self._translator = FhirTranslator(reading.site, reading.catalogue)
-        self._tied: dict[Patient, Patient] = {}
-        loose = Document()
+    def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
+        super().__init__(options)
+        self._translator = FhirTranslator(options.site, options.catalogue)
+        self._links: dict[Patient, Patient] = {}
+        unbundled = Document()
         origins = list[tuple[str, int, str]]()
         for file in files:
             try:
-                if file.name.lower().endswith(_LINES):
-                    loose.add_lines(_content(file))
-                elif is_bundle(given := parse_json(_content(file))):
-                    (bundle := Document()).add(given)
-                    self._read(bundle, _rows(file, len(bundle.entries)))
+                if file.name.lower().endswith(_NDJSON_SUFFIXES):
+                    unbundled.add_lines(_read_bytes(file))
+                elif is_bundle(parsed := parse_json(_read_bytes(file))):
+                    bundle = Document()
+                    bundle.add(parsed)
+                    self._read(bundle, _origins(file, len(bundle.entries)))
                 else:
-                    loose.add(given)
+                    unbundled.add(parsed)
             except Refusal as refusal:
                 raise SourceError(f"{file}: {refusal.code}. {refusal.detail}") from None
-            origins += _rows(file, len(loose.entries) - len(origins))
-        self._read(loose, origins)
+            origins += _origins(file, len(unbundled.entries) - len(origins))
+        self._read(unbundled, origins)
 
     def _read(self, document: Document, origins: list[tuple[str, int, str]]) -> None:
         translation = self._translator.translate(document)
-        self._tied |= drop_false_links(document, translation, self._tied)
-        self._take(translation, origins.__getitem__)
+        self._links |= drop_false_links(document, translation, self._links)
+        self._add_translation(translation, origins.__getitem__)
 
 
-def _rows(file: Path, count: int) -> list[tuple[str, int, str]]:
+def _origins(file: Path, count: int) -> list[tuple[str, int, str]]:
     return [(file.name, row, "") for row in range(1, count + 1)]
 
 
 class Hl7Files(_MessageFiles):
-    """The order of the files and of their messages is the order of arrival. A row is a message."""
+    """Files of HL7 v2 messages, in order of arrival. A rejection's row counts messages."""
 
     kind = "hl7v2"
 
-    def __init__(self, files: Sequence[Path], reading: ReadOptions) -> None:
-        super().__init__(reading)
-        self._translator = Hl7Translator(reading.site, reading.catalogue)
+    def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
+        super().__init__(options)
+        self._translator = Hl7Translator(options.site, options.catalogue)
         for file in files:
-            if not (messages := list(split_messages(_content(file)))):
+            if not (messages := list(split_messages(_read_bytes(file)))):
                 raise SourceError(f"{file} holds no message")
             for row, message in enumerate(messages, 1):
                 self._read(message, file.name, row)
 
     def _read(self, message: bytes, file: str, row: int) -> None:
         _, translation = self._translator.translate(message)
-        self._take(translation, lambda place: (file, row, f"segment {place + 1}: "))
+        self._add_translation(translation, lambda index: (file, row, f"segment {index + 1}: "))

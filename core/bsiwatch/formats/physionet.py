@@ -61,7 +61,10 @@ Table = NDArray[np.float64]
 
 
 class SepsisStay(NamedTuple):
-    """`labels` has each covered hour's SepsisLabel, or is None if the file has no such column."""
+    """One file of the challenge: a stay's chart, its hours and their labels.
+
+    `labels` has each covered hour's SepsisLabel, or is None if the file has no such column.
+    """
 
     chart: Chart
     hours: range
@@ -69,6 +72,8 @@ class SepsisStay(NamedTuple):
 
 
 class PhysioNet(Source):
+    """The challenge's .psv files as a source, with one patient for each file."""
+
     kind = "physionet2019"
     has_cultures = False
     credit = (
@@ -92,17 +97,17 @@ class PhysioNet(Source):
         return self._hours[chart.patient.identifier]
 
     def charts(self) -> Iterator[Chart]:
-        return (each.chart for each in self.stays())
+        return (stay.chart for stay in self.stays())
 
     def stays(self) -> Iterator[SepsisStay]:
         self.skipped.clear()
         files = list(self._files.values())
         for start in range(0, len(files), _FILE_BATCH_SIZE):
-            some = files[start : start + _FILE_BATCH_SIZE]
-            tables = [_read(file) for file in some]
+            batch = files[start : start + _FILE_BATCH_SIZE]
+            tables = [_read(file) for file in batch]
             values = self._millionths(np.concatenate(tables))
             parts = np.split(values, np.cumsum([len(table) for table in tables[:-1]]))
-            for file, table, part in zip(some, tables, parts, strict=True):
+            for file, table, part in zip(batch, tables, parts, strict=True):
                 stay = _stay(file.stem, table, part)
                 self._hours[file.stem] = stay.hours
                 yield stay
@@ -126,8 +131,10 @@ class PhysioNet(Source):
         values = np.empty((len(table), len(COLUMNS)))
         for column, (name, unit) in enumerate(COLUMNS.values()):
             values[:, column] = self._catalogue[name].column_millionths(table[:, column], unit)
-            if lost := int((np.isnan(values[:, column]) & ~np.isnan(table[:, column])).sum()):
-                self.skipped[f"{name} outside its plausible range"] += lost
+            if implausible := int(
+                (np.isnan(values[:, column]) & ~np.isnan(table[:, column])).sum()
+            ):
+                self.skipped[f"{name} outside its plausible range"] += implausible
         return values
 
 

@@ -23,12 +23,12 @@ from bsiwatch.clinical.versions import identity
 
 
 def in_replay_order(events: Iterable[Event]) -> list[Event]:
-    """From events in order of arrival."""
+    """Sort events from their order of arrival into replay order."""
     return [event for _, event in replay_turns((event, known_at(event)) for event in events)]
 
 
 def replay_turns(events: Iterable[tuple[Event, int]]) -> list[tuple[int, Event]]:
-    """Each event after its turn, in order. Each is given with the instant when it became known."""
+    """Sort (event, instant when it became known) pairs into (turn, event) pairs."""
     latest: dict[object, int] = {}
     by_arrival: set[object] = set()
     turns = []
@@ -42,13 +42,13 @@ def replay_turns(events: Iterable[tuple[Event, int]]) -> list[tuple[int, Event]]
 
 
 def replay_turn_sql(known: str, arrival: str) -> str:
-    """The turn of each row of a table of observations, from SQL for these two."""
+    """SQL for the turn of each row of observations, given SQL for `known` and `arrival`."""
     versions = f"(PARTITION BY patient, code, id, if(id IS NULL, time, 0) ORDER BY {arrival})"
     return f"if(bool_or(recorded IS NULL) OVER {versions}, max({known}) OVER {versions}, {known})"
 
 
 def _versions_key(event: Event) -> object:
-    """What an event shares with those that it may replace."""
+    """The key that an event shares with those that it may replace."""
     match event:
         case Observation():
             return event.patient, identity(event)

@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.charts import Chart
-from bsiwatch.clinical.events import (
-    Event,
-    Observation,
-)
+from bsiwatch.clinical.events import Event, Observation
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import MINUTE
@@ -33,21 +30,23 @@ class ReadOptions(NamedTuple):
 
 
 class Rejected(NamedTuple):
+    """A row that could not be used, and why."""
+
     file: str
     row: int | None
     reason: str
 
 
 class Source(ABC):
-    """Once it has been read, three counts by reason say what became of its rows.
+    """Patients' charts and events, read from files of any layout.
 
-    `skipped` could not be used, `ignored` are not meant for bsiwatch, and `assumed` were used
-    under an assumption.
+    Once it has been read, three counts by reason say what became of its rows: `skipped` could not
+    be used, `ignored` are not meant for bsiwatch, and `assumed` were used under an assumption.
     """
 
     kind: str
     credit = "The site's own records."
-    # Whether its dates are real, so that one patient can be said to come after another.
+    # This is true if its dates are real, so that patients can be put in time order.
     dated = False
     has_cultures = True
     simulated = False
@@ -89,7 +88,9 @@ def with_lab_delay(versions: list[Observation], delay: int) -> list[Observation]
     """Give each version with no `recorded_at` one that is `delay` late and keeps their order."""
     delayed = []
     latest = versions[0].time + delay - 1
-    for each in versions:
-        latest = max(latest + 1, each.time + delay)
-        delayed.append(each._replace(recorded_at=latest) if each.recorded_at is None else each)
+    for version in versions:
+        latest = max(latest + 1, version.time + delay)
+        delayed.append(
+            version._replace(recorded_at=latest) if version.recorded_at is None else version
+        )
     return delayed

@@ -128,7 +128,7 @@ class ArchiveSnapshot:
         self.now = now
         self.since = since
         self.labeller = Labeller(rule)
-        received = read_facts(archive, now).heard
+        received = read_facts(archive, now).received
         self.microbiology = MicrobiologyFeed(received, now)
         self.patients: dict[Patient, int] = {}
         self.cultures: dict[Patient, list[Culture]] = defaultdict(list)

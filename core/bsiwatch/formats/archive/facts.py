@@ -26,7 +26,10 @@ from bsiwatch.formats.archive.tables import INSTANT, Table
 
 
 class ReceivedEvent(NamedTuple):
-    """`at` is the later of when the event was known, and when the service received it."""
+    """An archived event, with the instant from which the service could use it.
+
+    `at` is the later of when the event was known, and when the service received it.
+    """
 
     event: PatientEvent
     at: int
@@ -34,14 +37,17 @@ class ReceivedEvent(NamedTuple):
 
 @dataclass(frozen=True)
 class Facts:
-    """In order of arrival, without resends, and under each patient's surviving identifier."""
+    """The archive's events other than observations, and each retired identifier's survivor.
 
-    heard: list[ReceivedEvent]
+    `received` is in order of arrival, without resends, and under surviving identifiers.
+    """
+
+    received: list[ReceivedEvent]
     survivors: dict[Patient, Patient]
 
 
 def read_facts(archive: Archive, until: int | None = None) -> Facts:
-    """With `until`, only what had been received by then."""
+    """Read the archive's facts. With `until`, read only what had been received by then."""
     where = None if until is None else pc.field("received_at") <= pa.scalar(until, INSTANT)
     events, received = _read_events(archive, where)
     first: dict[PatientEvent, int] = {}
@@ -52,13 +58,13 @@ def read_facts(archive: Archive, until: int | None = None) -> Facts:
 
 
 def read_survivors(archive: Archive) -> dict[Patient, Patient]:
-    """Each retired identifier's patient."""
+    """Each retired identifier's survivor."""
     events, _ = _read_events(archive, pc.field("type") == "merge")
     return survivors(event for event in events if isinstance(event, Merge))
 
 
 def _read_events(archive: Archive, where: pc.Expression | None) -> tuple[list[Event], list[int]]:
-    """In order of arrival, and when each was received."""
+    """The matching events in order of arrival, and when each was received."""
     rows = archive.read("facts", ["arrival", "position", "received_at", "event"], where)
     rows = rows.sort_by([("arrival", "ascending"), ("position", "ascending")])
     catalogue = load_catalogue()
@@ -70,31 +76,31 @@ def _read_events(archive: Archive, where: pc.Expression | None) -> tuple[list[Ev
 
 
 def newest_instant(archive: Archive) -> int | None:
-    """How far the service's clock had come when the archive was last added to."""
+    """The service's clock at the newest event or hourly score in the archive."""
     columns: dict[Table, str] = {"facts": "received_at", "hours": "at"}
-    found = [pc.max(archive.read(table, [name])[name]).value for table, name in columns.items()]
-    return max((each for each in found if each is not None), default=None)
+    maxima = [pc.max(archive.read(table, [name])[name]).value for table, name in columns.items()]
+    return max((instant for instant in maxima if instant is not None), default=None)
 
 
-def cultures_as_received(heard: Iterable[ReceivedEvent]) -> list[Culture]:
+def cultures_as_received(received: Iterable[ReceivedEvent]) -> list[Culture]:
     """Each version that was ever in force, with the instant that it came to be as `recorded_at`.
 
     The sender's own `recorded_at` picks the winners first, so a late message does not beat a newer
     one by being late.
     """
     specimens: dict[object, list[tuple[Culture, int]]] = {}
-    for each, at in heard:
-        if isinstance(each, Culture):
-            rivals = (each.patient, each.sender, each.specimen, each.part)
-            specimens.setdefault(rivals, []).append((each, at))
+    for event, at in received:
+        if isinstance(event, Culture):
+            key = (event.patient, event.sender, event.specimen, event.part)
+            specimens.setdefault(key, []).append((event, at))
     labeller = Labeller(CultureRule())
-    return [each for versions in specimens.values() for each in _winners(versions, labeller)]
+    return [winner for versions in specimens.values() for winner in _winners(versions, labeller)]
 
 
 def _winners(versions: Sequence[tuple[Culture, int]], labeller: Labeller) -> list[Culture]:
-    since: list[tuple[Culture, int]] = []
+    changes: list[tuple[Culture, int]] = []
     for instant in sorted({at for _, at in versions}):
-        (winner, _), *_ = labeller.specimens(each for each, at in versions if at <= instant)
-        if not since or winner is not since[-1][0]:
-            since.append((winner, instant))
-    return [winner._replace(recorded_at=instant) for winner, instant in since]
+        (winner, _), *_ = labeller.specimens(culture for culture, at in versions if at <= instant)
+        if not changes or winner is not changes[-1][0]:
+            changes.append((winner, instant))
+    return [winner._replace(recorded_at=instant) for winner, instant in changes]

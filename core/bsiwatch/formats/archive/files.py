@@ -1,8 +1,8 @@
-"""The archive's folder: which files count, and changing them so that a crash doubles nothing.
+"""The archive's folder: which files are live, and how to change them safely across a crash.
 
-A file is `TABLE/date=DAY/FIRST-LAST_FROM-TO.parquet`. It holds the batches FIRST to LAST, which
-are the journal's entries from millisecond FROM to TO. A batch counts once `position.json` names
-it. A file whose batches another file also holds is left over from joining them, and does not count.
+A file is `TABLE/date=DAY/FIRST-LAST_FROM-TO.parquet`. It holds the batches FIRST to LAST, which are
+the journal's entries from millisecond FROM to TO. A batch is live once `position.json` names it. A
+file whose batches another file also holds is left over from joining them, and is not live.
 """
 
 import fcntl
@@ -28,12 +28,14 @@ from bsiwatch.formats.archive.tables import FORMAT_VERSION, SCHEMAS, Table
 
 MARKER = "archive.json"
 POSITION = "position.json"
-_NAME = re.compile(r"(\d+)-(\d+)_(\d+)-(\d+)\.parquet")
-_JOINED_BYTES = 128 * 2**20
-_GROUP_ROWS = 65_536
+_FILE_NAME = re.compile(r"(\d+)-(\d+)_(\d+)-(\d+)\.parquet")
+_MAX_JOINED_BYTES = 128 * 2**20
+_ROW_GROUP_SIZE = 65_536
 
 
 class Extent(NamedTuple):
+    """The range of batches and of journal time that one file holds, which is also its name."""
+
     first_batch: int
     last_batch: int
     from_ms: int
@@ -52,20 +54,22 @@ class Position(NamedTuple):
 
 
 class Fenced(BsiwatchError):
-    """Another writer has taken over."""
+    """Raised when another writer has taken over the archive."""
 
 
 class BeingRead(BsiwatchError):
-    """No file can be removed just now."""
+    """Raised when no file can be removed, because the archive is being read."""
 
 
 class Archive:
+    """The service's permanent record: a folder of Parquet tables, with one writer at a time."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            about = json.loads((folder / MARKER).read_bytes())
-            version = about["format_version"]
-            self.identity = about.get("identity")
+            marker = json.loads((folder / MARKER).read_bytes())
+            version = marker["format_version"]
+            self.identity = marker.get("identity")
         except (OSError, ValueError, KeyError, TypeError):
             raise SourceError(f"{folder} is not an archive: it has no readable {MARKER}") from None
         if version != FORMAT_VERSION:
@@ -76,31 +80,33 @@ class Archive:
 
     @classmethod
     def create(cls, folder: Path) -> "Archive":
-        """Open it, making it first if need be."""
+        """Open an archive, creating it first if it does not exist."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _writing(folder):
+        with _writer_lock(folder):
             if not (folder / MARKER).exists():
-                about = {"format_version": FORMAT_VERSION, "identity": secrets.token_hex(8)}
-                _replace(folder / POSITION, json.dumps(Position(0, 0, {})._asdict()).encode())
-                _replace(folder / MARKER, json.dumps(about).encode())
+                marker = {"format_version": FORMAT_VERSION, "identity": secrets.token_hex(8)}
+                _write_atomically(
+                    folder / POSITION, json.dumps(Position(0, 0, {})._asdict()).encode()
+                )
+                _write_atomically(folder / MARKER, json.dumps(marker).encode())
         return cls(folder)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """While this is held, no file goes away. New ones may still come."""
+        """Hold a shared lock, during which no file is removed. New ones may still be added."""
         with _locked(self.folder / MARKER, "r", fcntl.LOCK_SH):
             yield
 
     def paused(self) -> AbstractContextManager[None]:
-        """While this is held, no batch is committed."""
-        return _writing(self.folder)
+        """Hold the writer's lock, during which no batch is committed."""
+        return _writer_lock(self.folder)
 
     def position(self) -> Position:
         return Position(**json.loads((self.folder / POSITION).read_bytes()))
 
     def files(self, table: Table) -> list[Path]:
-        """The files that count, oldest first."""
-        return [path for _, path, counts in self._listing(table) if counts]
+        """A table's live files, oldest first."""
+        return [path for _, path, live in self._listing(table) if live]
 
     def read(
         self, table: Table, columns: Sequence[str] | None = None, where: pc.Expression | None = None
@@ -114,8 +120,8 @@ class Archive:
             groups = [
                 group for file in files.get_fragments() for group in file.split_by_row_group(where)
             ]
-            found = [each for each in groups if each.count_rows(where)]
-            return ds.FileSystemDataset(found, files.schema, files.format).to_table(filter=where)
+            matching = [group for group in groups if group.count_rows(where)]
+            return ds.FileSystemDataset(matching, files.schema, files.format).to_table(filter=where)
 
     @contextmanager
     def _dataset(self, table: Table) -> Iterator[ds.Dataset]:
@@ -128,11 +134,11 @@ class Archive:
 
     def manifests(self) -> dict[str, bytes]:
         """The manifest of each bundle that has scored, by the name that its scores carry."""
-        return {each.stem: each.read_bytes() for each in sorted(self.folder.glob("models/*.json"))}
+        return {path.stem: path.read_bytes() for path in sorted(self.folder.glob("models/*.json"))}
 
     def add_manifest(self, model: str, manifest: bytes) -> None:
-        with _writing(self.folder):
-            _replace(self.folder / "models" / f"{model}.json", manifest)
+        with _writer_lock(self.folder):
+            _write_atomically(self.folder / "models" / f"{model}.json", manifest)
 
     def last_batch(self) -> int:
         return self.position().batch
@@ -144,14 +150,16 @@ class Archive:
         token: int = 0,
         cursors: Mapping[str, str] | None = None,
     ) -> None:
-        """Commit the next batch whole. Raises `Fenced`, and adds nothing, if it is not the next."""
-        # Written outside the lock, so that a writer that hangs does not hold up its successor.
+        """Commit a batch atomically. Raises `Fenced`, and adds nothing, if it is not the next."""
+        # Drafts are written outside the lock, so that a hung writer does not block its successor.
         drafts = {
-            table: _draft(self.folder, table, [rows]) for table, rows in tables.items() if len(rows)
+            table: _write_draft(self.folder, table, [rows])
+            for table, rows in tables.items()
+            if len(rows)
         }
         day = f"date={to_datetime(extent.to_ms * 1000).date()}"
         try:
-            with _writing(self.folder):
+            with _writer_lock(self.folder):
                 before = self.position()
                 if token < before.token or extent.first_batch != before.batch + 1:
                     raise Fenced("another process is writing the archive")
@@ -161,117 +169,131 @@ class Archive:
                 for table, draft in drafts.items():
                     _publish(draft, self.folder / table / day / extent.name())
                 after = Position(extent.last_batch, token, before.cursors | dict(cursors or {}))
-                _replace(self.folder / POSITION, json.dumps(after._asdict()).encode())
+                _write_atomically(self.folder / POSITION, json.dumps(after._asdict()).encode())
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
 
     def join_small_files(self, fewest: int = 60) -> None:
-        """Join a past day's files, and the newest day's `fewest` at a time. Readers come first."""
-        with suppress(BlockingIOError), self._changing():
+        """Join each past day's files, and the newest day's once there are `fewest` new ones.
+
+        Does nothing while the archive is being read.
+        """
+        with suppress(BlockingIOError), self._exclusive():
             for table in SCHEMAS:
-                listed = [(extent, path) for extent, path, counts in self._listing(table) if counts]
-                for day, found in groupby(listed, lambda each: each[1].parent):
-                    own = list(found)
+                listed = [(extent, path) for extent, path, live in self._listing(table) if live]
+                for day, group in groupby(listed, lambda file: file[1].parent):
+                    day_files = list(group)
                     newest = day == listed[-1][1].parent
-                    if newest:  # only what came since the last join, or each join would redo it
-                        joined = [n for n, (each, _) in enumerate(own, 1) if each[0] != each[1]]
-                        own = own[max(joined, default=0) :]
-                    for run in _runs(own):
+                    # Files from earlier joins are skipped, or every join would rewrite them.
+                    if newest:
+                        joined = [
+                            number
+                            for number, (extent, _) in enumerate(day_files, 1)
+                            if extent.first_batch != extent.last_batch
+                        ]
+                        day_files = day_files[max(joined, default=0) :]
+                    for run in _runs(day_files):
                         if len(run) >= (fewest if newest else 2):
                             self._join(table, run)
 
     def erase(self, patients: Collection[Patient]) -> int:
         """Rewrite every file without these patients, and count the rows. Waits for no reader."""
-        theirs = rows_of(patients)
+        their_rows = rows_of(patients)
         erased = 0
         try:
-            with self._changing():
-                for table, path in ((t, path) for t in SCHEMAS for path in self.files(t)):
+            with self._exclusive():
+                for table, path in ((name, path) for name in SCHEMAS for path in self.files(name)):
                     file = ds.dataset(path, SCHEMAS[table], "parquet")
-                    if count := file.count_rows(theirs):
-                        others = file.to_batches(filter=~theirs | theirs.is_null())
-                        _publish(_draft(self.folder, table, others), path)
+                    if count := file.count_rows(their_rows):
+                        others = file.to_batches(filter=~their_rows | their_rows.is_null())
+                        _publish(_write_draft(self.folder, table, others), path)
                         erased += count
         except BlockingIOError:
             raise BeingRead("the archive is being read") from None
         return erased
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """With no reader and no other writer. Afterwards only the files that count are left."""
-        alone = fcntl.LOCK_EX | fcntl.LOCK_NB
-        with _writing(self.folder), _locked(self.folder / MARKER, "r+", alone):
+    def _exclusive(self) -> Iterator[None]:
+        """Lock out readers and other writers, and afterwards delete every file that is not live."""
+        lock_flags = fcntl.LOCK_EX | fcntl.LOCK_NB
+        with _writer_lock(self.folder), _locked(self.folder / MARKER, "r+", lock_flags):
             yield
-            spare = [path for t in SCHEMAS for _, path, counts in self._listing(t) if not counts]
-            for path in (*spare, *self.folder.glob(".draft-*")):
+            dead = [path for table in SCHEMAS for _, path, live in self._listing(table) if not live]
+            for path in (*dead, *self.folder.glob(".draft-*")):
                 path.unlink(missing_ok=True)
 
     def _join(self, table: Table, run: list[tuple[Extent, Path]]) -> None:
         extents = [extent for extent, _ in run]
-        whole = Extent(
-            *(extents[0].first_batch, extents[-1].last_batch),
-            *(min(each.from_ms for each in extents), max(each.to_ms for each in extents)),
+        joined = Extent(
+            extents[0].first_batch,
+            extents[-1].last_batch,
+            min(extent.from_ms for extent in extents),
+            max(extent.to_ms for extent in extents),
         )
         files = ds.dataset([str(path) for _, path in run], SCHEMAS[table], "parquet")
-        draft = _draft(self.folder, table, files.to_batches(fragment_readahead=1))
-        _publish(draft, run[0][1].with_name(whole.name()))
+        draft = _write_draft(self.folder, table, files.to_batches(fragment_readahead=1))
+        _publish(draft, run[0][1].with_name(joined.name()))
 
     def _listing(self, table: Table) -> list[tuple[Extent, Path, bool]]:
+        """Each of a table's files, oldest first, with its extent and whether it is live."""
         committed = self.last_batch()
-        found = [
+        files = [
             (Extent(*map(int, match.groups())), path)
             for path in self.folder.glob(f"{table}/date=*/*.parquet")
-            if (match := _NAME.fullmatch(path.name))
+            if (match := _FILE_NAME.fullmatch(path.name))
         ]
         listing = []
         covered = 0
-        for extent, path in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
+        files.sort(key=lambda file: (file[0].first_batch, -file[0].last_batch))
+        for extent, path in files:
             listing.append((extent, path, covered < extent.last_batch <= committed))
             covered = max(covered, extent.last_batch)
         return listing
 
 
 def rows_of(patients: Iterable[Patient]) -> pc.Expression:
-    theirs = pc.scalar(False)
+    """A filter that matches the rows of these patients."""
+    condition = pc.scalar(False)
     for authority, identifier in patients:
-        theirs |= (pc.field("authority") == authority) & (pc.field("patient") == identifier)
-    return theirs
+        condition |= (pc.field("authority") == authority) & (pc.field("patient") == identifier)
+    return condition
 
 
 def _runs(files: list[tuple[Extent, Path]]) -> Iterator[list[tuple[Extent, Path]]]:
-    """Neighbours that are small enough to join."""
+    """Split files into consecutive runs that are small enough to join."""
     run: list[tuple[Extent, Path]] = []
     size = 0
-    for each in files:
-        if size + (own := each[1].stat().st_size) > _JOINED_BYTES:
+    for file in files:
+        file_size = file[1].stat().st_size
+        if size + file_size > _MAX_JOINED_BYTES:
             yield run
             run = []
             size = 0
-        run.append(each)
-        size += own
+        run.append(file)
+        size += file_size
     yield run
 
 
-def _draft(folder: Path, table: Table, parts: Iterable[pa.Table | pa.RecordBatch]) -> Path:
+def _write_draft(folder: Path, table: Table, parts: Iterable[pa.Table | pa.RecordBatch]) -> Path:
     draft = folder / f".draft-{secrets.token_hex(8)}"
     try:
         with pq.ParquetWriter(draft, SCHEMAS[table], compression="zstd") as writer:
-            held: list[pa.Table] = []
+            buffered: list[pa.Table] = []
             for part in parts:
-                held.append(pa.table(part))
-                if sum(map(len, held)) >= _GROUP_ROWS:
-                    writer.write_table(pa.concat_tables(held), 2 * _GROUP_ROWS)
-                    held = []
-            if held:
-                writer.write_table(pa.concat_tables(held), 2 * _GROUP_ROWS)
+                buffered.append(pa.table(part))
+                if sum(map(len, buffered)) >= _ROW_GROUP_SIZE:
+                    writer.write_table(pa.concat_tables(buffered), 2 * _ROW_GROUP_SIZE)
+                    buffered = []
+            if buffered:
+                writer.write_table(pa.concat_tables(buffered), 2 * _ROW_GROUP_SIZE)
     except BaseException:
-        draft.unlink(missing_ok=True)  # it may be what has filled the disk
+        draft.unlink(missing_ok=True)  # The draft may be what has filled the disk.
         raise
     return draft
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(exist_ok=True)
     draft = path.with_name(".draft")
     draft.write_bytes(content)
@@ -279,12 +301,12 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 def _publish(draft: Path, path: Path) -> None:
-    """Afterwards it is on disk whole under its name, even if the power fails."""
-    made = [folder for folder in path.parents[:2] if not folder.exists()]
+    """Rename a draft to `path` durably, so that a power failure cannot lose or truncate it."""
+    created = [folder for folder in path.parents[:2] if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     sync(draft)
     draft.replace(path)
-    for folder in (path.parent, *(each.parent for each in made)):
+    for folder in (path.parent, *(new_folder.parent for new_folder in created)):
         sync(folder)
 
 
@@ -297,11 +319,11 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def _locked(path: Path, mode: str, how: int) -> Iterator[None]:
+def _locked(path: Path, mode: str, lock_flags: int) -> Iterator[None]:
     with path.open(mode) as file:
-        fcntl.flock(file, how)
+        fcntl.flock(file, lock_flags)
         yield
 
 
-def _writing(folder: Path) -> AbstractContextManager[None]:
+def _writer_lock(folder: Path) -> AbstractContextManager[None]:
     return _locked(folder / "writer.lock", "a", fcntl.LOCK_EX)

@@ -21,12 +21,13 @@ _VECTORS = ("latest_values", "data_age_hours", "attributions")
 
 @dataclass(frozen=True)
 class HourlyRows:
-    """A row for each patient and clock hour, in that order. `patients` indexes `identities`.
+    """One bundle's hourly scores, with a row for each patient and clock hour, in that order.
 
-    The last three have a column for each of `variables`, which ends with age and sex. `values` are
-    the latest hourly means that the model saw, and NaN where `data_ages` is 255 for "none".
-    `risk` and `attributions` are NaN unless the verdict is "scored", and a recipe with no
-    attributions gives them no columns. A stay with no location has the empty one.
+    `patients` indexes `identities`. The last three have a column for each of `variables`, which
+    ends with age and sex. `values` are the latest hourly means that the model saw, and NaN where
+    `data_ages` is 255 for "none". `risk` and `attributions` are NaN unless the verdict is "scored",
+    and a recipe with no attributions gives them no columns. A stay with no location has the empty
+    one.
     """
 
     model: str
@@ -48,7 +49,8 @@ class HourlyRows:
         return len(self.hours)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "HourlyRows":
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[3:]})
+        arrays = {field.name: getattr(self, field.name)[rows] for field in fields(self)[3:]}
+        return replace(self, **arrays)
 
 
 def read_hours(
@@ -58,9 +60,10 @@ def read_hours(
     last_hour: int | None = None,
     vectors: bool = True,
 ) -> HourlyRows:
-    """Both bounds count. Where merged patients both have an hour, the survivor's stands.
+    """Read one model's hourly scores from `first_hour` to `last_hour`, both included.
 
-    Without `vectors`, the values, data ages and attributions have no columns.
+    Where merged patients both have an hour, the survivor's is kept. Without `vectors`, the values,
+    data ages and attributions have no columns.
     """
     where = pc.field("model") == model
     if first_hour is not None:
@@ -70,7 +73,7 @@ def read_hours(
     columns = [name for name in SCHEMAS["hours"].names if vectors or name not in _VECTORS]
     table = archive.read("hours", columns, where)
     inputs = orjson.loads(archive.manifests()[model])["variables"]
-    variables = (*(each["name"] for each in inputs), "age", "sex")
+    variables = (*(variable["name"] for variable in inputs), "age", "sex")
     identities, patients, retired = _patients(table, read_survivors(archive))
     hours = table["at"].cast(pa.int64()).to_numpy() // HOUR
     order = np.lexsort((retired, hours, patients))
@@ -105,15 +108,15 @@ def read_hours(
 def _patients(
     table: pa.Table, merged: Mapping[Patient, Patient]
 ) -> tuple[list[Patient], NDArray[np.int64], NDArray[np.bool_]]:
-    """The distinct patients, each row's, and whether it was stored under a retired identifier."""
+    """The distinct patients, each row's index in them, and whether its identifier is retired."""
     joined = pc.binary_join_element_wise(table["authority"], table["patient"], "\x1f")
     names = pc.unique(joined)
     stored = [Patient(*name.split("\x1f")) for name in names.to_pylist()]
-    identities = sorted({merged.get(each, each) for each in stored})
+    identities = sorted({merged.get(patient, patient) for patient in stored})
     numbers = {patient: number for number, patient in enumerate(identities)}
     name_of = pc.index_in(joined, names).to_numpy()
     return (
         identities,
-        np.array([numbers[merged.get(each, each)] for each in stored], np.int64)[name_of],
-        np.array([each in merged for each in stored], np.bool_)[name_of],
+        np.array([numbers[merged.get(patient, patient)] for patient in stored], np.int64)[name_of],
+        np.array([patient in merged for patient in stored], np.bool_)[name_of],
     )

@@ -1,4 +1,4 @@
-"""When the microbiology feed was live, so that no culture can be taken to mean none was drawn."""
+"""When the microbiology feed was live. Only then does no culture mean that none was drawn."""
 
 from collections.abc import Iterable
 
@@ -14,31 +14,32 @@ REPORTING = 7 * DAY
 _MIN_OUTAGE = 36 * HOUR
 # Of results that come at random, one gap in a million is this many times the gaps' ninth decile.
 # Real ones come in bursts, and make long gaps commoner.
-_DECILES = 6
+_OUTAGE_GAP_FACTOR = 6
 UNSETTLED = "its cultures may not have been reported yet"
 FEED_DOWN = "the microbiology feed was not live until its cultures were due"
 
 
 class MicrobiologyFeed:
-    """It is live from each result to the next, unless they are too far apart for it.
+    """The periods in which the microbiology feed was live, inferred from its results.
 
-    A result counts at its own `recorded_at` if it has one, so sending a backlog mends an outage.
-    Orders do not count: they can go on coming while the results do not.
+    It is live from each result to the next, unless the gap is unusually long. A result counts at
+    its own `recorded_at` if it has one, so sending a backlog fixes an outage. Orders do not count,
+    because they can keep arriving while results do not.
     """
 
-    def __init__(self, heard: Iterable[ReceivedEvent], now: int) -> None:
+    def __init__(self, received: Iterable[ReceivedEvent], now: int) -> None:
         times = np.array(
             [
-                at if each.recorded_at is None else known_at(each)
-                for each, at in heard
-                if isinstance(each, Culture) and each.status != "pending" and at <= now
+                at if event.recorded_at is None else known_at(event)
+                for event, at in received
+                if isinstance(event, Culture) and event.status != "pending" and at <= now
             ],
             np.int64,
         )
         self.now = now
         self.reports = np.unique(times // HOUR * HOUR)
         gaps = np.diff(self.reports)
-        usual = _DECILES * np.quantile(gaps, 0.9) if len(gaps) else REPORTING
+        usual = _OUTAGE_GAP_FACTOR * np.quantile(gaps, 0.9) if len(gaps) else REPORTING
         self.longest_silence = int(np.clip(usual, _MIN_OUTAGE, REPORTING))
         silent = np.diff(self.reports, append=now) > self.longest_silence
         self.live = len(silent) > 0 and not silent[-1]
@@ -50,15 +51,15 @@ class MicrobiologyFeed:
             self._ends = np.append(self._ends, now)
 
     def outages(self) -> list[tuple[int, int | None]]:
-        """The last report before each, and the first after it."""
+        """Each outage, as the last report before it and the first after it, if there is one."""
         ends = self._ends[: -1 if self.live else None].tolist()
         return list(zip(ends, [*self._starts[1:].tolist(), None], strict=False))
 
     def doubts(self, ats: NDArray[np.int64], horizon: int) -> dict[str, NDArray[np.bool_]]:
         """Where a culture drawn within `horizon` of an instant could be missing, and why.
 
-        They hold whatever was cultured. Growth is reported days sooner than no growth, and keeping
-        only the hours with a result would make infection look commoner than it is.
+        This does not depend on what was cultured. Growth is reported days sooner than no growth, so
+        keeping only the hours with a result would make infection look commoner than it is.
         """
         due = ats + horizon + REPORTING
         ends = np.append(np.iinfo(np.int64).min, self._ends)

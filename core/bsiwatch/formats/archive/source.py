@@ -34,9 +34,10 @@ _VERSION = "patient, time, code, millionths, status, recorded, id, sender"
 
 
 class ArchiveSource(TableSource):
-    """The table `archived` has each version as it was sent, and `heard`, when it became known.
+    """The service's archive as a source, in which nothing is known before it was received.
 
-    `observations` shows it with `heard` as the time recorded, which is right for an observation
+    The table `archived` has each version as it was sent, with the instant when it became `known`.
+    `observations` shows it with `known` as the time recorded, which is right for an observation
     with one version. Where there are several, the sender's own times still pick the winner.
     """
 
@@ -45,26 +46,26 @@ class ArchiveSource(TableSource):
     credit = "The site's own records, as the service received them."
 
     def __init__(self, folder: Path, reading: ReadOptions) -> None:
-        super().__init__(reading._replace(lab_delay=0))  # the true delays are in the archive
+        super().__init__(reading._replace(lab_delay=0))  # The archive has the true delays.
         archive = Archive(folder)
         with archive.reading():
-            # First, since the service may be adding files: all that came before it is then read.
+            # The service may be adding files. Reading `now` first ensures nothing older is missed.
             now = newest_instant(archive)
             facts = read_facts(archive)
-            self._heard = facts.heard
+            self._received = facts.received
             self._load(archive, facts.survivors)
         if not self.patients:
             raise SourceError(f"{folder} has no events yet")
-        self.facts = [each for each, _ in self._heard if not isinstance(each, Culture)]
-        self.facts += cultures_as_received(self._heard)
+        self.facts = [event for event, _ in self._received if not isinstance(event, Culture)]
+        self.facts += cultures_as_received(self._received)
         self.finish()
         now = (self._last_hour + 1) * HOUR if now is None else now
         self._last_hour = max(self._last_hour, now // HOUR)
-        self.microbiology = MicrobiologyFeed(self._heard, now)
+        self.microbiology = MicrobiologyFeed(self._received, now)
         ((late,),) = self.database.rows(f"""
             WITH versions AS NOT MATERIALIZED (
                 SELECT hash({_VERSION}) AS version,
-                    heard > greatest(time, recorded) + {HOUR} AS late
+                    known > greatest(time, recorded) + {HOUR} AS late
                 FROM archived)
             SELECT count(DISTINCT version) FROM (FROM versions WHERE late)
             ANTI JOIN (FROM versions WHERE NOT late) USING (version)
@@ -73,56 +74,57 @@ class ArchiveSource(TableSource):
             self.assumed[LATE] = late
 
     def events(self) -> Iterator[Event]:
-        """As they were sent, less resends, under their patients' surviving identifiers."""
+        """The events as they were sent, without resends, under surviving identifiers."""
         rows = self._stream(f"""
-            SELECT {replay_turn_sql("heard", "first")} AS turn, {_VERSION}
+            SELECT {replay_turn_sql("known", "first")} AS turn, {_VERSION}
             FROM (
-                SELECT {_VERSION}, min(heard) AS heard, min((arrival, position)) AS first
+                SELECT {_VERSION}, min(known) AS known, min((arrival, position)) AS first
                 FROM archived WHERE reason IS NULL GROUP BY ALL)
             ORDER BY turn, first, patient
         """)
         observed = (
-            (turn, Observation(self.patients[who], time, name, value, STATUSES[status], *rest))
-            for turn, who, time, code, value, status, *rest in rows
+            (turn, Observation(self.patients[patient], time, name, value, STATUSES[status], *rest))
+            for turn, patient, time, code, value, status, *rest in rows
             for name in [self._names[code]]
         )
-        both: Iterator[tuple[int, Event]] = heapq.merge(
-            replay_turns(self._heard), observed, key=itemgetter(0)
+        merged: Iterator[tuple[int, Event]] = heapq.merge(
+            replay_turns(self._received), observed, key=itemgetter(0)
         )
-        return (event for _, event in both)
+        return (event for _, event in merged)
 
     def _load(self, archive: Archive, survivors: dict[Patient, Patient]) -> None:
         database = self.database
         folder = archive.folder
         files = ", ".join(
-            literal(glob.escape(str(each.absolute()))) for each in archive.files("observations")
+            literal(glob.escape(str(path.absolute()))) for path in archive.files("observations")
         )
         stored = f"read_parquet([{files}], hive_partitioning = false, union_by_name = true)"
         if not files:
             database.connection.register("none", archive.read("observations"))
             stored = "none"
-        named = f"SELECT DISTINCT authority, patient FROM {stored} ORDER BY ALL"
-        names = [Patient(*row) for row in database.run(named, folder).fetchall()]
+        names_sql = f"SELECT DISTINCT authority, patient FROM {stored} ORDER BY ALL"
+        names = [Patient(*row) for row in database.run(names_sql, folder).fetchall()]
         self.patients = sorted(
-            {survivors.get(each, each) for each in names} | {e.patient for e, _ in self._heard}
+            {survivors.get(name, name) for name in names}
+            | {event.patient for event, _ in self._received}
         )
-        places = {patient: place for place, patient in enumerate(self.patients)}
+        indexes = {patient: index for index, patient in enumerate(self.patients)}
         database.put(
             "people",
-            {"authority": "VARCHAR", "patient": "VARCHAR", "place": "INTEGER"},
-            ((*each, places[survivors.get(each, each)]) for each in names),
+            {"authority": "VARCHAR", "patient": "VARCHAR", "patient_index": "INTEGER"},
+            ((*name, indexes[survivors.get(name, name)]) for name in names),
         )
         database.put(
             "codes",
             {"variable": "VARCHAR", "code": "USMALLINT"},
-            ((each.name, variable_code(each.name)) for each in self.reading.catalogue),
+            ((variable.name, variable_code(variable.name)) for variable in self.options.catalogue),
         )
         database.run(
             f"""
             CREATE TABLE archived AS
-            SELECT place AS patient, arrival, position, epoch_us(time) AS time, code, id, sender,
-                epoch_us(recorded_at) AS recorded,
-                epoch_us(greatest(time, recorded_at, received_at)) AS heard,
+            SELECT patient_index AS patient, arrival, position, epoch_us(time) AS time, code, id,
+                sender, epoch_us(recorded_at) AS recorded,
+                epoch_us(greatest(time, recorded_at, received_at)) AS known,
                 round_even(coalesce(value, 0) * 1000000, 0)::BIGINT AS millionths,
                 (list_position({list(STATUSES)}, status) - 1)::TINYINT AS status,
                 CASE WHEN code IS NULL THEN 'unknown variable ' || left(variable, 40)
@@ -134,39 +136,43 @@ class ArchiveSource(TableSource):
         database.run(f"""
             DROP TABLE observations;
             CREATE VIEW observations AS
-            SELECT 'observations' AS file, rowid AS row, patient, time, heard AS recorded, code,
+            SELECT 'observations' AS file, rowid AS row, patient, time, known AS recorded, code,
                 millionths, status, false AS is_limit, reason,
                 coalesce(sender, '') || '{_SEPARATOR}' || id AS id
             FROM archived
         """)
 
-    def _contested(self, rows: Columns, places: NDArray[np.int64]) -> dict[int, list[Observation]]:
-        self.database.connection.register("contested", {"row": rows["row"][places]})
+    def _competing_versions(
+        self, rows: Columns, indexes: NDArray[np.int64]
+    ) -> dict[int, list[Observation]]:
+        self.database.connection.register("competing", {"row": rows["row"][indexes]})
         versions = self.database.rows("""
             SELECT patient, code, CASE WHEN id IS NULL THEN [time, millionths] END AS fixed,
                 CASE WHEN id IS NOT NULL THEN coalesce(sender, '') END AS named_by, id,
-                time, millionths, status, recorded, heard
-            FROM archived JOIN contested ON archived.rowid = contested.row
+                time, millionths, status, recorded, known
+            FROM archived JOIN competing ON archived.rowid = competing.row
             ORDER BY patient, code, fixed, named_by, id, arrival, position
         """)
-        found: dict[int, list[Observation]] = {}
-        for (who, code, _, sender, name), own in groupby(versions, itemgetter(slice(5))):
+        by_patient: dict[int, list[Observation]] = {}
+        for (patient, code, _, sender, name), group in groupby(versions, itemgetter(slice(5))):
             first: dict[Observation, int] = {}
-            for *_, time, value, status, recorded, heard in own:
+            for *_, time, value, status, recorded, known in group:
                 sent = (self._names[code], value, STATUSES[status], recorded, name, sender)
-                first.setdefault(Observation(self.patients[who], time, *sent), heard)
-            found.setdefault(who, []).extend(_as_heard(first))
-        return found
+                first.setdefault(Observation(self.patients[patient], time, *sent), known)
+            by_patient.setdefault(patient, []).extend(_as_corrections(first))
+        return by_patient
 
 
-def _as_heard(versions: dict[Observation, int]) -> Iterator[Observation]:
+def _as_corrections(versions: dict[Observation, int]) -> Iterator[Observation]:
     """What was in force for one observation, as corrections made at the instants that it changed.
 
     `versions` is in order of arrival, with when each became known.
     """
     before = None
     for instant in sorted(set(versions.values())):
-        after = in_force([each for each, heard in versions.items() if heard <= instant], instant)
+        after = in_force(
+            [version for version, known in versions.items() if known <= instant], instant
+        )
         if after is not None and after is not before:
             yield after._replace(status="corrected", recorded_at=instant)
         elif after is None and before is not None:

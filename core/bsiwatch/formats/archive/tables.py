@@ -35,11 +35,11 @@ _SCORE = [
     ("revision", pa.int64()),
     ("attributions", pa.list_(pa.float32())),
     ("data_age_hours", pa.list_(pa.uint8())),
-    ("flags", pa.string()),  # a JSON list, or null where there are none
+    ("flags", pa.string()),  # This is a JSON list, or null where there are none.
 ]
 
 SCHEMAS: dict[Table, pa.Schema] = {
-    # Every version of every observation, in catalogue units.
+    # This has every version of every observation, in catalogue units.
     "observations": pa.schema(
         [
             *_EVENT,
@@ -50,11 +50,11 @@ SCHEMAS: dict[Table, pa.Schema] = {
             ("id", pa.string()),
         ]
     ),
-    # Every other event. `event` is its JSON, as `POST /v1/events` takes it.
+    # This has every other event. `event` is its JSON, as `POST /v1/events` takes it.
     "facts": pa.schema([*_EVENT, ("type", pa.string()), ("event", pa.string())]),
-    # The score after each message.
+    # This has the score after each message.
     "scores": pa.schema(_SCORE),
-    # The official score of each hour, by the bundle in service (`champion`) and each challenger.
+    # This has the official score of each hour, by the champion and by each challenger.
     "hours": pa.schema(
         [
             *_SCORE,
@@ -63,6 +63,6 @@ SCHEMAS: dict[Table, pa.Schema] = {
             ("latest_values", pa.list_(pa.float32())),
         ]
     ),
-    # Alerts and the audit trail. `body` is JSON, and `patient` is null where there is none.
+    # This has alerts and the audit trail. `body` is JSON, and `patient` may be null.
     "records": pa.schema([*_ROW, ("at", INSTANT), ("kind", pa.string()), ("body", pa.string())]),
 }

@@ -22,9 +22,10 @@ _LITERAL = re.compile(r"(?:(.*)/)?([A-Z][A-Za-z]+)/([^/?]+)(?:/_history/[^/]+)?"
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """`resource` is None if it is at fault, or is of a type that is not read.
+    """One resource of a document. `given` is its JSON as sent, and `resource` the checked parts.
 
-    `id` is the sender's or, if `assigned`, one that the same resource would be given again.
+    `resource` is None if it has a `fault`, or is of a type that is not read. `id` is the sender's
+    or, if `assigned`, one that the same resource would be given again.
     """
 
     given: Any
@@ -37,11 +38,15 @@ class Entry:
     fault: Refusal | None = None
     meaning: Meaning | None = None
     container: "Entry | None" = None
-    inner: "dict[str, Entry] | None" = None
+    contained: "dict[str, Entry] | None" = None
 
 
 class IdentityLink(NamedTuple):
-    """The place of a merge among a translation's events, and all that the Patient goes by."""
+    """A merge of a Patient's logical id into its record number.
+
+    `event` is the merge's index among a translation's events, and `numbers` has every other
+    identifier of the Patient.
+    """
 
     event: int
     logical: Patient
@@ -49,15 +54,18 @@ class IdentityLink(NamedTuple):
 
 
 class Document:
-    """References are looked up among its own entries, and are never followed anywhere else."""
+    """The FHIR resources of one request body or file, as a list of entries.
+
+    References are looked up among its own entries, and are never followed anywhere else. Adding
+    more than `most_entries` raises `OverflowError`.
+    """
 
     def __init__(self, most_entries: float = math.inf) -> None:
-        """Adding more than `most_entries` raises `OverflowError`."""
         self.entries: list[Entry] = []
         self.ties: list[IdentityLink] = []
         self.bundle_type: str | None = None
-        self._most_entries = most_entries
-        self._named: dict[str, Entry] = {}
+        self._max_entries = most_entries
+        self._by_reference: dict[str, Entry] = {}
 
     def add(self, given: Any, url: str | None = None) -> None:
         """Add a resource, or the entries of a Bundle. `url` is where it was PUT."""
@@ -69,7 +77,7 @@ class Document:
         if not isinstance(kind, str) or not isinstance(entries, list):
             raise Refusal("a Bundle needs a type, and its entry must be a list")
         self.bundle_type = kind
-        self._make_room(len(entries))
+        self._check_capacity(len(entries))
         for entry in entries:
             fields = entry if isinstance(entry, dict) else {}
             request = fields["request"] if isinstance(fields.get("request"), dict) else {}
@@ -81,49 +89,51 @@ class Document:
                 self.entries.append(Entry(None, fault=Refusal(reason)))
 
     def add_lines(self, data: bytes) -> None:
-        """NDJSON. Each line stands or falls alone."""
+        """Add the resources in NDJSON. A faulty line does not affect the others."""
         for line in filter(bytes.strip, data.splitlines()):
-            self._make_room(1)
+            self._check_capacity(1)
             try:
                 self.add(parse_json(line))
             except Refusal as refusal:
                 self.entries.append(Entry(None, fault=refusal))
         self.bundle_type = "batch"
 
-    def _make_room(self, count: int) -> None:
-        if len(self.entries) + count > self._most_entries:
+    def _check_capacity(self, count: int) -> None:
+        if len(self.entries) + count > self._max_entries:
             raise OverflowError
 
     def resolve(self, reference: Reference | None, source: Entry, kind: str) -> Entry | None:
-        """The sound resource of this kind that a reference in `source` names, if it is here."""
+        """The valid resource of this kind that a reference in `source` names, if it is here."""
         text = reference.get("reference", "") if reference else ""
         if text.startswith("#"):
-            found = self.contained(source.container or source).get(text[1:])
-        elif (found := self._named.get(text)) is None and "/_history/" in text:
-            found = self._named.get(text.partition("/_history/")[0])
-        return found if found and found.kind == kind and found.resource is not None else None
+            entry = self.contained(source.container or source).get(text[1:])
+        elif (entry := self._by_reference.get(text)) is None and "/_history/" in text:
+            entry = self._by_reference.get(text.partition("/_history/")[0])
+        return entry if entry and entry.kind == kind and entry.resource is not None else None
 
     def contained(self, container: Entry) -> dict[str, Entry]:
-        if container.inner is None:
-            container.inner = {}
-            for given in container.resource.get("contained", ()):
-                entry = _entry(given, None, None, container.sender)
+        """The resources that an entry contains, by their local ids."""
+        if container.contained is None:
+            container.contained = {}
+            for raw in container.resource.get("contained", ()):
+                entry = _parse_entry(raw, None, None, container.sender)
                 entry.container = container
                 entry.sender = container.sender
-                container.inner[entry.id] = entry
+                container.contained[entry.id] = entry
                 entry.id = f"{container.id[:120]}#{entry.id[:70]}"
-        return container.inner
+        return container.contained
 
-    def _add(self, given: object, full_url: object, url: object) -> None:
-        self.entries.append(entry := _entry(given, full_url, url, None))
+    def _add(self, raw: object, full_url: object, url: object) -> None:
+        entry = _parse_entry(raw, full_url, url, None)
+        self.entries.append(entry)
         if isinstance(full_url, str):
-            self._named[full_url] = entry
+            self._by_reference[full_url] = entry
         if not entry.assigned:
-            self._named[f"{entry.kind}/{entry.id}"] = entry
+            self._by_reference[f"{entry.kind}/{entry.id}"] = entry
 
 
-def is_bundle(given: object) -> bool:
-    return isinstance(given, dict) and given.get("resourceType") == "Bundle"
+def is_bundle(raw: object) -> bool:
+    return isinstance(raw, dict) and raw.get("resourceType") == "Bundle"
 
 
 def parse_json(data: bytes) -> Any:
@@ -136,23 +146,23 @@ def parse_json(data: bytes) -> Any:
 
 def literal(reference: str) -> tuple[str, str, str] | None:
     """The server, type and id of a reference such as Patient/7. The server may be empty."""
-    found = _LITERAL.fullmatch(reference) if len(reference) < 500 else None
-    return (found[1] or "", found[2], found[3]) if found else None
+    match = _LITERAL.fullmatch(reference) if len(reference) < 500 else None
+    return (match[1] or "", match[2], match[3]) if match else None
 
 
-def searched(reference: str) -> resources.Identifier | None:
+def conditional_identifier(reference: str) -> resources.Identifier | None:
     """The identifier in a conditional reference, such as Patient?identifier=system|7."""
-    _, marked, token = reference.partition("?identifier=")
-    if not marked or "&" in token:
+    _, separator, token = reference.partition("?identifier=")
+    if not separator or "&" in token:
         return None
     system, _, value = unquote(token).rpartition("|")
     return {"system": system, "value": value}
 
 
-def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Entry:
-    entry = Entry(given, url is not None, sender)
+def _parse_entry(raw: Any, full_url: object, url: object, sender: str | None) -> Entry:
+    entry = Entry(raw, url is not None, sender)
     try:
-        kind = given.get("resourceType") if isinstance(given, dict) else None
+        kind = raw.get("resourceType") if isinstance(raw, dict) else None
         if kind not in resources.TYPES:
             if not isinstance(kind, str) or not _TYPE.fullmatch(kind):
                 raise Refusal("it is not a FHIR resource: it has no resourceType")
@@ -161,7 +171,7 @@ def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Ent
             entry.kind = kind
             return entry
         entry.kind = kind
-        resource = resources.check(kind, given)
+        resource = resources.check(kind, raw)
         if resource.get("modifierExtension"):
             raise Refusal(f"{kind} has a modifierExtension, which may change what it means")
         if "meta" in resource and "source" in resource["meta"]:
@@ -182,21 +192,24 @@ def _entry(given: Any, full_url: object, url: object, sender: str | None) -> Ent
 
 
 def _new_id(resource: Any, full_url: object, url: object) -> str:
-    asked = searched(url) if isinstance(url, str) else None
-    named = [e for e in (asked, *resource.get("identifier", ())) if e and e.get("value")]
+    """An id for a resource that has none, hashed from what identifies it."""
+    from_url = conditional_identifier(url) if isinstance(url, str) else None
+    identifiers = [
+        id_ for id_ in (from_url, *resource.get("identifier", ())) if id_ and id_.get("value")
+    ]
     if resource["resourceType"] == "Patient":
         # Two people can share all that is read here, or a number that is not a record number.
-        mark: object = [resource, full_url] if named else full_url or uuid4().hex
-    elif named:  # a correction has the same identifier, which several tests may share
+        key: object = [resource, full_url] if identifiers else full_url or uuid4().hex
+    elif identifiers:  # A correction has the same identifier, which several tests may share.
         code = resources.pairs(resource.get("code", {}))[:1]
-        mark = [named[0].get("system", ""), named[0]["value"], code]
+        key = [identifiers[0].get("system", ""), identifiers[0]["value"], code]
     elif resource["resourceType"] == "Encounter":
-        mark = [resource.get("subject"), resource.get("period", {}).get("start")]
+        key = [resource.get("subject"), resource.get("period", {}).get("start")]
     elif resource["resourceType"] == "Observation":
-        mark = resource
+        key = resource
     else:
-        mark = [resource, full_url]
+        key = [resource, full_url]
     try:
-        return blake2b(orjson.dumps(mark), digest_size=12).hexdigest()
-    except TypeError:  # nested too deeply to write again
+        return blake2b(orjson.dumps(key), digest_size=12).hexdigest()
+    except TypeError:  # The value is nested too deeply to serialise.
         raise Refusal("a resource with no id holds a value that is not valid FHIR") from None

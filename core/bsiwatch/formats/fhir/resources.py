@@ -9,41 +9,53 @@ from typing_extensions import TypedDict
 from bsiwatch.clinical.codes import Coding as Pair
 from bsiwatch.formats.messages.translation import Refusal
 
-_FEW = Field(max_length=200)
-_Short = Annotated[str, Field(max_length=1000)]
-_LOOSE = ConfigDict(extra="ignore", strict=True)
+_BOUNDED = Field(max_length=200)
+_ShortText = Annotated[str, Field(max_length=1000)]
+_IGNORE_EXTRA = ConfigDict(extra="ignore", strict=True)
 
 
 class Coding(TypedDict, total=False):
-    system: _Short
-    code: _Short
+    """A code from one code system."""
+
+    system: _ShortText
+    code: _ShortText
     display: str
 
 
 class Concept(TypedDict, total=False):
-    coding: Annotated[list[Coding], _FEW]
+    """A CodeableConcept: any number of codings, and free text."""
+
+    coding: Annotated[list[Coding], _BOUNDED]
     text: str
 
 
 class Identifier(TypedDict, total=False):
+    """A business identifier, such as a record number."""
+
     use: str
     type: Concept
-    system: _Short
-    value: _Short
+    system: _ShortText
+    value: _ShortText
 
 
 class Reference(TypedDict, total=False):
-    reference: _Short
+    """A reference to another resource, by URL or by identifier."""
+
+    reference: _ShortText
     identifier: Identifier
     display: str
 
 
 class Period(TypedDict, total=False):
+    """A range of time, either end of which may be missing."""
+
     start: str
     end: str
 
 
 class Quantity(TypedDict, total=False):
+    """A measured amount and its unit."""
+
     value: float
     comparator: str
     unit: str
@@ -51,11 +63,15 @@ class Quantity(TypedDict, total=False):
 
 
 class Meta(TypedDict, total=False):
+    """A resource's metadata: who sent it, and when it last changed."""
+
     source: str
     lastUpdated: str
 
 
 class Component(TypedDict, total=False):
+    """A code and its value, in an Observation or one of its components."""
+
     code: Concept
     valueQuantity: Quantity
     valueInteger: float
@@ -67,11 +83,15 @@ class Component(TypedDict, total=False):
 
 
 class Link(TypedDict, total=False):
+    """A Patient's link to another record of the same person."""
+
     other: Reference
     type: str
 
 
-class Whereabouts(TypedDict, total=False):
+class EncounterLocation(TypedDict, total=False):
+    """Where the patient was during one period of an Encounter."""
+
     location: Reference
     status: str
     physicalType: Concept
@@ -79,10 +99,14 @@ class Whereabouts(TypedDict, total=False):
 
 
 class Hospitalization(TypedDict, total=False):
+    """The discharge details of an Encounter."""
+
     dischargeDisposition: Concept
 
 
 class Collection(TypedDict, total=False):
+    """When a Specimen was collected."""
+
     collectedDateTime: str
     collectedPeriod: Period
 
@@ -91,43 +115,51 @@ class _Resource(TypedDict, total=False):
     resourceType: str
     id: str
     meta: Meta
-    identifier: Annotated[list[Identifier], _FEW]
-    contained: Annotated[list[Any], _FEW]
+    identifier: Annotated[list[Identifier], _BOUNDED]
+    contained: Annotated[list[Any], _BOUNDED]
     modifierExtension: list[Any]
 
 
-@with_config(_LOOSE)
+@with_config(_IGNORE_EXTRA)
 class Patient(_Resource, total=False):
+    """A person's identifiers, demographics and links to other records."""
+
     gender: str
     birthDate: str
-    link: Annotated[list[Link], _FEW]
+    link: Annotated[list[Link], _BOUNDED]
 
 
-@with_config(_LOOSE)
+@with_config(_IGNORE_EXTRA)
 class Encounter(_Resource, total=False):
+    """A hospital visit, with the locations that it passed through."""
+
     status: str
     subject: Reference
     period: Period
-    location: Annotated[list[Whereabouts], _FEW]
+    location: Annotated[list[EncounterLocation], _BOUNDED]
     hospitalization: Hospitalization
 
 
-@with_config(_LOOSE)
+@with_config(_IGNORE_EXTRA)
 class Location(_Resource, total=False):
+    """A unit, room or bed, which may be part of another."""
+
     name: str
     physicalType: Concept
     partOf: Reference
 
 
-@with_config(_LOOSE)
+@with_config(_IGNORE_EXTRA)
 class Specimen(_Resource, total=False):
+    """The sample that a lab result or culture came from."""
+
     type: Concept
     collection: Collection
 
 
 class _Result(_Resource, Component, total=False):
     status: str
-    category: Annotated[list[Concept], _FEW]
+    category: Annotated[list[Concept], _BOUNDED]
     subject: Reference
     effectiveDateTime: str
     effectiveInstant: str
@@ -135,22 +167,26 @@ class _Result(_Resource, Component, total=False):
     issued: str
 
 
-@with_config(_LOOSE)
+@with_config(_IGNORE_EXTRA)
 class Observation(_Result, total=False):
+    """A measurement, a culture result, or a panel of other Observations."""
+
     specimen: Reference
-    component: Annotated[list[Component], _FEW]
-    hasMember: Annotated[list[Reference], _FEW]
+    component: Annotated[list[Component], _BOUNDED]
+    hasMember: Annotated[list[Reference], _BOUNDED]
 
 
-@with_config(_LOOSE)
+@with_config(_IGNORE_EXTRA)
 class DiagnosticReport(_Result, total=False):
-    specimen: Annotated[list[Reference], _FEW]
+    """A laboratory's report, which lists Observations as its results."""
+
+    specimen: Annotated[list[Reference], _BOUNDED]
     result: Annotated[list[Reference], Field(max_length=2000)]
-    conclusionCode: Annotated[list[Concept], _FEW]
+    conclusionCode: Annotated[list[Concept], _BOUNDED]
     conclusion: str
 
 
-_CHECKS: dict[str, Callable[[object], Any]] = {
+_VALIDATORS: dict[str, Callable[[object], Any]] = {
     name: TypeAdapter(schema).validator.validate_python
     for name, schema in {
         "Patient": Patient,
@@ -161,13 +197,13 @@ _CHECKS: dict[str, Callable[[object], Any]] = {
         "DiagnosticReport": DiagnosticReport,
     }.items()
 }
-TYPES = tuple(_CHECKS)
+TYPES = tuple(_VALIDATORS)
 
 
-def check(kind: str, given: object) -> Any:
-    """The parts that are read of a resource of one of `TYPES`."""
+def check(kind: str, raw: object) -> Any:
+    """Validate a resource of one of `TYPES`, and return the parts that are read."""
     try:
-        return _CHECKS[kind](given)
+        return _VALIDATORS[kind](raw)
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
         path = ".".join(part for part in fault["loc"] if isinstance(part, str))
@@ -175,17 +211,18 @@ def check(kind: str, given: object) -> Any:
 
 
 def pairs(concept: Concept) -> tuple[Pair, ...]:
-    """Its codings, or else its text as a code."""
-    if len(codings := concept.get("coding", [])) == 1 and "code" in (only := codings[0]):
+    """A concept's (system, code) pairs, or else its text as a code."""
+    codings = concept.get("coding", [])
+    if len(codings) == 1 and "code" in (only := codings[0]):
         return ((only.get("system", ""), only["code"]),)
-    found = [(c.get("system", ""), c["code"]) for c in codings if "code" in c]
-    return tuple(found) if found or "text" not in concept else (("", concept["text"][:200]),)
+    coded = [(coding.get("system", ""), coding["code"]) for coding in codings if "code" in coding]
+    return tuple(coded) if coded or "text" not in concept else (("", concept["text"][:200]),)
 
 
-def words(concept: Concept) -> str:
-    shown = (each["display"] for each in concept.get("coding", ()) if "display" in each)
-    return concept.get("text") or next(shown, "")
+def display_text(concept: Concept) -> str:
+    displays = (coding["display"] for coding in concept.get("coding", ()) if "display" in coding)
+    return concept.get("text") or next(displays, "")
 
 
 def has_code(concept: Concept, code: str) -> bool:
-    return any(each.get("code") == code for each in concept.get("coding", ()))
+    return any(coding.get("code") == code for coding in concept.get("coding", ()))

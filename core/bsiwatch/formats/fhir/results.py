@@ -10,9 +10,9 @@ from bsiwatch.clinical.site_map import SpecimenKind
 from bsiwatch.formats.fhir import resources
 from bsiwatch.formats.fhir.document import Entry, literal
 from bsiwatch.formats.fhir.reading import ResourceReader
-from bsiwatch.formats.fhir.resources import pairs, words
+from bsiwatch.formats.fhir.resources import display_text, pairs
 from bsiwatch.formats.messages.growth import Finding, GrowthReader
-from bsiwatch.formats.messages.local_times import MessageTime, exactly
+from bsiwatch.formats.messages.local_times import MessageTime, unambiguous_instant
 from bsiwatch.formats.messages.measurements import CULTURE_TESTS, LIMIT, Measurements
 from bsiwatch.formats.messages.translation import Refusal, identifier
 
@@ -24,65 +24,71 @@ _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("cancelled", "entered-in-error"), "retracted"),
 }
 _NOT_NUMBERS = {"valueCodeableConcept", "valueRange", "valueRatio", "valueSampledData"}
-_DEEPEST = 4  # a result, in a panel, in a report
+_MAX_NESTING = 4  # A result can be in a panel, in a report.
 
 
-class Results:
-    """A result takes what it lacks from the panel or report that lists it in the same document."""
+class ResultReader:
+    """Reads one document's Observations and DiagnosticReports as measurements and cultures.
+
+    A result takes what it lacks from the panel or report that lists it in the same document.
+    """
 
     def __init__(
-        self, reading: ResourceReader, measurements: Measurements, growth: GrowthReader
+        self, reader: ResourceReader, measurements: Measurements, growth: GrowthReader
     ) -> None:
-        self._reading = reading
+        self._reader = reader
         self._measurements = measurements
         self._growth = growth
-        self._into = reading.into
-        self._resolve = reading.document.resolve
+        self._into = reader.into
+        self._resolve = reader.document.resolve
         self._parents: dict[Entry, Entry] = {}
-        for entry in reading.document.entries:
-            if (own := entry.resource) and ("result" in own or "hasMember" in own):
-                for parent in (entry, *reading.document.contained(entry).values()):
+        for entry in reader.document.entries:
+            if (resource := entry.resource) and ("result" in resource or "hasMember" in resource):
+                for parent in (entry, *reader.document.contained(entry).values()):
                     for member in self._members(parent):
                         if member is not None and member is not parent:
                             self._parents.setdefault(member, parent)
 
     def read(self, entry: Entry) -> None:
-        line = self._line(entry) if self._parents or entry.container else [entry]
+        lineage = self._lineage(entry) if self._parents or entry.container else [entry]
         meaning = self._meaning(entry)
-        if len(line) > 1 and self._is_isolate(entry, line[1]):
-            pass  # read with the culture that lists it
+        if len(lineage) > 1 and self._is_isolate(entry, lineage[1]):
+            pass  # It is read with the culture that lists it.
         elif meaning.name in CULTURE_TESTS and meaning.verdict == "accepted":
-            self._read_culture(line)
+            self._read_culture(lineage)
         elif entry.kind == "Observation":
-            self._read_observation(line, meaning)
+            self._read_observation(lineage, meaning)
         else:
             self._into.note("ignored", "a report that is not of a blood culture")
 
-    def _line(self, entry: Entry) -> list[Entry]:
-        """The entry, and then what lists it, and so on."""
-        line = [entry]
-        while len(line) < _DEEPEST and (up := self._parents.get(line[-1]) or line[-1].container):
-            line.append(up)
-        return line
+    def _lineage(self, entry: Entry) -> list[Entry]:
+        """The entry, followed by the panel or report that lists it, and so on upwards."""
+        lineage = [entry]
+        while len(lineage) < _MAX_NESTING:
+            parent = self._parents.get(lineage[-1]) or lineage[-1].container
+            if parent is None:
+                break
+            lineage.append(parent)
+        return lineage
 
     def _members(self, entry: Entry) -> list[Entry | None]:
-        own = entry.resource or {}
-        listed = own.get("result") or own.get("hasMember") or ()
-        return [self._resolve(each, entry, "Observation") for each in listed]
+        resource = entry.resource or {}
+        references = resource.get("result") or resource.get("hasMember") or ()
+        return [self._resolve(reference, entry, "Observation") for reference in references]
 
     def _meaning(self, entry: Entry) -> Meaning:
         if (meaning := entry.meaning) is None:
             codes = pairs(entry.resource.get("code", {}))
             meaning = self._measurements.meaning(codes)
             if meaning.verdict == "refused":
-                kinds = entry.resource.get("category", ())
-                vital = any(resources.has_code(each, "vital-signs") for each in kinds)
+                categories = entry.resource.get("category", ())
+                vital = any(resources.has_code(category, "vital-signs") for category in categories)
                 meaning = self._measurements.meaning(codes, vital)
             entry.meaning = meaning
         return meaning
 
     def _is_isolate(self, entry: Entry, parent: Entry) -> bool:
-        """Whether it only says what a culture test found, and is no test of its own."""
+        """Whether an entry only says what its parent culture grew, and is not a test itself."""
         if (
             self._meaning(parent).name not in CULTURE_TESTS
             or self._parents.get(entry) is not parent
@@ -93,48 +99,52 @@ class Results:
             return entry.container is not None
         return meaning.verdict == "unmapped" and parent.kind == "Observation"
 
-    def _read_observation(self, line: list[Entry], meaning: Meaning) -> None:
-        own: resources.Observation = line[0].resource
-        components = own.get("component")
+    def _read_observation(self, lineage: list[Entry], meaning: Meaning) -> None:
+        resource: resources.Observation = lineage[0].resource
+        components = resource.get("component")
         if meaning.verdict == "accepted" and not (components and meaning.name == "blood_pressure"):
-            self._read_value(line, own, meaning, line[0].id)
-        elif meaning.verdict in ("refused", "conflict") or not (components or "hasMember" in own):
-            return self._measurements.pass_over(meaning, self._into)
+            self._read_value(lineage, resource, meaning, lineage[0].id)
+        elif meaning.verdict in ("refused", "conflict") or not (
+            components or "hasMember" in resource
+        ):
+            return self._measurements.note_unaccepted(meaning, self._into)
         elif not components:
             self._into.note("ignored", "a panel, whose members are read by themselves")
-        return self._read_components(line, components, {meaning.name}) if components else None
+        return self._read_components(lineage, components, {meaning.name}) if components else None
 
     def _read_components(
-        self, line: list[Entry], components: list[resources.Component], seen: set[str]
+        self, lineage: list[Entry], components: list[resources.Component], seen: set[str]
     ) -> None:
-        for each in components:
+        for component in components:
             try:
-                codes = pairs(each.get("code", {}))
+                codes = pairs(component.get("code", {}))
                 meaning = self._measurements.meaning(codes, True)
                 if meaning.verdict != "accepted":
-                    self._measurements.pass_over(meaning, self._into)
+                    self._measurements.note_unaccepted(meaning, self._into)
                 elif meaning.name not in CULTURE_TESTS:
-                    id_ = f"{line[0].id}/{codes[0][1]}" if meaning.name in seen else line[0].id
+                    id_ = (
+                        f"{lineage[0].id}/{codes[0][1]}" if meaning.name in seen else lineage[0].id
+                    )
                     seen.add(meaning.name)
-                    self._read_value(line, each, meaning, identifier(id_, "an id"))
+                    self._read_value(lineage, component, meaning, identifier(id_, "an id"))
             except Refusal as refusal:
                 self._into.reject(refusal)
 
     def _read_value(
-        self, line: list[Entry], holder: resources.Component, meaning: Meaning, id_: str
+        self, lineage: list[Entry], holder: resources.Component, meaning: Meaning, id_: str
     ) -> None:
-        entry = line[0]
+        entry = lineage[0]
         into = self._into
-        status = _status(line)
-        of_lab = meaning.name in self._measurements.labs
-        specimen = self._specimen(line) if of_lab else None
-        if specimen and not self._measurements.suits(meaning.name, *specimen, into):
+        status = _status(lineage)
+        is_lab = meaning.name in self._measurements.labs
+        specimen = self._specimen(lineage) if is_lab else None
+        if specimen and not self._measurements.accepts_specimen(meaning.name, *specimen, into):
             return
-        subject = entry.resource.get("subject") or _inherited(line, "subject")
-        patient = self._reading.patient(subject, entry)
-        recorded = self._recorded(line, status)
-        if moment := self._effective(line) or self._collected(line):
-            time = moment.instant if status == "retracted" else exactly(moment)
+        subject = entry.resource.get("subject") or _inherited(lineage, "subject")
+        patient = self._reader.patient(subject, entry)
+        recorded = self._recorded(lineage, status)
+        if measured := self._effective(lineage) or self._collected(lineage):
+            time = measured.instant if status == "retracted" else unambiguous_instant(measured)
         elif recorded is None:
             raise Refusal("the result has no effective time")
         else:
@@ -152,45 +162,55 @@ class Results:
         else:
             value = holder.get("valueString", holder.get("valueInteger"))
             if meaning.name == "blood_pressure" and isinstance(value, str):
-                value, spelt, _ = value.partition("mmHg")
-                units = (spelt,)
-        result = patient, time, status, recorded, id_, entry.sender
-        self._measurements.add(result, meaning, value, units, into)
+                value, unit, _ = value.partition("mmHg")
+                units = (unit,)
+        shared = patient, time, status, recorded, id_, entry.sender
+        self._measurements.add(shared, meaning, value, units, into)
 
-    def _read_culture(self, line: list[Entry]) -> None:
-        entry = line[0]
+    def _read_culture(self, lineage: list[Entry]) -> None:
+        entry = lineage[0]
         into = self._into
         members = self._members(entry)
-        tests = [self._meaning(each).name for each in (*line, *filter(None, members))]
-        of_blood = "blood_culture" in tests
-        specimen = self._specimen(line)
-        if specimen is None and not of_blood:
+        tests = [self._meaning(test).name for test in (*lineage, *filter(None, members))]
+        is_blood = "blood_culture" in tests
+        specimen = self._specimen(lineage)
+        if specimen is None and not is_blood:
             raise Refusal("a culture's Specimen is not in the same Bundle, so it may not be blood")
-        in_doubt = specimen is not None and (specimen[0] is not None or not of_blood)
-        if specimen and in_doubt and not self._measurements.suits("culture", *specimen, into):
+        check_specimen = specimen is not None and (specimen[0] is not None or not is_blood)
+        if (
+            specimen
+            and check_specimen
+            and not self._measurements.accepts_specimen("culture", *specimen, into)
+        ):
             return
         findings = list(self._findings(entry, members))
-        status: CultureStatus = _status(line)
-        recorded = self._recorded(line, _status(line))
-        if status == "retracted" and _inherited(line, "status") == "cancelled":
+        status: CultureStatus = _status(lineage)
+        recorded = self._recorded(lineage, _status(lineage))
+        if status == "retracted" and _inherited(lineage, "status") == "cancelled":
             status = "cancelled"
-        elif status != "retracted" and line[-1].resource.get("status") in _UNFINISHED:
+        elif status != "retracted" and lineage[-1].resource.get("status") in _UNFINISHED:
             status = "preliminary"
-        apart = [m for m in members if m is None or self._is_own_test(m)]
-        if entry.kind == "DiagnosticReport" and apart and status not in ("retracted", "cancelled"):
+        separate = [
+            member for member in members if member is None or self._is_separate_test(member)
+        ]
+        if (
+            entry.kind == "DiagnosticReport"
+            and separate
+            and status not in ("retracted", "cancelled")
+        ):
             if not findings:
                 return into.note("ignored", "a report whose results are read as Observations")
-            if all(each.test == "unmapped" for each in findings):
+            if all(finding.test == "unmapped" for finding in findings):
                 status = "pending"
         elif None in members and status in ("final", "corrected"):
             status = "preliminary"
             into.reject(Refusal("a blood culture's members are not in the same Bundle"))
-        if (drawn := self._collected(line) or self._effective(line)) is None:
+        if (drawn := self._collected(lineage) or self._effective(lineage)) is None:
             raise Refusal("a blood culture has no time of drawing: effective[x] is missing")
         culture = Culture(
-            self._reading.patient(_inherited(line, "subject"), entry),
+            self._reader.patient(_inherited(lineage, "subject"), entry),
             drawn.instant,
-            identifier(self._specimen_name(line), "the specimen's id"),
+            identifier(self._specimen_name(lineage), "the specimen's id"),
             status,
             (),
             recorded,
@@ -199,20 +219,20 @@ class Results:
         )
         return self._growth.add(culture, findings, into)
 
-    def _is_own_test(self, member: Entry) -> bool:
+    def _is_separate_test(self, member: Entry) -> bool:
         return self._meaning(member).name in CULTURE_TESTS and member.container is None
 
     def _findings(self, entry: Entry, members: list[Entry | None]) -> Iterator[Finding]:
         test = self._meaning(entry).name
         yield from _values(test, entry.resource)
-        for each in entry.resource.get("component", ()):
-            meaning = self._measurements.meaning(pairs(each.get("code", {})))
+        for component in entry.resource.get("component", ()):
+            meaning = self._measurements.meaning(pairs(component.get("code", {})))
             if meaning.name in CULTURE_TESTS or meaning.verdict == "unmapped":
                 yield from _values(
-                    meaning.name if meaning.name in CULTURE_TESTS else "unmapped", each
+                    meaning.name if meaning.name in CULTURE_TESTS else "unmapped", component
                 )
         for concept in entry.resource.get("conclusionCode", ()):
-            yield Finding(test, pairs(concept), words(concept))
+            yield Finding(test, pairs(concept), display_text(concept))
         if (
             not members
             and "conclusionCode" not in entry.resource
@@ -220,99 +240,105 @@ class Results:
         ):
             yield Finding(test, (), entry.resource["conclusion"])
         for member in members:
-            if member is None or self._is_own_test(member):
+            if member is None or self._is_separate_test(member):
                 continue
-            own = member.resource
+            resource = member.resource
             meaning = self._meaning(member)
-            if _STATUSES.get(own.get("status")) == "retracted":
+            if _STATUSES.get(resource.get("status")) == "retracted":
                 continue
             if meaning.name in CULTURE_TESTS:
-                yield from _values(meaning.name, own)
+                yield from _values(meaning.name, resource)
             elif meaning.verdict == "unmapped":
-                yield from _values("unmapped", own)
+                yield from _values("unmapped", resource)
                 # An isolate may be an Observation whose code is the organism.
-                code = Finding(test, pairs(own.get("code", {})), words(own.get("code", {})))
-                valued = "valueCodeableConcept" in own or "valueQuantity" in own
-                if entry.kind == "Observation" and not valued:
+                code = Finding(
+                    test, pairs(resource.get("code", {})), display_text(resource.get("code", {}))
+                )
+                has_value = "valueCodeableConcept" in resource or "valueQuantity" in resource
+                if entry.kind == "Observation" and not has_value:
                     yield code
 
-    def _specimens(self, line: list[Entry]) -> tuple[Entry, list[resources.Reference]]:
-        for each in line:
-            if given := each.resource.get("specimen"):
-                return each, given if isinstance(given, list) else [given]
-        return line[0], []
+    def _specimens(self, lineage: list[Entry]) -> tuple[Entry, list[resources.Reference]]:
+        for entry in lineage:
+            if specimen := entry.resource.get("specimen"):
+                return entry, specimen if isinstance(specimen, list) else [specimen]
+        return lineage[0], []
 
-    def _specimen(self, line: list[Entry]) -> tuple[SpecimenKind | None, str] | None:
-        """Its kind and its type as written, if that can be seen from here."""
-        source, references = self._specimens(line)
+    def _specimen(self, lineage: list[Entry]) -> tuple[SpecimenKind | None, str] | None:
+        """The specimen's kind and its type as written, if the document has them."""
+        source, references = self._specimens(lineage)
         if len(references) != 1:
             return None
         kind_of = self._measurements.vocabulary.specimen
-        found = self._resolve(references[0], source, "Specimen")
-        if found and (codes := pairs(found.resource.get("type", {}))):
-            return kind_of(codes, words(found.resource["type"])), codes[0][1]
+        specimen = self._resolve(references[0], source, "Specimen")
+        if specimen and (codes := pairs(specimen.resource.get("type", {}))):
+            return kind_of(codes, display_text(specimen.resource["type"])), codes[0][1]
         kind = kind_of((), references[0].get("display", ""))
         return (kind, "") if kind else None
 
-    def _specimen_name(self, line: list[Entry]) -> str:
-        """The same whether a result comes alone or in a Bundle, as far as that can be."""
-        source, references = self._specimens(line)
+    def _specimen_name(self, lineage: list[Entry]) -> str:
+        """The specimen's id, which as far as possible is the same alone and in a Bundle."""
+        source, references = self._specimens(lineage)
         if len(references) == 1:
-            found = self._resolve(references[0], source, "Specimen")
-            if found and not found.container:
-                return found.id
+            specimen = self._resolve(references[0], source, "Specimen")
+            if specimen and not specimen.container:
+                return specimen.id
             if target := literal(references[0].get("reference", "")):
                 return target[2]
-            named = found.resource.get("identifier", ()) if found else ()
-            for each in (references[0].get("identifier", {}), *named):
-                if value := each.get("value"):
+            identifiers = specimen.resource.get("identifier", ()) if specimen else ()
+            for id_ in (references[0].get("identifier", {}), *identifiers):
+                if value := id_.get("value"):
                     return str(value)
-        return line[-1].id
+        return lineage[-1].id
 
-    def _collected(self, line: list[Entry]) -> MessageTime | None:
-        source, references = self._specimens(line)
-        if len(references) == 1 and (found := self._resolve(references[0], source, "Specimen")):
-            own: resources.Collection = found.resource.get("collection", {})
-            if text := own.get("collectedDateTime") or own.get("collectedPeriod", {}).get("start"):
-                return self._reading.moment(text, source, "Specimen.collection")
+    def _collected(self, lineage: list[Entry]) -> MessageTime | None:
+        source, references = self._specimens(lineage)
+        if len(references) == 1 and (specimen := self._resolve(references[0], source, "Specimen")):
+            collection: resources.Collection = specimen.resource.get("collection", {})
+            if text := collection.get("collectedDateTime") or collection.get(
+                "collectedPeriod", {}
+            ).get("start"):
+                return self._reader.time(text, source, "Specimen.collection")
         return None
 
-    def _effective(self, line: list[Entry]) -> MessageTime | None:
-        for each in line:
-            own = each.resource
-            text = own.get("effectiveDateTime") or own.get("effectiveInstant")
-            if text := text or own.get("effectivePeriod", {}).get("start"):
-                return self._reading.moment(text, each, "effective[x]")
+    def _effective(self, lineage: list[Entry]) -> MessageTime | None:
+        for entry in lineage:
+            resource = entry.resource
+            text = resource.get("effectiveDateTime") or resource.get("effectiveInstant")
+            if text := text or resource.get("effectivePeriod", {}).get("start"):
+                return self._reader.time(text, entry, "effective[x]")
         return None
 
-    def _recorded(self, line: list[Entry], status: Status) -> int | None:
-        text = _inherited(line, "issued")
-        issued = self._reading.recorded(text, line[0]) if text else None
+    def _recorded(self, lineage: list[Entry], status: Status) -> int | None:
+        text = _inherited(lineage, "issued")
+        issued = self._reader.recorded(text, lineage[0]) if text else None
         if status not in ("corrected", "retracted"):
             return issued
         # Some senders leave `issued` as it was when they change a result.
-        meta = line[0].resource.get("meta", {})
-        updated = self._reading.recorded(meta.get("lastUpdated"), line[0])
+        meta = lineage[0].resource.get("meta", {})
+        updated = self._reader.recorded(meta.get("lastUpdated"), lineage[0])
         return max(filter(None, (issued, updated)), default=None)
 
 
-def _inherited(line: list[Entry], name: str) -> Any:
-    for each in line:
-        if name in each.resource:
-            return each.resource[name]
+def _inherited(lineage: list[Entry], name: str) -> Any:
+    for entry in lineage:
+        if name in entry.resource:
+            return entry.resource[name]
     return None
 
 
-def _status(line: list[Entry]) -> Status:
-    if (status := _STATUSES.get(line[0].resource.get("status"))) is None:
-        raise Refusal(f"{line[0].kind}.status is missing or not known")
-    if len(line) > 1 and any(each.resource.get("status") == "entered-in-error" for each in line):
+def _status(lineage: list[Entry]) -> Status:
+    if (status := _STATUSES.get(lineage[0].resource.get("status"))) is None:
+        raise Refusal(f"{lineage[0].kind}.status is missing or not known")
+    if len(lineage) > 1 and any(
+        entry.resource.get("status") == "entered-in-error" for entry in lineage
+    ):
         return "retracted"
     return status
 
 
 def _values(test: str, holder: resources.Component) -> Iterator[Finding]:
     if concept := holder.get("valueCodeableConcept"):
-        yield Finding(test, pairs(concept), words(concept))
+        yield Finding(test, pairs(concept), display_text(concept))
     elif text := holder.get("valueString"):
         yield Finding(test, (), text)

@@ -5,7 +5,7 @@ from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.fhir import people
 from bsiwatch.formats.fhir.document import Document, Entry
 from bsiwatch.formats.fhir.reading import ResourceReader
-from bsiwatch.formats.fhir.results import Results
+from bsiwatch.formats.fhir.results import ResultReader
 from bsiwatch.formats.messages.directory import Directory
 from bsiwatch.formats.messages.growth import GrowthReader
 from bsiwatch.formats.messages.measurements import Measurements
@@ -13,7 +13,7 @@ from bsiwatch.formats.messages.translation import Refusal, Translation
 
 
 class FhirTranslator:
-    """Remembers nothing of a patient from one document to the next."""
+    """Translates FHIR documents to events. It keeps no patient data between documents."""
 
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
         self._site = site
@@ -22,32 +22,32 @@ class FhirTranslator:
         self._growth = GrowthReader(site)
 
     def translate(self, document: Document) -> Translation:
-        """Never raises for bad input. Places are the positions of the document's entries."""
+        """Translate a document. Bad input never raises: it gets a note with its entry's index."""
         into = Translation(document.entries[0].sender if document.entries else None)
-        reading = ResourceReader(document, self._site, self._directory, into)
-        results = Results(reading, self._measurements, self._growth)
+        reader = ResourceReader(document, self._site, self._directory, into)
+        results = ResultReader(reader, self._measurements, self._growth)
         for into.place, entry in enumerate(document.entries):
-            _read(entry, reading, results)
+            _read(entry, reader, results)
             if entry.resource and "contained" in entry.resource:
-                for inner in document.contained(entry).values():
-                    if inner.kind in ("Patient", "Observation"):
-                        _read(inner, reading, results)
+                for contained in document.contained(entry).values():
+                    if contained.kind in ("Patient", "Observation"):
+                        _read(contained, reader, results)
         return into
 
 
-def _read(entry: Entry, reading: ResourceReader, results: Results) -> None:
+def _read(entry: Entry, reader: ResourceReader, results: ResultReader) -> None:
     try:
         if entry.fault is not None:
-            reading.into.reject(entry.fault)
+            reader.into.reject(entry.fault)
         elif entry.kind in ("Observation", "DiagnosticReport"):
             results.read(entry)
         elif entry.kind == "Patient":
-            people.read_patient(reading, entry)
+            people.read_patient(reader, entry)
         elif entry.kind == "Encounter":
-            people.read_encounter(reading, entry)
+            people.read_encounter(reader, entry)
         elif entry.resource is None:
-            reading.into.note("ignored", f"{entry.kind} resources are not read")
+            reader.into.note("ignored", f"{entry.kind} resources are not read")
         else:
-            reading.into.note("ignored", f"a {entry.kind} is read only by what is sent with it")
+            reader.into.note("ignored", f"a {entry.kind} is read only by what is sent with it")
     except Refusal as refusal:
-        reading.into.reject(refusal)
+        reader.into.reject(refusal)

@@ -9,7 +9,7 @@ from bsiwatch.clinical.codes import Coding
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.hl7v2.message import Message
 from bsiwatch.formats.messages.directory import Identifier
-from bsiwatch.formats.messages.local_times import MessageTime, moment_of
+from bsiwatch.formats.messages.local_times import MessageTime, to_message_time
 from bsiwatch.formats.messages.translation import Refusal
 
 _TIME = re.compile(
@@ -18,8 +18,11 @@ _TIME = re.compile(
 )
 
 
-class Times:
-    """A time takes its own offset, or else MSH-7's, or else its sender's zone."""
+class TimeReader:
+    """Reads the time fields of one message.
+
+    A time takes its own offset, or else MSH-7's, or else its sender's zone.
+    """
 
     def __init__(self, message: Message, site: SiteMap) -> None:
         self._text = message.text
@@ -28,47 +31,48 @@ class Times:
         self._zone = site.sender(message.sender).timezone or site.timezone
 
     def first(self, *fields: tuple[str, str]) -> MessageTime | None:
-        """The first of these (name, field) pairs that is not empty."""
+        """The time in the first of these (name, field) pairs that is not empty."""
         for name, field in fields:
             if text := self._text(field):
-                return _moment(text[:40], self._offset, self._zone, name)
+                return _parse_time(text[:40], self._offset, self._zone, name)
         return None
 
     def recorded(self, *fields: tuple[str, str]) -> int | None:
-        """When something was entered. A time that cannot be used is no reason to lose a result."""
+        """When something was entered, or None. An unusable time must not lose the result."""
         for field in fields:
             try:
-                if moment := self.first(field):
-                    return moment.instant
+                if time := self.first(field):
+                    return time.instant
             except Refusal:
                 continue
         return None
 
 
 @lru_cache(maxsize=256)
-def _moment(text: str, offset: str | None, zone: ZoneInfo | None, name: str) -> MessageTime:
+def _parse_time(text: str, offset: str | None, zone: ZoneInfo | None, name: str) -> MessageTime:
     unreadable = Refusal(f"{name} is not a time such as 202603020800+0100", text)
-    if not (found := _TIME.fullmatch(text)) or (found[7] and not found[6]):
+    match = _TIME.fullmatch(text)
+    if not match or (match[7] and not match[6]):
         raise unreadable
-    if found[4] is None:
+    if match[4] is None:
         raise Refusal(f"{name} has no time of day", text)
-    year, month, day, hour, minute, second = (int(part or 0) for part in found.groups()[:6])
-    fixed = None
-    if offset := found[8] or offset:
+    year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
+    fixed_zone = None
+    if offset := match[8] or offset:
         span = timedelta(hours=int(offset[1:3]), minutes=int(offset[3:]))
-        fixed = timezone(-span if offset[0] == "-" else span)
+        fixed_zone = timezone(-span if offset[0] == "-" else span)
     try:
-        fraction = int((found[7] or "").ljust(6, "0"))
-        written = datetime(year, month, day, hour, minute, second, fraction, fixed)
+        fraction = int((match[7] or "").ljust(6, "0"))
+        written = datetime(year, month, day, hour, minute, second, fraction, fixed_zone)
     except ValueError:
         raise unreadable from None
-    return moment_of(written, zone, name)
+    return to_message_time(written, zone, name)
 
 
 def birth_date(text: str) -> str | None:
-    """As far as it is given, and with no regard to a zone."""
-    found = _TIME.fullmatch(text)
-    return "-".join(filter(None, found.groups()[:3])) if found else text[:40] or None
+    """A birth date in ISO 8601, to the precision that it was given in, ignoring any zone."""
+    match = _TIME.fullmatch(text)
+    return "-".join(filter(None, match.groups()[:3])) if match else text[:40] or None
 
 
 def codings(message: Message, field: str) -> tuple[tuple[Coding, ...], str]:
@@ -76,20 +80,23 @@ def codings(message: Message, field: str) -> tuple[tuple[Coding, ...], str]:
     code, text, system, other, other_text, other_system, _, _, original = map(
         message.unescape, message.components(field, 9)
     )
-    if " " in system:  # old messages let a test's name run on into this component
+    if " " in system:  # Old messages let a test's name run on into this component.
         system = ""
     pairs = tuple(pair for pair in ((system, code), (other_system, other)) if pair[1])
     return pairs, text or other_text or original
 
 
 def identifiers(message: Message, field: str) -> list[Identifier]:
-    """An authority with an OID or a URI is spelt as FHIR spells it, and then by its local name."""
-    found = []
+    """The identifiers in a repeating CX field, such as PID-3.
+
+    An authority with an OID or a URI is spelt as FHIR spells it, and then by its local name.
+    """
+    parsed = []
     for repetition in message.repetitions(field):
         value, _, _, authority, kind = message.components(repetition, 5)
         name, universal, scheme = message.subcomponents(authority, 3)
         as_in_fhir = f"urn:oid:{universal}" if universal and scheme == "ISO" else ""
         spellings = (as_in_fhir, universal if scheme == "URI" else "", name, universal)
         if value := message.unescape(value):
-            found.append(Identifier(value, tuple(filter(None, spellings)), message.text(kind)))
-    return found
+            parsed.append(Identifier(value, tuple(filter(None, spellings)), message.text(kind)))
+    return parsed

@@ -8,15 +8,16 @@ from typing import TypeAlias
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.messages.translation import Refusal, label
 
-MAX_BYTES = 4 * 1024 * 1024  # a report may carry a PDF
+MAX_BYTES = 4 * 1024 * 1024  # A report may carry a PDF.
 MAX_SEGMENTS = 10_000
 MAX_REPEATS = 100
-_FIELDS = 46  # up to PV1-45, the last that is read
+_MAX_FIELDS = 46  # PV1-45 is the highest field that is read.
 
-# Its name, then its fields by their numbers, still escaped.
+# A segment is its name followed by its fields, indexed by their numbers and still escaped.
 Segment: TypeAlias = list[str]
 
-_PADDING = b"\xef\xbb\xbf\x0b\x1c\r\n\t "  # a byte order mark, MLLP's framing, blank lines
+# A byte order mark, MLLP's framing or blank lines may come before a message.
+_PADDING = b"\xef\xbb\xbf\x0b\x1c\r\n\t "
 _HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~]{5})[^\r\n]*")
 _START = re.compile(rb"(?<=[\r\n\x0b])(?=(?:\xef\xbb\xbf)?MSH[!-/:-@\[-`{-~]{5})")
 _BATCH_HEADER = re.compile(rb"[FB]HS[!-/:-@\[-`{-~]")
@@ -33,10 +34,10 @@ _CODECS = {f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)} | 
 
 
 def split_messages(data: bytes) -> Iterator[bytes]:
-    """The messages of a file or a body, less any batch headers."""
-    for each in _START.split(data) if data.count(b"MSH") > 1 or b"HS" in data[:8] else [data]:
-        if (bare := each.lstrip(_PADDING)) and not _BATCH_HEADER.match(bare):
-            yield each
+    """The messages of a file or a body, without any batch headers."""
+    for part in _START.split(data) if data.count(b"MSH") > 1 or b"HS" in data[:8] else [data]:
+        if (stripped := part.lstrip(_PADDING)) and not _BATCH_HEADER.match(stripped):
+            yield part
 
 
 def is_message(data: bytes) -> bool:
@@ -44,23 +45,26 @@ def is_message(data: bytes) -> bool:
 
 
 class Message:
-    """Making one reads only the header, so that even a message that is refused can be answered."""
+    """One HL7 v2 message.
+
+    The constructor reads only the header, so that even a refused message can be acknowledged.
+    """
 
     __slots__ = ("_data", "codec", "delimiters", "header", "sender")
 
     def __init__(self, data: bytes, site: SiteMap) -> None:
         self._data = data.lstrip(_PADDING).rstrip(b"\x1c\r\n\t ")
-        found = _HEADER.match(self._data, 0, 4096)
-        if not found or len(set(found[1])) < 5:
+        match = _HEADER.match(self._data, 0, 4096)
+        if not match or len(set(match[1])) < 5:
             raise Refusal("the message does not start with an MSH segment and its delimiters")
-        # Field, component, repetition, escape, subcomponent.
-        self.delimiters = found[1].decode()
+        # The delimiters are, in order: field, component, repetition, escape and subcomponent.
+        self.delimiters = match[1].decode()
         self.codec = "latin-1"
-        self._read_header(found[0])
+        self._read_header(match[0])
         declared = self.text(self.header[18]).upper()
         self.codec = _CODECS.get(declared, "") if declared else site.sender(self.sender).encoding
-        if self.codec and not found[0].isascii():
-            self._read_header(found[0])
+        if self.codec and not match[0].isascii():
+            self._read_header(match[0])
 
     def _read_header(self, line: bytes) -> None:
         name, *fields = line.decode(self.codec, "replace").split(self.delimiters[0])
@@ -70,16 +74,21 @@ class Message:
         self.sender = label(f"{application}@{facility}" if facility else application)
 
     def segments(self) -> list[Segment]:
-        """Bytes outside the character set become U+FFFD, since they are mostly in names."""
+        """Decode the message and split it into segments.
+
+        Bytes outside the character set become U+FFFD, since they are mostly in names.
+        """
         if not self.codec:
             raise Refusal("MSH-18 names a character set that is not supported")
         text = self._data.decode(self.codec, "replace")
         bar = self.delimiters[0]
-        most = MAX_SEGMENTS
-        lines = _line_ends(bar).split(text, most) if "\n" in text else text.split("\r", most)
-        if len(lines) > most:
+        if "\n" in text:
+            lines = _line_ends(bar).split(text, MAX_SEGMENTS)
+        else:
+            lines = text.split("\r", MAX_SEGMENTS)
+        if len(lines) > MAX_SEGMENTS:
             raise Refusal(f"the message has over {MAX_SEGMENTS} segments")
-        return [line.split(bar, _FIELDS) for line in lines]
+        return [line.split(bar, _MAX_FIELDS) for line in lines]
 
     def text(self, field: str) -> str:
         """The first subcomponent of the first component of the first repetition."""
@@ -99,12 +108,13 @@ class Message:
         return [self.unescape(part) for part in (parts + [""] * count)[:count]]
 
     def repetitions(self, field: str) -> list[str]:
-        if len(parts := field.split(self.delimiters[2], MAX_REPEATS)) > MAX_REPEATS:
+        parts = field.split(self.delimiters[2], MAX_REPEATS)
+        if len(parts) > MAX_REPEATS:
             raise Refusal(f"a field repeats over {MAX_REPEATS} times")
         return parts
 
     def unescape(self, text: str) -> str:
-        """Also drops surrounding spaces, and reads the null `""` as empty."""
+        """Decode escape sequences, drop surrounding spaces, and read the null `""` as empty."""
         if (escape := self.delimiters[3]) in text:
             parts = text.split(escape)
             unclosed = "" if len(parts) % 2 else escape + parts.pop()
@@ -117,14 +127,14 @@ class Message:
             return self.delimiters["FSRET".index(sequence)]
         if re.fullmatch(r"X([0-9A-Fa-f]{2})+", sequence):
             return bytes.fromhex(sequence[1:]).decode(self.codec or "latin-1", "replace")
-        if sequence in ("H", "N") or sequence.startswith("."):  # highlighting and layout
+        if sequence in ("H", "N") or sequence.startswith("."):  # These only highlight or lay out.
             return "" if sequence in ("H", "N") else " "
         return f"{self.delimiters[3]}{sequence}{self.delimiters[3]}"
 
 
 def padded(segment: Segment) -> Segment:
-    """With every field that is ever read."""
-    return segment + [""] * (_FIELDS - len(segment))
+    """A copy of a segment, padded with empty fields up to the highest that is read."""
+    return segment + [""] * (_MAX_FIELDS - len(segment))
 
 
 @lru_cache(maxsize=32)

@@ -10,15 +10,21 @@ from bsiwatch.formats.messages.translation import Refusal, Translation
 
 
 class Hl7Translator:
-    """Remembers nothing of a patient from one message to the next. Not for use across threads."""
+    """Translates HL7 v2 messages to events.
+
+    It keeps no patient data between messages, and is not thread-safe.
+    """
 
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
         self._site = site
         self._directory = Directory(site)
-        self._oru = oru.Oru(site, Measurements(site, catalogue), self._directory)
+        self._oru = oru.OruReader(site, Measurements(site, catalogue), self._directory)
 
     def translate(self, data: bytes) -> tuple[Message | None, Translation]:
-        """Never raises for bad input. The message is None if even its header cannot be read."""
+        """Parse and translate one message. Bad input never raises.
+
+        The message is None if even its header cannot be read.
+        """
         message = None
         into = Translation()
         try:
@@ -43,6 +49,8 @@ class Hl7Translator:
         elif kind == "ADT" and not trigger:
             raise Refusal("MSH-9 names no trigger event, such as A01")
         elif kind == "ADT" and trigger in adt.TRIGGERS:
-            adt.Adt(message, trigger, self._site, self._directory, into).read(message.segments())
+            adt.AdtReader(message, trigger, self._site, self._directory, into).read(
+                message.segments()
+            )
         else:
             into.note("ignored", f"{kind[:3]}^{trigger[:3]} messages are not read")

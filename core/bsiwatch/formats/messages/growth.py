@@ -21,7 +21,7 @@ _NO_GROWTH = re.compile(
 )
 _NOT_YET = re.compile(r"to date|so far|thus far|\byet\b|preliminary")
 _POSITIVE = ("positive", "detected", "growth", "pos")
-_WAITING = ("pending", "in progress", "culture in progress")
+_PENDING = ("pending", "in progress", "culture in progress")
 
 
 class Finding(NamedTuple):
@@ -33,32 +33,34 @@ class Finding(NamedTuple):
 
 
 class GrowthReader:
+    """Turns a blood culture's findings into its organisms and its status."""
+
     def __init__(self, site: SiteMap) -> None:
         self._organisms = Organisms(site.organisms)
 
     def add(self, culture: Culture, findings: Iterable[Finding], into: Translation) -> None:
-        """Add `culture` with what was found, and no more final than that bears out."""
+        """Add `culture` with its organisms, and with a status no more final than they support."""
         if culture.status in ("retracted", "cancelled"):
             into.add(culture)
             return
         names: set[str] = set()
-        answered = unfinished = unread = stained = False
+        answered = unfinished = unmapped_organism = stained = False
         for finding in findings:
-            if (name := self._name(finding)) is None:
+            if (name := self._organism_name(finding)) is None:
                 continue
             words = " ".join(re.findall(r"[^\W_]+", name.casefold()))
             kind = self._organisms.classify(name).kind
-            barren = kind == "no_growth" or _NO_GROWTH.fullmatch(words)
+            no_growth = kind == "no_growth" or _NO_GROWTH.fullmatch(words)
             if finding.test == "unmapped":
-                unread |= kind in ("pathogen", "contaminant")
+                unmapped_organism |= kind in ("pathogen", "contaminant")
             elif finding.test == "gram_stain":
                 stained = True
-                if not barren and kind != "cancelled" and words not in _WAITING:
+                if not no_growth and kind != "cancelled" and words not in _PENDING:
                     names.add(name if kind == "pathogen" else UNNAMED_GROWTH)
-            elif barren:
+            elif no_growth:
                 answered = True
                 unfinished |= bool(_NOT_YET.search(f"{words} {finding.text[:200].casefold()}"))
-            elif words in _WAITING:
+            elif words in _PENDING:
                 unfinished = True
             else:
                 answered = True
@@ -70,20 +72,21 @@ class GrowthReader:
 
         status = culture.status
         closed = culture.status in ("final", "corrected")
-        if unread:
+        if unmapped_organism:
             into.reject(Refusal("a result with an unmapped code names an organism: map the code"))
         elif closed and not (answered or stained or unfinished):
             into.reject(Refusal("a final blood culture names neither an organism nor no growth"))
         if not (answered or names):
             status = "pending"
-        elif closed and (unread or unfinished or not answered):
+        elif closed and (unmapped_organism or unfinished or not answered):
             status = "preliminary"
         into.add(culture._replace(status=status, organisms=tuple(sorted(names))))
 
-    def _name(self, finding: Finding) -> str | None:
-        """By its SNOMED CT code, its words or its local code, whichever can be classed."""
+    def _organism_name(self, finding: Finding) -> str | None:
+        """A finding's name, from the first of its SNOMED CT code, text and codes that is known."""
         if name := coded_organism(finding.codings):
             return name
-        given = list(filter(None, map(label, [finding.text, *(c for _, c in finding.codings[:5])])))
-        known = (name for name in given if self._organisms.classify(name).kind != "unknown")
-        return next(known, given[0] if given else None)
+        codes = (code for _, code in finding.codings[:5])
+        candidates = list(filter(None, map(label, [finding.text, *codes])))
+        known = (name for name in candidates if self._organisms.classify(name).kind != "unknown")
+        return next(known, candidates[0] if candidates else None)

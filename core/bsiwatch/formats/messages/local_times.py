@@ -10,13 +10,18 @@ from bsiwatch.formats.messages.translation import Refusal
 
 
 class MessageTime(NamedTuple):
-    """A local time in a change of the clocks has two readings. `instant` is then the earlier."""
+    """A time from a message.
+
+    A local time in a daylight-saving change is `ambiguous`, and `instant` is then the earlier of
+    its two meanings.
+    """
 
     instant: int
     ambiguous: bool = False
 
 
-def moment_of(written: datetime, zone: ZoneInfo | None, field: str) -> MessageTime:
+def to_message_time(written: datetime, zone: ZoneInfo | None, field: str) -> MessageTime:
+    """Convert a time by its own UTC offset, or else by `zone`. Raises `Refusal`."""
     try:
         if written.tzinfo is not None:
             return MessageTime(parse_time(written))
@@ -31,8 +36,8 @@ def moment_of(written: datetime, zone: ZoneInfo | None, field: str) -> MessageTi
     )
 
 
-def exactly(moment: MessageTime) -> int:
-    """For a measurement, which must not be put in the wrong hour."""
-    if moment.ambiguous:
+def unambiguous_instant(time: MessageTime) -> int:
+    """The instant of a measurement. An ambiguous one is refused, as its hour may be wrong."""
+    if time.ambiguous:
         raise Refusal("the time falls in a change of the clocks, so it needs a UTC offset")
-    return moment.instant
+    return time.instant

@@ -20,7 +20,10 @@ class Refusal(EventError):
 
 
 class Note(NamedTuple):
-    """`place` counts a message's segments or resources from 0. An unmapped reason is its code."""
+    """A record of a part of a message that was rejected, ignored, assumed or unmapped.
+
+    `place` is the index of its segment or resource, from 0. An unmapped note's reason is the code.
+    """
 
     kind: NoteKind
     place: int
@@ -34,7 +37,11 @@ class Note(NamedTuple):
 
 
 class Translation:
-    """`places` says where each event came from. What is added belongs to the present `place`."""
+    """The events and notes that one message or document produced.
+
+    `places` has the index of the segment or resource that each event came from. New events and
+    notes get the index in `place`.
+    """
 
     __slots__ = ("events", "notes", "place", "places", "sender")
 
@@ -56,11 +63,14 @@ class Translation:
         self.notes.append(Note("rejected", self.place, refusal.code, refusal.detail))
 
     def rejected(self) -> list[Note]:
-        return [each for each in self.notes if each.kind == "rejected"]
+        return [note for note in self.notes if note.kind == "rejected"]
 
 
 def identifier(text: str, what: str) -> str:
-    """Text that something is known by. Shortened or cleaned, it might name something else."""
+    """Return text that identifies something, or raise `Refusal` if it cannot be stored as it is.
+
+    It is never shortened or cleaned, since it might then name something else.
+    """
     if len(text) > MAX_NAME_LENGTH or (not text.isprintable() and _CONTROL.search(text)):
         raise Refusal(f"{what} is over {MAX_NAME_LENGTH} characters or holds control characters")
     if "\ufffd" in text:
@@ -69,10 +79,10 @@ def identifier(text: str, what: str) -> str:
 
 
 def label(text: str | None) -> str | None:
-    """Text that is only shown, on one line and of a length that can be stored."""
+    """Clean text that is only displayed, so that it is on one line and short enough to store."""
     if not text:
         return None
     text = text[: 2 * MAX_NAME_LENGTH]
-    return (text if text.isprintable() else _CONTROL.sub(" ", text)).strip()[
-        :MAX_NAME_LENGTH
-    ] or None
+    if not text.isprintable():
+        text = _CONTROL.sub(" ", text)
+    return text.strip()[:MAX_NAME_LENGTH] or None

@@ -9,7 +9,7 @@ from bsiwatch.errors import SourceError
 from bsiwatch.formats.tables import dates
 from bsiwatch.formats.tables.database import Database, name
 
-_QUARTER = 15 * MINUTE  # every zone changes its clocks on one
+_QUARTER = 15 * MINUTE  # Every daylight-saving change falls on a quarter-hour.
 CLOCK_CHANGE = "falls in a change of the clocks, so it needs a UTC offset"
 NO_CLOCK = "has no time of day"
 UNREADABLE = "is not a date and time"
@@ -19,12 +19,12 @@ def read_times(database: Database, columns: Mapping[str, Sequence[str]], site: S
     """Make the table `times`: each `text` in these columns, its `instant`, and any `trouble`.
 
     Only the distinct dates, clock times and quarter-hours pass through Python. A text with no time
-    of day has its day's start, and one in a change of the clocks has its earlier reading.
+    of day gets its day's start, and one in a daylight-saving change gets the earlier instant.
     """
     texts = " UNION ".join(
         f"SELECT {name(column)} AS text FROM {table}"
-        for table, own in columns.items()
-        for column in own
+        for table, names in columns.items()
+        for column in names
     )
     database.run(rf"""
         CREATE TABLE parts AS
@@ -36,16 +36,20 @@ def read_times(database: Database, columns: Mapping[str, Sequence[str]], site: S
     """)
     days = [day for (day,) in database.rows("SELECT DISTINCT day FROM parts")]
     order = dates.day_order(days, site.date_order)
-    read = ((text, dates.read_date(text, order, first_year=1770)) for text in days)
+    parsed_days = ((text, dates.read_date(text, order, first_year=1770)) for text in days)
     database.put(
         "days",
         {"day": "VARCHAR", "iso": "VARCHAR", "start": "BIGINT"},
-        ((text, day.isoformat(), (day - date(1970, 1, 1)).days * DAY) for text, day in read if day),
+        (
+            (text, day.isoformat(), (day - date(1970, 1, 1)).days * DAY)
+            for text, day in parsed_days
+            if day
+        ),
     )
     clocks = [clock for (clock,) in database.rows("SELECT DISTINCT clock FROM parts")]
-    parsed = ((text, dates.read_clock(_without_empty_seconds(text))) for text in clocks)
+    parsed_clocks = ((text, dates.read_clock(_without_empty_seconds(text))) for text in clocks)
     types = {"clock": "VARCHAR", "since": "BIGINT", "utc_offset": "BIGINT"}
-    database.put("clocks", types, ((text, *clock) for text, clock in parsed if clock))
+    database.put("clocks", types, ((text, *clock) for text, clock in parsed_clocks if clock))
     database.run(f"""
         CREATE TABLE local AS
         SELECT text, clock, iso, since, utc_offset, start + coalesce(since, 0) AS local,
@@ -66,7 +70,7 @@ def read_times(database: Database, columns: Mapping[str, Sequence[str]], site: S
 
 
 def _without_empty_seconds(clock: str) -> str:
-    """A compact time such as 202603020800 is split as "08:00:"."""
+    """Drop the trailing colon that splitting a compact time such as 202603020800 leaves."""
     return clock[:5] + clock[6:] if clock[5:6] == ":" and not clock[6:7].isdigit() else clock
 
 
@@ -115,7 +119,10 @@ def read_numbers(database: Database, table: str, column: str, site: SiteMap, fil
 
 
 def _decimal_mark(database: Database, file: object) -> str:
-    """A number such as 1,234 could have either, so it is read as the file's other numbers are."""
+    """Infer a file's decimal mark.
+
+    A number such as 1,234 could have either, so it is read as the file's other numbers are.
+    """
 
     def grouped(mark: str) -> str:
         return rf"regexp_full_match(digits, '[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+')"

@@ -6,7 +6,7 @@ from bsiwatch.clinical.events import Culture
 
 
 def join_rows(rows: Iterable[Culture]) -> list[Culture]:
-    """A version of each specimen for each status and `recorded_at`.
+    """Combine rows into one version of each specimen for each status and `recorded_at`.
 
     A later row of the same status adds its organism: a second bottle's "no growth" must not
     replace the first one's pathogen. Only a correction starts afresh.
@@ -17,7 +17,7 @@ def join_rows(rows: Iterable[Culture]) -> list[Culture]:
         rows, key=lambda row: row.time if row.recorded_at is None else row.recorded_at
     ):
         version = (row.patient, row.specimen, row.status, row.recorded_at)
-        so_far = grown.setdefault(version if row.status == "corrected" else version[:3], set())
-        so_far.update(row.organisms)
-        versions[version] = row._replace(organisms=tuple(sorted(so_far)))
+        organisms = grown.setdefault(version if row.status == "corrected" else version[:3], set())
+        organisms.update(row.organisms)
+        versions[version] = row._replace(organisms=tuple(sorted(organisms)))
     return list(versions.values())

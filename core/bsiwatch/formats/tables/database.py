@@ -15,28 +15,32 @@ MEMORY_LIMIT = "1500MB"
 
 
 def literal(text: str) -> str:
+    """Quote text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def name(text: str) -> str:
+    """Quote text as an SQL identifier."""
     return '"' + text.replace('"', '""') + '"'
 
 
 def _execute(
-    connection: duckdb.DuckDBPyConnection, sql: str, reading: object
+    connection: duckdb.DuckDBPyConnection, sql: str, file: object
 ) -> duckdb.DuckDBPyConnection:
     try:
         return connection.execute(sql)
     except duckdb.Error as error:
-        if reading is None:
+        if file is None:
             raise
         # The later lines of DuckDB's message are advice about its own options.
         lines = re.split(r"\n\s*\n|Possible ", str(error))[0].splitlines()
         cause = "; ".join(line for line in lines if not line.startswith("Original Line"))
-        raise SourceError(f"cannot read {reading}: {cause[:300]}") from None
+        raise SourceError(f"cannot read {file}: {cause[:300]}") from None
 
 
 class Database:
+    """An in-memory DuckDB database with a memory limit and a private spill folder."""
+
     def __init__(self) -> None:
         spill = tempfile.TemporaryDirectory(prefix="bsiwatch-")
         self.connection = duckdb.connect(
@@ -48,28 +52,28 @@ class Database:
             }
         )
         self.connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        self._beside = self.connection.cursor()
-        self._beside.execute("SET enable_progress_bar = false")
+        self._background = self.connection.cursor()
+        self._background.execute("SET enable_progress_bar = false")
         weakref.finalize(self, spill.cleanup)
         weakref.finalize(self, self.connection.close)
 
     def run(self, sql: str, reading: object = None) -> duckdb.DuckDBPyConnection:
-        """With `reading`, the statement reads that file, and a failure is the file's."""
+        """Execute SQL. With `reading`, the file that it reads, a failure is a `SourceError`."""
         return _execute(self.connection, sql, reading)
 
-    def run_beside(self, sql: str, reading: object) -> None:
-        """`run`, for one other thread at a time."""
-        _execute(self._beside, sql, reading)
+    def run_in_background(self, sql: str, file: object) -> None:
+        """`run` on a second cursor, for one other thread at a time."""
+        _execute(self._background, sql, file)
 
     def interrupt(self) -> None:
-        """Stop what `run_beside` is running, if anything."""
-        self._beside.interrupt()
+        """Stop what `run_in_background` is running, if anything."""
+        self._background.interrupt()
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self.run(sql).fetchall()
 
     def put(self, table: str, types: Mapping[str, str], rows: Iterable[Sequence[object]]) -> None:
-        """Make a table of Python rows. As one JSON text, since DuckDB binds values slowly."""
+        """Create a table from Python rows, sent as one JSON text since DuckDB binds slowly."""
         records = orjson.dumps([dict(zip(types, row, strict=True)) for row in rows]).decode()
         shape = literal(orjson.dumps([types]).decode())
         self.run(

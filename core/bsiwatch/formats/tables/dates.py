@@ -19,19 +19,20 @@ _CLOCK = re.compile(
 )
 
 
-def day_order(texts: Iterable[str], given: Order | None) -> Order | None:
-    """Whether days or months come first, as given or as a day over 12 shows."""
+def day_order(texts: Iterable[str], configured: Order | None) -> Order | None:
+    """Whether days or months come first, as configured or as a day over 12 shows."""
     examples: dict[str, str] = {}
     for text in texts:
         if _SHORT_YEAR.fullmatch(text):
             raise SourceError(f"the date {text!r} has a two-digit year: write all four digits")
-        if (found := _YEAR_LAST.fullmatch(text)) and int(found[1]) != int(found[2]):
-            first = int(found[1]) > 12
-            second = int(found[2]) > 12
+        match = _YEAR_LAST.fullmatch(text)
+        if match and int(match[1]) != int(match[2]):
+            first = int(match[1]) > 12
+            second = int(match[2]) > 12
             if not (first and second):
                 examples.setdefault("dmy" if first else "mdy" if second else "either", text)
-    if given or not examples:
-        return given
+    if configured or not examples:
+        return configured
     if ("dmy" in examples) == ("mdy" in examples):
         raise SourceError(
             f"dates such as {' and '.join(map(repr, examples.values()))} are ambiguous: "
@@ -41,16 +42,18 @@ def day_order(texts: Iterable[str], given: Order | None) -> Order | None:
 
 
 def read_date(text: str, order: Order | None, first_year: int = FIRST_YEAR) -> date | None:
-    if found := _YEAR_FIRST.fullmatch(text):
-        year, month, day = (int(part) for part in found.groups() if part)
-    elif found := _YEAR_LAST.fullmatch(text):
-        day, month, year = map(int, found.groups())
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day = (int(part) for part in match.groups() if part)
+    elif match := _YEAR_LAST.fullmatch(text):
+        day, month, year = map(int, match.groups())
         if order == "mdy":
             day, month = month, day
     else:
         words = [word for word in re.findall(r"[a-z]+", text.lower()) if len(word) > 2]
         months = [
-            n for n, full in enumerate(_MONTHS.split(), 1) if any(map(full.startswith, words))
+            number
+            for number, name in enumerate(_MONTHS.split(), 1)
+            if any(map(name.startswith, words))
         ]
         numbers = sorted(re.findall(r"[0-9]+", text), key=len)
         if len(months) != 1 or len(numbers) != 2 or len(numbers[1]) != 4:
@@ -66,22 +69,24 @@ def read_date(text: str, order: Order | None, first_year: int = FIRST_YEAR) -> d
 
 def read_clock(text: str) -> tuple[int, int | None] | None:
     """The time since midnight, and the UTC offset if there is one."""
-    if not (found := _CLOCK.fullmatch(text)):
+    if not (match := _CLOCK.fullmatch(text)):
         return None
-    hour = int(found[1])
-    minute = int(found[2])
-    second = int(found[3] or 0)
-    if found[5]:
+    hour = int(match[1])
+    minute = int(match[2])
+    second = int(match[3] or 0)
+    if match[5]:
         if not 1 <= hour <= 12:
             return None
-        hour = hour % 12 + 12 * (found[5].lower() == "pm")
+        hour = hour % 12 + 12 * (match[5].lower() == "pm")
     if minute > 59 or second > 59 or (hour, minute, second) > (24, 0, 0):
         return None
-    since = (
-        hour * HOUR + minute * MINUTE + second * SECOND + int((found[4] or "").ljust(6, "0")[:6])
+    since_midnight = (
+        hour * HOUR + minute * MINUTE + second * SECOND + int((match[4] or "").ljust(6, "0")[:6])
     )
-    if found[6] is None or found[6].isalpha():
-        return since, None if found[6] is None else 0
-    digits = found[6][1:].replace(":", "")
+    if match[6] is None or match[6].isalpha():
+        return since_midnight, None if match[6] is None else 0
+    digits = match[6][1:].replace(":", "")
     offset = int(digits[:2]) * HOUR + int(digits[2:] or 0) * MINUTE
-    return (since, -offset if found[6][0] == "-" else offset) if offset <= 14 * HOUR else None
+    return (
+        (since_midnight, -offset if match[6][0] == "-" else offset) if offset <= 14 * HOUR else None
+    )

@@ -1,5 +1,6 @@
 """A plain feature table: a row for each blood culture, with the latest labs and the result."""
 
+from collections import Counter
 from pathlib import Path
 
 from bsiwatch.clinical.events import Admission, Discharge, Patient
@@ -12,19 +13,22 @@ from bsiwatch.formats.tables import casting, observations
 from bsiwatch.formats.tables.database import literal, name
 from bsiwatch.formats.tables.files import open_table, plain
 from bsiwatch.formats.tables.source import TableSource
-from bsiwatch.formats.tables.words import Words
+from bsiwatch.formats.tables.words import WordLookup
 
 # The table has no times. Each row becomes a stay of one hour, and one patient's are 30 days apart.
 _START = parse_time("2020-01-01T00:00:00Z")
-_APART = 30 * 24 * HOUR
-_MAX_ROWS_EACH = 2000
+_STAY_SPACING = 30 * 24 * HOUR
+_MAX_ROWS_PER_PATIENT = 2000
 OUTCOMES = dict.fromkeys(["1", "1.0", "yes", "y", "true", "positive"], True)
 OUTCOMES |= dict.fromkeys(["0", "0.0", "no", "n", "false", "negative"], False)
 EMPTY = "('na', 'n/a', 'nan', 'null')"
 
 
 class FeatureTable(TableSource):
-    """`outcomes` has the result for each stay. With no `patient` column, each row is a patient."""
+    """A table with a row for each blood culture, read as a source of one-hour stays.
+
+    `outcomes` has the result for each stay. With no `patient` column, each row is a patient.
+    """
 
     kind = "feature_table"
 
@@ -32,7 +36,7 @@ class FeatureTable(TableSource):
         super().__init__(reading._replace(lab_delay=0))
         self.outcomes: dict[str, bool] = {}
         self._file = file
-        self._words = Words(reading.site, reading.catalogue)
+        self._words = WordLookup(reading.site, reading.catalogue)
         site = reading.site
         local = site.columns.get("features", {})
         wanted = {field: local.get(field, field) for field in ("patient", "age", "sex")}
@@ -40,17 +44,17 @@ class FeatureTable(TableSource):
         table = open_table(
             self.database, file, [label, wanted["age"], wanted["sex"]], site.encoding
         )
-        others = [each for each in table.columns if each not in map(plain, wanted.values())]
-        codes = {each: code for each in others if (code := self._words.code(each))}
+        others = [column for column in table.columns if column not in map(plain, wanted.values())]
+        codes = {column: code for column in others if (code := self._words.code(column))}
         self.ignored.update(
-            f"{file.name}: the column {each}" for each in others if each not in codes
+            f"{file.name}: the column {column}" for column in others if column not in codes
         )
         if not codes:
             raise SourceError(
                 f"no column of {file} is a variable: name them in the site map's [codes]"
             )
 
-        fields = {f"value {each}": each for each in codes}
+        fields = {f"value {column}": column for column in codes}
         rows = table.as_saved(wanted | fields, ["outcome", "age", "sex", *(local.keys() & wanted)])
         self.database.run(
             f"""CREATE TABLE wide AS {rows};
@@ -64,7 +68,7 @@ class FeatureTable(TableSource):
         observations.put_codes(self.database, codes, reading.catalogue, site)
         self.database.run(
             observations.insert(f"""
-            SELECT {literal(file.name)} AS file, row, place AS patient, time,
+            SELECT {literal(file.name)} AS file, row, patient_index AS patient, time,
                 NULL::BIGINT AS recorded, field[7:] AS local, number, is_limit,
                 NULL::VARCHAR AS unit, NULL::VARCHAR AS id,
                 {STATUSES.index("final")} AS status, NULL::VARCHAR AS trouble
@@ -73,28 +77,33 @@ class FeatureTable(TableSource):
         self.finish()
 
     def _read_rows(self) -> None:
-        places: dict[Patient, list[int]] = {}  # each patient's place, and their count of rows
+        indexes: dict[Patient, int] = {}
+        row_counts: Counter[Patient] = Counter()
         used = []
-        for row, who, age, sex, outcome in self.database.rows("""
+        for row, identifier, age, sex, outcome in self.database.rows("""
             SELECT row, patient, number, sex, outcome
             FROM wide LEFT JOIN numbers ON age = text ORDER BY row
         """):
-            patient = Patient("", who or f"row-{row}")
+            patient = Patient("", identifier or f"row-{row}")
             stay = f"row-{row}"
             if (result := OUTCOMES.get(plain(outcome or ""))) is None:
                 self.reject(self._file.name, row, "the label is not 1 or 0, or yes or no")
             elif age is None or not 0 <= age <= MAX_AGE:
                 self.reject(self._file.name, row, f"age is not a number from 0 to {MAX_AGE}")
-            elif (seen := places.setdefault(patient, [len(places), 0]))[1] >= _MAX_ROWS_EACH:
-                self.reject(self._file.name, row, f"the patient has over {_MAX_ROWS_EACH} rows")
+            elif row_counts[patient] >= _MAX_ROWS_PER_PATIENT:
+                self.reject(
+                    self._file.name, row, f"the patient has over {_MAX_ROWS_PER_PATIENT} rows"
+                )
             else:
-                if (known := self._words.sex(sex)) is None:
+                if (known_sex := self._words.sex(sex)) is None:
                     self.assumed[f"rows with the sex {sex[:20]!r}, taken as unknown"] += 1
-                time = _START + seen[1] * _APART
-                seen[1] += 1
-                self.facts.append(Admission(patient, time, stay, known or "unknown", age=age))
+                time = _START + row_counts[patient] * _STAY_SPACING
+                row_counts[patient] += 1
+                self.facts.append(Admission(patient, time, stay, known_sex or "unknown", age=age))
                 self.facts.append(Discharge(patient, time + HOUR, stay))
                 self.outcomes[stay] = result
-                used.append((row, seen[0], time))
-        self.patients = list(places)
-        self.database.put("used", {"row": "BIGINT", "place": "INTEGER", "time": "BIGINT"}, used)
+                used.append((row, indexes.setdefault(patient, len(indexes)), time))
+        self.patients = list(indexes)
+        self.database.put(
+            "used", {"row": "BIGINT", "patient_index": "INTEGER", "time": "BIGINT"}, used
+        )

@@ -14,11 +14,11 @@ from bsiwatch.formats.delimited import SEPARATORS
 from bsiwatch.formats.tables.database import Database, literal, name
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet")
-_HEAD_CHARACTERS = 64 * 1024
+_PREVIEW_CHARACTERS = 64 * 1024
 
 
 def plain(text: str) -> str:
-    """A header or a code, less its case and the choice of space, hyphen or underscore."""
+    """Normalise a header or a code, ignoring case and the choice of space, hyphen or underscore."""
     return re.sub(
         r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().rstrip(".").casefold()
     )
@@ -27,11 +27,14 @@ def plain(text: str) -> str:
 def stem(file: Path) -> str | None:
     """A table's name, or None if the file is not a table."""
     lower = file.name.lower()
-    return next((lower.removesuffix(each) for each in SUFFIXES if lower.endswith(each)), None)
+    return next((lower.removesuffix(suffix) for suffix in SUFFIXES if lower.endswith(suffix)), None)
 
 
 class Table(NamedTuple):
-    """`columns` gives the SQL for each header. `source` is a Parquet relation or CSV options."""
+    """An opened CSV or Parquet file, which builds the SQL that reads its columns.
+
+    `columns` gives the SQL for each header. `source` is a Parquet relation or CSV options.
+    """
 
     file: Path
     source: str
@@ -40,10 +43,10 @@ class Table(NamedTuple):
     width: int = 0
     separator: str = ""
 
-    def exactly(self, headers: Collection[str]) -> str:
+    def select_strict(self, headers: Collection[str]) -> str:
         """SQL for these columns of a file that a program wrote, where any fault is an error."""
-        found = self._find({header: header for header in headers}, headers)
-        parts = ", ".join(f"{column} AS {name(field)}" for field, column in found.items())
+        columns = self._find_columns({header: header for header in headers}, headers)
+        parts = ", ".join(f"{column} AS {name(field)}" for field, column in columns.items())
         return f"SELECT {parts} FROM {self._relation(self.width, '')}"
 
     def as_saved(self, wanted: Mapping[str, str], required: Collection[str]) -> str:
@@ -54,7 +57,7 @@ class Table(NamedTuple):
         """
         cells = [
             f"nullif(trim({column}, ' \t\u00a0'), '') AS {name(field)}"
-            for field, column in self._find(wanted, required).items()
+            for field, column in self._find_columns(wanted, required).items()
         ]
         lenient = ", null_padding = true, strict_mode = false, parallel = false"
         spare = f"c{self.width}" if self.width else "NULL"
@@ -76,42 +79,48 @@ class Table(NamedTuple):
     def _relation(self, width: int, options: str) -> str:
         if not self.width:
             return self.source
-        columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(width))
+        columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
         return f"read_csv({self.source}, columns = {{{columns}}}{options})"
 
-    def _find(self, wanted: Mapping[str, str], required: Collection[str]) -> dict[str, str]:
-        if absent := [wanted[each] for each in required if plain(wanted[each]) not in self.columns]:
+    def _find_columns(self, wanted: Mapping[str, str], required: Collection[str]) -> dict[str, str]:
+        if absent := [
+            wanted[field] for field in required if plain(wanted[field]) not in self.columns
+        ]:
             raise SourceError(
                 f"{self.file} has no column named {', '.join(absent)}: "
                 "rename it, or name yours in the site map's [columns]"
             )
-        found = {}
+        columns = {}
         for field, header in wanted.items():
-            found[field], *others = self.columns.get(plain(header), ["NULL::VARCHAR"])
+            columns[field], *others = self.columns.get(plain(header), ["NULL::VARCHAR"])
             if others:
                 raise SourceError(f"{self.file} has more than one column named {header}")
-        return found
+        return columns
 
 
 def open_table(database: Database, file: Path, landmarks: Collection[str], encoding: str) -> Table:
-    """The header is the first row that names the most of `landmarks`, so a title may precede it."""
+    """Open a CSV or Parquet file and find its header row.
+
+    The header is the first row that names the most of `landmarks`, so a title may precede it.
+    """
     path = literal(glob.escape(str(file.absolute())))
     if file.suffix.lower() == ".parquet":
         relation = f"read_parquet({path})"
         headers = [row[0] for row in database.run(f"DESCRIBE FROM {relation}", file).fetchall()]
-        return Table(file, relation, _by_header(headers, [f"{name(h)}::VARCHAR" for h in headers]))
+        columns = [f"{name(header)}::VARCHAR" for header in headers]
+        return Table(file, relation, _by_header(headers, columns))
 
-    head = _head(file, encoding)
+    preview = _read_preview(file, encoding)
     wanted = set(map(plain, landmarks))
     rows = [
         (line, separator, next(csv.reader([text], delimiter=separator, skipinitialspace=True), []))
-        for line, text in enumerate(head.split("\n")[:50], 1)
+        for line, text in enumerate(preview.split("\n")[:50], 1)
         for separator in SEPARATORS
     ]
     line, separator, headers = max(rows, key=lambda row: len(wanted & set(map(plain, row[2]))))
     if not wanted & set(map(plain, headers)):
         raise NoHeaderError(f"{file} has no header row with columns such as {', '.join(landmarks)}")
-    columns = [f"c{place}" for place in range(len(headers))]
+    columns = [f"c{index}" for index in range(len(headers))]
     options = {
         "auto_detect": "false",
         "header": "false",
@@ -127,17 +136,17 @@ def open_table(database: Database, file: Path, landmarks: Collection[str], encod
 
 
 def _by_header(headers: list[str], columns: list[str]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+    by_header: dict[str, list[str]] = {}
     for header, column in zip(headers, columns, strict=True):
-        found.setdefault(plain(header), []).append(column)
-    return found
+        by_header.setdefault(plain(header), []).append(column)
+    return by_header
 
 
-def _head(file: Path, encoding: str) -> str:
+def _read_preview(file: Path, encoding: str) -> str:
     opener = gzip.open if file.suffix.lower() == ".gz" else open
     try:
         with opener(file, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding) as text:
-            return str(text.read(_HEAD_CHARACTERS))
+            return str(text.read(_PREVIEW_CHARACTERS))
     except UnicodeError:
         raise SourceError(
             f"{file} is not {encoding} text: save it as UTF-8, or set encoding in the site map"

@@ -35,34 +35,36 @@ def find_tables(folder: Path) -> dict[str, Path] | None:
     if not roots:
         return None
     files = sorted([*roots[0].glob("icu/*"), *roots[0].glob("hosp/*")])
-    found = {table: file for file in files if (table := stem(file)) in TABLES and file.is_file()}
-    if absent := [table for table in TABLES if table not in found]:
+    tables = {table: file for file in files if (table := stem(file)) in TABLES and file.is_file()}
+    if absent := [table for table in TABLES if table not in tables]:
         raise SourceError(f"{roots[0]} lacks these MIMIC-IV tables: {', '.join(absent)}")
-    return found
+    return tables
 
 
 class Mimic(TableSource):
+    """A MIMIC-IV download as a source: its ICU stays, chart and lab items, and blood cultures."""
+
     kind = "mimic_iv"
     credit = "Tables in the layout of MIMIC-IV (Johnson et al., PhysioNet)."
 
-    def __init__(self, files: Mapping[str, Path], reading: ReadOptions) -> None:
-        super().__init__(reading)
+    def __init__(self, files: Mapping[str, Path], options: ReadOptions) -> None:
+        super().__init__(options)
         self._files = files
         # DuckDB cannot tell a gzip file's size, and would build its joins' hash tables from it.
         self.database.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         self._read_stays()
-        rows = ((patient.identifier, place) for place, patient in enumerate(self.patients))
-        self.database.put("people", {"subject_id": "VARCHAR", "place": "INTEGER"}, rows)
+        rows = ((patient.identifier, index) for index, patient in enumerate(self.patients))
+        self.database.put("people", {"subject_id": "VARCHAR", "patient_index": "INTEGER"}, rows)
         observations.put_codes(
             self.database,
-            CHART_ITEMS | LAB_ITEMS | reading.site.codes,
-            reading.catalogue,
-            reading.site,
+            CHART_ITEMS | LAB_ITEMS | options.site.codes,
+            options.catalogue,
+            options.site,
         )
         # A gzip file unpacks on one core, so the other tables are read meanwhile.
         with ThreadPoolExecutor(1) as pool:
             charted = pool.submit(
-                self.database.run_beside, *self._items("chartevents", CHART_ITEMS)
+                self.database.run_in_background, *self._items("chartevents", CHART_ITEMS)
             )
             try:
                 self.database.run(*self._items("labevents", LAB_ITEMS))
@@ -74,7 +76,7 @@ class Mimic(TableSource):
 
     def _select(self, table: str, *columns: str) -> str:
         opened = open_table(self.database, self._files[table], columns, "utf-8")
-        return opened.exactly(columns)
+        return opened.select_strict(columns)
 
     def _read_stays(self) -> None:
         stays = self._select(
@@ -134,13 +136,13 @@ class Mimic(TableSource):
         """The SQL that reads a table's observations, and its file."""
         # MIMIC numbers its lab items below 100,000, and its chart items above.
         added = (
-            each for each in self.reading.site.codes if (len(each) > 5) == (table == "chartevents")
+            code for code in self.options.site.codes if (len(code) > 5) == (table == "chartevents")
         )
         codes = [*items, *added]
         file = self._files[table]
         columns = ("subject_id", "itemid", "charttime", "storetime", "valuenum", "valueuom")
         sql = observations.insert(f"""
-            SELECT {literal(file.name)} AS file, NULL AS row, place AS patient,
+            SELECT {literal(file.name)} AS file, NULL AS row, patient_index AS patient,
                 {_instant("charttime")} AS time, {_instant("storetime")} AS recorded,
                 itemid AS local, try_cast(valuenum AS DOUBLE) AS number, false AS is_limit,
                 valueuom AS unit, NULL::VARCHAR AS id, {STATUSES.index("final")} AS status,

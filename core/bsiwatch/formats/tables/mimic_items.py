@@ -6,8 +6,8 @@ from bsiwatch.clinical.site_map import Code
 def _codes(items: dict[tuple[str, str], tuple[int, ...]]) -> dict[str, Code]:
     return {
         str(item): Code(variable=variable, unit=unit)
-        for (variable, unit), own in items.items()
-        for item in own
+        for (variable, unit), item_ids in items.items()
+        for item in item_ids
     }
 
 

@@ -8,8 +8,8 @@ from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.formats.tables.database import Database
 
 RETRACTED = STATUSES.index("retracted")
-# The reasons that start with this are for rows left out on purpose.
-IGNORED_BY_SITE = "the site map says so"  # the one reason that is no fault
+# Rows with this reason were left out on purpose. Every other reason is a fault.
+IGNORED_BY_SITE = "the site map says so"
 
 CREATE = """
     CREATE TABLE observations (
@@ -22,25 +22,27 @@ def put_codes(
     database: Database, codes: Mapping[str, Code], catalogue: Catalogue, site: SiteMap
 ) -> None:
     """Make `codes` (what each local code is) and `conversions` (for each of its units)."""
-    kinds = []
+    code_rows = []
     conversions = []
     for local, code in codes.items():
         if code.variable == IGNORE:
-            kinds.append((local, IGNORE, 0, 0.0, 0.0))
+            code_rows.append((local, IGNORE, 0, 0.0, 0.0))
             continue
         variable = catalogue[code.variable]
-        kinds.append(
+        code_rows.append(
             (local, variable.name, variable_code(variable.name), variable.low, variable.high)
         )
         default = code.unit or site.default_units.get(variable.name, "")
         meanings = {unit: unit for unit in variable.conversions} | site.units
         for spelling, unit in (meanings | {"": site.units.get(default, default)}).items():
-            if each := variable.conversions.get(unit):
-                conversions.append((local, spelling, each.subtract, each.multiply, each.divide))
+            if conversion := variable.conversions.get(unit):
+                conversions.append(
+                    (local, spelling, conversion.subtract, conversion.multiply, conversion.divide)
+                )
     text = "VARCHAR"
     number = "DOUBLE"
     types = {"local": text, "variable": text, "code": "USMALLINT", "low": number, "high": number}
-    database.put("codes", types, kinds)
+    database.put("codes", types, code_rows)
     types = {"local": text, "spelling": text, "minus": number, "times": number, "over": number}
     database.put("conversions", types, conversions)
 
@@ -61,8 +63,8 @@ def insert(rows: str) -> str:
             SELECT *, (number - minus) * times / "over" AS value,
                 status = {RETRACTED} AND id IS NOT NULL AS withdrawn,
                 CASE WHEN variable = '{IGNORE}' THEN '{IGNORED_BY_SITE}'
-                    WHEN given.local IS NULL THEN 'no variable'
-                    WHEN variable IS NULL THEN 'unknown variable ' || left(given.local, 40)
+                    WHEN input_rows.local IS NULL THEN 'no variable'
+                    WHEN variable IS NULL THEN 'unknown variable ' || left(input_rows.local, 40)
                     WHEN trouble IS NOT NULL THEN trouble
                     WHEN withdrawn THEN NULL
                     WHEN number IS NULL THEN variable || ' is not a number'
@@ -70,8 +72,8 @@ def insert(rows: str) -> str:
                     WHEN times IS NULL THEN 'unknown unit ' || left(unit, 40) || ' for ' || variable
                     WHEN NOT value BETWEEN low AND high
                         THEN variable || ' outside its plausible range' END AS reason
-            FROM ({rows}) AS given
-            LEFT JOIN codes ON given.local = codes.local
+            FROM ({rows}) AS input_rows
+            LEFT JOIN codes ON input_rows.local = codes.local
             LEFT JOIN conversions
-                ON given.local = conversions.local AND coalesce(unit, '') = spelling)
+                ON input_rows.local = conversions.local AND coalesce(unit, '') = spelling)
     """

@@ -17,9 +17,9 @@ from bsiwatch.formats.tables.culture_rows import join_rows
 from bsiwatch.formats.tables.database import literal, name
 from bsiwatch.formats.tables.files import open_table, plain
 from bsiwatch.formats.tables.source import TableSource
-from bsiwatch.formats.tables.words import Words
+from bsiwatch.formats.tables.words import WordLookup
 
-# Each table's required fields, then its optional ones.
+# Each table has its required fields, and then its optional ones.
 FIELDS: dict[TableName, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "stays": (
         ("patient", "stay", "admitted", "discharged", "sex"),
@@ -31,7 +31,7 @@ FIELDS: dict[TableName, tuple[tuple[str, ...], tuple[str, ...]]] = {
     ),
     "cultures": (("patient", "specimen", "time", "status", "organism"), ("recorded_at",)),
 }
-_TIMES = {
+_TIME_FIELDS = {
     "stays": ["admitted", "discharged", "birth_date"],
     "observations": ["time", "recorded_at"],
     "cultures": ["time", "recorded_at"],
@@ -52,39 +52,44 @@ def headers(table: TableName, site: SiteMap) -> dict[str, str]:
 
 
 class SiteTables(TableSource):
+    """A site's tables of stays, observations and cultures, in CSV or Parquet, as a source."""
+
     kind = "site_tables"
     dated = True
 
-    def __init__(self, files: Mapping[TableName, Path], reading: ReadOptions) -> None:
-        super().__init__(reading)
+    def __init__(self, files: Mapping[TableName, Path], options: ReadOptions) -> None:
+        super().__init__(options)
         self._files = files
-        self._words = Words(reading.site, reading.catalogue)
+        self._words = WordLookup(options.site, options.catalogue)
         self.has_cultures = "cultures" in files
         for table in FIELDS:
             self._stage(table)
         database = self.database
-        self._sizes = {t: database.rows(f"SELECT count(*) FROM raw_{t}")[0][0] for t in FIELDS}
+        self._sizes = {
+            table: database.rows(f"SELECT count(*) FROM raw_{table}")[0][0] for table in FIELDS
+        }
         database.run(
             "CREATE TABLE zoneless AS SELECT birth_date AS text FROM raw_stays WHERE text NOTNULL"
         )
-        casting.read_times(database, {f"raw_{t}": own for t, own in _TIMES.items()}, reading.site)
+        time_columns = {f"raw_{table}": fields for table, fields in _TIME_FIELDS.items()}
+        casting.read_times(database, time_columns, options.site)
         everyone = " UNION ".join(f"SELECT patient FROM raw_{table}" for table in FIELDS)
         database.run(f"""
             CREATE TABLE people AS
-            SELECT patient AS text, row_number() OVER (ORDER BY patient) - 1 AS place
+            SELECT patient AS text, row_number() OVER (ORDER BY patient) - 1 AS patient_index
             FROM ({everyone}) WHERE regexp_full_match(patient, '{_NAME}')
         """)
-        names = database.rows("SELECT text FROM people ORDER BY place")
+        names = database.rows("SELECT text FROM people ORDER BY patient_index")
         self.patients = [Patient("", text) for (text,) in names]
         self._read_stays()
         self._read_cultures()
         self._read_observations()
         self.finish()
-        self._note_strangers()
-        self._refuse_the_unusable()
+        self._check_patients_without_stays()
+        self._reject_unusable_tables()
 
     def _stage(self, table: TableName) -> None:
-        wanted = headers(table, self.reading.site)
+        wanted = headers(table, self.options.site)
         if table not in self._files:
             columns = ", ".join(f"{name(field)} VARCHAR" for field in wanted)
             self.database.run(f"CREATE TABLE raw_{table} ({columns}, row BIGINT)")
@@ -92,28 +97,29 @@ class SiteTables(TableSource):
         file = self._files[table]
         required = FIELDS[table][0]
         opened = open_table(
-            self.database, file, [wanted[f] for f in required], self.reading.site.encoding
+            self.database, file, [wanted[field] for field in required], self.options.site.encoding
         )
-        rows = opened.as_saved(wanted, [*required, *self.reading.site.columns.get(table, {})])
+        rows = opened.as_saved(wanted, [*required, *self.options.site.columns.get(table, {})])
         self.database.run(f"CREATE TABLE raw_{table} AS {rows}", reading=file)
         if others := opened.columns.keys() - map(plain, wanted.values()) - {""}:
-            self.ignored.update(f"{file.name}: the column {each}" for each in sorted(others))
+            self.ignored.update(f"{file.name}: the column {column}" for column in sorted(others))
 
     def _records(self, table: TableName) -> list[dict[str, Any]]:
         """A small table's rows. Each time is also read, as (instant, trouble, ISO date)."""
         times = ", ".join(
-            f"(SELECT (instant, trouble, iso) FROM times WHERE text = raw.{each}) AS {each}_read"
-            for each in _TIMES[table]
+            f"(SELECT (instant, trouble, iso) FROM times WHERE text = raw.{field}) AS {field}_read"
+            for field in _TIME_FIELDS[table]
         )
         result = self.database.run(f"SELECT *, {times} FROM raw_{table} AS raw ORDER BY row")
-        columns = [each[0] for each in result.description]
+        columns = [column[0] for column in result.description]
         return [dict(zip(columns, map(_one_line, row), strict=True)) for row in result.fetchall()]
 
     def _time(self, row: dict[str, Any], column: str, *allowed: str) -> str | None:
         if row[column] is None:
             return None
         instant, trouble, _ = row[f"{column}_read"]
-        if trouble == casting.CLOCK_CHANGE:  # losing a stay or a culture would do more harm
+        # An ambiguous time is accepted, because losing a stay or a culture would do more harm.
+        if trouble == casting.CLOCK_CHANGE:
             self.assumed["stay and culture times in a clock change, read as the earlier"] += 1
         elif trouble is not None and trouble not in allowed:
             raise EventError(f"{column} {trouble}")
@@ -122,17 +128,20 @@ class SiteTables(TableSource):
     def _read_stays(self) -> None:
         if (file := self._files.get("stays")) is None:
             return
-        casting.read_numbers(self.database, "raw_stays", "age", self.reading.site, file)
+        casting.read_numbers(self.database, "raw_stays", "age", self.options.site, file)
         ages = dict(self.database.rows("SELECT text, number FROM numbers"))
-        seen: dict[tuple[str, str], int] = {}
+        admitted: dict[tuple[str, str], int] = {}
         for row in self._records("stays"):
             try:
                 events = [
-                    parse_event(each, self.reading.catalogue) for each in self._stay(row, ages)
+                    parse_event(sent, self.options.catalogue) for sent in self._stay(row, ages)
                 ]
                 if len(events) == 2 and events[1].time < events[0].time:
                     raise EventError("discharged is before admitted")
-                if seen.setdefault((row["patient"], row["stay"]), events[0].time) != events[0].time:
+                if (
+                    admitted.setdefault((row["patient"], row["stay"]), events[0].time)
+                    != events[0].time
+                ):
                     raise SourceError(
                         f"{file}, row {row['row']}: the stay {row['stay']} is admitted twice; "
                         "give each unit's part of it a stay of its own"
@@ -144,8 +153,8 @@ class SiteTables(TableSource):
     def _stay(self, row: dict[str, Any], ages: dict[str, float | None]) -> list[dict[str, Any]]:
         if (sex := self._words.sex(row["sex"])) is None:
             self.assumed[f"stays with the sex {row['sex'][:20]!r}, taken as unknown"] += 1
-        who = {"patient": row["patient"], "stay": row["stay"]}
-        admission = {"type": "admission", **who, "time": self._time(row, "admitted")}
+        ids = {"patient": row["patient"], "stay": row["stay"]}
+        admission = {"type": "admission", **ids, "time": self._time(row, "admitted")}
         admission |= {"sex": sex or "unknown", "location": row["location"], "bed": row["bed"]}
         if admission["time"] is None:
             raise EventError("admitted is empty")
@@ -153,11 +162,11 @@ class SiteTables(TableSource):
             admission["birth_date"] = row["birth_date_read"][2] or row["birth_date"]
         else:
             admission["age"] = ages.get(row["age"])
-        if (left := self._time(row, "discharged")) is None:
+        if (discharged := self._time(row, "discharged")) is None:
             return [admission]
         return [
             admission,
-            {"type": "discharge", **who, "time": left, "disposition": row["disposition"]},
+            {"type": "discharge", **ids, "time": discharged, "disposition": row["disposition"]},
         ]
 
     def _read_cultures(self) -> None:
@@ -178,7 +187,7 @@ class SiteTables(TableSource):
                     "status": status,
                     "organisms": [row["organism"]] if row["organism"] else [],
                 }
-                culture = parse_event(sent, self.reading.catalogue)
+                culture = parse_event(sent, self.options.catalogue)
                 assert isinstance(culture, Culture)
                 if row["time_read"][1] == casting.NO_CLOCK:
                     self.undated.append(culture)
@@ -194,13 +203,13 @@ class SiteTables(TableSource):
                     self.undated.append(Culture(patient, drawn, specimen, "pending", ()))
         self.facts += join_rows(timed)
         known = set(self.patients)
-        self.undated = [each for each in join_rows(self.undated) if each.patient in known]
+        self.undated = [culture for culture in join_rows(self.undated) if culture.patient in known]
 
     def _read_observations(self) -> None:
         if (file := self._files.get("observations")) is None:
             return
         database = self.database
-        site = self.reading.site
+        site = self.options.site
         if file.suffix.lower() == ".parquet" and site.decimal is None:
             site = site.model_copy(update={"decimal": "."})
         casting.read_numbers(database, "raw_observations", "value", site, file)
@@ -210,7 +219,7 @@ class SiteTables(TableSource):
             return [word for (word,) in database.rows(sql)]
 
         codes = {word: code for word in distinct("variable") if (code := self._words.code(word))}
-        observations.put_codes(database, codes, self.reading.catalogue, site)
+        observations.put_codes(database, codes, self.options.catalogue, site)
         statuses = ((word, self._words.status(word)) for word in distinct("status"))
         numbered = [
             (word, STATUSES.index("retracted" if status == "cancelled" else status))
@@ -220,13 +229,14 @@ class SiteTables(TableSource):
         database.put("statuses", {"word": "VARCHAR", "rank": "TINYINT"}, numbered)
         database.run(
             observations.insert(f"""
-            SELECT {literal(file.name)} AS file, row, place AS patient, drawn.instant AS time,
-                heard.instant AS recorded, variable AS local, number, is_limit, unit, id,
+            SELECT {literal(file.name)} AS file, row, patient_index AS patient,
+                drawn.instant AS time, recording.instant AS recorded,
+                variable AS local, number, is_limit, unit, id,
                 coalesce(rank, {STATUSES.index("final")}) AS status,
-                CASE WHEN place IS NULL THEN 'no usable patient'
+                CASE WHEN patient_index IS NULL THEN 'no usable patient'
                     WHEN raw.time IS NULL THEN 'time is empty'
                     WHEN drawn.trouble IS NOT NULL THEN 'time ' || drawn.trouble
-                    WHEN heard.trouble IS NOT NULL THEN 'recorded_at ' || heard.trouble
+                    WHEN recording.trouble IS NOT NULL THEN 'recorded_at ' || recording.trouble
                     WHEN raw.status IS NOT NULL AND rank IS NULL
                         THEN 'unknown status ' || left(raw.status, 40)
                     WHEN NOT regexp_full_match(id, '{_NAME}') THEN 'id is not short plain text'
@@ -234,20 +244,29 @@ class SiteTables(TableSource):
             FROM raw_observations AS raw
             LEFT JOIN people ON raw.patient = people.text
             LEFT JOIN times AS drawn ON raw.time = drawn.text
-            LEFT JOIN times AS heard ON raw.recorded_at = heard.text
+            LEFT JOIN times AS recording ON raw.recorded_at = recording.text
             LEFT JOIN numbers ON raw.value = numbers.text
             LEFT JOIN statuses ON raw.status = word""")
         )
 
-    def _refuse_the_unusable(self) -> None:
-        """A table alone is only being inspected. In a source, one with no usable row is a fault."""
+    def _reject_unusable_tables(self) -> None:
+        """Raise if a table has rows but none is usable. A lone table is only being inspected."""
         for table, file in self._files.items() if len(self._files) > 1 else ():
-            reasons = Counter({r: n for r, n in self.skipped.items() if r.startswith(file.name)})
+            reasons = Counter(
+                {
+                    reason: count
+                    for reason, count in self.skipped.items()
+                    if reason.startswith(file.name)
+                }
+            )
             if 0 < reasons.total() == self._sizes[table]:
                 raise SourceError(f"no row can be used in {reasons.most_common(1)[0][0]}")
 
-    def _note_strangers(self) -> None:
-        """A spreadsheet that dropped one table's leading zeros would otherwise unlink it unseen."""
+    def _check_patients_without_stays(self) -> None:
+        """Count the rows of patients with no stay, and raise if an identifier looks reformatted.
+
+        A spreadsheet that dropped one table's leading zeros would otherwise unlink it silently.
+        """
         if "stays" not in self._files:
             return
         known = {text for (text,) in self.database.rows("SELECT patient FROM raw_stays") if text}

@@ -34,26 +34,33 @@ from bsiwatch.formats.tables import observations
 from bsiwatch.formats.tables.database import Database, literal
 
 _ROW_BATCH_SIZE = 4_000_000
-_NEVER = -(2**62)
+_NOT_RECORDED = -(2**62)
 Columns = dict[str, NDArray[Any]]
 
 
 class TableSource(Source):
-    """A subclass fills `observations`, `patients`, `facts` and `undated`, and calls `finish`."""
+    """The base of the sources that keep their observations in DuckDB.
 
-    def __init__(self, reading: ReadOptions) -> None:
+    A subclass fills `observations`, `patients`, `facts` and `undated`, and calls `finish`.
+    """
+
+    def __init__(self, options: ReadOptions) -> None:
         super().__init__()
-        self.reading = reading
+        self.options = options
         self.database = Database()
         self.database.run(observations.CREATE)
-        self.patients: list[Patient] = []  # an observation's `patient` is a place in this
+        self.patients: list[Patient] = []  # An observation's `patient` is an index into this.
         self.facts: list[PatientEvent] = []
         self.undated: list[Culture] = []
         self._rejected: list[Rejected] = []
-        self._names = {variable_code(each.name): each.name for each in reading.catalogue}
+        self._names = {
+            variable_code(variable.name): variable.name for variable in options.catalogue
+        }
         self._delays = np.zeros(CODES, np.int64)
-        labs = [variable_code(each.name) for each in reading.catalogue if each.kind == "lab"]
-        self._delays[labs] = reading.lab_delay
+        labs = [
+            variable_code(variable.name) for variable in options.catalogue if variable.kind == "lab"
+        ]
+        self._delays[labs] = options.lab_delay
 
     def reject(self, file: str, row: int | None, reason: str) -> None:
         self._rejected.append(Rejected(file, row, reason))
@@ -70,7 +77,7 @@ class TableSource(Source):
                 newest = max(newest, latest)
                 self.assumed["values such as <0.5, taken at their limit"] += limits or 0
                 if self._delays[code]:
-                    self.assumed[lab_delay_note(self.reading.lab_delay)] += unrecorded
+                    self.assumed[lab_delay_note(self.options.lab_delay)] += unrecorded
             elif reason == observations.IGNORED_BY_SITE:
                 self.ignored[f"{file}: {reason}"] += rows
             else:
@@ -97,7 +104,7 @@ class TableSource(Source):
             facts[fact.patient].append(fact)
         for culture in self.undated:
             undated[culture.patient].append(culture)
-        for first, stop in pairwise(self._shares()):
+        for first, stop in pairwise(self._batch_boundaries()):
             patients = self.patients[first:stop]
             for patient, changes in zip(patients, self._changes(first, stop), strict=True):
                 chart = chart_of(patient, facts[patient])
@@ -110,8 +117,10 @@ class TableSource(Source):
             FROM observations WHERE reason IS NULL ORDER BY turn, row, patient, code
         """)
         observed = (
-            Observation(self.patients[who], time, self._names[code], value, STATUSES[status], *rest)
-            for _, who, time, code, value, status, *rest in rows
+            Observation(
+                self.patients[patient], time, self._names[code], value, STATUSES[status], *rest
+            )
+            for _, patient, time, code, value, status, *rest in rows
         )
         return heapq.merge(in_replay_order(self.facts), observed, key=known_at)
 
@@ -121,18 +130,18 @@ class TableSource(Source):
             while rows := cursor.fetchmany(10_000):
                 yield from rows
 
-    def _shares(self) -> list[int]:
-        """Where to cut the patients so that each share's observations fit in memory."""
+    def _batch_boundaries(self) -> list[int]:
+        """The indexes at which to split the patients, so that each batch fits in memory."""
         sizes = self.database.run(
             "SELECT patient, count(*) AS n FROM observations WHERE reason IS NULL "
             "GROUP BY 1 ORDER BY 1"
         ).fetchnumpy()
-        share = np.cumsum(sizes["n"]) // _ROW_BATCH_SIZE
-        return [0, *sizes["patient"][1:][np.diff(share) > 0].tolist(), len(self.patients)]
+        batch = np.cumsum(sizes["n"]) // _ROW_BATCH_SIZE
+        return [0, *sizes["patient"][1:][np.diff(batch) > 0].tolist(), len(self.patients)]
 
     def _changes(self, first: int, stop: int) -> list[Records]:
         rows: Columns = self.database.run(f"""
-            SELECT patient, time, coalesce(recorded, {_NEVER}) AS recorded, code, millionths,
+            SELECT patient, time, coalesce(recorded, {_NOT_RECORDED}) AS recorded, code, millionths,
                 status, coalesce(row, 0) AS row, id IS NOT NULL AS named,
                 CASE WHEN id IS NULL THEN hash(hash(patient, code), time, millionths)
                     ELSE hash(hash(patient, code), id) END AS identity
@@ -140,22 +149,22 @@ class TableSource(Source):
         """).fetchnumpy()
         ordered = np.sort(rows["identity"])
         repeated = np.append(ordered[1:][ordered[1:] == ordered[:-1]], ordered[-1:])
-        contested = repeated[np.searchsorted(repeated, rows["identity"])] == rows["identity"]
+        competing = repeated[np.searchsorted(repeated, rows["identity"])] == rows["identity"]
 
-        # An observation with one version is one change. Core's rule decides the others.
-        alone = np.flatnonzero(~contested & (rows["status"] != observations.RETRACTED))
-        alone = alone[np.argsort(rows["patient"][alone], kind="stable")]
-        time, recorded, code = (rows[column][alone] for column in ("time", "recorded", "code"))
-        changes = np.empty(len(alone), CHANGE)
+        # An observation with one version is one change. `changes_of` decides the others.
+        single = np.flatnonzero(~competing & (rows["status"] != observations.RETRACTED))
+        single = single[np.argsort(rows["patient"][single], kind="stable")]
+        time, recorded, code = (rows[column][single] for column in ("time", "recorded", "code"))
+        changes = np.empty(len(single), CHANGE)
         changes["known"] = np.where(
-            recorded == _NEVER, time + self._delays[code], np.maximum(time, recorded)
+            recorded == _NOT_RECORDED, time + self._delays[code], np.maximum(time, recorded)
         )
         changes["hour"] = time // HOUR
         changes["code"] = code
         changes["count"] = 1
-        changes["sum"] = rows["millionths"][alone]
-        parts = np.split(changes, np.searchsorted(rows["patient"][alone], range(first + 1, stop)))
-        for patient, versions in self._contested(rows, np.flatnonzero(contested)).items():
+        changes["sum"] = rows["millionths"][single]
+        parts = np.split(changes, np.searchsorted(rows["patient"][single], range(first + 1, stop)))
+        for patient, versions in self._competing_versions(rows, np.flatnonzero(competing)).items():
             groups = [
                 with_lab_delay(group, delay) if delay else group
                 for group in group_versions(versions)
@@ -164,16 +173,21 @@ class TableSource(Source):
             parts[patient - first] = np.concatenate([parts[patient - first], changes_of(groups)])
         return parts[: stop - first]
 
-    def _contested(self, rows: Columns, places: NDArray[np.int64]) -> dict[int, list[Observation]]:
-        places = places[np.argsort(rows["row"][places], kind="stable")]
-        found: dict[int, list[Observation]] = {}
-        columns = (column[places].tolist() for column in rows.values())
-        for who, time, recorded, code, value, status, _, named, identity in zip(
+    def _competing_versions(
+        self, rows: Columns, indexes: NDArray[np.int64]
+    ) -> dict[int, list[Observation]]:
+        indexes = indexes[np.argsort(rows["row"][indexes], kind="stable")]
+        by_patient: dict[int, list[Observation]] = {}
+        columns = (column[indexes].tolist() for column in rows.values())
+        for patient, time, recorded, code, value, status, _, has_id, identity in zip(
             *columns, strict=True
         ):
-            rest = (None if recorded == _NEVER else recorded, str(identity) if named else None)
-            version = Observation(
-                self.patients[who], time, self._names[code], value, STATUSES[status], *rest
+            rest = (
+                None if recorded == _NOT_RECORDED else recorded,
+                str(identity) if has_id else None,
             )
-            found.setdefault(who, []).append(version)
-        return found
+            version = Observation(
+                self.patients[patient], time, self._names[code], value, STATUSES[status], *rest
+            )
+            by_patient.setdefault(patient, []).append(version)
+        return by_patient

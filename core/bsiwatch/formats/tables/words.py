@@ -20,18 +20,23 @@ _STATUSES: dict[str, CultureStatus] = {
 }
 
 
-class Words:
-    """Each method gives None for a word that neither we nor the site map know."""
+class WordLookup:
+    """Maps a table's words to sexes, statuses and variables.
+
+    Each method gives None for a word that neither we nor the site map know.
+    """
 
     def __init__(self, site: SiteMap, catalogue: Catalogue) -> None:
         self._sexes = _SEXES | {plain(word): sex for word, sex in site.sex.items()}
         self._statuses = _STATUSES | {plain(word): status for word, status in site.status.items()}
         self._exact = site.codes
-        self._codes = {plain(each.name): Code(variable=each.name) for each in catalogue}
+        self._codes = {plain(variable.name): Code(variable=variable.name) for variable in catalogue}
         spellings = [plain(local) for local in site.codes]
         # Codes that differ only in case, such as "Mg" and "MG", must be written exactly.
         self._codes |= {
-            plain(k): v for k, v in site.codes.items() if spellings.count(plain(k)) == 1
+            plain(local): code
+            for local, code in site.codes.items()
+            if spellings.count(plain(local)) == 1
         }
 
     def sex(self, word: str | None) -> Sex | None:
