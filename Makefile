@@ -18,7 +18,7 @@ define ship
 	mv .scratch/$1 core/bsiwatch/bundles/$1
 endef
 
-.PHONY: install demo programs test lint bench bench-models bench-drift bench-faults check-deploy bundle bundle-labs
+.PHONY: install demo programs test lint reference bench bench-models bench-drift bench-faults check-deploy bundle bundle-labs
 
 install: .venv/.dev
 
@@ -32,13 +32,16 @@ programs:
 
 test: .venv/.dev programs
 	@$(COMPILE)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder --cov
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+reference: .venv/.dev
+	$(BIN)/python scripts/reference.py
 
 bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
 	@scripts/need redis-server wrk chromium

@@ -35,14 +35,14 @@ def demo(
     from bsiwatch_service.settings import Settings
 
     key = os.environ.get("BSIWATCH_ADMIN_KEY") or secrets.token_urlsafe(18)
-    given = read_settings(port=port, model=model)
+    chosen = read_settings(port=port, model=model)
     with tempfile.TemporaryDirectory(prefix="bsiwatch-demo-") as folder:
         # No other variable counts, so simulated patients never reach a real Redis or archive.
         settings = Settings.model_construct(
-            **given.model_dump(include={"port", "model", "site_map", "alert_budget"}),
+            **chosen.model_dump(include={"port", "model", "site_map", "alert_budget"}),
             admin_key=SecretStr(key),
             data_dir=Path(folder),
-            challenger=() if given.model == _CHALLENGER else (_CHALLENGER,),
+            challenger=() if chosen.model == _CHALLENGER else (_CHALLENGER,),
             clock="events",
             log_format="text",
         )

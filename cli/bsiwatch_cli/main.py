@@ -26,24 +26,6 @@ from bsiwatch_cli import (
     train,
 )
 
-app = typer.Typer(
-    help="Early warning of bloodstream infection in ICU patients.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    *(demo.demo, serve.serve, replay.replay, score.score, inspect.inspect, cohort.cohort),
-    *(train.train, evaluate.evaluate, recalibrate.recalibrate, export.export, simulate.simulate),
-    *(report.report, compare.compare, models.mode),
-    *(records.baseline, records.drain, records.audit, records.erase),
-    *(backup.backup, backup.restore),
-):
-    app.command()(command)
-for name, group in (("keys", keys), ("models", models), ("rejects", rejects)):
-    app.add_typer(group.app, name=name, no_args_is_help=True)
-
 _TRAINING_LIBRARIES = {
     "catboost",
     "imblearn",
@@ -58,9 +40,30 @@ _TRAINING_LIBRARIES = {
 }
 
 
+def create_app(with_serve_options: bool = True) -> typer.Typer:
+    app = typer.Typer(
+        help="Early warning of bloodstream infection in ICU patients.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for command in (
+        *(demo.demo, serve.serve_command(with_serve_options), replay.replay, score.score),
+        *(inspect.inspect, cohort.cohort, train.train, evaluate.evaluate, recalibrate.recalibrate),
+        *(export.export, simulate.simulate, report.report, compare.compare, models.mode),
+        *(records.baseline, records.drain, records.audit, records.erase),
+        *(backup.backup, backup.restore),
+    ):
+        app.command()(command)
+    for name, group in (("keys", keys), ("models", models), ("rejects", rejects)):
+        app.add_typer(group.app, name=name, no_args_is_help=True)
+    return app
+
+
 def main() -> None:
     try:
-        app(prog_name="bsiwatch")
+        create_app(with_serve_options="serve" in sys.argv)(prog_name="bsiwatch")
     except BsiwatchError as error:
         sys.exit(f"bsiwatch: {error}")
     except OSError as error:

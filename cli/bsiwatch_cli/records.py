@@ -14,7 +14,7 @@ Bound = Annotated[str | None, typer.Option(help="Such as 2026-03-02T08:00:00Z")]
 
 
 def baseline(
-    days: Annotated[int, typer.Option(min=7, max=90)] = 30,
+    days: Annotated[int | None, typer.Option(help="7 to 90. Default: 30")] = None,
     url: Url = DEFAULT_URL,
     key: AdminKey = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
@@ -23,7 +23,8 @@ def baseline(
     """Freeze the last days as the site's baseline. Drift alarms are raised against it."""
     from bsiwatch_cli.connection import ask
 
-    frozen = ask(url, key, data_dir, "POST", f"/v1/monitoring/baseline?days={days}")
+    query = "" if days is None else f"?days={days}"
+    frozen = ask(url, key, data_dir, "POST", f"/v1/monitoring/baseline{query}")
     units = (f"  {unit or '(no location)'}: {n} patients" for unit, n in frozen["patients"].items())
     show(as_json, frozen, f"Frozen: {frozen['first_hour']} to {frozen['last_hour']}", *units)
 

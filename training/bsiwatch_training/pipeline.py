@@ -162,6 +162,7 @@ class Training:
             training=Provenance(
                 source=source.kind,
                 credit=self.study.credit,
+                simulated=source.simulated,
                 seed=plan.seed,
                 patients=patients,
                 positive_patients=positives,

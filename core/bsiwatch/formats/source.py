@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Catalogue
@@ -14,6 +14,14 @@ from bsiwatch.clinical.times import MINUTE
 
 # A folder with this file in it was written by `bsiwatch simulate`.
 SIMULATED = "SIMULATED.txt"
+
+
+def is_simulated(provenance: Mapping[str, object]) -> bool:
+    """Whether a manifest's `training` or a report's `source` tells of simulated data.
+
+    Format version 1 has no `simulated` field, and says so only in its credit.
+    """
+    return bool(provenance.get("simulated", str(provenance.get("credit")).startswith("Simulated")))
 
 
 class ReadOptions(NamedTuple):

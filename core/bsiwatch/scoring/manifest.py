@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from bsiwatch.clinical.cultures import CultureRule
+from bsiwatch.formats.source import is_simulated
 from bsiwatch.windows.builder import MAX_CARRY_HOURS, WindowBuilder
 
 FORMAT_VERSION = 2
@@ -81,11 +82,17 @@ class Provenance(_StrictModel):
 
     source: str
     credit: str
+    simulated: bool
     seed: int
     patients: int
     positive_patients: int
     cutoff: str | None
     settings: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, fields: Any) -> Any:
+        return fields | {"simulated": is_simulated(fields)} if isinstance(fields, dict) else fields
 
 
 class Histogram(_StrictModel):

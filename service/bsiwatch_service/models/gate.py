@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from bsiwatch.evaluation.behaviour.check import Behaviour, check_behaviour, check_named_patients
+from bsiwatch.formats.source import is_simulated
 from bsiwatch.scoring.alerts import rule_for
 from bsiwatch.scoring.bundle import REPORT, Bundle
 from bsiwatch.scoring.scorer import Scorer
@@ -37,14 +38,17 @@ class LiveGate:
     async def verdict(
         self, scorer: Scorer, approval: Approval | None, registry: ModelRegistry | None
     ) -> LiveVerdict:
-        """Bad behaviour does not stop the bundle that `registry` has live: alerts would end."""
+        """Judge a bundle for live mode.
+
+        Bad behaviour only warns for the bundle that `registry` has live, or its alerts would end.
+        """
         bundle = scorer.bundle
         blockers = self._record_faults(bundle)
         if approval is None:
             blockers.append("nobody has approved it (bsiwatch models approve)")
         elif not blockers and approval.report_sha256 != report_digest(bundle):
             blockers.append("its report has changed since it was approved")
-        if self._settings.mode == "shadow":  # or the next restart would stop the alerts unasked
+        if self._settings.mode == "shadow":  # The next restart would stop the alerts unasked.
             blockers.append("the service was started with --mode shadow")
         if self._settings.clock != "wall":
             blockers.append("the service is not on the wall clock")
@@ -54,13 +58,13 @@ class LiveGate:
         return LiveVerdict(faults + blockers, [])
 
     async def behaviour_faults(self, scorer: Scorer) -> list[str]:
-        """One reason if it fails the behaviour check, and otherwise none."""
+        """Return one reason if it fails the behaviour check, and otherwise none."""
         if (model := scorer.bundle.model) not in self._faults:
             self._faults[model] = await asyncio.to_thread(_behaviour_faults, scorer)
         return list(self._faults[model])
 
     def _record_faults(self, bundle: Bundle) -> list[str]:
-        """A bundle's thresholds come from its own report's source."""
+        """Return what is wrong with how it was trained, and with the data behind its report."""
         manifest = bundle.manifest
         report = _report(bundle)
         reasons = []
@@ -80,8 +84,7 @@ class LiveGate:
             )
         elif report.get("test", {}).get("auroc") is None:
             reasons.append("its evaluation had too few patients to give a figure")
-        credits = (source.get("credit", ""), manifest.training.credit)
-        if any(credit.startswith("Simulated") for credit in credits) and not self._settings.trial:
+        if (manifest.training.simulated or is_simulated(source)) and not self._settings.trial:
             reasons.append("it comes from simulated data, which only a --trial may go live on")
         return reasons
 
@@ -91,7 +94,7 @@ def report_digest(bundle: Bundle) -> str:
 
 
 def _behaviour_faults(scorer: Scorer) -> list[str]:
-    """The named patients are put to the graph itself. Only its report has seen real windows."""
+    """Put the named patients to the graph, and take the checks on real windows from its report."""
     try:
         reported = Behaviour.model_validate(_report(scorer.bundle).get("behaviour"))
         findings = reported.findings + check_named_patients(scorer)

@@ -28,7 +28,8 @@ class Study:
         self.source = source
         self.catalogue = reading.catalogue
         self.site = reading.site
-        self.credit = reading.site.about.credit or source.credit
+        # A site map's credit must never hide that the data is simulated.
+        self.credit = (not source.simulated and reading.site.about.credit) or source.credit
         self.labeller = Labeller(rule)
         self.latest_only = isinstance(source, FeatureTable)
         self._sepsis_stays: list[SepsisStay] = []

@@ -87,6 +87,7 @@ class Evaluation:
             "source": {
                 "kind": source.kind,
                 "credit": self.study.credit,
+                "simulated": source.simulated,
                 "skipped": _pool_rare(source.skipped),
                 "assumed": _pool_rare(source.assumed),
             },
