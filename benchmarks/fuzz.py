@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["bsiwatch.formats", "bsiwatch.clinical"
     from bsiwatch.formats.fhir.document import Document
     from bsiwatch.formats.fhir.links import drop_false_links
     from bsiwatch.formats.fhir.translator import FhirTranslator
-    from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
+    from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
     from bsiwatch.formats.hl7v2.message import split_messages
     from bsiwatch.formats.hl7v2.translator import Hl7Translator
 
@@ -37,7 +37,7 @@ ODD = [None, True, 0, -999, 1e308, 10**30, "", "#", "x" * 300, "a\0b", [], {}, [
 def check(translation):
     for event in translation.events:
         assert parse_event(event_to_json(event, CATALOGUE), CATALOGUE) == event, event
-    json.dumps([each.in_full() for each in translation.notes], ensure_ascii=False).encode()
+    json.dumps([each.full_text() for each in translation.notes], ensure_ascii=False).encode()
     build_charts(translation.events)
 
 
@@ -46,7 +46,7 @@ def hl7v2(data):
         message, translation = HL7.translate(each)
         check(translation)
         acknowledge(message, translation.rejected())
-        ask_again(message, "try later")
+        request_retry(message, "try later")
 
 
 def fhir(data):

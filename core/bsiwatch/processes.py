@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Handover(Generic[Value]):
+class SpawnPayload(Generic[Value]):
     """A large value that is passed to spawned processes through an anonymous temporary file.
 
     Python writes a child's arguments to a pipe, and blocks forever if they fill it and the child
@@ -47,7 +47,7 @@ def die_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def start_helper() -> None:
+def init_child_process() -> None:
     """Initialise a pool worker. It ignores Ctrl-C, because its parent stops it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()

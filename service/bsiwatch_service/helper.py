@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
-from bsiwatch.processes import start_helper
+from bsiwatch.processes import init_child_process
 from bsiwatch_service.errors import Unavailable
 
 MAX_WAITING = 8
@@ -30,7 +30,9 @@ class HelperProcess:
         if self._waiting >= MAX_WAITING:
             raise Unavailable(f"too many {self._purpose} are waiting; send the request again")
         if self._pool is None:
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_helper)
+            self._pool = ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn"), init_child_process
+            )
         self._waiting += 1
         try:
             return await asyncio.wrap_future(self._pool.submit(call))

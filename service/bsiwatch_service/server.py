@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from bsiwatch.clinical.site_map import SiteMap, read_site_map
-from bsiwatch.processes import Handover, die_with_parent
+from bsiwatch.processes import SpawnPayload, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.app import create_app
 from bsiwatch_service.archive.process import archiver_process
@@ -53,7 +53,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
         redis_url = _redis(settings, stack)
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
-        handed = Handover(WorkerConfig(settings, site, bundles, redis_url, admin_key))
+        handed = SpawnPayload(WorkerConfig(settings, site, bundles, redis_url, admin_key))
         config = uvicorn.Config(
             partial(_worker_app, handed),
             factory=True,
@@ -83,14 +83,14 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             Multiprocess(config, [listener]).run()
 
 
-def _worker_app(handed: Handover[WorkerConfig]) -> ASGIApp:
+def _worker_app(handed: SpawnPayload[WorkerConfig]) -> ASGIApp:
     if multiprocessing.parent_process() is not None:
         set_up_logging(handed.value.settings)
         die_with_parent()  # An orphan would hold the port against the next start.
     return create_app(handed.value)
 
 
-def _archiver_main(handed: Handover[WorkerConfig]) -> None:
+def _archiver_main(handed: SpawnPayload[WorkerConfig]) -> None:
     from bsiwatch_service.archiver import run_archiver  # Only its process loads Arrow and SciPy.
 
     run_archiver(handed.value.settings, handed.value.site, handed.value.redis_url)

@@ -6,7 +6,7 @@ from bsiwatch.clinical.codes import standard_codes
 from bsiwatch.clinical.events import Merge, Patient
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import format_time
-from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
+from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
 from bsiwatch.formats.hl7v2.message import split_messages
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from tests.support.messages import adt, in_force_at_last, labels, obx, oru, stays, v2, values
@@ -278,7 +278,7 @@ def test_acknowledgements_follow_msh_15_and_16(asked, good, bad, outage):
     assert codes(acknowledge(message, [])) == good
     answers = acknowledge(message, translation.rejected())
     assert codes(answers) == bad
-    assert codes(ask_again(message, "later")) == outage
+    assert codes(request_retry(message, "later")) == outage
     if answers:
         said = hl7.parse(answers[-1].decode())["MSA.3"]
         assert said == "segment 4: heart_rate is not a number (x|y)"

@@ -51,12 +51,12 @@ def test_joining_files_keeps_every_row_and_waits_for_readers(folder):
     for batch in range(1, 8):
         add(archive, batch, str(batch), day=batch // 4)
     with archive.reading():
-        archive.join_small_files(fewest=3)
+        archive.join_small_files(min_files=3)
         assert len(archive.files("records")) == 7
         with pytest.raises(BeingRead):
             archive.erase([Patient("", "2")])
     parts = {path: path.read_bytes() for path in archive.files("records")}
-    archive.join_small_files(fewest=3)
+    archive.join_small_files(min_files=3)
     assert len(list(folder.rglob("*.parquet"))) == 2
     for path, content in parts.items():  # as a crash before their removal would leave them
         path.write_bytes(content)

@@ -48,11 +48,11 @@ class _MessageFiles(InMemorySource):
         self._events += translation.events
         for note in translation.notes:
             if note.kind == "rejected":
-                file, row, prefix = locate(note.place)
-                self._rejected.append(Rejected(file, row, prefix + note.in_full()))
+                file, row, prefix = locate(note.part_index)
+                self._rejected.append(Rejected(file, row, prefix + note.full_text()))
                 self.skipped[note.reason] += 1
             else:
-                (self.assumed if note.kind == "assumed" else self.ignored)[note.in_full()] += 1
+                (self.assumed if note.kind == "assumed" else self.ignored)[note.full_text()] += 1
 
 
 class FhirFiles(_MessageFiles):

@@ -32,15 +32,15 @@ BATCH_WINDOWS = 64
 class ScoringBatch(NamedTuple):
     """The inputs for scoring several patients, each at one instant.
 
-    `cells` has each patient's cells in turn, as known by then, and `shares` says how many each has.
-    `readings` has each patient's critical values, or None where there are none.
+    `cells` has each patient's cells in turn, as known by then, and `cell_counts` says how many
+    each has. `readings` has each patient's critical values, or None where there are none.
     """
 
     ats: Sequence[int]
     stays: Sequence[Stay | None]
     cultures: Sequence[Sequence[Culture]]
     cells: Records
-    shares: Sequence[int]
+    cell_counts: Sequence[int]
     readings: Sequence[Records | None]
 
 
@@ -128,7 +128,7 @@ class Scorer:
 
     def windows_at(self, batch: ScoringBatch) -> Windows:
         hours = np.array(batch.ats) // HOUR
-        means = self.builder.hourly_means(batch.cells, batch.shares, hours)
+        means = self.builder.hourly_means(batch.cells, batch.cell_counts, hours)
         return self.builder.windows(means, list(map(demographics, batch.stays, batch.ats)))
 
     def score_batch(self, batch: ScoringBatch) -> list[Result]:
@@ -147,7 +147,7 @@ class Scorer:
         stop = 0
         for row, suspect in enumerate(self._screen.suspects(latest_values).tolist()):
             start = stop
-            stop += batch.shares[row]
+            stop += batch.cell_counts[row]
             readings = batch.readings[row]
             cultures = batch.cultures[row]
             if suspect or cultures or readings is not None:

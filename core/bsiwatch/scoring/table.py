@@ -20,7 +20,7 @@ from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.times import end_of_hour, format_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.source import Source
-from bsiwatch.processes import start_helper
+from bsiwatch.processes import init_child_process
 from bsiwatch.scoring.bundle import Bundle
 from bsiwatch.scoring.eligibility import STATUSES
 from bsiwatch.scoring.scorer import Scorer
@@ -83,7 +83,7 @@ def _score_chunks(
 
 
 def _start_worker(bundle: Bundle, catalogue: Catalogue) -> None:
-    start_helper()
+    init_child_process()
     _worker_scorer.append(Scorer(bundle, catalogue))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from bsiwatch.errors import BsiwatchError
-from bsiwatch.processes import start_helper
+from bsiwatch.processes import init_child_process
 from bsiwatch_service.errors import log, log_failure
 from bsiwatch_service.logs import set_up_logging
 from bsiwatch_service.settings import Settings
@@ -42,7 +42,7 @@ def archiver_process(settings: Settings, main: Callable[[], None]) -> Iterator[N
 
 
 def _run(settings: Settings, main: Callable[[], None]) -> None:
-    start_helper()
+    init_child_process()
     set_up_logging(settings)
     try:
         main()

@@ -44,7 +44,7 @@ def read_history(
     entries = []
     for official in kinds:
         where = theirs & _within(*bounds) & (pc.field("champion") if official else pc.scalar(True))
-        table = _whole_times(archive.pick("hours" if official else "scores", where))
+        table = _whole_times(archive.read_sparse("hours" if official else "scores", where))
         newest = table.sort_by([("at", "descending"), ("revision", "descending")])
         rows = newest.slice(0, limit * len(identifiers)).to_pylist()
         rows.sort(key=lambda row: Patient(row["authority"], row["patient"]) == identifiers[0])

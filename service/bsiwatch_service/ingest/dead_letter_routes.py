@@ -59,7 +59,7 @@ async def list_rejects(
     labels, following = await _page(feeds, shelf, after, limit)
     await audit.change(caller.name, "list_rejects", {"count": len(labels)})
     messages = []
-    for label, packed in zip(labels, await feeds.kept.store.notes(labels), strict=True):
+    for label, packed in zip(labels, await feeds.dead_letters.store.notes(labels), strict=True):
         if packed is not None:
             own = {"id": label.id, "received_at": format_time(label.received_at)}
             messages.append(KeptMessage(**own, shelf=label.shelf, **orjson.loads(packed)))
@@ -90,7 +90,7 @@ async def get_reject(
     caller: Caller, feeds: Injected[MessageService], audit: Injected[AuditLog], name: MessageId
 ) -> Response:
     """A kept message, byte for byte."""
-    (body, *_) = await feeds.kept.store.bodies(await _named(feeds, name))
+    (body, *_) = await feeds.dead_letters.store.bodies(await _named(feeds, name))
     await audit.change(caller.name, "read_reject", {"id": name})
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     return Response(body, headers=headers, media_type="application/octet-stream")
@@ -103,12 +103,12 @@ async def delete_reject(
     """Discard a kept message."""
     labels = await _named(feeds, name)
     await audit.change(caller.name, "delete_reject", {"id": name})
-    await feeds.kept.store.remove(labels)
+    await feeds.dead_letters.store.remove(labels)
     return Response(status_code=204)
 
 
 async def _named(feeds: MessageService, name: str) -> list[DeadLetterKey]:
-    if labels := [each for each in await feeds.kept.store.labels() if each.id == name]:
+    if labels := [each for each in await feeds.dead_letters.store.labels() if each.id == name]:
         return labels
     raise NotFound("no such message is kept")
 
@@ -120,7 +120,7 @@ async def _page(
     time, _, name = after.partition("-")
     labels = [
         each
-        for each in await feeds.kept.store.labels()
+        for each in await feeds.dead_letters.store.labels()
         if shelf in (None, each.shelf) and each[:2] > (int(time[:20] or 0), name)
     ]
     last = labels[limit - 1] if len(labels) > limit else None

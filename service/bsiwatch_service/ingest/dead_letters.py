@@ -62,7 +62,7 @@ class DeadLetterQueue:
             "channel": raw_message.channel,
             "url": raw_message.url,
             "sender": translation.sender or raw_message.channel,
-            "reasons": [f"{e.place + 1}: {e.in_full()}" for e in faults[:_MAX_REASONS]],
+            "reasons": [f"{e.part_index + 1}: {e.full_text()}" for e in faults[:_MAX_REASONS]],
             "identifiers": sorted({each.identifier for each in people}),
         }
         if label.shelf == "rejected":

@@ -36,8 +36,8 @@ def outcome(notes: Sequence[Note], in_bundle: bool = False) -> Resource:
         {
             "severity": _SEVERITIES.get(each.kind, "information"),
             "code": _ISSUE_CODES.get(each.kind, "informational"),
-            "diagnostics": each.in_full(),
-            **({"expression": [f"Bundle.entry[{each.place}]"]} if in_bundle else {}),
+            "diagnostics": each.full_text(),
+            **({"expression": [f"Bundle.entry[{each.part_index}]"]} if in_bundle else {}),
         }
         for each in notes[:_MAX_ISSUES]
     ]
@@ -54,7 +54,7 @@ def status_of(entry: Entry, notes: Sequence[Note]) -> int:
 def answer_entries(document: Document, notes: Sequence[Note]) -> Resource:
     own: dict[int, list[Note]] = {}
     for note in notes:
-        own.setdefault(note.place, []).append(note)
+        own.setdefault(note.part_index, []).append(note)
     entries = []
     for place, entry in enumerate(document.entries):
         status = status_of(entry, noted := own.get(place, ()))

@@ -193,7 +193,7 @@ def _answer_many(document: Document, notes: list[Note]) -> Response:
     if document.bundle_type == "transaction" and (
         faults := [n for n in notes if n.kind == "rejected"]
     ):
-        status = answers.status_of(document.entries[faults[0].place], faults)
+        status = answers.status_of(document.entries[faults[0].part_index], faults)
         return _respond(answers.outcome(faults, in_bundle=True), status)
     return _respond(answers.answer_entries(document, notes))
 
@@ -210,10 +210,10 @@ def _answer_one(request: Request, entry: Entry, notes: list[Note]) -> Response:
     elif "return=OperationOutcome" in preference:
         response = _respond(answers.outcome(notes), status)
     else:
-        echo = entry.given | {"id": entry.id}
+        echo = entry.raw | {"id": entry.id}
         if notes:  # or a sender would take 201 to mean that all of it was used
-            tags = [{"code": each.kind, "display": each.in_full()} for each in notes[:20]]
-            echo["meta"] = entry.given.get("meta", {}) | {"tag": tags}
+            tags = [{"code": each.kind, "display": each.full_text()} for each in notes[:20]]
+            echo["meta"] = entry.raw.get("meta", {}) | {"tag": tags}
         try:
             response = _respond(echo, status)
         except TypeError:  # nested too deeply to write again, in a part that is not read

@@ -10,7 +10,7 @@ from bsiwatch.clinical.times import MINUTE
 from bsiwatch.formats.fhir.document import Document, Entry, parse_json
 from bsiwatch.formats.fhir.links import drop_false_links, linked_patients
 from bsiwatch.formats.fhir.translator import FhirTranslator
-from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
+from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
 from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
@@ -53,7 +53,7 @@ class MessageService:
         self._fhir = FhirTranslator(site, catalogue)
         self._counts = FeedCounterStore(client)
         self.counters = FeedCounters(self._counts, site, clock.follows_events)
-        self.kept = DeadLetterQueue(client)
+        self.dead_letters = DeadLetterQueue(client)
         self._large_work = asyncio.Lock()
 
     def overloaded(self) -> bool:
@@ -68,7 +68,7 @@ class MessageService:
             await self._store(translation, whole=False)
             await self._settle(raw_message, translation)
         except Unavailable as error:
-            return Hl7Answer(False, ask_again(message, str(error)))
+            return Hl7Answer(False, request_retry(message, str(error)))
         return Hl7Answer(True, acknowledge(message, translation.rejected()))
 
     async def ingest_fhir(self, raw_message: RawMessage) -> tuple[Document, Translation]:
@@ -80,7 +80,7 @@ class MessageService:
 
     async def replay(self, label: DeadLetterKey) -> DeadLetterKey | None:
         """Take a kept message again. Returns its label if it still has to be kept."""
-        if (raw_message := await self.kept.raw_message(label)) is None:
+        if (raw_message := await self.dead_letters.raw_message(label)) is None:
             return None
         if raw_message.format == "hl7v2":
             (_, translation) = self._translate_hl7(raw_message.body)
@@ -91,22 +91,22 @@ class MessageService:
         if not self._clock.follows_events:
             _refuse_after(translation, label.received_at + FUTURE_MINUTES * MINUTE)
         await self._store(translation, whole)
-        kept = await self.kept.keep(raw_message, translation, label.received_at)
-        await self.kept.flush()
+        kept = await self.dead_letters.keep(raw_message, translation, label.received_at)
+        await self.dead_letters.flush()
         if kept != label:
-            await self.kept.store.remove([label])
+            await self.dead_letters.store.remove([label])
         return kept
 
     async def flush(self) -> None:
         """Write what this worker has counted and kept."""
         await self.counters.flush()
-        await self.kept.flush()
+        await self.dead_letters.flush()
 
     async def tidy(self) -> None:
         """Forget old senders and old kept messages."""
         self.counters.follow(await self._counts.current_senders(await self._clock.now() or 0))
-        if any((await self.kept.store.sizes()).values()):
-            await self.kept.store.drop_old()
+        if any((await self.dead_letters.store.sizes()).values()):
+            await self.dead_letters.store.drop_old()
 
     def _translate_hl7(self, body: bytes) -> tuple[Message | None, Translation]:
         try:
@@ -124,7 +124,7 @@ class MessageService:
         else:
             async with self._large_work:
                 document, translation = await asyncio.to_thread(self._translate_fhir, raw_message)
-        if document.ties:
+        if document.identity_links:
             survivors = await self._merges.survivors(linked_patients(document))
             drop_false_links(document, translation, survivors)
         return document, translation
@@ -152,22 +152,22 @@ class MessageService:
             return
         ingest = self._ingest.ingest_atomic if whole else self._ingest.ingest
         for position, error in (await ingest(events, scored=False)).rejected:
-            place = translation.places[position]
+            place = translation.part_indexes[position]
             translation.notes.append(Note("rejected", place, error.code, error.detail))
 
     async def _settle(self, raw_message: RawMessage, translation: Translation) -> None:
         if translation.notes:
-            await self.kept.keep(raw_message, translation)
+            await self.dead_letters.keep(raw_message, translation)
         sender = translation.sender or raw_message.channel
         self.counters.count(sender, translation.events, translation.notes)
 
 
 def _refuse_after(translation: Translation, latest: int) -> None:
     """A time that was in the future when it came is still wrong once the clock has caught up."""
-    placed = list(zip(translation.events, translation.places, strict=True))
+    placed = list(zip(translation.events, translation.part_indexes, strict=True))
     translation.events = []
-    translation.places = []
-    for event, translation.place in placed:
+    translation.part_indexes = []
+    for event, translation.part_index in placed:
         if known_at(event) > latest:
             translation.reject(future_error(known_at(event)))
         else:

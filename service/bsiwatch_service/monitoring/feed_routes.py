@@ -54,7 +54,7 @@ async def get_feeds(
         since=format_time(since),
         senders=senders,
         alarms=[FeedAlarm(**alarm) for alarm in raised],
-        kept=await messages.kept.store.sizes(),
+        kept=await messages.dead_letters.store.sizes(),
     )
     return JsonResponse(report)
 

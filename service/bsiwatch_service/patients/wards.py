@@ -60,7 +60,7 @@ class WardReader:
             for place, lines in zip(places, replies, strict=True)
         ]
 
-    async def marks(self, places: Sequence[PatientKeys]) -> list[PatientVersion]:
+    async def versions(self, places: Sequence[PatientKeys]) -> list[PatientVersion]:
         replies = await self._client.run(
             [
                 (b"HMGET", each.key_prefix + keys.STATE, b"revision", b"hour", b"into")

@@ -114,7 +114,7 @@ class Board:
         changed = []
         for start in range(0, len(listed), _VERSION_BATCH_SIZE):
             some = listed[start : start + _VERSION_BATCH_SIZE]
-            for place, mark in zip(some, await self._sources.wards.marks(some), strict=True):
+            for place, mark in zip(some, await self._sources.wards.versions(some), strict=True):
                 if place.member not in kept or kept[place.member][:2] != (occasion, mark):
                     changed.append((place, mark))
         for start in range(0, len(changed), BATCH_WINDOWS):

@@ -60,7 +60,7 @@ class MonitoringPage:
             since=since,
             senders=senders,
             feed_alarms=feed_alarms,
-            kept=await self.messages.kept.store.sizes(),
+            kept=await self.messages.dead_letters.store.sizes(),
             drift=drift,
             overdue=bool(overdue),
             drift_alarms=drift["alarms"] if drift else [],

@@ -75,7 +75,7 @@ def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredSc
         name: now - then["attributions"][name] for name, now in score["attributions"].items()
     }
     hours = np.array([snapshot.at // HOUR])
-    means = scorer.builder.hourly_means(batch.cells, batch.shares, hours)[0]
+    means = scorer.builder.hourly_means(batch.cells, batch.cell_counts, hours)[0]
     back = snapshot.at // HOUR - earlier.result.at // HOUR
 
     def before(name: str | None) -> float | None:

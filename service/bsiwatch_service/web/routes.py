@@ -105,7 +105,7 @@ async def get_patient_page(
     over: Literal["6", "12", "24"] = "12",
 ) -> Response:
     snapshot = await lookup.find(caller, "read_patient_page", patient)
-    (version,) = await page.wards.marks([snapshot.place])
+    (version,) = await page.wards.versions([snapshot.place])
     page_context = await _context_for(request, snapshot)
     occasion = (snapshot.place.member, snapshot.revision, snapshot.at // MINUTE, days, over)
     tag = tag_of(occasion, version, page_context.version())

@@ -114,7 +114,7 @@ class Archive:
         with self._dataset(table) as files:
             return files.to_table(columns and list(columns), where)
 
-    def pick(self, table: Table, where: pc.Expression) -> pa.Table:
+    def read_sparse(self, table: Table, where: pc.Expression) -> pa.Table:
         """`read` for a few rows: other columns are read only where the filter finds some."""
         with self._dataset(table) as files:
             groups = [
@@ -174,8 +174,8 @@ class Archive:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
 
-    def join_small_files(self, fewest: int = 60) -> None:
-        """Join each past day's files, and the newest day's once there are `fewest` new ones.
+    def join_small_files(self, min_files: int = 60) -> None:
+        """Join each past day's files, and the newest day's once there are `min_files` new ones.
 
         Does nothing while the archive is being read.
         """
@@ -194,7 +194,7 @@ class Archive:
                         ]
                         day_files = day_files[max(joined, default=0) :]
                     for run in _runs(day_files):
-                        if len(run) >= (fewest if newest else 2):
+                        if len(run) >= (min_files if newest else 2):
                             self._join(table, run)
 
     def erase(self, patients: Collection[Patient]) -> int:

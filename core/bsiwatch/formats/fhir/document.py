@@ -22,13 +22,13 @@ _LITERAL = re.compile(r"(?:(.*)/)?([A-Z][A-Za-z]+)/([^/?]+)(?:/_history/[^/]+)?"
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """One resource of a document. `given` is its JSON as sent, and `resource` the checked parts.
+    """One resource of a document. `raw` is its JSON as sent, and `resource` the checked parts.
 
     `resource` is None if it has a `fault`, or is of a type that is not read. `id` is the sender's
     or, if `assigned`, one that the same resource would be given again.
     """
 
-    given: Any
+    raw: Any
     put: bool = False
     sender: str | None = None
     kind: str = ""
@@ -57,23 +57,23 @@ class Document:
     """The FHIR resources of one request body or file, as a list of entries.
 
     References are looked up among its own entries, and are never followed anywhere else. Adding
-    more than `most_entries` raises `OverflowError`.
+    more than `max_entries` raises `OverflowError`.
     """
 
-    def __init__(self, most_entries: float = math.inf) -> None:
+    def __init__(self, max_entries: float = math.inf) -> None:
         self.entries: list[Entry] = []
-        self.ties: list[IdentityLink] = []
+        self.identity_links: list[IdentityLink] = []
         self.bundle_type: str | None = None
-        self._max_entries = most_entries
+        self._max_entries = max_entries
         self._by_reference: dict[str, Entry] = {}
 
-    def add(self, given: Any, url: str | None = None) -> None:
+    def add(self, raw: Any, url: str | None = None) -> None:
         """Add a resource, or the entries of a Bundle. `url` is where it was PUT."""
-        if not is_bundle(given):
-            self._add(given, None, url)
+        if not is_bundle(raw):
+            self._add(raw, None, url)
             return
-        kind = given.get("type")
-        entries = given.get("entry", [])
+        kind = raw.get("type")
+        entries = raw.get("entry", [])
         if not isinstance(kind, str) or not isinstance(entries, list):
             raise Refusal("a Bundle needs a type, and its entry must be a list")
         self.bundle_type = kind

@@ -13,7 +13,9 @@ ID_CONFLICT = (
 
 
 def linked_patients(document: Document) -> set[Patient]:
-    return {patient for link in document.ties for patient in (link.logical, *link.numbers)}
+    return {
+        patient for link in document.identity_links for patient in (link.logical, *link.numbers)
+    }
 
 
 def drop_false_links(
@@ -26,13 +28,13 @@ def drop_false_links(
     """
     dropped = set()
     links = dict[Patient, Patient]()
-    for index, logical, numbers in document.ties:
+    for index, logical, numbers in document.identity_links:
         candidates = [survivors.get(number, number) for number in numbers]
         if (links.get(logical) or survivors.get(logical, candidates[0])) in candidates:
             links[logical] = candidates[0]
             continue
         dropped.add(index)
-        entry_index = translation.places[index]
+        entry_index = translation.part_indexes[index]
         entry = document.entries[entry_index]
         # What is POSTed in a Bundle has its id only for the other entries, which are resolved.
         local_id = document.bundle_type in ("transaction", "collection") and not entry.put
@@ -43,5 +45,5 @@ def drop_false_links(
     if dropped:
         kept = [index for index in range(len(translation.events)) if index not in dropped]
         translation.events = [translation.events[index] for index in kept]
-        translation.places = [translation.places[index] for index in kept]
+        translation.part_indexes = [translation.part_indexes[index] for index in kept]
     return links

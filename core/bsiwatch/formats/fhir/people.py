@@ -44,7 +44,9 @@ def read_patient(reader: ResourceReader, entry: Entry) -> None:
     if logical != patient and entry.container is None:
         listed = identifiers_of(resource.get("identifier", []), old=True)
         others = [*reader.directory.patients(listed, sender), *(other for _, other in links)]
-        reader.document.ties.append(IdentityLink(len(into.events), logical, [patient, *others]))
+        reader.document.identity_links.append(
+            IdentityLink(len(into.events), logical, [patient, *others])
+        )
         into.add(Merge(logical, UNDATED, patient, sender))
     for kind, other in links:
         retired, kept = (other, patient) if kind == "replaces" else (patient, other)

@@ -26,7 +26,7 @@ class FhirTranslator:
         into = Translation(document.entries[0].sender if document.entries else None)
         reader = ResourceReader(document, self._site, self._directory, into)
         results = ResultReader(reader, self._measurements, self._growth)
-        for into.place, entry in enumerate(document.entries):
+        for into.part_index, entry in enumerate(document.entries):
             _read(entry, reader, results)
             if entry.resource and "contained" in entry.resource:
                 for contained in document.contained(entry).values():

@@ -24,11 +24,11 @@ def acknowledge(message: Message | None, rejected: Sequence[Note]) -> list[bytes
         codes = ["CE"]
     elif accept not in _SILENT_ON_SUCCESS and (codes or not rejected):
         codes.insert(0, "CA")
-    faults = [(note.place, note.in_full()) for note in rejected[:_MAX_ERRORS]]
+    faults = [(note.part_index, note.full_text()) for note in rejected[:_MAX_ERRORS]]
     return [_build_ack(message, code, faults if code[1] == "E" else []) for code in codes]
 
 
-def ask_again(message: Message | None, reason: str) -> list[bytes]:
+def request_retry(message: Message | None, reason: str) -> list[bytes]:
     """The answer that asks for a retry of an unstored message. Empty if its sender wants none."""
     accept, application = _conditions(message)
     if accept in _SILENT_ON_ERROR and application in _SILENT_ON_ERROR:

@@ -50,11 +50,11 @@ class AdtReader:
             elif groups and segment[0] in ("PV1", "MRG"):
                 groups[-1][1].setdefault(segment[0], padded(segment))
             elif segment[0] == "OBX":
-                self._into.place = index
+                self._into.part_index = index
                 self._into.note("ignored", "an observation in an ADT message")
         if not groups:
             raise Refusal("the message has no PID segment")
-        for self._into.place, group in groups:
+        for self._into.part_index, group in groups:
             try:
                 self._read_patient(group)
             except Refusal as refusal:

@@ -99,7 +99,7 @@ class OruReader:
             raise Refusal("the message has no OBR or OBX segment")
         resolved: tuple[Segment, Patient] | None = None
         for order in orders:
-            into.place = order.index
+            into.part_index = order.index
             try:
                 if order.pid is None:
                     raise Refusal("the results have no PID segment")
@@ -126,7 +126,7 @@ class OruReader:
             self._read_culture(patient, order, tests, "blood_culture" in culture_tests)
         # This maps each time to its best heart rate's rank and the index of that rate's event.
         rates: dict[int, tuple[int, int]] = {}
-        for (into.place, result), test in zip(order.results, tests, strict=True):
+        for (into.part_index, result), test in zip(order.results, tests, strict=True):
             try:
                 if test.meaning.verdict == "unmapped" and not result[5]:
                     into.note("ignored", "no value")  # The row may only name a device.
@@ -149,10 +149,10 @@ class OruReader:
         best, index = rates.setdefault(new.time, (rank, len(into.events) - 1))
         if rank != best:
             into.note("ignored", "a heart rate from a second source")
-            del into.events[-1], into.places[-1]
+            del into.events[-1], into.part_indexes[-1]
             if rank < best:
                 into.events[index] = new
-                into.places[index] = into.place
+                into.part_indexes[index] = into.part_index
                 rates[new.time] = rank, index
 
     def _read_result(self, patient: Patient, order: _Order, result: Segment, test: _Test) -> None:

@@ -34,7 +34,7 @@ class Hl7Translator:
                 raise Refusal(f"the message is over {MAX_BYTES} bytes")
             self._read(message, into)
         except Refusal as refusal:
-            into.place = 0
+            into.part_index = 0
             into.reject(refusal)
         return message, into
 

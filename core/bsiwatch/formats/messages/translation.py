@@ -22,15 +22,16 @@ class Refusal(EventError):
 class Note(NamedTuple):
     """A record of a part of a message that was rejected, ignored, assumed or unmapped.
 
-    `place` is the index of its segment or resource, from 0. An unmapped note's reason is the code.
+    `part_index` is the index of its segment or resource, from 0. An unmapped note's reason is the
+    code.
     """
 
     kind: NoteKind
-    place: int
+    part_index: int
     reason: str
     detail: str = ""
 
-    def in_full(self) -> str:
+    def full_text(self) -> str:
         if self.kind == "unmapped":
             return f"the code {self.reason} is not mapped"
         return f"{self.reason} ({self.detail})" if self.detail else self.reason
@@ -39,28 +40,28 @@ class Note(NamedTuple):
 class Translation:
     """The events and notes that one message or document produced.
 
-    `places` has the index of the segment or resource that each event came from. New events and
-    notes get the index in `place`.
+    `part_indexes` has the index of the segment or resource that each event came from. New events
+    and notes get the index in `part_index`.
     """
 
-    __slots__ = ("events", "notes", "place", "places", "sender")
+    __slots__ = ("events", "notes", "part_index", "part_indexes", "sender")
 
     def __init__(self, sender: str | None = None) -> None:
         self.sender = sender
-        self.place = 0
+        self.part_index = 0
         self.events: list[Event] = []
-        self.places: list[int] = []
+        self.part_indexes: list[int] = []
         self.notes: list[Note] = []
 
     def add(self, event: Event) -> None:
         self.events.append(event)
-        self.places.append(self.place)
+        self.part_indexes.append(self.part_index)
 
     def note(self, kind: NoteKind, reason: str) -> None:
-        self.notes.append(Note(kind, self.place, reason))
+        self.notes.append(Note(kind, self.part_index, reason))
 
     def reject(self, refusal: EventError) -> None:
-        self.notes.append(Note("rejected", self.place, refusal.code, refusal.detail))
+        self.notes.append(Note("rejected", self.part_index, refusal.code, refusal.detail))
 
     def rejected(self) -> list[Note]:
         return [note for note in self.notes if note.kind == "rejected"]
