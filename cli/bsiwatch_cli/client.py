@@ -13,14 +13,14 @@ from bsiwatch.clinical.wire import event_to_json
 from bsiwatch_cli.connection import Connection
 
 # As many as the service takes, since each request costs a score for every patient in it.
-EVENTS_PER_REQUEST = 10_000
-BYTES_PER_REQUEST = 7_000_000
+MAX_EVENTS_PER_REQUEST = 10_000
+MAX_BYTES_PER_REQUEST = 7_000_000
 # The service gives official scores only to the last 31 days of any jump of its clock.
 _MAX_BATCH_SPAN = 7 * DAY
 
 
 @dataclass
-class Tally:
+class ReceiptTotals:
     accepted: int = 0
     duplicates: int = 0
     journalled_only: int = 0
@@ -32,7 +32,7 @@ class Client(Connection):
 
     def __init__(self, url: str, key: str, catalogue: Catalogue) -> None:
         super().__init__(url, key)
-        self.tally = Tally()
+        self.totals = ReceiptTotals()
         self._catalogue = catalogue
 
     def post(self, events: Iterable[Event]) -> Iterable[int]:
@@ -40,10 +40,10 @@ class Client(Connection):
         for batch in _batches(events, self._catalogue):
             body = b'{"events":[%b]}' % b",".join(batch)
             receipt = self.call("POST", "/v1/events", body)
-            self.tally.accepted += receipt["accepted"]
-            self.tally.duplicates += receipt["duplicates"]
-            self.tally.journalled_only += len(receipt["journalled_only"])
-            self.tally.rejected.update(each["reason"] for each in receipt["rejected"])
+            self.totals.accepted += receipt["accepted"]
+            self.totals.duplicates += receipt["duplicates"]
+            self.totals.journalled_only += len(receipt["journalled_only"])
+            self.totals.rejected.update(rejection["reason"] for rejection in receipt["rejected"])
             yield len(batch)
 
 
@@ -51,7 +51,7 @@ def _batches(events: Iterable[Event], catalogue: Catalogue) -> Iterator[list[byt
     batch: list[bytes] = []
     until = size = 0
     for event in events:
-        full = len(batch) == EVENTS_PER_REQUEST or size > BYTES_PER_REQUEST
+        full = len(batch) == MAX_EVENTS_PER_REQUEST or size > MAX_BYTES_PER_REQUEST
         if batch and (full or known_at(event) > until):
             yield batch
             batch = []

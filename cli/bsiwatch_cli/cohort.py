@@ -22,8 +22,8 @@ def cohort(
     from bsiwatch_training.cohorts.summary import summarise
 
     flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
-    study, asked = flags.open(source, reading_of(site_map, timezone, label))
-    summary = summarise(study, study.select(asked))
+    study, criteria = flags.open(source, reading_of(site_map, timezone, label))
+    summary = summarise(study, study.select(criteria))
     show(
         as_json,
         summary,

@@ -10,7 +10,7 @@ import orjson
 
 from bsiwatch.errors import BsiwatchError
 
-PATIENCE_SECONDS = 60
+RETRY_SECONDS = 60
 
 
 class Connection:
@@ -42,10 +42,14 @@ class Connection:
         self._http.close()
 
     def call(
-        self, method: str, path: str, body: bytes | None = None, patience: float = PATIENCE_SECONDS
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        retry_seconds: float = RETRY_SECONDS,
     ) -> Any:
-        """An outage is waited out for `patience` seconds, so give none unless a repeat is safe."""
-        deadline = time.monotonic() + patience
+        """An outage is waited out for `retry_seconds` seconds, so give none unless a repeat is safe."""
+        deadline = time.monotonic() + retry_seconds
         pause = 0.1
         while True:
             try:
@@ -73,7 +77,7 @@ def ask(url: str, key: str | None, data_dir: Path, method: str, path: str, body:
             raise BsiwatchError(f"there is no {file}: give --key, or the service's --data-dir")
         key = file.read_text()
     with Connection(url, key) as connection:
-        return connection.call(method, path, body and orjson.dumps(body), patience=0)
+        return connection.call(method, path, body and orjson.dumps(body), retry_seconds=0)
 
 
 def _detail(response: httpx2.Response) -> str:

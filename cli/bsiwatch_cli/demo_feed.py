@@ -54,8 +54,10 @@ def feed_ward(url: str, key: str, beds: int, days: int, seed: int) -> None:
                 for count in ward.send():
                     advance(count)
             for _ in range(_MAX_HOURS_TO_AN_ALERT):
-                found = client.call("GET", "/v1/alerts?active=true")
-                if found["threshold"] is None or "open" in (e["status"] for e in found["alerts"]):
+                listing = client.call("GET", "/v1/alerts?active=true")
+                if listing["threshold"] is None or "open" in (
+                    alert["status"] for alert in listing["alerts"]
+                ):
                     break
                 ward.advance(HOUR)
             _welcome(client, url, key)

@@ -33,8 +33,8 @@ def evaluate(
     require_free(out)
     bundle = open_bundle(model)
     flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
-    study, asked = flags.open(source, reading_of(site_map, timezone, label), bundle.manifest)
+    study, criteria = flags.open(source, reading_of(site_map, timezone, label), bundle.manifest)
     with progress("Scoring and testing", 1) as advance:
-        commands.evaluate(study, asked, bundle, out)
+        commands.evaluate(study, criteria, bundle, out)
         advance(1)
     show_report(as_json, out, source_lines(study.source))

@@ -32,7 +32,7 @@ def inspect(
     opened = open_source(source, reading)
     if not as_json:
         kinds = Counter(getattr(event, "variable", event_type(event)) for event in opened.events())
-        lines = reason_lines("Events", kinds, most=len(kinds)) or ["Events: 0"]
+        lines = reason_lines("Events", kinds, limit=len(kinds)) or ["Events: 0"]
         print(*lines, *source_lines(opened), sep="\n")
         return
 
@@ -46,12 +46,16 @@ def inspect(
             cultures.append(event)
     labeller = Labeller(CultureRule(organisms=reading.site.organisms))
     rest = {
-        "rejected": [each._asdict() for each in opened.rejections()],
+        "rejected": [rejection._asdict() for rejection in opened.rejections()],
         "ignored": [{"reason": reason, "count": n} for reason, n in opened.ignored.items()],
         "assumed": [{"reason": reason, "count": n} for reason, n in opened.assumed.items()],
         "cultures": [
-            {"specimen": each.specimen, "status": each.status, "label": labeller.label(each)}
-            for each in cultures
+            {
+                "specimen": culture.specimen,
+                "status": culture.status,
+                "label": labeller.label(culture),
+            }
+            for culture in cultures
         ],
     }
     write(b"\n]," + orjson.dumps(rest, option=orjson.OPT_INDENT_2)[1:] + b"\n")

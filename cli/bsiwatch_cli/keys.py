@@ -37,8 +37,10 @@ def create(
     """Print a new key. Only its digest is stored, so it cannot be shown again."""
     from bsiwatch_service.auth.api_keys import create_key
 
-    roles = [each.value for each in role]
-    key = _change(data_dir, redis_url, lambda control, by: create_key(control, name, roles, by))  # type: ignore[arg-type]
+    roles = [choice.value for choice in role]
+    key = _with_control_store(
+        data_dir, redis_url, lambda control, by: create_key(control, name, roles, by)
+    )  # type: ignore[arg-type]
     show(as_json, {"name": name, "roles": sorted(set(roles)), "key": key}, key)
 
 
@@ -50,11 +52,14 @@ def list_keys(
     from bsiwatch_service.auth.api_keys import list_keys
 
     require_service(data_dir, redis_url)
-    keys = list_keys(_change(data_dir, redis_url, lambda control, _: control.all(), wait=False))
+    keys = list_keys(
+        _with_control_store(data_dir, redis_url, lambda control, _: control.all(), wait=False)
+    )
     lines = [
-        f"{e.name:<24} {','.join(e.roles):<20} {e.created_at[:10]}  {e.created_by}" for e in keys
+        f"{api_key.name:<24} {','.join(api_key.roles):<20} {api_key.created_at[:10]}  {api_key.created_by}"
+        for api_key in keys
     ]
-    listed = [each.model_dump(exclude={"digest"}) for each in keys]
+    listed = [api_key.model_dump(exclude={"digest"}) for api_key in keys]
     show(as_json, {"keys": listed}, *(lines or ["There is no key but the admin key."]))
 
 
@@ -69,11 +74,11 @@ def revoke(
     from bsiwatch_service.auth.api_keys import revoke_key
 
     require_service(data_dir, redis_url)
-    _change(data_dir, redis_url, lambda control, by: revoke_key(control, name, by))
+    _with_control_store(data_dir, redis_url, lambda control, by: revoke_key(control, name, by))
     show(as_json, {"revoked": name}, f"Revoked {name}.")
 
 
-def _change(
+def _with_control_store(
     data_dir: Path,
     redis_url: str | None,
     work: "Callable[[HashStore, str], Awaitable[Outcome]]",
@@ -86,11 +91,11 @@ def _change(
     from bsiwatch_service.store.keys import CONTROL
 
     async def run(url: str) -> Outcome:
-        link = RedisClient(url, trial=True)  # the service judges its Redis
+        client = RedisClient(url, trial=True)  # the service judges its Redis
         try:
-            outcome = await work(HashStore(link, CONTROL), shell_user())
+            outcome = await work(HashStore(client, CONTROL), shell_user())
         finally:
-            await link.close()
+            await client.close()
         if wait:
             await until_polled()
         return outcome

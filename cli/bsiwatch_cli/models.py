@@ -39,7 +39,9 @@ def add(
     from bsiwatch.scoring.bundle import open_bundle
     from bsiwatch_service.models.cache import files_of
 
-    files = {name: b64encode(each).decode() for name, each in files_of(open_bundle(bundle)).items()}
+    files = {
+        name: b64encode(content).decode() for name, content in files_of(open_bundle(bundle)).items()
+    }
     _call(url, key, data_dir, as_json, "POST", "/v1/models", {"files": files})
 
 
@@ -113,14 +115,14 @@ def _call(url: str, key: str | None, data_dir: Path, as_json: bool, *request: An
 
     listing = ask(url, key, data_dir, *request)
     lines = [f"Mode: {listing['mode']}"]
-    for each in listing["models"]:
-        lines += [f"{each['role']:<11} {each['model']}", f"    predicts: {each['outcome']}"]
-        if approval := each["approval"]:
+    for model in listing["models"]:
+        lines += [f"{model['role']:<11} {model['model']}", f"    predicts: {model['outcome']}"]
+        if approval := model["approval"]:
             lines.append(f"    approved by {approval['approver']} on {approval['at'][:10]}")
-        lines += [f"    not for live mode: {reason}" for reason in each["obstacles"]]
-        lines += [f"    WARNING: it stays live, but {warning}" for warning in each["warnings"]]
-        if each["unavailable"]:
-            lines.append(f"    averages out: {', '.join(each['unavailable'])}")
-        if each["never_arrived"]:
-            lines.append(f"    never received here: {', '.join(each['never_arrived'])}")
+        lines += [f"    not for live mode: {reason}" for reason in model["obstacles"]]
+        lines += [f"    WARNING: it stays live, but {warning}" for warning in model["warnings"]]
+        if model["unavailable"]:
+            lines.append(f"    averages out: {', '.join(model['unavailable'])}")
+        if model["never_arrived"]:
+            lines.append(f"    never received here: {', '.join(model['never_arrived'])}")
     show(as_json, listing, *lines)

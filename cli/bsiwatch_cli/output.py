@@ -26,22 +26,22 @@ def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
         f"{report['model']} on {test['patients']:,} test patients, for: {report['outcome']}",
         *(f"  {name} {test[name]}, 95% interval {test.get(f'{name}_interval')}" for name in names),
         *(
-            f"It fails the behaviour check, so it cannot go live. {each['name']}: {each['summary']}"
-            for each in report["behaviour"]["findings"]
-            if not each["passed"]
+            f"It fails the behaviour check, so it cannot go live. {finding['name']}: {finding['summary']}"
+            for finding in report["behaviour"]["findings"]
+            if not finding["passed"]
         ),
         f"Read {folder / REPORT_PAGE} before using it.",
     )
 
 
-def reason_lines(heading: str, counts: Mapping[str, int], most: int = 20) -> list[str]:
+def reason_lines(heading: str, counts: Mapping[str, int], limit: int = 20) -> list[str]:
     if not counts:
         return []
     commonest = sorted(counts.items(), key=lambda item: -item[1])
     lines = [f"{heading}: {sum(counts.values()):,}"]
-    lines += [f"  {count:>9,}  {reason}" for reason, count in commonest[:most]]
-    if len(commonest) > most:
-        lines.append(f"  and {len(commonest) - most:,} more reasons, which --json lists")
+    lines += [f"  {count:>9,}  {reason}" for reason, count in commonest[:limit]]
+    if len(commonest) > limit:
+        lines.append(f"  and {len(commonest) - limit:,} more reasons, which --json lists")
     return lines
 
 

@@ -56,14 +56,14 @@ def audit(
     """Who read which patient, and who changed what. Newest first."""
     from bsiwatch_cli.connection import ask
 
-    asked = {"patient": patient, "authority": authority, "by": by, "since": since, "until": until}
-    query = urlencode({name: each for name, each in asked.items() if each} | {"limit": limit})
+    filters = {"patient": patient, "authority": authority, "by": by, "since": since, "until": until}
+    query = urlencode({name: value for name, value in filters.items() if value} | {"limit": limit})
     trail = ask(url, key, data_dir, "GET", f"/v1/audit?{query}")
     lines = [
-        f"{each['at'][:19]}Z  {each['by']:<20} {each['action']:<18} "
-        + " ".join(filter(None, (each["authority"], each["patient"])))
-        + (each["details"].get("name") or each["details"].get("champion") or "")
-        for each in trail["entries"]
+        f"{entry['at'][:19]}Z  {entry['by']:<20} {entry['action']:<18} "
+        + " ".join(filter(None, (entry["authority"], entry["patient"])))
+        + (entry["details"].get("name") or entry["details"].get("champion") or "")
+        for entry in trail["entries"]
     ]
     more = ["There are older entries: raise --limit, or give --until."] * trail["truncated"]
     show(as_json, trail, *(lines or ["No entry matches."]), *more)

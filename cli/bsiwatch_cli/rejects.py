@@ -26,14 +26,14 @@ def list_rejects(
     """List the rejected messages with their reasons, oldest first."""
     path = f"/v1/rejects?limit=1000&shelf={'unmapped' if unmapped else 'rejected'}"
     messages = [
-        each for page in _pages(url, key, data_dir, "GET", path) for each in page["messages"]
+        message for page in _pages(url, key, data_dir, "GET", path) for message in page["messages"]
     ]
     lines = []
-    for each in messages:
+    for message in messages:
         lines.append(
-            f"{each['id']}  {each['received_at'][:19]}Z  {each['format']}  {each['sender']}"
+            f"{message['id']}  {message['received_at'][:19]}Z  {message['format']}  {message['sender']}"
         )
-        lines += [f"    {reason}" for reason in each["reasons"]]
+        lines += [f"    {reason}" for reason in message["reasons"]]
     # A sender's text must not steer the terminal.
     plain = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
     show(as_json, {"messages": messages}, *plain, f"{len(messages):,} kept")

@@ -27,21 +27,23 @@ def replay(
     reading = reading_of(site_map, timezone)
     opened = open_source(source, reading)
     with Client(url, key, reading.catalogue) as client:
-        client.call("POST", "/v1/events", b'{"events": []}', patience=3)  # the address and the key
+        client.call(
+            "POST", "/v1/events", b'{"events": []}', retry_seconds=3
+        )  # the address and the key
         with progress("Events sent", None) as advance:
             for count in client.post(opened.events()):
                 advance(count)
-    tally = client.tally
-    lines = [f"{tally.accepted:,} events accepted, {tally.duplicates:,} duplicates"]
-    if tally.journalled_only:
+    totals = client.totals
+    lines = [f"{totals.accepted:,} events accepted, {totals.duplicates:,} duplicates"]
+    if totals.journalled_only:
         lines.append(
-            f"{tally.journalled_only:,} were older than the service's retention and changed no "
+            f"{totals.journalled_only:,} were older than the service's retention and changed no "
             "score. To replay past data, start a service with --clock events and a new --data-dir."
         )
     show(
         as_json,
-        {**vars(tally), **opened.counts()},
+        {**vars(totals), **opened.counts()},
         *lines,
-        *reason_lines("Rejected by the service", tally.rejected),
+        *reason_lines("Rejected by the service", totals.rejected),
         *source_lines(opened),
     )

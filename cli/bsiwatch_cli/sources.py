@@ -74,9 +74,9 @@ class CohortFlags:
             if not after and bundle.training.source in ("physionet2019", "feature_table"):
                 after = usual.after_hours
             usual = Criteria(bundle.question, lead, bundle.population.min_age, after)
-        given = {name: getattr(self, name) for name in Criteria._fields}
+        overrides = {name: getattr(self, name) for name in Criteria._fields}
         criteria = usual._replace(
-            **{name: value for name, value in given.items() if value is not None}
+            **{name: value for name, value in overrides.items() if value is not None}
         )
         if self.lead_hours and criteria.question == "hourly":
             raise BsiwatchError("--lead-hours goes with --question culture")

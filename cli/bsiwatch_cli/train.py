@@ -52,6 +52,6 @@ def train(
                 "--from fine-tunes a bundle of the default recipe, with that recipe"
             )
     flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
-    study, asked = flags.open(source, reading)
-    Training(study, asked, Plan(recipe, bundle, seed, name, folds), progress).run(out)
+    study, criteria = flags.open(source, reading)
+    Training(study, criteria, Plan(recipe, bundle, seed, name, folds), progress).run(out)
     show_report(as_json, out, source_lines(study.source))

@@ -14,18 +14,18 @@ from bsiwatch_service.store.hashes import control_store
 from bsiwatch_service.store.keys import REGISTRY
 from bsiwatch_service.store.lease import Lease
 
-Follower = Callable[[Mapping[str, bytes]], None]
+ControlListener = Callable[[Mapping[str, bytes]], None]
 
 
 class ConfigPoller:
-    """Brings the control documents from Redis to this worker's models and `followers`."""
+    """Brings the control documents from Redis to this worker's models and `listeners`."""
 
     def __init__(
-        self, client: RedisClient, models: ModelService, followers: Sequence[Follower]
+        self, client: RedisClient, models: ModelService, listeners: Sequence[ControlListener]
     ) -> None:
         self._control = control_store(client)
         self._models = models
-        self._followers = followers
+        self._listeners = listeners
         self._seen: Mapping[str, bytes] = {}
 
     async def poll(self) -> None:
@@ -40,8 +40,8 @@ class ConfigPoller:
                 return
             control = await self._control.all()
         if control != self._seen:
-            for follow in self._followers:
-                follow(control)
+            for listener in self._listeners:
+                listener(control)
             await self._models.follow(control)
             self._seen = control
 

@@ -30,8 +30,8 @@ class _Formatter(logging.Formatter):
         level = record.levelname.lower()
         message = record.getMessage().strip()
         if self._as_json:
-            head = {"time": time, "level": level, "process": record.process, "message": message}
-            return orjson.dumps(head | details).decode()
+            fields = {"time": time, "level": level, "process": record.process, "message": message}
+            return orjson.dumps(fields | details).decode()
         return " ".join([time, level, message, *(f"{k}={v!r}" for k, v in details.items())])
 
 

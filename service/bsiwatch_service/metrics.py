@@ -51,10 +51,10 @@ class Metrics:
 
 
 def gauge(
-    name: str, about: str, values: float | Mapping[Any, float], *labels: str
+    name: str, description: str, values: float | Mapping[Any, float], *labels: str
 ) -> GaugeMetricFamily:
     """With `labels`, `values` has a value for each tuple of them."""
-    family = GaugeMetricFamily(f"bsiwatch_{name}", about, labels=labels)
+    family = GaugeMetricFamily(f"bsiwatch_{name}", description, labels=labels)
     for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
         family.add_metric(key, float(value))
     return family

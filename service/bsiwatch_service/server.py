@@ -53,9 +53,9 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
         redis_url = _redis(settings, stack)
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
-        handed = SpawnPayload(WorkerConfig(settings, site, bundles, redis_url, admin_key))
+        payload = SpawnPayload(WorkerConfig(settings, site, bundles, redis_url, admin_key))
         config = uvicorn.Config(
-            partial(_worker_app, handed),
+            partial(_worker_app, payload),
             factory=True,
             workers=settings.workers,
             lifespan="on",
@@ -73,7 +73,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             timeout_worker_healthcheck=30,
         )
         listener.listen(config.backlog)
-        stack.enter_context(archiver_process(settings, partial(_archiver_main, handed)))
+        stack.enter_context(archiver_process(settings, partial(_archiver_main, payload)))
         on_bound()
         if settings.workers == 1:
             uvicorn.Server(config).run([listener])
@@ -83,17 +83,17 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             Multiprocess(config, [listener]).run()
 
 
-def _worker_app(handed: SpawnPayload[WorkerConfig]) -> ASGIApp:
+def _worker_app(payload: SpawnPayload[WorkerConfig]) -> ASGIApp:
     if multiprocessing.parent_process() is not None:
-        set_up_logging(handed.value.settings)
+        set_up_logging(payload.value.settings)
         die_with_parent()  # An orphan would hold the port against the next start.
-    return create_app(handed.value)
+    return create_app(payload.value)
 
 
-def _archiver_main(handed: SpawnPayload[WorkerConfig]) -> None:
+def _archiver_main(payload: SpawnPayload[WorkerConfig]) -> None:
     from bsiwatch_service.archiver import run_archiver  # Only its process loads Arrow and SciPy.
 
-    run_archiver(handed.value.settings, handed.value.site, handed.value.redis_url)
+    run_archiver(payload.value.settings, payload.value.site, payload.value.redis_url)
 
 
 def check_settings(settings: Settings) -> None:

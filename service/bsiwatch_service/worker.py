@@ -146,8 +146,8 @@ def build_services(config: WorkerConfig) -> Services:
     add(MonitoringPage(clock, models, alert_queries, messages, reports, feeds, templates, context))
     add(OidcLoader(settings))
 
-    followers = [authenticator.follow, policy.follow, patients.follow, models.arrivals.follow]
-    add(ConfigPoller(client, models, followers))
+    listeners = [authenticator.follow, policy.follow, patients.follow, models.arrivals.follow]
+    add(ConfigPoller(client, models, listeners))
     return services
 
 

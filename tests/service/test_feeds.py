@@ -134,16 +134,16 @@ def test_a_shelf_drops_its_oldest_messages_at_each_limit(service, monkeypatch):
 
     async def fill(link):
         shelves, found = kept.DeadLetterStore(link), []
-        await shelves.remove(await shelves.labels())
+        await shelves.remove(await shelves.all_keys())
 
         async def put(name, size, at):
             await shelves.put([(kept.DeadLetterKey(at, name, "rejected"), b"x" * size, b"{}")])
-            found.append("".join(each.id for each in await shelves.labels()))
+            found.append("".join(each.id for each in await shelves.all_keys()))
 
         for number, (name, size) in enumerate(zip("abacde", (1, 1, 1, 1, 1, 95), strict=True)):
             await put(name, size, now + number)
         await put("f", 1, now - 15 * 24 * 60 * MINUTE)
-        await shelves.remove(await shelves.labels())
+        await shelves.remove(await shelves.all_keys())
         return found
 
     monkeypatch.setattr(kept, "MAX_MESSAGES", 3)

@@ -84,7 +84,7 @@ def test_a_bundle_trained_on_the_archive_wins_and_is_promoted(replaying, catalog
     def feed(since, until):
         with Client(replaying.url, KEY, catalogue) as client:
             sent = sum(client.post(e for e in events if since <= known_at(e) < until))
-        assert client.tally.accepted == sent
+        assert client.totals.accepted == sent
         assert replaying.http.post("/v1/archive/drain").is_success
 
     feed(START, TRAINED)

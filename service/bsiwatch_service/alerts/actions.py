@@ -24,7 +24,7 @@ class AlertActions:
         self._clock = clock
 
     async def act(
-        self, alert_id: str, request: ActionRequest, place: PatientKeys | None = None
+        self, alert_id: str, request: ActionRequest, patient_keys: PatientKeys | None = None
     ) -> Alert:
         """Apply any action but unmuting. Giving the alert's patient saves looking for them."""
 
@@ -35,20 +35,22 @@ class AlertActions:
                     return alert
             raise NotFound(_NO_ALERT)
 
-        if (place := place or (await self._queries.locate([alert_id])).get(alert_id)) is None:
+        if (
+            patient_keys := patient_keys or (await self._queries.locate([alert_id])).get(alert_id)
+        ) is None:
             raise NotFound(_NO_ALERT)
-        alert = await self._repository.change(place, await self._clock.now() or 0, work)
+        alert = await self._repository.change(patient_keys, await self._clock.now() or 0, work)
         details = {"alert": alert_id}
         await self._audit.change(request.by, request.kind, details, PatientKeys(alert.patient))
         return alert
 
-    async def mute(self, place: PatientKeys, request: ActionRequest) -> AlertState:
+    async def mute(self, patient_keys: PatientKeys, request: ActionRequest) -> AlertState:
         """Mute or unmute the patient's stay."""
 
         def work(lifecycle: AlertLifecycle) -> AlertState:
             lifecycle.mute(request)
             return lifecycle.state()
 
-        state = await self._repository.change(place, await self._clock.now() or 0, work)
-        await self._audit.change(request.by, request.kind, {}, place)
+        state = await self._repository.change(patient_keys, await self._clock.now() or 0, work)
+        await self._audit.change(request.by, request.kind, {}, patient_keys)
         return state

@@ -19,13 +19,16 @@ def burden_tables(counts: BurdenCounts, days: range) -> dict[str, Any]:
     units: defaultdict[str, Counter[str]] = defaultdict(Counter)
     daily: dict[int, Counter[str]] = {day: Counter() for day in days}
     for (day, location, name), count in counts.items():
-        for each in (total, units[location], daily[day]):
-            each[name] += count
+        for counter in (total, units[location], daily[day]):
+            counter[name] += count
     return {
         "days": len(days),
         "total": _row(total),
         "units": [{"location": name or None} | _row(units[name]) for name in sorted(units)],
-        "daily": [{"day": format_time(day * DAY)[:10]} | _row(own) for day, own in daily.items()],
+        "daily": [
+            {"day": format_time(day * DAY)[:10]} | _row(day_counts)
+            for day, day_counts in daily.items()
+        ],
     }
 
 

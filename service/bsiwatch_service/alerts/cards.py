@@ -110,9 +110,9 @@ def action_request_of(
     if code == "comfort_care":
         return ActionRequest("mute", by, code, note[:MAX_NOTE_LENGTH] or None)
     if code not in DISMISS_REASONS or code == "other":
-        told = f"Overridden in the EHR ({code or 'no reason given'})"
+        override = f"Overridden in the EHR ({code or 'no reason given'})"
         code = "other"
-        note = f"{told}: {note}" if note else told
+        note = f"{override}: {note}" if note else override
     return ActionRequest("dismiss", by, code, note[:MAX_NOTE_LENGTH] or None)
 
 

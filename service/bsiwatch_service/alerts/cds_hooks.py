@@ -107,11 +107,11 @@ async def call_patient_view(
         raise Unprocessable(f"context.patientId: {error}") from None
     if mode == "live":
         with suppress(NotFound):
-            found = await lookup.find(caller, "read_card", patient)
-            if open_stay(found.stays, found.at):
-                (state,) = await queries.states([found.place], found.at)
-                builder = CardBuilder(found.scorer, site.timezone, settings.public_url)
-                cards = builder.of(found.place.patient, state, scorer.score_now(found))
+            snapshot = await lookup.find(caller, "read_card", patient)
+            if open_stay(snapshot.stays, snapshot.at):
+                (state,) = await queries.states([snapshot.patient_keys], snapshot.at)
+                builder = CardBuilder(snapshot.scorer, site.timezone, settings.public_url)
+                cards = builder.of(snapshot.patient_keys.patient, state, scorer.score_now(snapshot))
     return JsonResponse({"cards": cards})
 
 
@@ -120,13 +120,13 @@ async def take_card_feedback(
     caller: Caller, body: Feedback, queries: Injected[AlertQueries], actions: Injected[AlertActions]
 ) -> Response:
     """Accepting a card acknowledges its alert, and overriding it dismisses the alert or mutes."""
-    places = await queries.locate([feedback.card for feedback in body.feedback])
+    patients = await queries.locate([feedback.card for feedback in body.feedback])
     for feedback in body.feedback:
-        if place := places.get(feedback.card):
+        if patient_keys := patients.get(feedback.card):
             override = feedback.overrideReason or OverrideReason()
             code = override.reason.code if override.reason else None
             accepted = feedback.outcome == "accepted"
             request = action_request_of(caller.name, accepted, code, override.userComment)
             with suppress(Conflict, NotFound):  # an EHR may report on one card many times
-                await actions.act(feedback.card, request, place)
+                await actions.act(feedback.card, request, patient_keys)
     return JsonResponse({})

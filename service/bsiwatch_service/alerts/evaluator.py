@@ -26,6 +26,8 @@ class AlertEvaluator:
             members = await store.members(("closed", None, None), ("standing", None, now))
             await self._repository.bring_up_to_date(list(map(PatientKeys.of_member, members)), now)
             if self._repository.policy().replaying:  # a replay's days pass faster than keys expire
-                kept = now // DAY - BURDEN_DAYS
-                await store.forget_counts(range(max(self._counted_from, kept - 31), kept))
-                self._counted_from = kept
+                first_kept_day = now // DAY - BURDEN_DAYS
+                await store.forget_counts(
+                    range(max(self._counted_from, first_kept_day - 31), first_kept_day)
+                )
+                self._counted_from = first_kept_day

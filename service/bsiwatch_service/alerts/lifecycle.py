@@ -31,10 +31,10 @@ from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import PatientKeys
 
 # On the wall clock, an hour that is scored later than this is past, and raises nothing.
-LATEST_MINUTES = 15
+MAX_DELAY_MINUTES = 15
 MAX_ALERTS = 60
 MAX_ACTIONS = 30
-_AFTER: dict[str, ActiveStatus] = {
+_STATUS_AFTER: dict[str, ActiveStatus] = {
     "acknowledge": "acknowledged",
     "snooze": "snoozed",
     "dismiss": "dismissed",
@@ -47,12 +47,12 @@ class AlertLifecycle:
     def __init__(
         self,
         policy: AlertPolicy,
-        place: PatientKeys,
+        patient_keys: PatientKeys,
         record: PatientAlertRecord,
         stays: Sequence[Stay],
         cultures: Sequence[Culture],
     ) -> None:
-        self.place = place
+        self.patient_keys = patient_keys
         self.record = record
         self.at = 0
         self._policy = policy
@@ -63,10 +63,12 @@ class AlertLifecycle:
 
     def catch_up(self, hourly: Sequence[StoredScore], now: int) -> None:
         """Take in the new official scores, oldest first, and the time until `now`."""
-        for each in hourly:
-            self._pass_time(each.result.at)
-            timely = self._policy.replaying or now - self.at <= LATEST_MINUTES * MINUTE
-            self._take(each, timely, self.at if self._policy.replaying else max(now, self.at))
+        for stored_score in hourly:
+            self._pass_time(stored_score.result.at)
+            timely = self._policy.replaying or now - self.at <= MAX_DELAY_MINUTES * MINUTE
+            self._apply_score(
+                stored_score, timely, self.at if self._policy.replaying else max(now, self.at)
+            )
         self._pass_time(max(now, self.at))
 
     def state(self) -> AlertState:
@@ -76,7 +78,7 @@ class AlertLifecycle:
         held = record.held if record.held and self.at < record.held.until else None
         hold = self._hold(self.at) or held
         for status in get_args(ActiveStatus):
-            for alert in reversed(record.standing()):
+            for alert in reversed(record.active_alerts()):
                 if alert.status == status:
                     return AlertState(status, alert, hold, record.mute)
         return AlertState(
@@ -106,17 +108,17 @@ class AlertLifecycle:
             request.note,
             until,
         )
-        if alert.status == _AFTER[request.kind] and _repeats(action, alert.actions[-1]):
+        if alert.status == _STATUS_AFTER[request.kind] and _repeats(action, alert.actions[-1]):
             return
         if alert.status == "dismissed":
             raise Conflict("this alert has already been dismissed")
         if len(alert.actions) >= MAX_ACTIONS and request.kind != "dismiss":
             raise Conflict(f"this alert already has {MAX_ACTIONS} actions: it can be dismissed")
-        if all(each.kind != request.kind for each in alert.actions):
-            self._count(alert.at, alert.location, _AFTER[request.kind])
+        if all(earlier.kind != request.kind for earlier in alert.actions):
+            self._count(alert.at, alert.location, _STATUS_AFTER[request.kind])
         if request.kind == "dismiss":
             self._count(alert.at, alert.location, f"reason:{request.reason}")
-        alert.status = _AFTER[request.kind]
+        alert.status = _STATUS_AFTER[request.kind]
         alert.wake_at = until
         alert.actions += (action,)
         self._record(request.kind, self.at, alert=alert, action=action)
@@ -135,7 +137,7 @@ class AlertLifecycle:
         muting = False
         if request.kind == "mute":
             muting = self.record.mute is None
-            for alert in self.record.standing():
+            for alert in self.record.active_alerts():
                 alert.actions += (action,)
                 self._end(alert, "muted", self.at)
                 muting = True
@@ -153,7 +155,7 @@ class AlertLifecycle:
         for alert in self.record.alerts:
             if notification in alert.pending_notifications:
                 alert.pending_notifications = tuple(
-                    each for each in alert.pending_notifications if each != notification
+                    pending for pending in alert.pending_notifications if pending != notification
                 )
                 if notification.kind == "raised":
                     alert.delivered_at = self.at
@@ -161,22 +163,24 @@ class AlertLifecycle:
 
     def absorb(self, other: PatientAlertRecord) -> None:
         """Take over a merged patient's alerts and mute. Doing it again changes nothing."""
-        own = self.record
-        alerts = {each.id: each for each in own.alerts}
+        record = self.record
+        alerts = {alert.id: alert for alert in record.alerts}
         for alert in other.alerts:
             if alert.id not in alerts or len(alert.actions) > len(alerts[alert.id].actions):
-                alert.patient = self.place.patient
+                alert.patient = self.patient_keys.patient
                 alerts[alert.id] = alert
-        own.alerts = sorted(alerts.values(), key=lambda each: each.at)
-        own.mute = max(filter(None, (own.mute, other.mute)), key=lambda e: e.at, default=None)
-        rule_states = (own.rule_state, other.rule_state)
-        alerted = [each.alerted_hour for each in rule_states if each.alerted_hour is not None]
-        latest = max(rule_states, key=lambda each: (each.hour or 0, each.high_hours))
-        own.rule_state = latest._replace(alerted_hour=max(alerted, default=None))
-        own.stay = None
-        own.held = own.held or other.held
+        record.alerts = sorted(alerts.values(), key=lambda alert: alert.at)
+        record.mute = max(
+            filter(None, (record.mute, other.mute)), key=lambda action: action.at, default=None
+        )
+        rule_states = (record.rule_state, other.rule_state)
+        alerted = [state.alerted_hour for state in rule_states if state.alerted_hour is not None]
+        latest = max(rule_states, key=lambda state: (state.hour or 0, state.high_hours))
+        record.rule_state = latest._replace(alerted_hour=max(alerted, default=None))
+        record.stay = None
+        record.held = record.held or other.held
 
-    def _take(self, stored_score: StoredScore, timely: bool, raised_at: int) -> None:
+    def _apply_score(self, stored_score: StoredScore, timely: bool, raised_at: int) -> None:
         policy = self._policy
         record = self.record
         result = stored_score.result
@@ -222,11 +226,11 @@ class AlertLifecycle:
     ) -> Alert:
         policy = self._policy
         result = stored_score.result
-        score = policy.metadata.to_dict(self.place.patient, result)
+        score = policy.metadata.to_dict(self.patient_keys.patient, result)
         assert policy.rule is not None
         return Alert(
-            id=new_alert_id(self.place),
-            patient=self.place.patient,
+            id=new_alert_id(self.patient_keys),
+            patient=self.patient_keys.patient,
             stay=stay.admission.stay,
             location=stay.admission.location,
             bed=stay.admission.bed,
@@ -248,13 +252,13 @@ class AlertLifecycle:
         )
 
     def _raise(self, alert: Alert) -> None:
-        for earlier in self.record.standing():
+        for earlier in self.record.active_alerts():
             self._end(earlier, "replaced", alert.at)
-        kept = self.record.alerts
+        existing = self.record.alerts
         self.record.alerts = [
-            each
-            for n, each in enumerate(kept)
-            if each.pending_notifications or len(kept) - n < MAX_ALERTS
+            earlier
+            for n, earlier in enumerate(existing)
+            if earlier.pending_notifications or len(existing) - n < MAX_ALERTS
         ] + [alert]
         self._count(alert.at, alert.location, "alerts")
         if alert.repeat:
@@ -269,7 +273,7 @@ class AlertLifecycle:
             record.mute = None
         if stay is None:
             record.held = None
-        for alert in record.standing():
+        for alert in record.active_alerts():
             endings: list[tuple[int, Ending]] = [(alert.lapses_at, "lapsed")]
             if stay and stay.in_care_since() <= alert.at:
                 here = stay.admission
@@ -277,7 +281,7 @@ class AlertLifecycle:
                 alert.location = here.location
                 alert.bed = here.bed
             else:
-                endings.append((self._left(alert.at, until), "discharged"))
+                endings.append((self._care_ended_at(alert.at, until), "discharged"))
             if alert.mode == "shadow" and self._policy.mode == "live":
                 endings.append((until, "went_live"))
             end, ending = min(endings)
@@ -286,9 +290,13 @@ class AlertLifecycle:
             if end <= until:
                 self._end(alert, ending, end)
 
-    def _left(self, since: int, until: int) -> int:
+    def _care_ended_at(self, since: int, until: int) -> int:
         """When the spell of ICU care that held `since` ended, as far as that is known."""
-        ends = [e.end for e in self._stays if e.end is not None and e.in_care_since() <= since]
+        ends = [
+            stay.end
+            for stay in self._stays
+            if stay.end is not None and stay.in_care_since() <= since
+        ]
         return min(until, max([since, *ends]))
 
     def _wake(self, alert: Alert, at: int) -> None:
@@ -331,9 +339,9 @@ class AlertLifecycle:
         self.counts[at // DAY, location or "", name] += 1
 
 
-def new_alert_id(place: PatientKeys) -> str:
+def new_alert_id(patient_keys: PatientKeys) -> str:
     """A random UUID whose first byte says in which partition to look for it first."""
-    return str(uuid.UUID(bytes=bytes([place.partition.number]) + uuid.uuid4().bytes[1:]))
+    return str(uuid.UUID(bytes=bytes([patient_keys.partition.number]) + uuid.uuid4().bytes[1:]))
 
 
 def _repeats(action: Action, last: Action) -> bool:

@@ -24,12 +24,14 @@ class AlertQueries:
         self._store = repository.store
         self.policy = repository.policy
 
-    async def states(self, places: Sequence[PatientKeys], now: int) -> list[AlertState]:
-        return [each.state() for each in await self._repository.look(places, now)]
+    async def states(self, patients: Sequence[PatientKeys], now: int) -> list[AlertState]:
+        return [lifecycle.state() for lifecycle in await self._repository.preview(patients, now)]
 
-    async def of_patient(self, place: PatientKeys, now: int) -> tuple[AlertState, list[Alert]]:
+    async def of_patient(
+        self, patient_keys: PatientKeys, now: int
+    ) -> tuple[AlertState, list[Alert]]:
         """Return the patient's state and all their alerts, ended ones too, oldest first."""
-        (lifecycle,) = await self._repository.look([place], now)
+        (lifecycle,) = await self._repository.preview([patient_keys], now)
         return lifecycle.state(), lifecycle.record.alerts
 
     async def recent(
@@ -45,51 +47,53 @@ class AlertQueries:
             ("standing", None, None) if active else ("alerted", since, None)
         )
         members = sorted(index, key=index.__getitem__, reverse=True)
-        found: list[Alert] = []
+        alerts: list[Alert] = []
         for start in range(0, len(members), PATIENT_BATCH_SIZE):
-            if not active and len(found) == limit and index[members[start]] < found[-1].at:
+            if not active and len(alerts) == limit and index[members[start]] < alerts[-1].at:
                 break
-            places = list(map(PatientKeys.of_member, members[start : start + PATIENT_BATCH_SIZE]))
-            found += [
+            patients = list(map(PatientKeys.of_member, members[start : start + PATIENT_BATCH_SIZE]))
+            alerts += [
                 alert
-                for lifecycle in await self._repository.look(places, now)
+                for lifecycle in await self._repository.preview(patients, now)
                 for alert in lifecycle.record.alerts
                 if (since is None or alert.at >= since)
                 and location in (None, alert.location)
                 and not (active and alert.status in ("ended", "dismissed"))
             ]
-            found = heapq.nlargest(limit, found, key=lambda each: (each.at, each.id))
-        return found
+            alerts = heapq.nlargest(limit, alerts, key=lambda alert: (alert.at, alert.id))
+        return alerts
 
     async def held(self, now: int) -> list[tuple[Stay, Hold]]:
         """The patients for whom the rule would alert, but for a hold."""
         members = await self._store.members(("standing", None, None))
-        lifecycles = await self._repository.look(
+        lifecycles = await self._repository.preview(
             list(map(PatientKeys.of_member, sorted(members))), now
         )
-        found = ((each.stay(), each.state()) for each in lifecycles)
-        return [(stay, s.hold) for stay, s in found if stay and s.hold and s.status == "held"]
+        states = ((lifecycle.stay(), lifecycle.state()) for lifecycle in lifecycles)
+        return [(stay, s.hold) for stay, s in states if stay and s.hold and s.status == "held"]
 
     async def locate(self, alert_ids: Collection[str]) -> dict[str, PatientKeys]:
         """Whose these alerts are. Only a merge moves one from the partition that its id names."""
         wanted = set()
         homes = set()
-        for each in alert_ids:
+        for alert_id in alert_ids:
             with suppress(ValueError):
-                if (number := uuid.UUID(each).bytes[0]) < PARTITIONS:
-                    wanted.add(each)
+                if (number := uuid.UUID(alert_id).bytes[0]) < PARTITIONS:
+                    wanted.add(alert_id)
                     homes.add(ALL_PARTITIONS[number])
-        found: dict[str, PatientKeys] = {}
+        owners: dict[str, PatientKeys] = {}
         for partitions in (list(homes), ALL_PARTITIONS):
-            if len(found) < len(wanted):
+            if len(owners) < len(wanted):
                 members = await self._store.members(("alerted", None, None), partitions=partitions)
-                for lifecycle in await self._repository.look(
+                for lifecycle in await self._repository.preview(
                     list(map(PatientKeys.of_member, members)), 0
                 ):
-                    found |= {
-                        e.id: lifecycle.place for e in lifecycle.record.alerts if e.id in wanted
+                    owners |= {
+                        alert.id: lifecycle.patient_keys
+                        for alert in lifecycle.record.alerts
+                        if alert.id in wanted
                     }
-        return found
+        return owners
 
     async def burden(self, now: int, days: int = 7) -> dict[str, Any]:
         """Of the last `days` UTC days, today among them."""
@@ -106,12 +110,12 @@ class AlertQueries:
     async def backlog(self) -> dict[str, float | None]:
         """The webhook messages that the receiver has not yet accepted."""
         members = await self._store.members(("outbox", None, None))
-        lifecycles = await self._repository.look(list(map(PatientKeys.of_member, members)), 0)
-        made = [
+        lifecycles = await self._repository.preview(list(map(PatientKeys.of_member, members)), 0)
+        created_times = [
             n.at
-            for each in lifecycles
-            for alert in each.record.alerts
+            for lifecycle in lifecycles
+            for alert in lifecycle.record.alerts
             for n in alert.pending_notifications
         ]
-        oldest = max(0, wall_time() - min(made)) // SECOND if made else None
-        return {"undelivered": len(made), "oldest_undelivered_seconds": oldest}
+        oldest = max(0, wall_time() - min(created_times)) // SECOND if created_times else None
+        return {"undelivered": len(created_times), "oldest_undelivered_seconds": oldest}

@@ -144,9 +144,9 @@ class PatientAlertRecord(BaseModel):
     mute: Action | None = None
     alerts: list[Alert] = []
 
-    def standing(self) -> list[Alert]:
+    def active_alerts(self) -> list[Alert]:
         """One at most, except after a merge of two patients who each had one."""
-        return [each for each in self.alerts if each.status != "ended"]
+        return [alert for alert in self.alerts if alert.status != "ended"]
 
     def pack(self) -> bytes:
         return self.model_dump_json(by_alias=True).encode()

@@ -22,23 +22,23 @@ class AlertRepository:
         self.store = store
         self.policy = policy
 
-    async def look(self, places: Sequence[PatientKeys], now: int) -> list[AlertLifecycle]:
+    async def preview(self, patients: Sequence[PatientKeys], now: int) -> list[AlertLifecycle]:
         """As things stand at `now`, storing nothing. Only a stored change raises an alert."""
         policy = self.policy()
         lifecycles = []
-        for start in range(0, len(places), PATIENT_BATCH_SIZE):
-            found = await self.store.read(places[start : start + PATIENT_BATCH_SIZE])
-            lifecycles += [_lifecycle(policy, each._replace(hourly=[]), now) for each in found]
+        for start in range(0, len(patients), PATIENT_BATCH_SIZE):
+            batch = await self.store.read(patients[start : start + PATIENT_BATCH_SIZE])
+            lifecycles += [_lifecycle(policy, stored._replace(hourly=[]), now) for stored in batch]
         return lifecycles
 
     async def change(
-        self, place: PatientKeys, now: int, work: Callable[[AlertLifecycle], Outcome]
+        self, patient_keys: PatientKeys, now: int, work: Callable[[AlertLifecycle], Outcome]
     ) -> Outcome:
         """`work` may be called again."""
         for _ in range(MAX_ATTEMPTS):
-            (stored,) = await self.store.read([place])
+            (stored,) = await self.store.read([patient_keys])
             if stored.merged_into:
-                place = stored.merged_into
+                patient_keys = stored.merged_into
                 continue
             lifecycle = _lifecycle(self.policy(), stored, now)
             outcome = work(lifecycle)
@@ -56,12 +56,12 @@ class AlertRepository:
                 return
         raise Unavailable("a merged patient's alerts are being changed")
 
-    async def bring_up_to_date(self, places: Sequence[PatientKeys], now: int) -> None:
+    async def bring_up_to_date(self, patients: Sequence[PatientKeys], now: int) -> None:
         """A patient who is missed here stays in their index, and so has the next turn."""
         policy = self.policy()
-        for start in range(0, len(places), PATIENT_BATCH_SIZE):
+        for start in range(0, len(patients), PATIENT_BATCH_SIZE):
             changes = []
-            for stored in await self.store.read(places[start : start + PATIENT_BATCH_SIZE]):
+            for stored in await self.store.read(patients[start : start + PATIENT_BATCH_SIZE]):
                 try:
                     changes.append(_change(stored, _lifecycle(policy, stored, now)))
                 except Exception as error:  # one patient must not silence the ward
@@ -71,7 +71,7 @@ class AlertRepository:
 
 def _lifecycle(policy: AlertPolicy, stored: StoredAlerts, now: int) -> AlertLifecycle:
     record = PatientAlertRecord.unpack(stored.record)
-    lifecycle = AlertLifecycle(policy, stored.place, record, stored.stays, stored.cultures)
+    lifecycle = AlertLifecycle(policy, stored.patient_keys, record, stored.stays, stored.cultures)
     lifecycle.catch_up(stored.hourly, now)
     return lifecycle
 
@@ -82,16 +82,20 @@ def _absorb(packed: bytes, lifecycle: AlertLifecycle) -> None:
 
 def _change(stored: StoredAlerts, lifecycle: AlertLifecycle) -> AlertChange:
     record = lifecycle.record
-    looks = [at for each in record.standing() for at in (each.wake_at, each.lapses_at) if at]
-    if looks or record.held:
-        looks.append(lifecycle.at + MINUTE)  # readers see a discharge at once; this records it
+    check_times = [
+        at for alert in record.active_alerts() for at in (alert.wake_at, alert.lapses_at) if at
+    ]
+    if check_times or record.held:
+        check_times.append(
+            lifecycle.at + MINUTE
+        )  # readers see a discharge at once; this records it
     return AlertChange(
         stored,
         record.pack(),
         record.rule_state.hour,
         record.alerts[-1].at if record.alerts else None,
-        min(looks, default=None),
-        any(each.pending_notifications for each in record.alerts),
+        min(check_times, default=None),
+        any(alert.pending_notifications for alert in record.alerts),
         lifecycle.records,
         lifecycle.counts,
     )

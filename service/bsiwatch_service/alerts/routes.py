@@ -73,8 +73,8 @@ async def get_patient_alerts(
     caller: Caller, patient: NamedPatient, lookup: Lookup, queries: Queries, clock: Injected[Clock]
 ) -> Response:
     """Whether an alert stands, is held or is muted, and the patient's earlier alerts."""
-    place = (await lookup.find(caller, "read_alerts", patient)).place
-    state, alerts = await queries.of_patient(place, await clock.now() or 0)
+    patient_keys = (await lookup.find(caller, "read_alerts", patient)).patient_keys
+    state, alerts = await queries.of_patient(patient_keys, await clock.now() or 0)
     return JsonResponse(schemas.PatientAlerts.model_validate(state._asdict() | {"alerts": alerts}))
 
 
@@ -115,8 +115,8 @@ async def mute_stay(
 ) -> Response:
     """End the alert, and raise no more until the patient leaves ICU care. Scoring goes on."""
     request = _request("mute", caller, body)
-    place = (await lookup.find(caller, "read_alerts", patient)).place
-    return JsonResponse(ServedAlertState.model_validate(await actions.mute(place, request)))
+    patient_keys = (await lookup.find(caller, "read_alerts", patient)).patient_keys
+    return JsonResponse(ServedAlertState.model_validate(await actions.mute(patient_keys, request)))
 
 
 @router.post("/v1/patients/{id:path}/unmute", **_action_options(ServedAlertState))
@@ -129,8 +129,8 @@ async def unmute_stay(
 ) -> Response:
     """The next completed hour can raise an alert again."""
     request = _request("unmute", caller, body)
-    place = (await lookup.find(caller, "read_alerts", patient)).place
-    return JsonResponse(ServedAlertState.model_validate(await actions.mute(place, request)))
+    patient_keys = (await lookup.find(caller, "read_alerts", patient)).patient_keys
+    return JsonResponse(ServedAlertState.model_validate(await actions.mute(patient_keys, request)))
 
 
 @router.get("/v1/monitoring/alerts", response_model=schemas.Burden, **route_options("monitor", 422))

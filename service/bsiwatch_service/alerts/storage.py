@@ -28,7 +28,7 @@ BurdenCounts = Counter[tuple[int, str, str]]
 class StoredAlerts(NamedTuple):
     """`hourly` has the official scores after the last committed hour, oldest first."""
 
-    place: PatientKeys
+    patient_keys: PatientKeys
     revision: bytes
     record: bytes
     stays: list[Stay]
@@ -44,8 +44,8 @@ class AlertChange(NamedTuple):
     record: bytes
     hour: int | None
     alerted_at: int | None
-    look_at: int | None
-    unsent: bool
+    check_at: int | None
+    has_pending_notifications: bool
     records: Sequence[tuple[int, Mapping[str, object]]]
     counts: BurdenCounts
 
@@ -54,24 +54,27 @@ class AlertStore:
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
-    async def read(self, places: Sequence[PatientKeys]) -> list[StoredAlerts]:
+    async def read(self, patients: Sequence[PatientKeys]) -> list[StoredAlerts]:
         """One for each place. An unknown, erased or retired patient has no stays."""
-        own = (keys.ALERTS, keys.STATE, keys.HOURLY)
+        suffixes = (keys.ALERTS, keys.STATE, keys.HOURLY)
         replies = await self._client.run(
-            [(b"EVALSHA", _READ, 3, *(place.key_prefix + key for key in own)) for place in places]
+            [
+                (b"EVALSHA", _READ, 3, *(patient_keys.key_prefix + key for key in suffixes))
+                for patient_keys in patients
+            ]
         )
         return [
             StoredAlerts(
-                place,
+                patient_keys,
                 revision,
                 record,
-                codec.unpack_stays(place.patient, stays),
-                [codec.unpack_fact(place.patient, line) for line in cultures.splitlines()],
+                codec.unpack_stays(patient_keys.patient, stays),
+                [codec.unpack_fact(patient_keys.patient, line) for line in cultures.splitlines()],
                 list(map(codec.unpack_score, hourly)),
                 PatientKeys.of_member(into) if into else None,
             )
-            for place, (revision, record, stays, cultures, into, hourly) in zip(
-                places, replies, strict=True
+            for patient_keys, (revision, record, stays, cultures, into, hourly) in zip(
+                patients, replies, strict=True
             )
         ]
 
@@ -80,14 +83,16 @@ class AlertStore:
         return list(map(bool, await self._client.run(list(map(_commit, changes)))))
 
     async def retire(self, before: StoredAlerts) -> bool:
-        place = before.place
-        own = (
-            place.key_prefix + keys.ALERTS,
-            place.partition.closed,
-            *place.partition.alert_indexes,
+        patient_keys = before.patient_keys
+        script_keys = (
+            patient_keys.key_prefix + keys.ALERTS,
+            patient_keys.partition.closed,
+            *patient_keys.partition.alert_indexes,
         )
         return bool(
-            await self._client.one(b"EVALSHA", _RETIRE, 5, *own, place.member, before.revision)
+            await self._client.one(
+                b"EVALSHA", _RETIRE, 5, *script_keys, patient_keys.member, before.revision
+            )
         )
 
     async def members(
@@ -110,44 +115,44 @@ class AlertStore:
         return {member: float(score) for flat in replies for member, score in _pairs(flat)}
 
     async def counts(self, days: Iterable[int]) -> BurdenCounts:
-        found: BurdenCounts = Counter()
+        counts: BurdenCounts = Counter()
         for day in days:
-            commands = [(b"HGETALL", _burden(each, day)) for each in ALL_PARTITIONS]
+            commands = [(b"HGETALL", _burden(partition, day)) for partition in ALL_PARTITIONS]
             for flat in await self._client.run(commands):
                 for field, count in _pairs(flat):
                     name, _, location = field.decode().partition(" ")
-                    found[day, location, name] += int(count)
-        return found
+                    counts[day, location, name] += int(count)
+        return counts
 
     async def forget_counts(self, days: Iterable[int]) -> None:
         await self._client.run(
-            [(b"UNLINK", _burden(e, day)) for day in days for e in ALL_PARTITIONS]
+            [(b"UNLINK", _burden(partition, day)) for day in days for partition in ALL_PARTITIONS]
         )
 
 
 def _commit(change: AlertChange) -> Command:
     before = change.before
-    place = before.place
-    partition = before.place.partition
+    patient_keys = before.patient_keys
+    partition = before.patient_keys.partition
     days = {day: number for number, day in enumerate({day for day, *_ in change.counts}, 1)}
     counts = [
         (days[day], f"{name} {unit}", str(n)) for (day, unit, name), n in change.counts.items()
     ]
     return (
         *(b"EVALSHA", _COMMIT, 8 + len(days)),
-        *(place.key_prefix + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
+        *(patient_keys.key_prefix + key for key in (keys.ALERTS, keys.STATE, keys.HOURLY)),
         *(partition.closed, partition.journal),
         *partition.alert_indexes,
         *(_burden(partition, day) for day in days),
-        *(place.member, before.revision),
+        *(patient_keys.member, before.revision),
         b"" if change.record == before.record else change.record,
         _NO_HOUR if change.hour is None else change.hour,
-        *(b"" if each is None else each for each in (change.alerted_at, change.look_at)),
-        *(int(change.unsent), orjson.dumps(counts), _BURDEN_MILLISECONDS),
+        *(b"" if instant is None else instant for instant in (change.alerted_at, change.check_at)),
+        *(int(change.has_pending_notifications), orjson.dumps(counts), _BURDEN_MILLISECONDS),
         *(
             part
             for at, body in change.records
-            for part in codec.pack_record("alert", at, body, place.member)
+            for part in codec.pack_record("alert", at, body, patient_keys.member)
         ),
     )
 

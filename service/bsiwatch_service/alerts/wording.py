@@ -37,12 +37,16 @@ def describe(state: AlertState, zone: tzinfo = UTC) -> str:
     if status == "held" and hold:
         return f"The risk is high. The alert is held {describe_hold(hold, zone)}."
     if alert:
-        told = _describe_alert(alert, zone)
+        summary = _describe_alert(alert, zone)
     elif mute:
-        told = f"Muted for this stay by {mute.by}: {MUTE_REASONS[mute.reason or 'other'].lower()}."
+        summary = (
+            f"Muted for this stay by {mute.by}: {MUTE_REASONS[mute.reason or 'other'].lower()}."
+        )
     else:
-        told = "No alert."
-    return f"{told} Alerts are held {describe_hold(hold, zone)}." if hold and not mute else told
+        summary = "No alert."
+    return (
+        f"{summary} Alerts are held {describe_hold(hold, zone)}." if hold and not mute else summary
+    )
 
 
 def _describe_alert(alert: Alert, zone: tzinfo) -> str:
@@ -54,5 +58,5 @@ def _describe_alert(alert: Alert, zone: tzinfo) -> str:
     last = alert.actions[-1]
     if last.until:
         return f"{raised}, snoozed by {last.by} until {spell_time(last.until, zone)}."
-    why = f": {DISMISS_REASONS[last.reason].lower()}" if last.reason else ""
-    return f"{raised}, {alert.status} by {last.by}{why}."
+    journal_entry = f": {DISMISS_REASONS[last.reason].lower()}" if last.reason else ""
+    return f"{raised}, {alert.status} by {last.by}{journal_entry}."

@@ -48,13 +48,13 @@ class ArchiverClient:
         raise error
 
     async def _answer(self, name: bytes) -> bytes:
-        asked = seen = time.monotonic()
+        started = seen = time.monotonic()
         while await self._answers.get(name) is None:
             now = time.monotonic()
             seen = now if await self.lease.is_held() else seen
             if now - seen > _ABSENT_SECONDS:
                 raise Unavailable("no archiver is running: see the service's log")
-            if now - asked > TIMEOUT_SECONDS:
+            if now - started > TIMEOUT_SECONDS:
                 raise Unavailable("the archiver is still at work; send the request again later")
-            await asyncio.sleep(min(0.01 + (now - asked) / 10, 0.5))
+            await asyncio.sleep(min(0.01 + (now - started) / 10, 0.5))
         return await self._answers.take(name) or b""

@@ -54,16 +54,18 @@ class Eraser:
 
     async def _remove(self, identifiers: list[Patient]) -> dict[str, int]:
         client = self._client
-        places = list(map(PatientKeys, identifiers))
+        patients = list(map(PatientKeys, identifiers))
         await self._remove_from_transactions(identifiers)
-        await client.run(_removal(places))
+        await client.run(_removal(patients))
         await control_store(client).put({keys.ERASURES: b"%d" % wall_time()})
         # After this wait, whatever was under way for them has reached the journal.
         await until_polled()
-        await client.run(_removal(places))
+        await client.run(_removal(patients))
         messages = await erase_dead_letters(client, identifiers)
         await self._writer.drain()
-        await Journal(client).repack({keys.COMMON, *(place.partition for place in places)})
+        await Journal(client).repack(
+            {keys.COMMON, *(patient_keys.partition for patient_keys in patients)}
+        )
         rows = await self._remove_from_archive(identifiers)
         return {"identifiers": len(identifiers), "archive_rows": rows, "kept_messages": messages}
 
@@ -91,10 +93,15 @@ class Eraser:
                 await unfinished.put({name: orjson.dumps(others)})
 
 
-def _removal(places: Sequence[PatientKeys]) -> list[Command]:
+def _removal(patients: Sequence[PatientKeys]) -> list[Command]:
     commands: list[Command] = []
-    for place in places:
-        commands.append((b"UNLINK", *place.keys()))
-        commands += [(b"ZREM", index, place.member) for index in place.partition.indexes]
-        commands += [(b"ZREM", keys.MERGING, place.member), (b"HDEL", keys.MERGED, place.member)]
+    for patient_keys in patients:
+        commands.append((b"UNLINK", *patient_keys.keys()))
+        commands += [
+            (b"ZREM", index, patient_keys.member) for index in patient_keys.partition.indexes
+        ]
+        commands += [
+            (b"ZREM", keys.MERGING, patient_keys.member),
+            (b"HDEL", keys.MERGED, patient_keys.member),
+        ]
     return commands

@@ -54,22 +54,22 @@ class HistoryReader:
         """
         snapshots = await self._scorer.read([PatientKeys(patient)], now)
         if snapshots:
-            place = snapshots[0].place
+            patient_keys = snapshots[0].patient_keys
         else:
             survivors = await MergeStore(self._client).survivors([patient])
-            place = PatientKeys(survivors.get(patient, patient))
-        entries = await ScoreLog(self._client).history(place, *period, kinds, limit)
-        whole_since = await self._hours.whole_since(place, kinds, now)
+            patient_keys = PatientKeys(survivors.get(patient, patient))
+        entries = await ScoreLog(self._client).history(patient_keys, *period, kinds, limit)
+        complete_since = await self._hours.complete_since(patient_keys, kinds, now)
         oldest_wanted = entries[0].stored_score.result.at if len(entries) == limit else period.since
-        if whole_since is not None and (
-            not snapshots or oldest_wanted is None or oldest_wanted < whole_since
+        if complete_since is not None and (
+            not snapshots or oldest_wanted is None or oldest_wanted < complete_since
         ):
             archived = await self._read("read_history", patient, period, kinds, limit)
             if archived is not None:
-                return place, archived
+                return patient_keys, archived
         if not snapshots:
             raise NotFound(UNKNOWN)
-        return place, entries
+        return patient_keys, entries
 
     async def audit(
         self, patient: Patient | None, by: str | None, period: Period, limit: int

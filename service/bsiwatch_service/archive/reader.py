@@ -40,10 +40,12 @@ def read_history(
 
     None means that the patient was never scored. The surviving identifier must come first.
     """
-    theirs = rows_of(identifiers)
+    of_patient = rows_of(identifiers)
     entries = []
     for official in kinds:
-        where = theirs & _within(*bounds) & (pc.field("champion") if official else pc.scalar(True))
+        where = (
+            of_patient & _within(*bounds) & (pc.field("champion") if official else pc.scalar(True))
+        )
         table = _whole_times(archive.read_sparse("hours" if official else "scores", where))
         newest = table.sort_by([("at", "descending"), ("revision", "descending")])
         rows = newest.slice(0, limit * len(identifiers)).to_pylist()
@@ -53,7 +55,9 @@ def read_history(
             rows = list({row["at"]: row for row in rows}.values())
         entries += [HistoryEntry(_stored_score(row), official) for row in rows]
     return (
-        in_order(entries) if entries or len(archive.read("scores", ["arrival"], theirs)) else None
+        in_order(entries)
+        if entries or len(archive.read("scores", ["arrival"], of_patient))
+        else None
     )
 
 

@@ -81,10 +81,14 @@ async def get_history(
     """
     kinds = [False, True] if official is None else [official]
     now = await clock.now() or 0
-    place, entries = await history.scores(patient, Period(since, until), kinds, limit + 1, now)
-    await audit.read(caller.name, "read_history", [place])
+    patient_keys, entries = await history.scores(
+        patient, Period(since, until), kinds, limit + 1, now
+    )
+    await audit.read(caller.name, "read_history", [patient_keys])
     scores = [
-        score_json(await models.metadata.load(entry.stored_score.model), place.patient, *entry)
+        score_json(
+            await models.metadata.load(entry.stored_score.model), patient_keys.patient, *entry
+        )
         for entry in entries[-limit:]
     ]
     return JsonResponse({"scores": scores, "truncated": len(entries) > limit})
@@ -114,8 +118,8 @@ async def get_audit(
     named = None if patient is None else Patient(authority, patient)
     entries = await history.audit(named, by, Period(since, until), limit + 1)
     # Under a name that no entry has, this entry would be the only trace of that name.
-    place = PatientKeys(named) if named and entries else None
-    await audit.change(caller.name, "read_audit", {}, place)
+    patient_keys = PatientKeys(named) if named and entries else None
+    await audit.change(caller.name, "read_audit", {}, patient_keys)
     return JsonResponse({"entries": entries[:limit], "truncated": len(entries) > limit})
 
 

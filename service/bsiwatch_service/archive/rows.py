@@ -106,23 +106,23 @@ def _events(entries: Sequence[EventsEntry]) -> tuple[_Columns, list[dict[str, An
     )
     stored = np.isin(outcomes, (ACCEPTED, JOURNALLED_ONLY))
     is_fact = pc.binary_length(packed_facts).to_numpy() > 0
-    kept = np.flatnonzero(stored & ~is_fact)
+    observed = np.flatnonzero(stored & ~is_fact)
     numbers = np.frombuffer(versions.buffers()[2] or b"", _VERSION, (~is_fact).sum())
     numbers = numbers[stored[~is_fact]]
     origins = _origins(entries)
     origins["received_at"] = pa.array([int(entry.received_at) for entry in entries], pa.int64())
     unrecorded = np.isinf(numbers["recorded"])
-    observations = {name: column.take(owners[kept]) for name, column in origins.items()} | {
-        "position": positions[kept],
+    observations = {name: column.take(owners[observed]) for name, column in origins.items()} | {
+        "position": positions[observed],
         "time": numbers["time"].astype(np.int64),
-        "sender": _text_or_null(senders.take(kept)),
-        "variable": variables.take(kept),
+        "sender": _text_or_null(senders.take(observed)),
+        "variable": variables.take(observed),
         "value": numbers["millionths"] / MILLION,
         "status": pa.array(STATUSES).take(numbers["status"].copy()),
         "recorded_at": pa.array(
             np.where(unrecorded, 0, numbers["recorded"]).astype(np.int64), mask=unrecorded
         ),
-        "id": _text_or_null(ids.take(kept)),
+        "id": _text_or_null(ids.take(observed)),
     }
     facts = []
     catalogue = load_catalogue()

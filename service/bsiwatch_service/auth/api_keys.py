@@ -54,7 +54,8 @@ def list_keys(control: Mapping[str, bytes]) -> list[ApiKey]:
 def principals_by_digest(control: Mapping[str, bytes], admin_key: str) -> dict[str, Principal]:
     """By digest. The admin key, which is a setting, is among them."""
     principals = [
-        Principal(each.name, frozenset(each.roles), each.digest) for each in list_keys(control)
+        Principal(api_key.name, frozenset(api_key.roles), api_key.digest)
+        for api_key in list_keys(control)
     ]
     principals.append(Principal(ADMIN, frozenset(["admin"]), digest_of(admin_key)))
     return {principal.key or "": principal for principal in principals}
@@ -76,14 +77,14 @@ async def create_key(control: HashStore, name: str, roles: Collection[Role], by:
         created_at=format_time(wall_time()),
         created_by=by,
     )
-    why = audit_entry(by, "create_key", {"name": name, "roles": key.roles})
-    if not await control.swap(_PREFIX + name, None, key.model_dump_json().encode(), why):
+    journal_entry = audit_entry(by, "create_key", {"name": name, "roles": key.roles})
+    if not await control.swap(_PREFIX + name, None, key.model_dump_json().encode(), journal_entry):
         raise Conflict(f"there is already a key named {name}: revoke it, or use another name")
     return secret
 
 
 async def revoke_key(control: HashStore, name: str, by: str) -> None:
     (stored,) = await control.get(_PREFIX + name)
-    why = audit_entry(by, "revoke_key", {"name": name})
-    if stored is None or not await control.swap(_PREFIX + name, stored, None, why):
+    journal_entry = audit_entry(by, "revoke_key", {"name": name})
+    if stored is None or not await control.swap(_PREFIX + name, stored, None, journal_entry):
         raise NotFound(f"there is no key named {name!r}")

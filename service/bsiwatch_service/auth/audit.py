@@ -13,7 +13,7 @@ from bsiwatch_service.store.scripts import even_when_full
 
 # A board asks every second. Within this time, one worker records one caller's like reads once.
 READ_MINUTES = 15
-_READS_KEPT = 200_000
+_MAX_READS_REMEMBERED = 200_000
 
 
 def audit_entry(
@@ -32,22 +32,35 @@ class AuditLog:
         self._period = 0
         self._recorded: set[tuple[str, str, bytes]] = set()
 
-    async def read(self, by: str, action: str, places: Iterable[PatientKeys]) -> None:
+    async def read(self, by: str, action: str, patients: Iterable[PatientKeys]) -> None:
         period = wall_time() // (READ_MINUTES * MINUTE)
-        if period != self._period or len(self._recorded) > _READS_KEPT:
+        if period != self._period or len(self._recorded) > _MAX_READS_REMEMBERED:
             self._period = period
             self._recorded = set()
-        new = [each for each in places if (by, action, each.member) not in self._recorded]
+        new = [
+            patient_keys
+            for patient_keys in patients
+            if (by, action, patient_keys.member) not in self._recorded
+        ]
         for start in range(0, len(new), 1000):
-            some = new[start : start + 1000]
-            await self._append((e.partition, audit_entry(by, action, {}, e.member)) for e in some)
-            self._recorded.update((by, action, each.member) for each in some)
+            batch = new[start : start + 1000]
+            await self._append(
+                (patient_keys.partition, audit_entry(by, action, {}, patient_keys.member))
+                for patient_keys in batch
+            )
+            self._recorded.update((by, action, patient_keys.member) for patient_keys in batch)
 
     async def change(
-        self, by: str, action: str, details: Mapping[str, object], place: PatientKeys | None = None
+        self,
+        by: str,
+        action: str,
+        details: Mapping[str, object],
+        patient_keys: PatientKeys | None = None,
     ) -> None:
-        """Only an entry with a `place` is erased with its patient, so no other may name one."""
-        where, member = (place.partition, place.member) if place else (keys.COMMON, b"")
+        """Only an entry with a `patient_keys` is erased with its patient, so no other may name one."""
+        where, member = (
+            (patient_keys.partition, patient_keys.member) if patient_keys else (keys.COMMON, b"")
+        )
         await self._append([(where, audit_entry(by, action, details, member))])
 
     async def _append(self, entries: Iterable[tuple[Partition, Command]]) -> None:

@@ -42,10 +42,12 @@ class OidcProvider:
         with _explained():
             offered = (await self._app.load_server_metadata()).get("scopes_supported", ())
             scopes = ["openid", "profile", "email", *(["groups"] if "groups" in offered else [])]
-            made = await self._app.create_authorization_url(
+            redirect = await self._app.create_authorization_url(
                 self._redirect_uri, scope=" ".join(scopes)
             )
-        return made["url"], LoginAttempt(made["state"], made["nonce"], made["code_verifier"])
+        return redirect["url"], LoginAttempt(
+            redirect["state"], redirect["nonce"], redirect["code_verifier"]
+        )
 
     async def finish(self, attempt: LoginAttempt, code: str) -> tuple[Principal, str]:
         """The person, who may have no role, and the provider's lasting identifier for them."""
@@ -80,10 +82,10 @@ class OidcProvider:
     def _groups(self, claims: Mapping[str, Any]) -> list[object] | None:
         """The claim of that very name or, failing that, the one at that dotted path."""
         name = self._settings.oidc_groups_claim
-        found: Any = claims
+        claim: Any = claims
         for step in [name] if name in claims else name.split("."):
-            found = found.get(step) if isinstance(found, Mapping) else None
-        return found if found is None or isinstance(found, list) else [found]
+            claim = claim.get(step) if isinstance(claim, Mapping) else None
+        return claim if claim is None or isinstance(claim, list) else [claim]
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class RateLimiter:
         self._counts: dict[str, int] = {}
         self._under_way = dict.fromkeys(MAX_CONCURRENT, 0)
 
-    def enter(self, share: Pool, principal: str, seconds: float) -> None:
+    def enter(self, pool: Pool, principal: str, seconds: float) -> None:
         """Unless it raises, `leave` must follow."""
         if int(seconds) != self._second:
             self._second = int(seconds)
@@ -32,9 +32,9 @@ class RateLimiter:
         count = self._counts[principal] = self._counts.get(principal, 0) + 1
         if count > self._rate and principal:
             raise TooManyRequests(f"over {self._rate} requests a second; send the request again")
-        if self._under_way[share] >= MAX_CONCURRENT[share]:
+        if self._under_way[pool] >= MAX_CONCURRENT[pool]:
             raise Unavailable("the service is overloaded; send the request again")
-        self._under_way[share] += 1
+        self._under_way[pool] += 1
 
-    def leave(self, share: Pool) -> None:
-        self._under_way[share] -= 1
+    def leave(self, pool: Pool) -> None:
+        self._under_way[pool] -= 1

@@ -40,8 +40,8 @@ class SessionStore:
         return await self._keep(_TICKET, principal, TICKET_SECONDS)
 
     async def redeem(self, ticket: str) -> Principal | None:
-        found = _unpack(await self._stored.take(_TICKET + digest_of(ticket).encode()))
-        return found.principal if found else None
+        session = _unpack(await self._stored.take(_TICKET + digest_of(ticket).encode()))
+        return session.principal if session else None
 
     async def _keep(self, prefix: bytes, principal: Principal, seconds: int) -> str:
         secret = secrets.token_urlsafe(32)

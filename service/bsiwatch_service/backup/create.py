@@ -91,9 +91,9 @@ async def _copy(out: Path, client: RedisClient, archive: Archive, advance: Advan
 def _files(archive: Archive) -> list[Path]:
     """The tables' files that count, and the rest: manifests of bundles, fixed criteria, marks."""
     passed_over = {*SCHEMAS, POSITION, "writer.lock", "lost+found"}
-    others = [each for each in archive.folder.iterdir() if each.name not in passed_over]
-    others += [inner for each in others for inner in each.glob("*")]
-    rest = [each for each in others if each.is_file() and not each.name.startswith(".")]
+    others = [path for path in archive.folder.iterdir() if path.name not in passed_over]
+    others += [inner for parent in others for inner in parent.glob("*")]
+    rest = [path for path in others if path.is_file() and not path.name.startswith(".")]
     return [*(path for table in SCHEMAS for path in archive.files(table)), *rest]
 
 
@@ -107,8 +107,8 @@ async def _save_all(begun: list[RdbSnapshot], out: Path, advance: Advance) -> No
 
     try:
         async with asyncio.TaskGroup() as tasks:
-            for each in enumerate(begun):
-                tasks.create_task(save(*each))
+            for numbered in enumerate(begun):
+                tasks.create_task(save(*numbered))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
 

@@ -58,7 +58,7 @@ class Manifest(BaseModel):
         return [name for name in self.files if name.startswith(f"{folder}/")]
 
     def size(self) -> int:
-        return sum(each.bytes for each in self.files.values())
+        return sum(file.bytes for file in self.files.values())
 
 
 def read_manifest(backup: Path) -> Manifest:
@@ -100,13 +100,13 @@ def measure(path: Path) -> File:
 
 
 def measure_all(backup: Path) -> dict[str, File]:
-    found = (each for each in sorted(backup.rglob("*")) if each.is_file() and each.name != _CLAIM)
-    return {each.relative_to(backup).as_posix(): measure(each) for each in found}
+    paths = (path for path in sorted(backup.rglob("*")) if path.is_file() and path.name != _CLAIM)
+    return {path.relative_to(backup).as_posix(): measure(path) for path in paths}
 
 
 def require_empty(folder: Path) -> None:
     """The root of a new volume counts as empty."""
-    held = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
+    held = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     if folder.is_file() or held - {"lost+found"}:
         raise BsiwatchError(
             f"{folder} is not an empty folder, and nothing is overwritten: "
@@ -126,9 +126,9 @@ def filling(folder: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for each in folder.iterdir():
-            if each.name not in (_CLAIM, "lost+found"):
-                shutil.rmtree(each) if each.is_dir() else each.unlink()
+        for path in folder.iterdir():
+            if path.name not in (_CLAIM, "lost+found"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
         raise
     finally:
         (folder / _CLAIM).unlink()
@@ -136,14 +136,14 @@ def filling(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    made = [folder for folder in path.parents if not folder.exists()]
-    for folder in reversed(made):
+    missing = [folder for folder in path.parents if not folder.exists()]
+    for folder in reversed(missing):
         folder.mkdir(mode=0o700)
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
-    for folder in path.parents[: len(made) + 1]:
+    for folder in path.parents[: len(missing) + 1]:
         sync(folder)
 
 

@@ -34,14 +34,14 @@ class RedisRestorer:
         """Refuses a Redis that holds a service's state, unless it is an unfinished restore's."""
         if await learn(self._topology) != UNFINISHED:
             for node in self._topology.primaries:
-                async for _ in _own_keys(node):
+                async for _ in _service_keys(node):
                     raise BsiwatchError(
                         "this Redis already holds a service's state, and nothing is overwritten: "
                         "restore to a new --data-dir, or to an empty Redis that no service is using"
                     )
         await self._write([(b"SET", keys.FORMAT, UNFINISHED)])
         for node in self._topology.primaries:
-            async for names in _own_keys(node):
+            async for names in _service_keys(node):
                 await self._write([(b"UNLINK", name) for name in names if name != keys.FORMAT])
 
     async def copy(
@@ -52,8 +52,8 @@ class RedisRestorer:
         with _server_on(snapshot, release) as url:
             source = Node.at(f"{url}?db={database}")
             try:
-                async for found in _own_keys(source):
-                    names = [name for name in found if not name.startswith(_LEFT_OUT)]
+                async for scanned in _service_keys(source):
+                    names = [name for name in scanned if not name.startswith(_LEFT_OUT)]
                     reads = [(read, name) for name in names for read in (b"PEXPIRETIME", b"DUMP")]
                     replies = await _ask(source, reads) if reads else []
                     writes: list[Command] = [
@@ -76,20 +76,20 @@ class RedisRestorer:
                 await source.close()
         return copied
 
-    async def finish(self, why: Command) -> None:
+    async def finish(self, journal_entry: Command) -> None:
         """Journal `why`, and let services in."""
-        await self._write([(b"XADD", keys.COMMON.journal, b"*", *why)])
+        await self._write([(b"XADD", keys.COMMON.journal, b"*", *journal_entry)])
         await self._write([(b"SET", keys.FORMAT, keys.FORMAT_VERSION)])
 
     async def _write(self, commands: Sequence[Command]) -> None:
-        shares: dict[Node, list[Command]] = {}
+        by_node: dict[Node, list[Command]] = {}
         topology = self._topology
         for command in commands:
             node = topology.owner(key_of(command)) if topology.is_cluster else topology.seed
-            shares.setdefault(node, []).append(command)
-        for node, own in shares.items():
+            by_node.setdefault(node, []).append(command)
+        for node, node_commands in by_node.items():
             wait = (b"WAIT", node.replicas, ANSWER_SECONDS * 500)
-            if (await _ask(node, [*own, wait]))[-1] < node.replicas:
+            if (await _ask(node, [*node_commands, wait]))[-1] < node.replicas:
                 raise BsiwatchError("a Redis replica has fallen behind: mend it and restore again")
 
 
@@ -106,7 +106,7 @@ async def _ask(node: Node, commands: Sequence[Command]) -> list[Any]:
     return replies
 
 
-async def _own_keys(node: Node) -> AsyncIterator[list[bytes]]:
+async def _service_keys(node: Node) -> AsyncIterator[list[bytes]]:
     cursor = b"0"
     while True:
         scan = (b"SCAN", cursor, b"MATCH", b"bsiwatch:*", b"COUNT", _KEY_BATCH_SIZE)

@@ -25,20 +25,22 @@ async def restore_backup(
 
     The backup must have been verified. An admin key that is already in `data_dir` stays.
     """
-    refill = RedisRestorer(topology)
+    restorer = RedisRestorer(topology)
     copied = 0
     try:
         with redis_failures(), folder.filling(archive):
-            await refill.begin()
+            await restorer.begin()
             for name in manifest.under(folder.REDIS):
                 source = (backup / name, manifest.redis, manifest.database)
-                copied += await refill.copy(*source, advance)
+                copied += await restorer.copy(*source, advance)
             # The marker last, since it makes the folder an archive.
-            for name in sorted(manifest.under(folder.ARCHIVE), key=lambda e: e.endswith(MARKER)):
+            for name in sorted(
+                manifest.under(folder.ARCHIVE), key=lambda name: name.endswith(MARKER)
+            ):
                 copy_file(backup / name, archive / Path(name).relative_to(folder.ARCHIVE))
             if ADMIN_KEY_FILE in manifest.files and not (data_dir / ADMIN_KEY_FILE).exists():
                 copy_file(backup / ADMIN_KEY_FILE, data_dir / ADMIN_KEY_FILE)
-            await refill.finish(audit_entry(by, "restore", {"taken_at": manifest.taken_at}))
+            await restorer.finish(audit_entry(by, "restore", {"taken_at": manifest.taken_at}))
     finally:
         await topology.close()
     return copied

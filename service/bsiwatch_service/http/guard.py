@@ -46,7 +46,7 @@ _MEANINGS = {
 }
 _WORKER = secrets.token_hex(6).encode()
 _numbers = itertools.count(1)
-_REFUSALS_LOGGED_A_SECOND = 10
+_MAX_REFUSALS_LOGGED_A_SECOND = 10
 
 
 def route_options(role: Role, *errors: int, body: str | None = None) -> dict[str, Any]:
@@ -120,7 +120,7 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
     template = route.path_format
     throttle = _LogThrottle()
     # Anyone can fill the public share with slow bodies, and that must not fail a health check.
-    share: Pool = "health" if template in ("/healthz", "/readyz") else role
+    pool: Pool = "health" if template in ("/healthz", "/readyz") else role
 
     async def guarded(request: Request) -> Response:
         authenticator, limits, metrics, log_requests = get_service(request, Gatekeepers)
@@ -137,11 +137,11 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
                 request.scope["caller"] = principal
                 if not principal.has_role(role):
                     raise Forbidden(f"this needs the {role} role")
-            limits.enter(share, principal.name, started)
+            limits.enter(pool, principal.name, started)
             try:
                 response = await handler(request)
             finally:
-                limits.leave(share)
+                limits.leave(pool)
         except Exception as error:
             known = _known(template, error)
             response = route.failure(request, known)
@@ -168,7 +168,7 @@ class _LogThrottle:
     def allows(self, seconds: float) -> bool:
         self.count = self.count + 1 if int(seconds) == self.second else 1
         self.second = int(seconds)
-        return self.count <= _REFUSALS_LOGGED_A_SECOND
+        return self.count <= _MAX_REFUSALS_LOGGED_A_SECOND
 
 
 def _known(template: str, error: Exception) -> RequestError:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MAX_HEAD_BYTES = 128 * 1024
+MAX_HEADER_BYTES = 128 * 1024
 ARRIVAL_SECONDS = 30
 
 
@@ -39,8 +39,8 @@ class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
-        self._head: object = None
-        self._head_bytes = 0
+        self._header_scope: object = None
+        self._header_bytes = 0
         self._watch(before=False)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -51,9 +51,11 @@ class HttpProtocol(HttpToolsProtocol):
         super().data_received(data)
         if self.cycle is None or self.cycle.scope is not self.scope:
             # A head's first piece is not counted, since it may end the request before.
-            self._head_bytes = self._head_bytes + len(data) if self._head is self.scope else 0
-            self._head = self.scope
-            if self._head_bytes > MAX_HEAD_BYTES:
+            self._header_bytes = (
+                self._header_bytes + len(data) if self._header_scope is self.scope else 0
+            )
+            self._header_scope = self.scope
+            if self._header_bytes > MAX_HEADER_BYTES:
                 self.send_400_response("The request's head is too large.")
 
     def _watch(self, before: object) -> None:

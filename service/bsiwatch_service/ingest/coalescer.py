@@ -19,14 +19,14 @@ from bsiwatch_service.store.keys import PatientKeys
 
 MAX_WAITING = 4096
 _EVENTS_PER_BATCH = 2000
-_MIN_SHARE = 8
+_MIN_BATCH_SIZE = 8
 
 
 @dataclass(slots=True)
 class Applied:
-    """`place` is the patient's, or their survivor's."""
+    """`patient_keys` is the patient's, or their survivor's."""
 
-    place: PatientKeys
+    patient_keys: PatientKeys
     outcomes: bytes
     score: StoredScore | None
 
@@ -87,11 +87,11 @@ class Coalescer:
                 self._fail(following, error)
                 batch = []
 
-    def _take(self, share: int) -> list[_Waiting]:
+    def _take(self, target: int) -> list[_Waiting]:
         batch: list[_Waiting] = []
         events = 0
-        most = min(max(share, _MIN_SHARE), BATCH_WINDOWS)
-        while self._waiting and len(batch) < most and events < _EVENTS_PER_BATCH:
+        limit = min(max(target, _MIN_BATCH_SIZE), BATCH_WINDOWS)
+        while self._waiting and len(batch) < limit and events < _EVENTS_PER_BATCH:
             batch.append(self._waiting.popleft())
             events += len(batch[-1][0].events)
         return batch
@@ -110,9 +110,9 @@ class Coalescer:
             batch, committed, scores, strict=True
         ):
             if ACCEPTED in outcomes:
-                self._unlogged.append((snapshot.place, score))
+                self._unlogged.append((snapshot.patient_keys, score))
             if not future.done():
-                future.set_result(Applied(snapshot.place, outcomes, score))
+                future.set_result(Applied(snapshot.patient_keys, outcomes, score))
 
     def _fail(self, batch: list[_Waiting], error: Exception) -> None:
         if isinstance(error, Unavailable):  # those waiting would only fail later
@@ -128,6 +128,6 @@ def _acknowledge(batch: list[_Waiting], committed: list[tuple[PatientSnapshot, b
     answered = False
     for (_, future, scored), (snapshot, outcomes) in zip(batch, committed, strict=False):
         if not (scored or future.done()):
-            future.set_result(Applied(snapshot.place, outcomes, None))
+            future.set_result(Applied(snapshot.patient_keys, outcomes, None))
             answered = True
     return answered

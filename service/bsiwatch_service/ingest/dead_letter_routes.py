@@ -56,13 +56,15 @@ async def list_rejects(
     limit: Limit = 100,
 ) -> Response:
     """The messages kept for a reject or an unmapped code, oldest first. This is patient data."""
-    labels, following = await _page(feeds, shelf, after, limit)
-    await audit.change(caller.name, "list_rejects", {"count": len(labels)})
+    letter_keys, following = await _page(feeds, shelf, after, limit)
+    await audit.change(caller.name, "list_rejects", {"count": len(letter_keys)})
     messages = []
-    for label, packed in zip(labels, await feeds.dead_letters.store.notes(labels), strict=True):
+    for letter_key, packed in zip(
+        letter_keys, await feeds.dead_letters.store.notes(letter_keys), strict=True
+    ):
         if packed is not None:
-            own = {"id": label.id, "received_at": format_time(label.received_at)}
-            messages.append(KeptMessage(**own, shelf=label.shelf, **orjson.loads(packed)))
+            identity = {"id": letter_key.id, "received_at": format_time(letter_key.received_at)}
+            messages.append(KeptMessage(**identity, shelf=letter_key.queue, **orjson.loads(packed)))
     return JsonResponse(KeptMessages(messages=messages, next=following))
 
 
@@ -76,12 +78,12 @@ async def replay_rejects(
     limit: Limit = 100,
 ) -> Response:
     """Take kept messages again, oldest first, under the site map that the service has now."""
-    labels, following = await _page(feeds, shelf, after, limit)
-    await audit.change(caller.name, "replay_rejects", {"count": len(labels)})
-    counts = {"replayed": len(labels), "rejected": 0, "unmapped": 0}
-    for label in labels:
-        if kept := await feeds.replay(label):
-            counts[kept.shelf] += 1
+    letter_keys, following = await _page(feeds, shelf, after, limit)
+    await audit.change(caller.name, "replay_rejects", {"count": len(letter_keys)})
+    counts = {"replayed": len(letter_keys), "rejected": 0, "unmapped": 0}
+    for letter_key in letter_keys:
+        if still_kept := await feeds.replay(letter_key):
+            counts[still_kept.queue] += 1
     return JsonResponse(counts | {"next": following})
 
 
@@ -101,27 +103,31 @@ async def delete_reject(
     caller: Caller, feeds: Injected[MessageService], audit: Injected[AuditLog], name: MessageId
 ) -> Response:
     """Discard a kept message."""
-    labels = await _named(feeds, name)
+    letter_keys = await _named(feeds, name)
     await audit.change(caller.name, "delete_reject", {"id": name})
-    await feeds.dead_letters.store.remove(labels)
+    await feeds.dead_letters.store.remove(letter_keys)
     return Response(status_code=204)
 
 
 async def _named(feeds: MessageService, name: str) -> list[DeadLetterKey]:
-    if labels := [each for each in await feeds.dead_letters.store.labels() if each.id == name]:
-        return labels
+    if letter_keys := [
+        letter_key
+        for letter_key in await feeds.dead_letters.store.all_keys()
+        if letter_key.id == name
+    ]:
+        return letter_keys
     raise NotFound("no such message is kept")
 
 
 async def _page(
-    feeds: MessageService, shelf: Queue | None, after: str, limit: int
+    feeds: MessageService, queue: Queue | None, after: str, limit: int
 ) -> tuple[list[DeadLetterKey], str | None]:
     await feeds.flush()
     time, _, name = after.partition("-")
-    labels = [
-        each
-        for each in await feeds.dead_letters.store.labels()
-        if shelf in (None, each.shelf) and each[:2] > (int(time[:20] or 0), name)
+    letter_keys = [
+        letter_key
+        for letter_key in await feeds.dead_letters.store.all_keys()
+        if queue in (None, letter_key.queue) and letter_key[:2] > (int(time[:20] or 0), name)
     ]
-    last = labels[limit - 1] if len(labels) > limit else None
-    return labels[:limit], last and f"{last.received_at}-{last.id}"
+    last = letter_keys[limit - 1] if len(letter_keys) > limit else None
+    return letter_keys[:limit], last and f"{last.received_at}-{last.id}"

@@ -18,17 +18,17 @@ RETENTION_DAYS = 14
 _KEEP = scripts.load(__name__, "keep")
 # A sorted set of ids by when they came, a hash of their bodies, and a hash of their notes.
 _KEYS = {
-    shelf: [
-        keys.COMMON.prefix + f"{shelf}:{part}".encode() for part in ("order", "bodies", "notes")
+    queue: [
+        keys.COMMON.prefix + f"{queue}:{part}".encode() for part in ("order", "bodies", "notes")
     ]
-    for shelf in QUEUES
+    for queue in QUEUES
 }
 
 
 class DeadLetterKey(NamedTuple):
     received_at: int
     id: str
-    shelf: Queue
+    queue: Queue
 
 
 class DeadLetterStore:
@@ -37,39 +37,47 @@ class DeadLetterStore:
 
     async def put(self, messages: Sequence[tuple[DeadLetterKey, bytes, bytes]]) -> None:
         """Each with its body and its note."""
-        await self._client.run([_command(*each) for each in messages])
+        await self._client.run([_command(*message) for message in messages])
 
-    async def remove(self, labels: Sequence[DeadLetterKey]) -> None:
-        await self._client.run([_command(each, b"", b"") for each in labels])
+    async def remove(self, letter_keys: Sequence[DeadLetterKey]) -> None:
+        await self._client.run([_command(letter_key, b"", b"") for letter_key in letter_keys])
 
     async def drop_old(self) -> None:
-        await self.remove([DeadLetterKey(0, "none", shelf) for shelf in QUEUES])
+        await self.remove([DeadLetterKey(0, "none", queue) for queue in QUEUES])
 
-    async def labels(self) -> list[DeadLetterKey]:
+    async def all_keys(self) -> list[DeadLetterKey]:
         """The oldest first."""
-        reads = [(b"ZRANGE", _KEYS[shelf][0], 0, -1, b"WITHSCORES") for shelf in QUEUES]
+        reads = [(b"ZRANGE", _KEYS[queue][0], 0, -1, b"WITHSCORES") for queue in QUEUES]
         return sorted(
-            DeadLetterKey(int(float(time)), name.decode(), shelf)
-            for shelf, flat in zip(QUEUES, await self._client.run(reads), strict=True)
+            DeadLetterKey(int(float(time)), name.decode(), queue)
+            for queue, flat in zip(QUEUES, await self._client.run(reads), strict=True)
             for name, time in zip(flat[::2], flat[1::2], strict=True)
         )
 
     async def sizes(self) -> dict[Queue, int]:
-        counts = await self._client.run([(b"ZCARD", _KEYS[shelf][0]) for shelf in QUEUES])
+        counts = await self._client.run([(b"ZCARD", _KEYS[queue][0]) for queue in QUEUES])
         return dict(zip(QUEUES, counts, strict=True))
 
-    async def bodies(self, labels: Sequence[DeadLetterKey]) -> list[bytes | None]:
+    async def bodies(self, letter_keys: Sequence[DeadLetterKey]) -> list[bytes | None]:
         return await self._client.run(
-            [(b"HGET", _KEYS[e.shelf][1], e.id.encode()) for e in labels], 5
+            [
+                (b"HGET", _KEYS[letter_key.queue][1], letter_key.id.encode())
+                for letter_key in letter_keys
+            ],
+            5,
         )
 
-    async def notes(self, labels: Sequence[DeadLetterKey]) -> list[bytes | None]:
+    async def notes(self, letter_keys: Sequence[DeadLetterKey]) -> list[bytes | None]:
         return await self._client.run(
-            [(b"HGET", _KEYS[e.shelf][2], e.id.encode()) for e in labels], 5
+            [
+                (b"HGET", _KEYS[letter_key.queue][2], letter_key.id.encode())
+                for letter_key in letter_keys
+            ],
+            5,
         )
 
 
-def _command(label: DeadLetterKey, body: bytes, note: bytes) -> Command:
+def _command(letter_key: DeadLetterKey, body: bytes, note: bytes) -> Command:
     limits = (MAX_MESSAGES, MAX_BYTES, wall_time() - RETENTION_DAYS * DAY)
-    message = (label.id.encode(), label.received_at, body, note)
-    return (b"EVALSHA", _KEEP, 3, *_KEYS[label.shelf], *message, *limits)
+    message = (letter_key.id.encode(), letter_key.received_at, body, note)
+    return (b"EVALSHA", _KEEP, 3, *_KEYS[letter_key.queue], *message, *limits)

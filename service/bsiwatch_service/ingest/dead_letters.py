@@ -46,33 +46,35 @@ class DeadLetterQueue:
     ) -> DeadLetterKey | None:
         """A reject is durable on return. Unmapped codes are common, so they wait for `flush`."""
         if not (faults := translation.rejected()):
-            faults = [each for each in translation.notes if each.kind == "unmapped"]
+            faults = [note for note in translation.notes if note.kind == "unmapped"]
         if not faults or not raw_message.body:
             return None
         name = blake2b(
             raw_message.body + (raw_message.url or "").encode(), digest_size=12
         ).hexdigest()
-        shelf: Queue = "rejected" if faults[0].kind == "rejected" else "unmapped"
-        label = DeadLetterKey(at or wall_time(), name, shelf)
-        people = {each.patient for each in translation.events}
-        people |= {each.into for each in translation.events if isinstance(each, Merge)}
+        queue: Queue = "rejected" if faults[0].kind == "rejected" else "unmapped"
+        letter_key = DeadLetterKey(at or wall_time(), name, queue)
+        patients = {event.patient for event in translation.events}
+        patients |= {event.into for event in translation.events if isinstance(event, Merge)}
         note = {
             "version": NOTE_VERSION,
             "format": raw_message.format,
             "channel": raw_message.channel,
             "url": raw_message.url,
             "sender": translation.sender or raw_message.channel,
-            "reasons": [f"{e.part_index + 1}: {e.full_text()}" for e in faults[:_MAX_REASONS]],
-            "identifiers": sorted({each.identifier for each in people}),
+            "reasons": [
+                f"{fault.part_index + 1}: {fault.full_text()}" for fault in faults[:_MAX_REASONS]
+            ],
+            "identifiers": sorted({patient.identifier for patient in patients}),
         }
-        if label.shelf == "rejected":
-            await self.store.put([(label, raw_message.body, orjson.dumps(note))])
+        if letter_key.queue == "rejected":
+            await self.store.put([(letter_key, raw_message.body, orjson.dumps(note))])
         else:
-            self._waiting.append((label, raw_message.body, orjson.dumps(note)))
+            self._waiting.append((letter_key, raw_message.body, orjson.dumps(note)))
             self._waiting_bytes += len(raw_message.body) + 1000
             if self._waiting_bytes > _MAX_BYTES_WAITING:
                 await self.flush()
-        return label
+        return letter_key
 
     async def flush(self) -> None:
         waiting = self._waiting
@@ -81,9 +83,9 @@ class DeadLetterQueue:
         for start in range(0, len(waiting), 200):
             await self.store.put(waiting[start : start + 200])
 
-    async def raw_message(self, label: DeadLetterKey) -> RawMessage | None:
-        (body,) = await self.store.bodies([label])
-        (packed,) = await self.store.notes([label])
+    async def raw_message(self, letter_key: DeadLetterKey) -> RawMessage | None:
+        (body,) = await self.store.bodies([letter_key])
+        (packed,) = await self.store.notes([letter_key])
         if body is None or packed is None:
             return None
         note = orjson.loads(packed)
@@ -95,14 +97,16 @@ async def erase_dead_letters(client: RedisClient, patients: Sequence[Patient]) -
     await asyncio.sleep(1.5 * FLUSH_SECONDS)  # for what workers have yet to write
     store = DeadLetterStore(client)
     erased = 0
-    mentions = _mentions({each.identifier for each in patients})
-    labels = await store.labels()
-    for start in range(0, len(labels) if patients else 0, 500):
-        some = labels[start : start + 500]
-        held = zip(some, await store.bodies(some), await store.notes(some), strict=True)
-        found = [label for label, body, note in held if body and note and mentions(body, note)]
-        await store.remove(found)
-        erased += len(found)
+    mentions = _mentions({patient.identifier for patient in patients})
+    letter_keys = await store.all_keys()
+    for start in range(0, len(letter_keys) if patients else 0, 500):
+        batch = letter_keys[start : start + 500]
+        held = zip(batch, await store.bodies(batch), await store.notes(batch), strict=True)
+        matches = [
+            letter_key for letter_key, body, note in held if body and note and mentions(body, note)
+        ]
+        await store.remove(matches)
+        erased += len(matches)
     return erased
 
 
@@ -110,8 +114,8 @@ def _mentions(identifiers: set[str]) -> Callable[[bytes, bytes], bool]:
     """A message may have been rejected before its patient was known, so its text is searched."""
     spellings = {
         spelling
-        for each in identifiers
-        for spelling in (each.encode(), each.encode("latin-1", "replace"))
+        for identifier in identifiers
+        for spelling in (identifier.encode(), identifier.encode("latin-1", "replace"))
     }
     either = b"|".join(map(re.escape, spellings))
     word = re.compile(rb"(?<![A-Za-z0-9])(?:%b)(?![A-Za-z0-9])" % either)
@@ -124,7 +128,9 @@ def _mentions(identifiers: set[str]) -> Callable[[bytes, bytes], bool]:
         if note["format"] != "hl7v2":
             return bool(text_end.search(b'%b %b"' % (body, (note["url"] or "").encode())))
         # Past PID-1, which only counts the segments.
-        segments = [re.sub(rb"^.{4}\d{0,2}\W", b"", e) for e in _PATIENT_SEGMENTS.findall(body)]
+        segments = [
+            re.sub(rb"^.{4}\d{0,2}\W", b"", segment) for segment in _PATIENT_SEGMENTS.findall(body)
+        ]
         return any(map(word.search, segments or [body]))
 
     return mentions

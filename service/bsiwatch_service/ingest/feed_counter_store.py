@@ -55,9 +55,9 @@ class FeedCounterStore:
             days: dict[int, list[bytes | int]] = {}
             for slot, pair in counts.slots.items():
                 for side, count in enumerate(pair):
-                    place = b"#%d" % (slot % SLOTS_A_DAY * 2 + side)
+                    offset = b"#%d" % (slot % SLOTS_A_DAY * 2 + side)
                     days.setdefault(slot // SLOTS_A_DAY, []).extend(
-                        (b"INCRBY", b"u32", place, count)
+                        (b"INCRBY", b"u32", offset, count)
                     )
             for day, steps in days.items():
                 commands.append((b"BITFIELD", _key(sender, _SLOTS, day), *steps))
@@ -74,8 +74,8 @@ class FeedCounterStore:
 
     async def forget(self, sender: str, last: int) -> None:
         days = range(last // DAY - HISTORY_DAYS, last // DAY + 1)
-        own = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
-        await self._client.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *own)])
+        sender_keys = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
+        await self._client.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *sender_keys)])
 
     async def current_senders(self, now: int) -> list[str]:
         """Return the senders heard of lately, and forget the others."""
@@ -97,12 +97,12 @@ class FeedCounterStore:
                 ]
             )
         )
-        found = []
+        histories = []
         for last in senders.values():
             packed = b"".join((next(replies) or b"").ljust(8 * SLOTS_A_DAY, b"\0") for _ in days)
             length = (HISTORY_DAYS - 1) * SLOTS_A_DAY + last % DAY // SLOT + 1
-            found.append(np.frombuffer(packed, ">u4").reshape(-1, 2)[:length].astype(np.int64))
-        return found
+            histories.append(np.frombuffer(packed, ">u4").reshape(-1, 2)[:length].astype(np.int64))
+        return histories
 
     async def details(self, sender: str, days: Sequence[int]) -> tuple[Counter[str], int | None]:
         """Its counts over these days, and its latest lag."""

@@ -79,7 +79,7 @@ class FeedCounters:
 
     def _count_replayed(self, counts: SenderCounts, events: Sequence[Event], faulty: bool) -> None:
         """A replay sends days at once, so it counts as a message at each of its instants."""
-        instants = {known_at(each) for each in events} - {UNDATED}
+        instants = {known_at(event) for event in events} - {UNDATED}
         newest = max(instants, default=self._replayed_to)
         self._replayed_to = max(self._replayed_to, newest)
         counts.last = max(counts.last, newest)

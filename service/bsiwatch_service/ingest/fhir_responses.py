@@ -34,30 +34,30 @@ def failure(status: int, text: str) -> Resource:
 def outcome(notes: Sequence[Note], in_bundle: bool = False) -> Resource:
     issues: list[Resource] = [
         {
-            "severity": _SEVERITIES.get(each.kind, "information"),
-            "code": _ISSUE_CODES.get(each.kind, "informational"),
-            "diagnostics": each.full_text(),
-            **({"expression": [f"Bundle.entry[{each.part_index}]"]} if in_bundle else {}),
+            "severity": _SEVERITIES.get(note.kind, "information"),
+            "code": _ISSUE_CODES.get(note.kind, "informational"),
+            "diagnostics": note.full_text(),
+            **({"expression": [f"Bundle.entry[{note.part_index}]"]} if in_bundle else {}),
         }
-        for each in notes[:_MAX_ISSUES]
+        for note in notes[:_MAX_ISSUES]
     ]
     stored = {"severity": "information", "code": "informational", "diagnostics": "stored"}
     return {"resourceType": "OperationOutcome", "issue": issues or [stored]}
 
 
 def status_of(entry: Entry, notes: Sequence[Note]) -> int:
-    if notes and any(each.kind == "rejected" for each in notes):
+    if notes and any(note.kind == "rejected" for note in notes):
         return 400 if entry.fault else 422
     return 200 if entry.put or entry.resource is None else 201
 
 
 def answer_entries(document: Document, notes: Sequence[Note]) -> Resource:
-    own: dict[int, list[Note]] = {}
+    by_entry: dict[int, list[Note]] = {}
     for note in notes:
-        own.setdefault(note.part_index, []).append(note)
+        by_entry.setdefault(note.part_index, []).append(note)
     entries = []
-    for place, entry in enumerate(document.entries):
-        status = status_of(entry, noted := own.get(place, ()))
+    for index, entry in enumerate(document.entries):
+        status = status_of(entry, noted := by_entry.get(index, ()))
         response: Resource = {"status": _STATUS_LINES[status]}
         if status < 400 and entry.id:
             response["location"] = f"{entry.kind}/{entry.id}"
@@ -76,10 +76,10 @@ def _bundle(kind: str, entries: list[Resource]) -> Resource:
     return {"resourceType": "Bundle", "type": kind} | ({"entry": entries} if entries else {})
 
 
-def search_result(found: Sequence[Resource]) -> Resource:
+def search_result(resources: Sequence[Resource]) -> Resource:
     entries = [
-        {"fullUrl": f"urn:uuid:{each['id']}", "resource": each, "search": {"mode": "match"}}
-        for each in found
+        {"fullUrl": f"urn:uuid:{resource['id']}", "resource": resource, "search": {"mode": "match"}}
+        for resource in resources
     ]
     return _bundle("searchset", entries) | {"total": len(entries)}
 
@@ -103,13 +103,13 @@ def risk_assessment(score: dict[str, Any], subject: Resource, words: Wording) ->
         notes.append(f"No score ({score['status']}): {score['reason']}.")
     else:
         prediction = {"outcome": {"text": score["outcome"]}, "probabilityDecimal": score["risk"]}
-        if shares := score["attributions"]:
-            largest = largest_attributions(shares, 5)
+        if attributions := score["attributions"]:
+            largest = largest_attributions(attributions, 5)
             listed = ", ".join(f"{name} {value:+.2f}" for name, value in largest)
             prediction["rationale"] = f"Largest contributions to the log-odds: {listed}"
         resource["prediction"] = [prediction]
     notes += map(words.flag, score["flags"])
-    return resource | ({"note": [{"text": each} for each in notes]} if notes else {})
+    return resource | ({"note": [{"text": text} for text in notes]} if notes else {})
 
 
 def capabilities(started: int) -> Resource:
@@ -138,7 +138,7 @@ def capabilities(started: int) -> Resource:
             {
                 "mode": "server",
                 "security": {"description": "Send `Authorization: Bearer KEY`."},
-                "resource": [*({"type": each, **taken} for each in TYPES), searched],
+                "resource": [*({"type": kind, **taken} for kind in TYPES), searched],
                 "interaction": [{"code": "transaction"}, {"code": "batch"}],
             }
         ],

@@ -47,45 +47,48 @@ def _respond(resource: answers.Resource, status: int = 200) -> Response:
     return JsonResponse(resource, status, MEDIA_TYPE)
 
 
-def _rules(role: Role, *errors: int, takes: bool = False) -> dict[str, Any]:
+def _fhir_options(role: Role, *errors: int, has_body: bool = False) -> dict[str, Any]:
     options = route_options(role, *errors)
     content = {MEDIA_TYPE: {"schema": {"type": "object"}}}
     options["responses"] = {
-        status: {"description": f"{each['description']}: an OperationOutcome", "content": content}
-        for status, each in options["responses"].items()
+        status: {
+            "description": f"{response['description']}: an OperationOutcome",
+            "content": content,
+        }
+        for status, response in options["responses"].items()
     } | {200: {"description": "A FHIR R4 resource", "content": content}}
-    if takes:
+    if has_body:
         lines = {"application/fhir+ndjson": {"schema": {"type": "string"}}}
         options["openapi_extra"]["requestBody"] = {"required": True, "content": content | lines}
     return options | {"response_class": Response}
 
 
 router = APIRouter(route_class=_FhirRoute, tags=["FHIR"])
-_TAKING = (400, 413, 415, 422)
+_INGEST_ERRORS = (400, 413, 415, 422)
 
 
-@router.post("/fhir", **_rules("ingest", *_TAKING, takes=True))
+@router.post("/fhir", **_fhir_options("ingest", *_INGEST_ERRORS, has_body=True))
 async def post_fhir(request: Request) -> Response:
     """Store a resource, a Bundle or NDJSON durably. A transaction is all or nothing."""
-    return await _take(request, None)
+    return await _ingest(request, None)
 
 
 # Each by its own path, so that it can be taken past the router.
 for _path in ("", *TYPES, "Bundle"):
-    _options = _rules("ingest", *_TAKING, takes=True)
+    _options = _fhir_options("ingest", *_INGEST_ERRORS, has_body=True)
     router.add_api_route(
         f"/fhir/{_path}", post_fhir, methods=["POST"], include_in_schema=False, **_options
     )
 
 
-@router.post("/fhir/{type}", **_rules("ingest", 404, *_TAKING, takes=True))
+@router.post("/fhir/{type}", **_fhir_options("ingest", 404, *_INGEST_ERRORS, has_body=True))
 async def create_resource(request: Request, kind: Annotated[str, Path(alias="type")]) -> Response:
     """Store a Patient, Encounter, Observation or DiagnosticReport. One with no id is given one."""
     _check_type(kind)
-    return await _take(request, None)
+    return await _ingest(request, None)
 
 
-@router.put("/fhir/{type}/{id}", **_rules("ingest", 404, *_TAKING, takes=True))
+@router.put("/fhir/{type}/{id}", **_fhir_options("ingest", 404, *_INGEST_ERRORS, has_body=True))
 async def update_resource(
     request: Request,
     kind: Annotated[str, Path(alias="type")],
@@ -93,25 +96,25 @@ async def update_resource(
 ) -> Response:
     """Store a resource, or a new version of one."""
     _check_type(kind)
-    return await _take(request, f"{kind}/{name}")
+    return await _ingest(request, f"{kind}/{name}")
 
 
-@router.put("/fhir/{type}", **_rules("ingest", 404, *_TAKING, takes=True))
+@router.put("/fhir/{type}", **_fhir_options("ingest", 404, *_INGEST_ERRORS, has_body=True))
 async def update_by_identifier(
     request: Request, kind: Annotated[str, Path(alias="type")], identifier: str
 ) -> Response:
     """Store a version of the resource with this `system|value`."""
     _check_type(kind)
-    return await _take(request, f"{kind}?identifier={quote(identifier[:400])}")
+    return await _ingest(request, f"{kind}?identifier={quote(identifier[:400])}")
 
 
-@router.get("/fhir/metadata", **_rules("public"))
+@router.get("/fhir/metadata", **_fhir_options("public"))
 async def get_capabilities() -> Response:
     """The CapabilityStatement."""
     return _respond(answers.capabilities(_STARTED))
 
 
-@router.get("/fhir/RiskAssessment", **_rules("clinician", 400, 422))
+@router.get("/fhir/RiskAssessment", **_fhir_options("clinician", 400, 422))
 async def search_risk(
     request: Request,
     caller: Caller,
@@ -142,7 +145,7 @@ async def search_risk(
     "/fhir/{rest:path}",
     methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
     include_in_schema=False,
-    **_rules("public"),
+    **_fhir_options("public"),
 )
 async def refuse_the_rest() -> Response:
     raise NotFound("this server does not do that: see /fhir/metadata")
@@ -159,8 +162,8 @@ def _subject(
         elif token and not name:
             system, _, value = token.rpartition("|")
             named = identifiers_of([{"system": system, "value": value}])
-            given = {"value": value} | ({"system": system} if system else {})
-            return directory.patient(named, None), {"type": "Patient", "identifier": given}
+            identifier = {"value": value} | ({"system": system} if system else {})
+            return directory.patient(named, None), {"type": "Patient", "identifier": identifier}
     except Refusal as refusal:
         raise RequestError(refusal.code) from None
     raise RequestError("name one patient: ?patient=ID or ?patient:identifier=SYSTEM|VALUE")
@@ -171,7 +174,7 @@ def _check_type(kind: str) -> None:
         raise NotFound(f"the types that are taken are {', '.join(TYPES)}")
 
 
-async def _take(request: Request, url: str | None) -> Response:
+async def _ingest(request: Request, url: str | None) -> Response:
     messages = get_service(request, MessageService)
     declared = request.headers.get("content-type", "")
     if "xml" in declared:
@@ -212,7 +215,7 @@ def _answer_one(request: Request, entry: Entry, notes: list[Note]) -> Response:
     else:
         echo = entry.raw | {"id": entry.id}
         if notes:  # or a sender would take 201 to mean that all of it was used
-            tags = [{"code": each.kind, "display": each.full_text()} for each in notes[:20]]
+            tags = [{"code": note.kind, "display": note.full_text()} for note in notes[:20]]
             echo["meta"] = entry.raw.get("meta", {}) | {"tag": tags}
         try:
             response = _respond(echo, status)

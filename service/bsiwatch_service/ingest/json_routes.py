@@ -86,9 +86,9 @@ async def post_score(request: Request) -> Response:
     return await get_service(request, BodyReader).handle(request, score, overloaded)
 
 
-def _events_or_reasons(given: list[object], catalogue: Catalogue) -> list[Event | EventError]:
+def _events_or_reasons(raw_events: list[object], catalogue: Catalogue) -> list[Event | EventError]:
     events: list[Event | EventError] = []
-    for sent in given:
+    for sent in raw_events:
         try:
             events.append(parse_event(sent, catalogue))
         except EventError as error:
@@ -101,18 +101,20 @@ def _events_or_reasons(given: list[object], catalogue: Catalogue) -> list[Event 
 def _count(request: Request, events: list[Any], receipt: Receipt) -> None:
     """A request is one message from each sender in it."""
     counters = get_service(request, FeedCounters)
-    senders = {each.sender for each in events}
+    senders = {event.sender for event in events}
     if len(senders) == 1 and not receipt.rejected:
         counters.count(senders.pop() or channel_of(request), events)
         return
     errors = dict(receipt.rejected)
-    shares: dict[str | None, tuple[list[Event], list[Note]]] = {each: ([], []) for each in senders}
+    by_sender: dict[str | None, tuple[list[Event], list[Note]]] = {
+        sender: ([], []) for sender in senders
+    }
     for index, event in enumerate(events):
         if index in errors:
-            shares[event.sender][1].append(Note("rejected", 0, errors[index].code[:120]))
+            by_sender[event.sender][1].append(Note("rejected", 0, errors[index].code[:120]))
         else:
-            shares[event.sender][0].append(event)
-    for sender, (taken, notes) in shares.items():
+            by_sender[event.sender][0].append(event)
+    for sender, (taken, notes) in by_sender.items():
         counters.count(sender or channel_of(request), taken, notes)
 
 

@@ -39,34 +39,34 @@ class Merger:
         if patients.known_survivor(event.patient) == patients.known_survivor(event.into):
             return False
         as_json = event_to_json(event, self._catalogue)
-        retired, kept = await self._merges.decide(event, as_json, now, wall_time())
+        retired, survivor = await self._merges.decide(event, as_json, now, wall_time())
         if retired is not None:
-            await self._move(retired, kept, now)
+            await self._move(retired, survivor, now)
         else:  # this may be the resend of one that stopped halfway
             await self.finish_abandoned(now, after=0)
-        for each in {event.patient, event.into} - {kept.patient}:
-            patients.redirect(each, kept.member)
+        for patient in {event.patient, event.into} - {survivor.patient}:
+            patients.redirect(patient, survivor.member)
         return retired is not None
 
     async def finish_abandoned(self, now: int, after: int = _ABANDONED_AFTER) -> None:
-        for retired, kept in await self._merges.unfinished(wall_time() - after):
-            await self._move(retired, kept, now)
+        for retired, survivor in await self._merges.unfinished(wall_time() - after):
+            await self._move(retired, survivor, now)
 
-    async def _move(self, retired: PatientKeys, kept: PatientKeys, now: int) -> None:
+    async def _move(self, retired: PatientKeys, survivor: PatientKeys, now: int) -> None:
         merges = self._merges
-        if (sealed := await merges.seal(retired, kept)) is not None:
-            known = await merges.stay_events(kept)
+        if (sealed := await merges.seal(retired, survivor)) is not None:
+            known = await merges.stay_events(survivor)
             events = [event for event in sealed.facts if is_inherited(event, known)]
             for versions in await self._patients.versions(retired):
                 events += versions
             for start in range(0, len(events), _EVENT_BATCH_SIZE):
-                some = events[start : start + _EVENT_BATCH_SIZE]
+                batch = events[start : start + _EVENT_BATCH_SIZE]
                 message = PatientEvents(
-                    kept.patient, some, max(now, sealed.at), now, wall_time(), b"m"
+                    survivor.patient, batch, max(now, sealed.at), now, wall_time(), b"m"
                 )
-                kept = (await self._coalescer.submit(message)).place
+                survivor = (await self._coalescer.submit(message)).patient_keys
             # Before the scores, or the alert rule would see those hours twice.
-            await self._alerts.merge(retired, kept, now)
-            await merges.copy_scores(retired, kept)
-        await merges.copy_thinning(retired, kept)
+            await self._alerts.merge(retired, survivor, now)
+            await merges.copy_scores(retired, survivor)
+        await merges.copy_thinning(retired, survivor)
         await merges.finish(retired, had_data=sealed is not None)

@@ -65,8 +65,8 @@ class MessageService:
         # Only the start of an oversized frame is here, and that must never be replayed.
         raw_message = RawMessage("hl7v2", body if len(body) <= MAX_BYTES else b"", channel)
         try:
-            await self._store(translation, whole=False)
-            await self._settle(raw_message, translation)
+            await self._store(translation, atomic=False)
+            await self._keep_and_count(raw_message, translation)
         except Unavailable as error:
             return Hl7Answer(False, request_retry(message, str(error)))
         return Hl7Answer(True, acknowledge(message, translation.rejected()))
@@ -75,27 +75,27 @@ class MessageService:
         """A transaction with any reject is not stored. Raises `Unavailable` or `TooLarge`."""
         document, translation = await self._read_fhir(raw_message)
         await self._store(translation, document.bundle_type == "transaction")
-        await self._settle(raw_message, translation)
+        await self._keep_and_count(raw_message, translation)
         return document, translation
 
-    async def replay(self, label: DeadLetterKey) -> DeadLetterKey | None:
+    async def replay(self, letter_key: DeadLetterKey) -> DeadLetterKey | None:
         """Take a kept message again. Returns its label if it still has to be kept."""
-        if (raw_message := await self.dead_letters.raw_message(label)) is None:
+        if (raw_message := await self.dead_letters.raw_message(letter_key)) is None:
             return None
         if raw_message.format == "hl7v2":
             (_, translation) = self._translate_hl7(raw_message.body)
-            whole = False
+            atomic = False
         else:
             document, translation = await self._read_fhir(raw_message)
-            whole = document.bundle_type == "transaction"
+            atomic = document.bundle_type == "transaction"
         if not self._clock.follows_events:
-            _refuse_after(translation, label.received_at + FUTURE_MINUTES * MINUTE)
-        await self._store(translation, whole)
-        kept = await self.dead_letters.keep(raw_message, translation, label.received_at)
+            _refuse_after(translation, letter_key.received_at + FUTURE_MINUTES * MINUTE)
+        await self._store(translation, atomic)
+        new_key = await self.dead_letters.keep(raw_message, translation, letter_key.received_at)
         await self.dead_letters.flush()
-        if kept != label:
-            await self.dead_letters.store.remove([label])
-        return kept
+        if new_key != letter_key:
+            await self.dead_letters.store.remove([letter_key])
+        return new_key
 
     async def flush(self) -> None:
         """Write what this worker has counted and kept."""
@@ -145,17 +145,17 @@ class MessageService:
             document.entries.append(Entry(None, fault=refusal))
         return document, self._fhir.translate(document)
 
-    async def _store(self, translation: Translation, whole: bool) -> None:
+    async def _store(self, translation: Translation, atomic: bool) -> None:
         """Afterwards, the translation notes what the intake refused."""
         events = translation.events
-        if not events or (whole and translation.notes and translation.rejected()):
+        if not events or (atomic and translation.notes and translation.rejected()):
             return
-        ingest = self._ingest.ingest_atomic if whole else self._ingest.ingest
+        ingest = self._ingest.ingest_atomic if atomic else self._ingest.ingest
         for position, error in (await ingest(events, scored=False)).rejected:
-            place = translation.part_indexes[position]
-            translation.notes.append(Note("rejected", place, error.code, error.detail))
+            part_index = translation.part_indexes[position]
+            translation.notes.append(Note("rejected", part_index, error.code, error.detail))
 
-    async def _settle(self, raw_message: RawMessage, translation: Translation) -> None:
+    async def _keep_and_count(self, raw_message: RawMessage, translation: Translation) -> None:
         if translation.notes:
             await self.dead_letters.keep(raw_message, translation)
         sender = translation.sender or raw_message.channel

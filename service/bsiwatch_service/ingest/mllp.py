@@ -36,14 +36,16 @@ def check_settings(settings: Settings) -> None:
     _tls(settings)
     where = f"{settings.mllp_host}:{settings.mllp_port}"
     try:
-        found = socket.getaddrinfo(settings.mllp_host, settings.mllp_port, type=socket.SOCK_STREAM)
-        local = all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
+        addresses = socket.getaddrinfo(
+            settings.mllp_host, settings.mllp_port, type=socket.SOCK_STREAM
+        )
+        local = all(ipaddress.ip_address(info[4][0]).is_loopback for info in addresses)
         if not (local or settings.mllp_allow or settings.mllp_client_ca):
             raise StartError(
                 "MLLP has no keys, so beyond loopback it needs --mllp-client-ca or --mllp-allow"
             )
         # Workers share the port, and would share it as silently with another service.
-        for family, _, _, _, address in found:
+        for family, _, _, _, address in addresses:
             socket.create_server(address, family=family).close()
     except OSError as error:
         raise StartError(f"cannot listen for MLLP on {where}: {error.strerror}") from None
@@ -71,9 +73,9 @@ async def serve_mllp(
     finally:
         server.close()
         # A message that is cut off gets no acknowledgement, so it is sent again.
-        for task in listener.talks:
+        for task in listener.connections:
             task.cancel()
-        await asyncio.gather(*listener.talks, return_exceptions=True)
+        await asyncio.gather(*listener.connections, return_exceptions=True)
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | None:
@@ -100,19 +102,21 @@ class _Listener:
         self._allowed = settings.mllp_allow
         self._feeds = feeds
         self.limits = limits
-        self.talks: set[asyncio.Task[None]] = set()
+        self.connections: set[asyncio.Task[None]] = set()
         self._held = 0
         self._warned = -float(_QUIET_SECONDS)
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = (writer.get_extra_info("peername") or ["0.0.0.0"])[0]
-        if self._allowed and not any(ipaddress.ip_address(peer) in e for e in self._allowed):
+        if self._allowed and not any(
+            ipaddress.ip_address(peer) in network for network in self._allowed
+        ):
             self._drop(writer, peer, "its address is not in --mllp-allow")
-        elif len(self.talks) >= self.limits.connections:
+        elif len(self.connections) >= self.limits.connections:
             self._drop(writer, peer, f"there are {self.limits.connections} already")
         else:
-            self.talks.add(task := asyncio.create_task(self._serve(reader, writer, peer)))
-            task.add_done_callback(self.talks.discard)
+            self.connections.add(task := asyncio.create_task(self._serve(reader, writer, peer)))
+            task.add_done_callback(self.connections.discard)
 
     async def _serve(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str
@@ -129,19 +133,19 @@ class _Listener:
                     if not (data := await reader.read(2**16)):
                         return
                 was_unfinished = frames.unfinished
-                whole = frames.feed(data)
-                holding = frames.held + sum(map(len, whole))
+                complete = frames.feed(data)
+                holding = frames.held + sum(map(len, complete))
                 self._held = self._held + holding - counted
                 counted = holding
                 if self._held > self.limits.bytes_held and holding > 2**16:
                     return self._drop(writer, peer, "too many large messages are under way")
-                for frame in whole:
+                for frame in complete:
                     await self._answer(frame, writer, peer)
-                if whole:
+                if complete:
                     self._held = self._held - counted + frames.held
                     counted = frames.held
                     deadline = 0.0
-                if frames.unfinished and (whole or not was_unfinished):
+                if frames.unfinished and (complete or not was_unfinished):
                     deadline = clock() + self.limits.frame_seconds
         except NotMllp:
             self._drop(writer, peer, "it sent bytes outside an MLLP frame")
@@ -171,8 +175,8 @@ class _Listener:
             if not answer.stored:
                 await asyncio.sleep(0.1)  # or a sender that retries at once would spin
 
-    def _drop(self, writer: asyncio.StreamWriter, peer: str, why: str) -> None:
+    def _drop(self, writer: asyncio.StreamWriter, peer: str, journal_entry: str) -> None:
         writer.transport.abort()
         if (now := asyncio.get_running_loop().time()) > self._warned + _QUIET_SECONDS:
             self._warned = now
-            log.warning("Closed an MLLP connection from %s: %s", peer, why)
+            log.warning("Closed an MLLP connection from %s: %s", peer, journal_entry)

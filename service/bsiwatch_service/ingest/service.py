@@ -112,9 +112,14 @@ class IngestService:
         """Unless `scored`, it does not wait for the scores, and the receipt has none."""
         receipt = Receipt(0, 0, [], [], [])
         now = since = received_at = wall_time()
-        groups, merges = self._sort(events, receipt.rejected, now)
+        groups, merges = self._group_by_patient(events, receipt.rejected, now)
         if replaying := bool(self._clock.follows_events and (groups or merges)):
-            known = [known_at(e) for group in groups for e in group.events if e.time != UNDATED]
+            known = [
+                known_at(event)
+                for group in groups
+                for event in group.events
+                if event.time != UNDATED
+            ]
             before = await self._clock.now()
             since = min(known, default=UNDATED) if before is None else before
             now = max([since, *known])
@@ -125,23 +130,28 @@ class IngestService:
                     receipt.accepted += 1
                 else:
                     receipt.duplicates += 1
-            groups, _ = self._sort(events, [], received_at, with_survivors=scored)
+            groups, _ = self._group_by_patient(events, [], received_at, with_survivors=scored)
 
         for start in range(0, len(groups), _PATIENT_BATCH_SIZE):
-            some = groups[start : start + _PATIENT_BATCH_SIZE]
+            batch = groups[start : start + _PATIENT_BATCH_SIZE]
             futures = [
                 self.coalescer.submit(
                     # A sender's clock may run a little fast. Its values must still count at once.
                     PatientEvents(
-                        e.patient, e.events, max(now, e.newest), since, received_at, mode
+                        group.patient,
+                        group.events,
+                        max(now, group.newest),
+                        since,
+                        received_at,
+                        mode,
                     ),
                     scored,
                 )
-                for e in some
+                for group in batch
             ]
-            applied = [await futures[0]] if len(some) == 1 else await asyncio.gather(*futures)
-            for group, each in zip(some, applied, strict=True):
-                self._note(group, each, receipt)
+            applied = [await futures[0]] if len(batch) == 1 else await asyncio.gather(*futures)
+            for group, result in zip(batch, applied, strict=True):
+                self._add_to_receipt(group, result, receipt)
 
         if replaying:
             # Only now, or another worker could close an hour without this request's events.
@@ -156,17 +166,19 @@ class IngestService:
     ) -> Receipt:
         """If any is refused, none is stored. Otherwise all are, even if this worker dies."""
         refused: list[Rejection] = []
-        groups, merges = self._sort(events, refused, wall_time())
+        groups, merges = self._group_by_patient(events, refused, wall_time())
         if refused:
             self._counters["rejected"].inc(len(events))
             return Receipt(0, 0, refused, [], [])
         survivor = self._patients.known_survivor
-        if len(groups) < 2 and all(survivor(e.patient) == survivor(e.into) for e in merges):
+        if len(groups) < 2 and all(
+            survivor(merge.patient) == survivor(merge.into) for merge in merges
+        ):
             return await self.ingest(events, scored, b"w")  # one script, which is atomic
         catalogue = self._scorer.models.champion().catalogue
         name = f"{wall_time()} {secrets.token_hex(8)}"
         sent = [
-            event_to_json(each, catalogue) for each in events if not isinstance(each, EventError)
+            event_to_json(event, catalogue) for event in events if not isinstance(event, EventError)
         ]
         await self._unfinished.put({name: orjson.dumps(sent)}, even_when_full=False)
         receipt = await self.ingest(events, scored, b"w")
@@ -180,11 +192,11 @@ class IngestService:
             if int(name.partition(" ")[0]) < wall_time() - _ABANDONED_AFTER:
                 (packed,) = await self._unfinished.get(name)
                 catalogue = self._scorer.models.champion().catalogue
-                events = [parse_event(each, catalogue) for each in orjson.loads(packed or b"[]")]
+                events = [parse_event(sent, catalogue) for sent in orjson.loads(packed or b"[]")]
                 await self.ingest(events, False, b"w")
                 await self._unfinished.remove(name)
 
-    def _sort(
+    def _group_by_patient(
         self,
         events: Sequence[Event | EventError],
         rejected: list[Rejection],
@@ -216,9 +228,9 @@ class IngestService:
         patient = self._patients.known_survivor(patient)
         return groups.setdefault(patient, _Group(patient, [], [], _LONG_AGO))
 
-    def _note(self, group: _Group, applied: Applied, into: Receipt) -> None:
+    def _add_to_receipt(self, group: _Group, applied: Applied, into: Receipt) -> None:
         if applied.score is not None:
-            into.scores.append(self._scorer.json(applied.place.patient, applied.score))
+            into.scores.append(self._scorer.json(applied.patient_keys.patient, applied.score))
         into.accepted += (accepted := applied.outcomes.count(ACCEPTED))
         if accepted == len(group.events):
             return
@@ -236,7 +248,7 @@ class IngestService:
             self._counters["duplicate"].inc(receipt.duplicates)
         if receipt.rejected:
             self._counters["rejected"].inc(len(receipt.rejected))
-            receipt.rejected.sort(key=lambda each: each.position)
+            receipt.rejected.sort(key=lambda rejection: rejection.position)
         if receipt.journalled_only:
             self._counters["journalled_only"].inc(len(receipt.journalled_only))
             receipt.accepted += len(receipt.journalled_only)

@@ -59,7 +59,7 @@ class ModelCache:
         await bundle_store(self._client, model).remove(*FILES[1:])
 
     def keep_only(self, models: Collection[str]) -> None:
-        self._loaded = {name: each for name, each in self._loaded.items() if name in models}
+        self._loaded = {name: scorer for name, scorer in self._loaded.items() if name in models}
 
     def open(self, files: Files) -> Scorer:
         """Raises `BundleError` unless they are a whole bundle that runs."""

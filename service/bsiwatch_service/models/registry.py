@@ -51,12 +51,12 @@ class ModelRegistry(_Part):
 
     def find(self, name: str) -> str:
         """A bundle by its full name, or by the part before the @ if only one has that."""
-        found = [each for each in self.kept() if name in (each, each.partition("@")[0])]
-        if len(found) > 1:
-            raise Conflict(f"several bundles are called {name}: say {' or '.join(found)}")
-        if not found:
+        matches = [model for model in self.kept() if name in (model, model.partition("@")[0])]
+        if len(matches) > 1:
+            raise Conflict(f"several bundles are called {name}: say {' or '.join(matches)}")
+        if not matches:
             raise NotFound(f"the service has no such bundle; it has {', '.join(self.kept())}")
-        return found[0]
+        return matches[0]
 
     def with_challenger(self, model: str) -> Self:
         if model in self.scoring():
@@ -68,17 +68,17 @@ class ModelRegistry(_Part):
     def without_challenger(self, model: str) -> Self:
         if model == self.champion:
             raise Conflict(f"{model} is in service: promote another bundle first")
-        return self._with(challengers=tuple(each for each in self.challengers if each != model))
+        return self._with(challengers=tuple(other for other in self.challengers if other != model))
 
     def promoted(self, model: str) -> Self:
         if model == self.champion:
             return self
-        return self._crowned(model, (*self.former, self.champion)[-MAX_FORMER:])
+        return self._with_champion(model, (*self.former, self.champion)[-MAX_FORMER:])
 
     def rolled_back(self) -> Self:
         if not self.former:
             raise Conflict("no bundle was in service before this one")
-        return self._crowned(self.former[-1], self.former[:-1])
+        return self._with_champion(self.former[-1], self.former[:-1])
 
     def approved(self, model: str, approval: Approval) -> Self:
         return self._with(approvals=self.approvals | {model: approval})
@@ -106,9 +106,9 @@ class ModelRegistry(_Part):
             return registry.in_mode(flags.mode)
         return registry
 
-    def _crowned(self, model: str, former: tuple[str, ...]) -> Self:
+    def _with_champion(self, model: str, former: tuple[str, ...]) -> Self:
         """The old champion goes on scoring as a challenger, so the two can be compared."""
-        others = [each for each in self.challengers if each != model]
+        others = [other for other in self.challengers if other != model]
         challengers = (*others, self.champion)[:MAX_CHALLENGERS]
         return self._with(champion=model, challengers=challengers, former=former)
 

@@ -90,7 +90,7 @@ async def post_model(caller: Caller, models: Models, sent: BundleFiles) -> Respo
         raise Unprocessable(f"the bundle cannot be used: {error}") from None
     model = scorer.metadata.model
     return await _change(
-        caller, models, "add_model", lambda each: each.with_challenger(model), [scorer]
+        caller, models, "add_model", lambda registry: registry.with_challenger(model), [scorer]
     )
 
 
@@ -106,7 +106,10 @@ async def post_rollback(caller: Caller, models: Models) -> Response:
 async def delete_model(caller: Caller, models: Models, model: str) -> Response:
     """Stop a challenger. Its scores stay in the archive."""
     return await _change(
-        caller, models, "remove_model", lambda e: e.without_challenger(e.find(model))
+        caller,
+        models,
+        "remove_model",
+        lambda registry: registry.without_challenger(registry.find(model)),
     )
 
 
@@ -118,7 +121,7 @@ async def delete_model(caller: Caller, models: Models, model: str) -> Response:
 async def post_promotion(caller: Caller, models: Models, model: str) -> Response:
     """Put a challenger in service. In live mode it must have been approved."""
     return await _change(
-        caller, models, "promote_model", lambda each: each.promoted(each.find(model))
+        caller, models, "promote_model", lambda registry: registry.promoted(registry.find(model))
     )
 
 
@@ -140,7 +143,7 @@ async def post_approval(caller: Caller, models: Models, model: str, sent: NewApp
         report_sha256=gate.report_digest(bundle),
     )
     return await _change(
-        caller, models, "approve_model", lambda e: e.approved(bundle.model, approval)
+        caller, models, "approve_model", lambda registry: registry.approved(bundle.model, approval)
     )
 
 
@@ -151,7 +154,7 @@ async def post_approval(caller: Caller, models: Models, model: str, sent: NewApp
 )
 async def put_mode(caller: Caller, models: Models, sent: NewMode) -> Response:
     """Go live, if the bundle in service may, or return to shadow, which nothing can refuse."""
-    return await _change(caller, models, "set_mode", lambda each: each.in_mode(sent.mode))
+    return await _change(caller, models, "set_mode", lambda registry: registry.in_mode(sent.mode))
 
 
 async def _change(

@@ -20,23 +20,27 @@ from bsiwatch_service.store.keys import REGISTRY
 
 class ModelService:
     def __init__(
-        self, client: RedisClient, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
+        self,
+        client: RedisClient,
+        settings: Settings,
+        catalogue: Catalogue,
+        bundles: Sequence[Files],
     ) -> None:
-        """`given` has the bundle of --model, or the default one, and then each --challenger's."""
+        """`bundles` has the bundle of --model, or the default one, and then each --challenger's."""
         self._control = control_store(client)
         self.metadata = MetadataStore(client)
         self._settings = settings
         self.cache = ModelCache(client, catalogue, settings.data_dir / "bundles")
         self.gate = LiveGate(settings)
         self.arrivals = ArrivalLog(self._control)
-        self._given = list(map(self.cache.open, given))
-        for scorer in self._given:
+        self._configured = list(map(self.cache.open, bundles))
+        for scorer in self._configured:
             self.cache.hold(scorer)
         # Until Redis has answered, this is only what the flags would make of an empty one.
-        self.registry = ModelRegistry(champion=self._given[0].metadata.model)
+        self.registry = ModelRegistry(champion=self._configured[0].metadata.model)
         self.settled = False
         self.challengers: list[Scorer] = []
-        self._champion = self._given[0]
+        self._champion = self._configured[0]
         self._following = asyncio.Lock()
 
     def champion(self) -> Scorer:
@@ -53,14 +57,14 @@ class ModelService:
 
     async def start(self) -> ModelRegistry:
         """Apply the flags that have changed since the last start."""
-        model, *challengers = (each.metadata.model for each in self._given)
+        model, *challengers = (scorer.metadata.model for scorer in self._configured)
         flags = StartOptions(
             model=model if self._settings.model else None,
             challengers=tuple(challengers),
             mode=self._settings.mode,
         )
         return await self.change(
-            "serve", "start", lambda each: each.started_with(flags), self._given
+            "serve", "start", lambda registry: registry.started_with(flags), self._configured
         )
 
     async def change(
@@ -76,7 +80,7 @@ class ModelService:
         while True:
             (stored,) = await self._control.get(REGISTRY)
             before = ModelRegistry.model_validate_json(stored) if stored else None
-            after = how(before or ModelRegistry(champion=self._given[0].metadata.model))
+            after = how(before or ModelRegistry(champion=self._configured[0].metadata.model))
             if after.mode == "live":
                 champion = await self.cache.load(after.champion)
                 approval = after.approvals.get(after.champion)
@@ -84,14 +88,19 @@ class ModelService:
                     raise Conflict(
                         f"live mode is refused for {after.champion}: {'; '.join(reasons)}"
                     )
-            kept = before.kept() if before else ()
+            kept_before = before.kept() if before else ()
             for scorer in adding:
-                if scorer.metadata.model in after.kept() and scorer.metadata.model not in kept:
+                if (
+                    scorer.metadata.model in after.kept()
+                    and scorer.metadata.model not in kept_before
+                ):
                     await self.cache.put(scorer)
-            why = audit_entry(by, action, after.model_dump(mode="json", exclude={"flags"}))
+            journal_entry = audit_entry(
+                by, action, after.model_dump(mode="json", exclude={"flags"})
+            )
             packed = after.model_dump_json().encode()
-            if after == before or await self._control.swap(REGISTRY, stored, packed, why):
-                for model in set(kept) - set(after.kept()):
+            if after == before or await self._control.swap(REGISTRY, stored, packed, journal_entry):
+                for model in set(kept_before) - set(after.kept()):
                     await self.cache.discard(model)
                 await self.follow({REGISTRY: packed})
                 return after

@@ -56,11 +56,11 @@ class Assessor:
             now, last = await self._last_closed_hour()
             registry = await self._registry()
             (baseline,) = await self._monitoring.get("baseline")
-            occasion = (last, registry.scoring(), baseline if report == "drift" else None)
-            if occasion == self._assessed.get(report, [None])[0] and not on_new_records:
+            inputs = (last, registry.scoring(), baseline if report == "drift" else None)
+            if inputs == self._assessed.get(report, [None])[0] and not on_new_records:
                 return
             await self._writer.drain()
-            if (state := (occasion, self._archive.last_batch())) == self._assessed.get(report):
+            if (state := (inputs, self._archive.last_batch())) == self._assessed.get(report):
                 return
             manifest = await self._manifest(registry.champion)
             if report == "drift":
@@ -84,8 +84,8 @@ class Assessor:
         summary = baseline.summary().model_dump(mode="json")
         (before,) = await self._monitoring.get("baseline")
         packed = baseline.model_dump_json().encode()
-        why = audit_entry(by, "freeze_baseline", summary)
-        if not await self._monitoring.swap("baseline", before, packed, why):
+        journal_entry = audit_entry(by, "freeze_baseline", summary)
+        if not await self._monitoring.swap("baseline", before, packed, journal_entry):
             raise Conflict("another baseline was frozen meanwhile")
         await self.assess("drift")
         return summary
@@ -134,7 +134,7 @@ class Assessor:
     async def _last_closed_hour(self) -> tuple[int, int]:
         """Return now, and the newest hour that every open stay has its official score for."""
         now = await self._clock.now() or wall_time()
-        due = await self._hours.due(now // HOUR - 1, each_partition=1)
+        due = await self._hours.due(now // HOUR - 1, per_partition=1)
         return now, min([now // HOUR, *(patient.hour for patient in due if patient.hour > 0)]) - 1
 
     async def _registry(self) -> ModelRegistry:

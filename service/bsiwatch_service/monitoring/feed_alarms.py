@@ -46,10 +46,10 @@ def usual_silence_limit(slots: Slots) -> int | None:
 
 def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None) -> list[FeedAlarm]:
     """`limit` is the silence, in minutes, past which to alarm."""
-    found = []
+    alarms = []
     if limit and (silence := (now - last) // MINUTE) > limit:
         message = f"no message for {silence} minutes; the limit for this sender is {limit}"
-        found.append(FeedAlarm(sender, "silent", message))
+        alarms.append(FeedAlarm(sender, "silent", message))
     usual = _usual_share(slots)
     since = max(0, now // SLOT - last // SLOT)
     for window in _WINDOW_SLOTS:
@@ -60,10 +60,10 @@ def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None)
                 f"{faulty} of {messages} messages in the last {window * SLOT // MINUTE} minutes "
                 f"had a reject; {usual:.0%} is usual"
             )
-            return [*found, FeedAlarm(sender, "rejects", message)]
+            return [*alarms, FeedAlarm(sender, "rejects", message)]
         if messages >= 5 * _MIN_REJECTS:
             break  # the hour can be judged by itself, so a fault that is mended clears soon
-    return found
+    return alarms
 
 
 def _usual_share(slots: Slots) -> float:

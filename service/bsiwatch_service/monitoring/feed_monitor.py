@@ -62,11 +62,11 @@ class FeedMonitor:
         self._clock = clock
 
     async def alarms(self) -> list[FeedAlarm]:
-        return [alarm for each in (await self._judge()).values() for alarm in each.alarms]
+        return [alarm for health in (await self._judge()).values() for alarm in health.alarms]
 
     async def gauges(self) -> list[GaugeMetricFamily]:
         """A sender's name is its own text, so it is never a label."""
-        raised = Counter(each.kind for each in await self.alarms())
+        raised = Counter(alarm.kind for alarm in await self.alarms())
         gauge = GaugeMetricFamily("bsiwatch_feed_alarms", "Senders in alarm", labels=["kind"])
         for kind in ALARM_KINDS:
             gauge.add_metric([kind], raised[kind])
@@ -77,14 +77,14 @@ class FeedMonitor:
         judged = await self._judge()
         today = wall_time() // DAY
         states = []
-        for sender, each in sorted(judged.items()):
+        for sender, health in sorted(judged.items()):
             counts, lag = await self._counts.details(sender, (today - 1, today))
             states.append(
                 SenderState(
                     sender,
-                    format_time(each.last),
+                    format_time(health.last),
                     None if lag is None else round(lag / SECOND, 1),
-                    each.limit or None,
+                    health.limit or None,
                     counts["messages"],
                     counts["faulty"],
                     counts["events"],
@@ -94,7 +94,7 @@ class FeedMonitor:
                     [Count(*pair) for pair in _commonest(counts, "assumed", _MAX_LISTED)],
                 )
             )
-        return (today - 1) * DAY, states, [a for each in judged.values() for a in each.alarms]
+        return (today - 1) * DAY, states, [a for health in judged.values() for a in health.alarms]
 
     async def forget(self, sender: str) -> bool:
         if (last := (await self._counts.senders()).get(sender)) is not None:
@@ -113,6 +113,8 @@ class FeedMonitor:
         return judged
 
 
-def _commonest(counts: Counter[str], kind: str, most: int | None) -> list[tuple[str, int]]:
-    own = {name[len(kind) + 1 :]: n for name, n in counts.items() if name.startswith(f"{kind} ")}
-    return Counter(own).most_common(most)
+def _commonest(counts: Counter[str], kind: str, limit: int | None) -> list[tuple[str, int]]:
+    of_kind = {
+        name[len(kind) + 1 :]: n for name, n in counts.items() if name.startswith(f"{kind} ")
+    }
+    return Counter(of_kind).most_common(limit)

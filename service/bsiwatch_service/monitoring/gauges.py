@@ -10,7 +10,7 @@ MAX_ALARMS = 500
 
 
 def of_drift(report: DriftReport) -> bytes:
-    units = sorted(report.units, key=lambda each: -(each.patients or 0))[:MAX_UNITS]
+    units = sorted(report.units, key=lambda unit: -(unit.patients or 0))[:MAX_UNITS]
     findings = [
         ((unit.unit, reference, variable, kind), finding)
         for unit in units
@@ -19,15 +19,17 @@ def of_drift(report: DriftReport) -> bytes:
         for variable, kind, finding in [
             ("", "scores", compared.scores),
             *(
-                (name, kind, getattr(each, kind))
-                for name, each in compared.variables.items()
+                (name, kind, getattr(checks, kind))
+                for name, checks in compared.variables.items()
                 for kind in ("values", "measurement_rate", "attributions")
             ),
         ]
     ]
     labels = ("unit", "reference", "variable", "kind")
-    alarms = {(e.unit, e.variable or "", e.kind): 1 for e in report.alarms[:MAX_ALARMS]}
-    patients = {(each.unit,): each.patients for each in units if each.patients is not None}
+    alarms = {
+        (alarm.unit, alarm.variable or "", alarm.kind): 1 for alarm in report.alarms[:MAX_ALARMS]
+    }
+    patients = {(unit.unit,): unit.patients for unit in units if unit.patients is not None}
     return exposition(
         [
             gauge("drift_baseline_frozen", "Whether there is a baseline", bool(report.baseline)),
@@ -39,7 +41,7 @@ def of_drift(report: DriftReport) -> bytes:
             gauge(
                 "drift_psi",
                 "Population stability index. It raises no alarm by itself",
-                {key: each.psi for key, each in findings if each.psi is not None},
+                {key: finding.psi for key, finding in findings if finding.psi is not None},
                 *labels,
             ),
         ]
@@ -48,11 +50,15 @@ def of_drift(report: DriftReport) -> bytes:
 
 def of_performance(report: PerformanceReport) -> bytes:
     figures = {
-        (each.model, each.role, each.population, each.metric, bound): value
-        for each in report.headlines()
-        for bound, value in (("estimate", each.value), ("low", each.low), ("high", each.high))
+        (headline.model, headline.role, headline.population, headline.metric, bound): value
+        for headline in report.headlines()
+        for bound, value in (
+            ("estimate", headline.value),
+            ("low", headline.low),
+            ("high", headline.high),
+        )
         if value is not None
     }
-    about = "Logged scores judged against cultures, with 95% intervals"
+    description = "Logged scores judged against cultures, with 95% intervals"
     labels = ("model", "role", "population", "metric", "bound")
-    return exposition([gauge("performance", about, figures, *labels)])
+    return exposition([gauge("performance", description, figures, *labels)])

@@ -22,6 +22,8 @@ class Outbox:
         members = await self._client.run([(b"EVALSHA", _CLAIM, 1, key, now, until) for key in due])
         return [PatientKeys.of_member(member) for member in members if member]
 
-    async def postpone(self, place: PatientKeys, until: int) -> None:
-        outbox = place.partition.outbox
-        await self._client.one(*scripts.even_when_full(b"ZADD", outbox, b"XX", until, place.member))
+    async def postpone(self, patient_keys: PatientKeys, until: int) -> None:
+        outbox = patient_keys.partition.outbox
+        await self._client.one(
+            *scripts.even_when_full(b"ZADD", outbox, b"XX", until, patient_keys.member)
+        )

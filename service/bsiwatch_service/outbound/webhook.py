@@ -52,29 +52,32 @@ class Webhook:
         trust = ssl.create_default_context()
         async with httpx2.AsyncClient(verify=trust, trust_env=False, timeout=None) as client:
             while True:
-                places = []
+                patients = []
                 with suppress(Unavailable):  # the link has logged it
                     if repository.policy().mode == "live":
                         now = wall_time()
-                        places = await outbox.claim(now, now + CLAIM_SECONDS * SECOND)
+                        patients = await outbox.claim(now, now + CLAIM_SECONDS * SECOND)
                 await asyncio.gather(
-                    *(self._attend(repository, outbox, client, place) for place in places)
+                    *(
+                        self._deliver_patient(repository, outbox, client, patient_keys)
+                        for patient_keys in patients
+                    )
                 )
-                if not places:
+                if not patients:
                     await asyncio.sleep(0.5)
 
-    async def _attend(
+    async def _deliver_patient(
         self,
         repository: AlertRepository,
         outbox: Outbox,
         client: httpx2.AsyncClient,
-        place: PatientKeys,
+        patient_keys: PatientKeys,
     ) -> None:
         """After any failure the claim runs out, and the message is sent again."""
         try:
             # Stored first, so that no message is sent for a change that might not be.
             waiting = await repository.change(
-                place,
+                patient_keys,
                 wall_time(),
                 lambda r: [(n, a) for a in r.record.alerts for n in a.pending_notifications],
             )
@@ -82,10 +85,10 @@ class Webhook:
             for notification, alert in waiting:
                 if repository.policy().mode != "live":
                     return
-                await outbox.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
+                await outbox.postpone(patient_keys, wall_time() + CLAIM_SECONDS * SECOND)
                 if accepted := await self._post(client, notification, alert):
                     await repository.change(
-                        place,
+                        patient_keys,
                         wall_time(),
                         partial(AlertLifecycle.delivered, notification=notification),
                     )
@@ -96,7 +99,7 @@ class Webhook:
                     break
             waited = (wall_time() - max(failed)) // 4 if failed else 0
             await outbox.postpone(
-                place, wall_time() + min(max(waited, SECOND), MAX_WAIT_SECONDS * SECOND)
+                patient_keys, wall_time() + min(max(waited, SECOND), MAX_WAIT_SECONDS * SECOND)
             )
         except Unavailable:
             pass
@@ -116,12 +119,12 @@ class Webhook:
                 "data": data,
             }
         )
-        stamp = str(int(time.time()))
-        digest = hmac.digest(self._key, f"{notification.id}.{stamp}.".encode() + body, "sha256")
+        timestamp = str(int(time.time()))
+        digest = hmac.digest(self._key, f"{notification.id}.{timestamp}.".encode() + body, "sha256")
         headers = {
             "content-type": "application/json",
             "webhook-id": notification.id,
-            "webhook-timestamp": stamp,
+            "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
         }
         try:
@@ -135,8 +138,8 @@ class Webhook:
             accepted = None
             trouble = type(error).__name__
         if trouble != self._trouble:
-            told = f"is failing ({trouble}): alerts wait" if trouble else "works again"
-            log.warning("The webhook %s", told)
+            change = f"is failing ({trouble}): alerts wait" if trouble else "works again"
+            log.warning("The webhook %s", change)
         self._trouble = trouble
         return accepted
 

@@ -19,14 +19,14 @@ MAX_LOOKBACK_HOURS = WINDOW_HOURS + MAX_CARRY_HOURS
 
 
 class DuePatient(NamedTuple):
-    place: PatientKeys
+    patient_keys: PatientKeys
     hour: int
 
 
 class OpenHours(NamedTuple):
     """`chart` is exact at the end of `first_hour`, and at every instant after it."""
 
-    place: PatientKeys
+    patient_keys: PatientKeys
     revision: int
     first_hour: int
     chart: Chart
@@ -42,7 +42,7 @@ class HourlyScore(NamedTuple):
 
 
 class HourClosing(NamedTuple):
-    place: PatientKeys
+    patient_keys: PatientKeys
     revision: int
     in_icu: bool
     scores: list[HourlyScore]
@@ -54,13 +54,18 @@ class HourStore:
         self._retention = retention
         self._history = max(HISTORY_DAYS * DAY, retention)
 
-    async def whole_since(self, place: PatientKeys, kinds: Sequence[bool], now: int) -> int | None:
+    async def complete_since(
+        self, patient_keys: PatientKeys, kinds: Sequence[bool], now: int
+    ) -> int | None:
         """The patient's scores from before this may have left Redis. None if none has.
 
         `kinds` lists the values of `official` wanted.
         """
         bits = await self._client.run(
-            [(b"GETBIT", place.partition.thinned, place.thinned_bit(each)) for each in kinds]
+            [
+                (b"GETBIT", patient_keys.partition.thinned, patient_keys.thinned_bit(official))
+                for official in kinds
+            ]
         )
         ages = [
             self._history if k else self._retention
@@ -69,21 +74,21 @@ class HourStore:
         ]
         return now - min(ages) if ages else None
 
-    async def due(self, by_hour: int, each_partition: int = -1) -> list[DuePatient]:
+    async def due(self, by_hour: int, per_partition: int = -1) -> list[DuePatient]:
         """Every patient in a stay is due by the running hour, as are those heard of in it."""
         replies = await self._client.run(
             [
                 (
                     b"ZRANGEBYSCORE",
-                    each.due,
+                    partition.due,
                     b"-inf",
                     by_hour,
                     b"WITHSCORES",
                     b"LIMIT",
                     0,
-                    each_partition,
+                    per_partition,
                 )
-                for each in keys.ALL_PARTITIONS
+                for partition in keys.ALL_PARTITIONS
             ]
         )
         return [
@@ -93,7 +98,9 @@ class HourStore:
         ]
 
     async def count_due(self, by_hour: int) -> int:
-        commands = [(b"ZCOUNT", each.due, b"-inf", by_hour) for each in keys.ALL_PARTITIONS]
+        commands = [
+            (b"ZCOUNT", partition.due, b"-inf", by_hour) for partition in keys.ALL_PARTITIONS
+        ]
         return sum(await self._client.run(commands))
 
     async def read(self, due: Sequence[DuePatient], last_hour: int) -> list[OpenHours]:
@@ -101,45 +108,45 @@ class HourStore:
             [
                 (
                     *(b"EVALSHA", _READ_HOURS, 2),
-                    *(place.key_prefix + key for key in (keys.STATE, keys.CHANGES)),
+                    *(patient_keys.key_prefix + key for key in (keys.STATE, keys.CHANGES)),
                     *(hour, last_hour, MAX_LOOKBACK_HOURS),
                 )
-                for place, hour in due
+                for patient_keys, hour in due
             ]
         )
-        found = []
-        for (place, _), reply in zip(due, replies, strict=True):
+        open_hours = []
+        for (patient_keys, _), reply in zip(due, replies, strict=True):
             revision, first, stays, cultures, blocks, readings, later = reply
             cells = codec.unpack_cells(b"".join(filter(None, blocks)))
             chart = Chart(
-                place.patient,
-                codec.unpack_stays(place.patient, stays),
+                patient_keys.patient,
+                codec.unpack_stays(patient_keys.patient, stays),
                 rewind(cells, codec.unpack_changes(later), end_of_hour(first)),
-                codec.unpack_growth(place.patient, cultures),
+                codec.unpack_growth(patient_keys.patient, cultures),
                 readings=codec.unpack_readings(b"".join(filter(None, readings))),
             )
-            found.append(OpenHours(place, revision, first, chart))
-        return found
+            open_hours.append(OpenHours(patient_keys, revision, first, chart))
+        return open_hours
 
     async def close(self, closings: Sequence[HourClosing], last_hour: int) -> list[StoredScore]:
         """Returns the champion's scores that no other worker had logged first."""
-        before = await self._client.run([self._close(each, last_hour) for each in closings])
+        before = await self._client.run([self._close(closing, last_hour) for closing in closings])
         return [
             score.stored_score
-            for each, closed in zip(closings, before, strict=True)
-            for score in each.scores
+            for closing, closed in zip(closings, before, strict=True)
+            for score in closing.scores
             if score.champion and score.stored_score.result.at // HOUR > closed
         ]
 
     def _close(self, closing: HourClosing, last_hour: int) -> Command:
-        place = closing.place
-        partition = place.partition
-        used = (*place.keys(), partition.thinned, partition.journal, *partition.indexes)
+        patient_keys = closing.patient_keys
+        partition = patient_keys.partition
+        used = (*patient_keys.keys(), partition.thinned, partition.journal, *partition.indexes)
         return (
             *(b"EVALSHA", _CLOSE_HOURS, len(used)),
             *used,
-            *(place.member, closing.revision, int(closing.in_icu), last_hour),
-            *(self._retention, self._history, place.thinned_bit(official=False)),
+            *(patient_keys.member, closing.revision, int(closing.in_icu), last_hour),
+            *(self._retention, self._history, patient_keys.thinned_bit(official=False)),
             *(part for score in closing.scores for part in _pack(score)),
         )
 

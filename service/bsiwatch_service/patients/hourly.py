@@ -35,52 +35,56 @@ class HourlyScorer:
     async def close_hours(self, now: int) -> None:
         """Log the official score of every hour that has ended by `now` and has none yet."""
         last = now // HOUR - 1
-        while due := await self._hours.due(last, each_partition=_PATIENT_BATCH_SIZE):
+        while due := await self._hours.due(last, per_partition=_PATIENT_BATCH_SIZE):
             for group in _groups(due, last):
                 await self._close(group, last)
 
     async def _close(self, due: list[DuePatient], last: int) -> None:
-        found = await self._hours.read(due, last)
+        open_hours = await self._hours.read(due, last)
         models = self._scorer.models
         champion = models.champion()
         challengers = models.challengers
-        scores = await self._score(champion, found, last, champion=True)
+        scores = await self._score(champion, open_hours, last, champion=True)
         for challenger in challengers:
             try:
-                rival = await self._score(challenger, found, last, champion=False)
-                scores = [own + more for own, more in zip(scores, rival, strict=True)]
+                challenger_scores = await self._score(challenger, open_hours, last, champion=False)
+                scores = [
+                    earlier + more for earlier, more in zip(scores, challenger_scores, strict=True)
+                ]
             except Exception as error:  # it must not cost any patient their official score
                 self._metrics.job_failures.inc()
                 log_failure(f"The challenger {challenger.metadata.model}", error)
         closings = [
             HourClosing(
-                each.place,
-                each.revision,
-                any(stay.end is None or stay.end > (last + 1) * HOUR for stay in each.chart.stays),
-                own,
+                patient.patient_keys,
+                patient.revision,
+                any(
+                    stay.end is None or stay.end > (last + 1) * HOUR for stay in patient.chart.stays
+                ),
+                patient_scores,
             )
-            for each, own in zip(found, scores, strict=True)
+            for patient, patient_scores in zip(open_hours, scores, strict=True)
         ]
         self._scorer.count("hourly", await self._hours.close(closings, last))
 
     async def _score(
-        self, scorer: Scorer, found: list[OpenHours], last: int, champion: bool
+        self, scorer: Scorer, open_hours: list[OpenHours], last: int, champion: bool
     ) -> list[list[HourlyScore]]:
         spans = []
         owners = []
-        for owner, each in enumerate(found):
-            for stay in each.chart.stays:
+        for owner, patient in enumerate(open_hours):
+            for stay in patient.chart.stays:
                 hours = stay.hours(last)
-                if hours := range(max(hours.start, each.first_hour), hours.stop):
-                    spans.append(Span(each.chart, stay, hours))
+                if hours := range(max(hours.start, patient.first_hour), hours.stop):
+                    spans.append(Span(patient.chart, stay, hours))
                     owners.append(owner)
-        scores: list[list[HourlyScore]] = [[] for _ in found]
+        scores: list[list[HourlyScore]] = [[] for _ in open_hours]
         model = scorer.metadata.model
         mode = self._scorer.models.registry.mode if champion else "shadow"
         for batch in scorer.each_hour(Timeline(scorer.builder, spans)):
             self._scorer.models.arrivals.note(scorer, (result for _, result, _ in batch))
             for span, result, values in batch:
-                stored_score = StoredScore(found[owners[span]].revision, model, mode, result)
+                stored_score = StoredScore(open_hours[owners[span]].revision, model, mode, result)
                 location = spans[span].stay.admission.location
                 scores[owners[span]].append(
                     HourlyScore(stored_score, champion, location, values.tobytes())
@@ -92,8 +96,8 @@ class HourlyScorer:
 def _groups(due: list[DuePatient], last: int) -> Iterator[list[DuePatient]]:
     group: list[DuePatient] = []
     hours = 0
-    for each in due:
-        group.append(each._replace(hour=max(each.hour, last + 1 - CATCH_UP_HOURS)))
+    for patient in due:
+        group.append(patient._replace(hour=max(patient.hour, last + 1 - CATCH_UP_HOURS)))
         hours += last + 1 - group[-1].hour
         if len(group) == _PATIENT_BATCH_SIZE or hours >= _HOUR_BATCH_SIZE:
             yield group

@@ -50,18 +50,18 @@ class PatientLookup:
 
     async def find(self, caller: Principal, action: str, patient: Patient) -> PatientSnapshot:
         """Return the patient now, or their survivor. The audit trail records `action`."""
-        found = await self._scorer.read([PatientKeys(patient)], await self._clock.now() or 0)
-        if not found:
+        snapshots = await self._scorer.read([PatientKeys(patient)], await self._clock.now() or 0)
+        if not snapshots:
             raise NotFound(f"{UNKNOWN}. After {HISTORY_DAYS} days only a patient's history remains")
-        await self._audit.read(caller.name, action, [found[0].place])
-        return found[0]
+        await self._audit.read(caller.name, action, [snapshots[0].patient_keys])
+        return snapshots[0]
 
     async def everyone_present(self, now: int) -> list[tuple[PatientKeys, Stay]]:
         """Return every open stay. Whoever shows any of them records that in the audit trail."""
         # The next hour counts too, since another worker's clock may already have closed this one.
-        places = [due.place for due in await self._hours.due(now // HOUR + 1)]
+        patients = [due.patient_keys for due in await self._hours.due(now // HOUR + 1)]
         present = []
-        for start in range(0, len(places), _PATIENT_BATCH_SIZE):
-            batch = places[start : start + _PATIENT_BATCH_SIZE]
+        for start in range(0, len(patients), _PATIENT_BATCH_SIZE):
+            batch = patients[start : start + _PATIENT_BATCH_SIZE]
             present += await self._patients.open_stays(batch, now)
         return present

@@ -21,7 +21,7 @@ class MergeDecision(NamedTuple):
     """`retired` is None where the two were one patient already."""
 
     retired: PatientKeys | None
-    kept: PatientKeys
+    survivor: PatientKeys
 
 
 class SealedPatient(NamedTuple):
@@ -38,29 +38,29 @@ class MergeStore:
     async def decide(
         self, merge: Merge, as_json: object, since: int, received_at: int
     ) -> MergeDecision:
-        retired, kept = await self._client.one(
+        retired, survivor = await self._client.one(
             *(b"EVALSHA", _MERGE, 3, keys.MERGED, keys.MERGING, keys.COMMON.journal),
             *(PatientKeys(merge.patient).member, PatientKeys(merge.into).member),
             *(since, received_at, orjson.dumps(as_json)),
         )
         return MergeDecision(
-            retired and PatientKeys.of_member(retired), PatientKeys.of_member(kept)
+            retired and PatientKeys.of_member(retired), PatientKeys.of_member(survivor)
         )
 
     async def unfinished(self, received_before: int) -> list[tuple[PatientKeys, PatientKeys]]:
         members = await self._client.one(b"ZRANGEBYSCORE", keys.MERGING, b"-inf", received_before)
-        kept = await self._client.run([(b"HGET", keys.MERGED, member) for member in members])
+        survivors = await self._client.run([(b"HGET", keys.MERGED, member) for member in members])
         return [
             (PatientKeys.of_member(member), PatientKeys.of_member(into))
-            for member, into in zip(members, kept, strict=True)
+            for member, into in zip(members, survivors, strict=True)
             if into is not None
         ]
 
-    async def seal(self, retired: PatientKeys, kept: PatientKeys) -> SealedPatient | None:
+    async def seal(self, retired: PatientKeys, survivor: PatientKeys) -> SealedPatient | None:
         """From now on their events go to `kept`. None if there is no data to move."""
         state = retired.key_prefix + keys.STATE
         _, (at, stays) = await self._client.run(
-            [(b"HSET", state, b"into", kept.member), (b"HMGET", state, b"at", b"stays")]
+            [(b"HSET", state, b"into", survivor.member), (b"HMGET", state, b"at", b"stays")]
         )
         if at is None and stays is None:
             return None
@@ -71,11 +71,13 @@ class MergeStore:
             int(at or 0), [codec.unpack_fact(retired.patient, line) for line in lines]
         )
 
-    async def stay_events(self, place: PatientKeys) -> list[PatientEvent]:
-        lines = await self._client.one(b"HGET", place.key_prefix + keys.STATE, b"stays") or b""
-        return [codec.unpack_fact(place.patient, line) for line in lines.splitlines()]
+    async def stay_events(self, patient_keys: PatientKeys) -> list[PatientEvent]:
+        lines = (
+            await self._client.one(b"HGET", patient_keys.key_prefix + keys.STATE, b"stays") or b""
+        )
+        return [codec.unpack_fact(patient_keys.patient, line) for line in lines.splitlines()]
 
-    async def copy_scores(self, retired: PatientKeys, kept: PatientKeys) -> None:
+    async def copy_scores(self, retired: PatientKeys, survivor: PatientKeys) -> None:
         for log, kind in ((keys.SCORES, b"message"), (keys.HOURLY, b"official")):
             start = 0
             while flat := await self._client.one(
@@ -85,21 +87,24 @@ class MergeStore:
                 start + _SCORE_BATCH_SIZE - 1,
                 b"WITHSCORES",
             ):
-                used = (kept.key_prefix + keys.STATE, kept.key_prefix + log)
+                used = (survivor.key_prefix + keys.STATE, survivor.key_prefix + log)
                 into = await self._client.one(b"EVALSHA", _COPY_SCORES, 2, *used, kind, *flat)
                 if into is None:
                     start += _SCORE_BATCH_SIZE
                 else:
-                    kept = PatientKeys.of_member(into)
+                    survivor = PatientKeys.of_member(into)
 
-    async def copy_thinning(self, retired: PatientKeys, kept: PatientKeys) -> None:
+    async def copy_thinning(self, retired: PatientKeys, survivor: PatientKeys) -> None:
         """What has left Redis of the one is now missing from the other."""
         bits = await self._client.run(
-            [(b"GETBIT", retired.partition.thinned, retired.thinned_bit(each)) for each in _KINDS]
+            [
+                (b"GETBIT", retired.partition.thinned, retired.thinned_bit(official))
+                for official in _KINDS
+            ]
         )
         await self._client.run(
             [
-                (b"SETBIT", kept.partition.thinned, kept.thinned_bit(official), 1)
+                (b"SETBIT", survivor.partition.thinned, survivor.thinned_bit(official), 1)
                 for official, bit in zip(_KINDS, bits, strict=True)
                 if bit
             ]
@@ -109,7 +114,9 @@ class MergeStore:
         """Leave nothing of the retired patient but where to find their survivor."""
         if had_data:
             state, *rest = retired.keys()
-            fields = [each for each in await self._client.one(b"HKEYS", state) if each != b"into"]
+            fields = [
+                field for field in await self._client.one(b"HKEYS", state) if field != b"into"
+            ]
             await self._client.run(
                 [
                     (b"UNLINK", *rest),
@@ -122,19 +129,21 @@ class MergeStore:
     async def identifiers(self, patient: Patient) -> list[Patient]:
         """The patient's surviving identifier, and then each retired one."""
         merged_into = await self._client.whole_hash(keys.MERGED)
-        kept = survivor_of(PatientKeys(patient).member, merged_into)
-        retired = [member for member in merged_into if survivor_of(member, merged_into) == kept]
-        return [PatientKeys.of_member(member).patient for member in (kept, *retired)]
+        survivor = survivor_of(PatientKeys(patient).member, merged_into)
+        retired = [member for member in merged_into if survivor_of(member, merged_into) == survivor]
+        return [PatientKeys.of_member(member).patient for member in (survivor, *retired)]
 
     async def survivors(self, patients: Iterable[Patient]) -> dict[Patient, Patient]:
         """Return the survivor of each of these patients who is retired."""
-        found: dict[Patient, Patient] = {}
-        asked = {patient: PatientKeys(patient).member for patient in patients}
-        while asked:
-            commands = [(b"HGET", keys.MERGED, member) for member in asked.values()]
+        survivors: dict[Patient, Patient] = {}
+        pending = {patient: PatientKeys(patient).member for patient in patients}
+        while pending:
+            commands = [(b"HGET", keys.MERGED, member) for member in pending.values()]
             replies = await self._client.run(commands)
-            asked = {patient: into for patient, into in zip(asked, replies, strict=True) if into}
-            found |= {
-                patient: PatientKeys.of_member(into).patient for patient, into in asked.items()
+            pending = {
+                patient: into for patient, into in zip(pending, replies, strict=True) if into
             }
-        return found
+            survivors |= {
+                patient: PatientKeys.of_member(into).patient for patient, into in pending.items()
+            }
+        return survivors

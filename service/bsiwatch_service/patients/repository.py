@@ -25,7 +25,7 @@ ACCEPTED, DUPLICATE, JOURNALLED_ONLY, TOO_MANY_VERSIONS, TOO_MANY_STAYS = b"adjv
 # from a retired patient, and so journalled already.
 CommitMode = Literal[b"e", b"w", b"m"]
 _NUMBERS = struct.Struct("<6dc")
-_REDIRECTS_KEPT = 50_000
+_MAX_REDIRECTS = 50_000
 _READING_BLOCKS = math.ceil((LOOKBACK_HOURS - 1) / keys.BLOCK_HOURS) + 1
 
 
@@ -50,7 +50,7 @@ class PatientSnapshot(NamedTuple):
     The cells reach as far back as `scorer` looks, which was the bundle in service at the read.
     """
 
-    place: PatientKeys
+    patient_keys: PatientKeys
     revision: int
     at: int
     stays: list[Stay]
@@ -79,36 +79,44 @@ class PatientRepository:
         return survivor_of(patient, self.redirects)
 
     def redirect(self, retired: Patient, member: bytes) -> PatientKeys:
-        if len(self.redirects) >= _REDIRECTS_KEPT:
+        if len(self.redirects) >= _MAX_REDIRECTS:
             self.redirects.clear()
-        self.redirects[retired] = (place := PatientKeys.of_member(member)).patient
-        return place
+        self.redirects[retired] = (patient_keys := PatientKeys.of_member(member)).patient
+        return patient_keys
 
     async def open_stays(
-        self, places: Sequence[PatientKeys], now: int
+        self, patients: Sequence[PatientKeys], now: int
     ) -> list[tuple[PatientKeys, Stay]]:
         """Those among these who are in an ICU. Much quicker than `read`."""
         replies = await self._client.run(
-            [(b"HMGET", place.key_prefix + keys.STATE, b"at", b"stays") for place in places]
+            [
+                (b"HMGET", patient_keys.key_prefix + keys.STATE, b"at", b"stays")
+                for patient_keys in patients
+            ]
         )
         return [
-            (place, stay)
-            for place, (at, lines) in zip(places, replies, strict=True)
+            (patient_keys, stay)
+            for patient_keys, (at, lines) in zip(patients, replies, strict=True)
             if lines
             and (
-                stay := open_stay(codec.unpack_stays(place.patient, lines), max(now, int(at or 0)))
+                stay := open_stay(
+                    codec.unpack_stays(patient_keys.patient, lines), max(now, int(at or 0))
+                )
             )
         ]
 
-    async def cultures(self, place: PatientKeys) -> list[Culture]:
+    async def cultures(self, patient_keys: PatientKeys) -> list[Culture]:
         """The newest culture versions, up to 128 kB of them, in order of arrival."""
-        lines = await self._client.one(b"HGET", place.key_prefix + keys.STATE, b"cultures") or b""
-        return [codec.unpack_fact(place.patient, line) for line in lines.splitlines()]
+        lines = (
+            await self._client.one(b"HGET", patient_keys.key_prefix + keys.STATE, b"cultures")
+            or b""
+        )
+        return [codec.unpack_fact(patient_keys.patient, line) for line in lines.splitlines()]
 
-    async def versions(self, place: PatientKeys) -> list[list[Observation]]:
+    async def versions(self, patient_keys: PatientKeys) -> list[list[Observation]]:
         """The versions of each observation within its retention, in order of arrival."""
-        held = await self._client.whole_hash(place.key_prefix + keys.VERSIONS)
-        return [codec.unpack_versions(place.patient, *item) for item in held.items()]
+        held = await self._client.whole_hash(patient_keys.key_prefix + keys.VERSIONS)
+        return [codec.unpack_versions(patient_keys.patient, *item) for item in held.items()]
 
     async def unscored(self, received_before: int) -> list[PatientKeys]:
         """Some of the patients whose last commit has no logged score."""
@@ -128,57 +136,66 @@ class PatientRepository:
         `alongside` shares the round trip, and so the fsync.
         """
         commands = list(alongside)
-        places = [keys.keys_of(each.patient) for each in messages]
+        patients = [keys.keys_of(message.patient) for message in messages]
         limits = _packed_limits(scorer.flag_rule)
-        for place, message in zip(places, messages, strict=True):
+        for patient_keys, message in zip(patients, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may
             # come between the two, which only makes the snapshot newer.
-            commands += (self._script(place, message, limits), _state(place, message.at, scorer))
+            commands += (
+                self._script(patient_keys, message, limits),
+                _state(patient_keys, message.at, scorer),
+            )
         replies = iter((await self._client.run(commands))[len(alongside) :])
         committed: list[Any] = []
         redirected: dict[int, PatientEvents] = {}
-        for place, message in zip(places, messages, strict=True):
+        for patient_keys, message in zip(patients, messages, strict=True):
             (revision, letters) = next(replies)
             state = next(replies)
             if revision is None:
-                survivor = self.redirect(place.patient, letters).patient
+                survivor = self.redirect(patient_keys.patient, letters).patient
                 redirected[len(committed)] = message._replace(patient=survivor)
                 committed.append(None)
                 continue
-            snapshot = _snapshot(place, message.at, state, scorer)
+            snapshot = _snapshot(patient_keys, message.at, state, scorer)
             # A script that had to be sent again ran after its read.
             if snapshot is None or snapshot.revision < int(revision):
-                again = await self.read([place], message.at, scorer)
+                again = await self.read([patient_keys], message.at, scorer)
                 snapshot = (
                     again[0]
                     if again
-                    else PatientSnapshot(place, 0, message.at, [], (), b"", scorer)
+                    else PatientSnapshot(patient_keys, 0, message.at, [], (), b"", scorer)
                 )
             committed.append((snapshot, letters))
         if redirected:
             done = await self.commit(list(redirected.values()), (), scorer)
-            for position, each in zip(redirected, done, strict=True):
-                committed[position] = each
+            for position, result in zip(redirected, done, strict=True):
+                committed[position] = result
         return committed
 
     async def read(
-        self, places: Sequence[PatientKeys], now: int, scorer: Scorer
+        self, patients: Sequence[PatientKeys], now: int, scorer: Scorer
     ) -> list[PatientSnapshot]:
         """Return the patients among these that are known."""
-        replies = await self._client.run([_state(place, now, scorer) for place in places])
-        found = []
-        for place, state in zip(places, replies, strict=True):
+        replies = await self._client.run(
+            [_state(patient_keys, now, scorer) for patient_keys in patients]
+        )
+        snapshots = []
+        for patient_keys, state in zip(patients, replies, strict=True):
             revision, newest, into = state[:3]
             if into is not None:
-                found += await self.read([self.redirect(place.patient, into)], now, scorer)
+                snapshots += await self.read(
+                    [self.redirect(patient_keys.patient, into)], now, scorer
+                )
             elif revision is not None:
-                snapshot = _snapshot(place, now, state, scorer)
-                found += [snapshot] if snapshot else await self.read([place], int(newest), scorer)
-        return found
+                snapshot = _snapshot(patient_keys, now, state, scorer)
+                snapshots += (
+                    [snapshot] if snapshot else await self.read([patient_keys], int(newest), scorer)
+                )
+        return snapshots
 
-    def _script(self, place: PatientKeys, message: PatientEvents, limits: bytes) -> Command:
-        key_prefix = place.key_prefix
-        partition = place.partition
+    def _script(self, patient_keys: PatientKeys, message: PatientEvents, limits: bytes) -> Command:
+        key_prefix = patient_keys.key_prefix
+        partition = patient_keys.partition
         numbers = _NUMBERS.pack(
             message.at,
             message.since - self._retention,
@@ -200,7 +217,7 @@ class PatientRepository:
             partition.due,
             partition.unscored,
             partition.moved,
-            place.member,
+            patient_keys.member,
             numbers + limits,
             b"".join(map(codec.pack_event, message.events)),
         )
@@ -211,8 +228,12 @@ def _packed_limits(rule: FlagRule) -> bytes:
     return b"".join(struct.pack("<Hdd", code, *limits) for code, limits in rule.limits.items())
 
 
-def _state(place: PatientKeys, at: int, scorer: Scorer) -> Command:
-    return (b"HMGET", place.key_prefix + keys.STATE, *_fields(at // HOUR, scorer.lookback_hours))
+def _state(patient_keys: PatientKeys, at: int, scorer: Scorer) -> Command:
+    return (
+        b"HMGET",
+        patient_keys.key_prefix + keys.STATE,
+        *_fields(at // HOUR, scorer.lookback_hours),
+    )
 
 
 @lru_cache(maxsize=8)
@@ -224,18 +245,18 @@ def _fields(hour: int, lookback_hours: int) -> tuple[bytes, ...]:
 
 
 def _snapshot(
-    place: PatientKeys, at: int, state: list[Any], scorer: Scorer
+    patient_keys: PatientKeys, at: int, state: list[Any], scorer: Scorer
 ) -> PatientSnapshot | None:
     """None if the patient's own time is in a later hour than the one that was read."""
     revision, newest, _, stays, cultures, *blocks = state
     if revision is None:  # all their events were only journalled
-        return PatientSnapshot(place, 0, at, [], (), b"", scorer)
+        return PatientSnapshot(patient_keys, 0, at, [], (), b"", scorer)
     if (newest := int(newest)) // HOUR > at // HOUR:
         return None
-    stays = codec.unpack_stays(place.patient, stays or b"")
-    cultures = codec.unpack_growth(place.patient, cultures) if cultures else ()
+    stays = codec.unpack_stays(patient_keys.patient, stays or b"")
+    cultures = codec.unpack_growth(patient_keys.patient, cultures) if cultures else ()
     readings = b"".join(filter(None, blocks[:_READING_BLOCKS]))
     cells = b"".join(filter(None, blocks[_READING_BLOCKS:]))
     return PatientSnapshot(
-        place, int(revision), max(at, newest), stays, cultures, cells, scorer, readings
+        patient_keys, int(revision), max(at, newest), stays, cultures, cells, scorer, readings
     )

@@ -74,16 +74,20 @@ async def get_observations(
     snapshot = await lookup.find(caller, "read_observations", patient)
 
     def answer() -> Response:
-        found = [
+        observations = [
             version
             for version in filter(None, (in_force(versions, snapshot.at) for versions in held))
             if variable in (None, version.variable) and (since is None or version.time >= since)
         ]
-        found.sort(key=lambda event: (event.time, event.variable, event.millionths, event.id or ""))
-        return JsonResponse({"observations": [event_to_json(event, catalogue) for event in found]})
+        observations.sort(
+            key=lambda event: (event.time, event.variable, event.millionths, event.id or "")
+        )
+        return JsonResponse(
+            {"observations": [event_to_json(event, catalogue) for event in observations]}
+        )
 
     async with large_work:
-        held = await patients.versions(snapshot.place)
+        held = await patients.versions(snapshot.patient_keys)
         return await run_in_threadpool(answer)
 
 
@@ -101,11 +105,17 @@ async def get_census(
     if now is None:
         return JsonResponse({"at": None, "patients": []})
     present = await lookup.everyone_present(now)
-    places = [place for place, stay in present if location in (None, stay.admission.location)]
-    await audit.read(caller.name, "read_census", places)
+    patients = [
+        patient_keys
+        for patient_keys, stay in present
+        if location in (None, stay.admission.location)
+    ]
+    await audit.read(caller.name, "read_census", patients)
     rows = []
-    for start in range(0, len(places), BATCH_WINDOWS):
-        rows += _census_rows(scorer, await scorer.read(places[start : start + BATCH_WINDOWS], now))
+    for start in range(0, len(patients), BATCH_WINDOWS):
+        rows += _census_rows(
+            scorer, await scorer.read(patients[start : start + BATCH_WINDOWS], now)
+        )
     rows.sort(key=lambda row: (row["risk"] is not None, -(row["risk"] or 0), row["patient"]))
     return JsonResponse({"at": format_time(now), "patients": rows})
 

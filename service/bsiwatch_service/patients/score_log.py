@@ -11,7 +11,7 @@ from bsiwatch_service.store.keys import PatientKeys
 
 _LOG_SCORE = scripts.load(__name__, "log_score")
 _SETTLING_SECONDS = 0.5
-_SETTLING_LOOKS = 50
+_SETTLING_POLLS = 50
 
 
 class HistoryEntry(NamedTuple):
@@ -25,7 +25,7 @@ class ScoreLog:
 
     async def history(
         self,
-        place: PatientKeys,
+        patient_keys: PatientKeys,
         since: int | None,
         until: int | None,
         kinds: Sequence[bool],
@@ -33,16 +33,21 @@ class ScoreLog:
     ) -> list[HistoryEntry]:
         """The newest `limit`, oldest first. `kinds` lists the values of `official` wanted."""
         # A score is logged just after its caller is answered, and that caller may be asking.
-        for _ in range(_SETTLING_LOOKS):
-            if await self._client.one(b"ZSCORE", place.partition.unscored, place.member) is None:
+        for _ in range(_SETTLING_POLLS):
+            if (
+                await self._client.one(
+                    b"ZSCORE", patient_keys.partition.unscored, patient_keys.member
+                )
+                is None
+            ):
                 break
-            await asyncio.sleep(_SETTLING_SECONDS / _SETTLING_LOOKS)
+            await asyncio.sleep(_SETTLING_SECONDS / _SETTLING_POLLS)
         bounds = (b"+inf" if until is None else until, b"-inf" if since is None else since)
         replies = await self._client.run(
             [
                 (
                     b"ZREVRANGEBYSCORE",
-                    place.key_prefix + (keys.HOURLY if official else keys.SCORES),
+                    patient_keys.key_prefix + (keys.HOURLY if official else keys.SCORES),
                     *(*bounds, b"LIMIT", 0, limit),
                 )
                 for official in kinds
@@ -57,17 +62,17 @@ class ScoreLog:
 
 def in_order(entries: Iterable[HistoryEntry]) -> list[HistoryEntry]:
     return sorted(
-        entries, key=lambda each: (each.stored_score.result.at, each.stored_score.revision)
+        entries, key=lambda entry: (entry.stored_score.result.at, entry.stored_score.revision)
     )
 
 
-def log_command(place: PatientKeys, stored_score: StoredScore) -> Command:
+def log_command(patient_keys: PatientKeys, stored_score: StoredScore) -> Command:
     return (
         *(b"EVALSHA", _LOG_SCORE, b"4"),
-        *(place.key_prefix + keys.STATE, place.key_prefix + keys.SCORES),
-        *(place.partition.journal, place.partition.unscored),
+        *(patient_keys.key_prefix + keys.STATE, patient_keys.key_prefix + keys.SCORES),
+        *(patient_keys.partition.journal, patient_keys.partition.unscored),
         *(
-            place.member,
+            patient_keys.member,
             stored_score.revision,
             stored_score.result.at,
             codec.pack_score(stored_score),

@@ -36,12 +36,15 @@ def score_json(
 
 def scoring_batch_of(snapshots: Sequence[PatientSnapshot]) -> ScoringBatch:
     return ScoringBatch(
-        [each.at for each in snapshots],
-        [open_stay(each.stays, each.at) for each in snapshots],
-        [each.cultures for each in snapshots],
-        unpack_cells(b"".join([each.cells for each in snapshots])),
-        [len(each.cells) // CELL.itemsize for each in snapshots],
-        [unpack_readings(each.readings) if each.readings else None for each in snapshots],
+        [snapshot.at for snapshot in snapshots],
+        [open_stay(snapshot.stays, snapshot.at) for snapshot in snapshots],
+        [snapshot.cultures for snapshot in snapshots],
+        unpack_cells(b"".join([snapshot.cells for snapshot in snapshots])),
+        [len(snapshot.cells) // CELL.itemsize for snapshot in snapshots],
+        [
+            unpack_readings(snapshot.readings) if snapshot.readings else None
+            for snapshot in snapshots
+        ],
     )
 
 
@@ -57,12 +60,12 @@ class PatientScorer:
         self._patients = patients
         self._metrics = metrics
 
-    async def read(self, places: Sequence[PatientKeys], now: int) -> list[PatientSnapshot]:
+    async def read(self, patients: Sequence[PatientKeys], now: int) -> list[PatientSnapshot]:
         """Return the patients among these that are known, ready for the champion to score."""
-        return await self._patients.read(places, now, self.models.champion())
+        return await self._patients.read(patients, now, self.models.champion())
 
     def score_now(self, snapshot: PatientSnapshot) -> dict[str, Any]:
-        return self.json(snapshot.place.patient, self.score([snapshot])[0])
+        return self.json(snapshot.patient_keys.patient, self.score([snapshot])[0])
 
     def score(self, snapshots: Sequence[PatientSnapshot]) -> list[StoredScore]:
         """The snapshots must be from one read or commit, and so for one bundle."""
@@ -73,8 +76,8 @@ class PatientScorer:
         results = scorer.score_batch(scoring_batch_of(snapshots))
         self.models.arrivals.note(scorer, results)
         return [
-            StoredScore(each.revision, scorer.metadata.model, mode, result)
-            for each, result in zip(snapshots, results, strict=True)
+            StoredScore(snapshot.revision, scorer.metadata.model, mode, result)
+            for snapshot, result in zip(snapshots, results, strict=True)
         ]
 
     def json(self, patient: Patient, stored_score: StoredScore) -> dict[str, Any]:
@@ -85,20 +88,20 @@ class PatientScorer:
         self, messages: Sequence[PatientEvents], scores: Sequence[tuple[PatientKeys, StoredScore]]
     ) -> list[tuple[PatientSnapshot, bytes]]:
         """Commit these messages and log these scores, in one round trip."""
-        logging = [log_command(place, stored_score) for place, stored_score in scores]
+        logging = [log_command(patient_keys, stored_score) for patient_keys, stored_score in scores]
         committed = await self._patients.commit(messages, logging, self.models.champion())
         self.count("message", (stored_score for _, stored_score in scores))
         return committed
 
     async def score_abandoned(self) -> None:
         """Score the commits whose worker died, or lost Redis, before it logged their score."""
-        places = await self._patients.unscored(wall_time() - _ABANDONED_AFTER)
-        for start in range(0, len(places), BATCH_WINDOWS):
+        patients = await self._patients.unscored(wall_time() - _ABANDONED_AFTER)
+        for start in range(0, len(patients), BATCH_WINDOWS):
             # Each is read at its last commit, so that it gets the score that it would have had.
-            snapshots = await self.read(places[start : start + BATCH_WINDOWS], now=0)
-            found = [snapshot.place for snapshot in snapshots]
-            await self.exchange([], list(zip(found, self.score(snapshots), strict=True)))
+            snapshots = await self.read(patients[start : start + BATCH_WINDOWS], now=0)
+            present = [snapshot.patient_keys for snapshot in snapshots]
+            await self.exchange([], list(zip(present, self.score(snapshots), strict=True)))
 
     def count(self, kind: str, scores: Iterable[StoredScore]) -> None:
-        for verdict, count in Counter(each.result.verdict for each in scores).items():
+        for verdict, count in Counter(score.result.verdict for score in scores).items():
             self._metrics.scores.labels(kind, STATUSES[verdict]).inc(count)

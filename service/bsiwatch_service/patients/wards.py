@@ -28,7 +28,7 @@ class WardReader:
 
     async def cursor(self) -> Cursor:
         replies = await self._client.run(
-            [(b"ZRANGE", each.moved, -1, -1, b"WITHSCORES") for each in ALL_PARTITIONS]
+            [(b"ZRANGE", partition.moved, -1, -1, b"WITHSCORES") for partition in ALL_PARTITIONS]
         )
         return [int(float(flat[1])) if flat else 0 for flat in replies]
 
@@ -51,31 +51,39 @@ class WardReader:
             members = await self._client.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
             yield list(map(PatientKeys.of_member, members))
 
-    async def stays(self, places: Sequence[PatientKeys]) -> list[list[Stay]]:
+    async def stays(self, patients: Sequence[PatientKeys]) -> list[list[Stay]]:
         replies = await self._client.run(
-            [(b"HGET", e.key_prefix + keys.STATE, b"stays") for e in places]
+            [(b"HGET", patient_keys.key_prefix + keys.STATE, b"stays") for patient_keys in patients]
         )
         return [
-            codec.unpack_stays(place.patient, lines or b"")
-            for place, lines in zip(places, replies, strict=True)
+            codec.unpack_stays(patient_keys.patient, lines or b"")
+            for patient_keys, lines in zip(patients, replies, strict=True)
         ]
 
-    async def versions(self, places: Sequence[PatientKeys]) -> list[PatientVersion]:
+    async def versions(self, patients: Sequence[PatientKeys]) -> list[PatientVersion]:
         replies = await self._client.run(
             [
-                (b"HMGET", each.key_prefix + keys.STATE, b"revision", b"hour", b"into")
-                for each in places
+                (b"HMGET", patient_keys.key_prefix + keys.STATE, b"revision", b"hour", b"into")
+                for patient_keys in patients
             ]
-            + [(b"HGET", each.key_prefix + keys.ALERTS, b"revision") for each in places]
+            + [
+                (b"HGET", patient_keys.key_prefix + keys.ALERTS, b"revision")
+                for patient_keys in patients
+            ]
         )
         return [
             PatientVersion(revision, hour, into, alerts)
-            for (revision, hour, into), alerts in zip(replies, replies[len(places) :], strict=False)
+            for (revision, hour, into), alerts in zip(
+                replies, replies[len(patients) :], strict=False
+            )
         ]
 
-    async def hourly(self, places: Sequence[PatientKeys], since: int) -> list[list[StoredScore]]:
+    async def hourly(self, patients: Sequence[PatientKeys], since: int) -> list[list[StoredScore]]:
         """Each patient's official scores from this instant on, oldest first."""
         replies = await self._client.run(
-            [(b"ZRANGEBYSCORE", each.key_prefix + keys.HOURLY, since, b"+inf") for each in places]
+            [
+                (b"ZRANGEBYSCORE", patient_keys.key_prefix + keys.HOURLY, since, b"+inf")
+                for patient_keys in patients
+            ]
         )
         return [list(map(codec.unpack_score, members)) for members in replies]

@@ -39,7 +39,7 @@ _FACT_TYPES: dict[EventType, Any] = {
 _STATUS_NUMBERS = {status: number for number, status in enumerate(STATUSES)}
 _VERSION = struct.Struct("<Bddd")  # status, time, millionths, recorded_at or infinity
 _OBSERVATION = struct.Struct("<cHBddd")  # b"o", the variable's code, then a version
-_CHANGES_HEAD = struct.Struct("<dI")  # revision, number of changes
+_CHANGES_HEADER = struct.Struct("<dI")  # revision, number of changes
 _REVISION = struct.Struct(">Q")  # big-endian, so that scores at one instant sort by it
 
 
@@ -124,21 +124,21 @@ def unpack_readings(packed: bytes) -> Records:
 def unpack_changes(entries: list[bytes]) -> Records:
     def parts() -> Iterator[bytes]:
         for entry in entries:
-            size = _CHANGES_HEAD.unpack_from(entry)[1] * CHANGE.itemsize
-            yield entry[_CHANGES_HEAD.size : _CHANGES_HEAD.size + size]
+            size = _CHANGES_HEADER.unpack_from(entry)[1] * CHANGE.itemsize
+            yield entry[_CHANGES_HEADER.size : _CHANGES_HEADER.size + size]
 
     return np.frombuffer(b"".join(parts()), CHANGE)
 
 
 def pack_score(stored_score: StoredScore) -> bytes:
     *fields, attributions, data_ages, flags = stored_score.result
-    head = orjson.dumps((stored_score.model, stored_score.mode, len(data_ages), *fields, *flags))
-    return b"%b%b\n%b%b" % (_REVISION.pack(stored_score.revision), head, data_ages, attributions)
+    header = orjson.dumps((stored_score.model, stored_score.mode, len(data_ages), *fields, *flags))
+    return b"%b%b\n%b%b" % (_REVISION.pack(stored_score.revision), header, data_ages, attributions)
 
 
 def unpack_score(packed: bytes) -> StoredScore:
-    head, _, tail = packed[_REVISION.size :].partition(b"\n")
-    model, mode, variables, stay, at, icu_hour, verdict, risk, *flags = orjson.loads(head)
+    header, _, tail = packed[_REVISION.size :].partition(b"\n")
+    model, mode, variables, stay, at, icu_hour, verdict, risk, *flags = orjson.loads(header)
     result = Result(stay, at, icu_hour, verdict, risk, tail[variables:], tail[:variables], flags)
     return StoredScore(_REVISION.unpack_from(packed)[0], model, mode, result)
 

@@ -134,9 +134,9 @@ def _reachable(folder: Path, stack: ExitStack) -> Path:
     """The folder or, if a socket's path in it would be too long, a short private link to it."""
     if len(bytes(folder / _SOCKET)) <= _MAX_SOCKET_PATH:
         return folder
-    client = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "redis"
-    client.symlink_to(folder)
-    return client
+    link = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "redis"
+    link.symlink_to(folder)
+    return link
 
 
 def _locked(file: IO[str]) -> bool:

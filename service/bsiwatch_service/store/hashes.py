@@ -46,12 +46,12 @@ class HashStore:
         await self._client.one(b"HDEL", self._key, *(name.encode() for name in names))
 
     async def swap(
-        self, name: str, before: bytes | None, after: bytes | None, why: Command
+        self, name: str, before: bytes | None, after: bytes | None, journal_entry: Command
     ) -> bool:
         """Change one that is still `before`, and journal `why` with it. None is absent."""
         used = (self._key, keys.COMMON.journal)
         values = (name.encode(), before or b"", after or b"")
-        return bool(await self._client.one(b"EVALSHA", _SWAP, 2, *used, *values, *why))
+        return bool(await self._client.one(b"EVALSHA", _SWAP, 2, *used, *values, *journal_entry))
 
 
 def control_store(client: RedisClient) -> HashStore:

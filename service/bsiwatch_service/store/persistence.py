@@ -15,7 +15,7 @@ async def rewrite_files(client: RedisClient) -> None:
     try:
         if not client.topology.is_cluster:
             listed = await nodes[0].list_replicas()
-            extra = [nodes[0].sibling(each["ip"], int(each["port"])) for each in listed]
+            extra = [nodes[0].sibling(replica["ip"], int(replica["port"])) for replica in listed]
         for node in (*nodes, *extra):
             await _rewrite(node)
     except FAILURES as error:
@@ -34,7 +34,7 @@ async def _rewrite(node: Node) -> None:
 async def _idle(node: Node) -> dict[str, str]:
     while True:
         async with asyncio.timeout(10):
-            about = await node.info(b"persistence")
-        if about["aof_rewrite_in_progress"] == about["aof_rewrite_scheduled"] == "0":
-            return about
+            info = await node.info(b"persistence")
+        if info["aof_rewrite_in_progress"] == info["aof_rewrite_scheduled"] == "0":
+            return info
         await asyncio.sleep(0.05)

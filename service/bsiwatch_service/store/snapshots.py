@@ -45,16 +45,16 @@ async def learn(topology: Topology) -> bytes | None:
     async with asyncio.timeout(10):
         await topology.learn()
         holder = topology.owner(keys.FORMAT) if topology.is_cluster else topology.seed
-        found: bytes | None = await holder.one(b"GET", keys.FORMAT)
-        return found
+        version: bytes | None = await holder.one(b"GET", keys.FORMAT)
+        return version
 
 
 async def describe(topology: Topology) -> tuple[str, int]:
     """The release of Redis, and the number of the database in use."""
-    about = await topology.seed.info(b"server")
-    release = f"Redis {about['redis_version']}"
-    if "valkey_version" in about:
-        release = f"Valkey {about['valkey_version']}"
+    info = await topology.seed.info(b"server")
+    release = f"Redis {info['redis_version']}"
+    if "valkey_version" in info:
+        release = f"Valkey {info['valkey_version']}"
     return release, int(topology.seed.pool.connection_kwargs.get("db", 0))
 
 
@@ -64,8 +64,8 @@ async def until_free_to_fork(topology: Topology) -> None:
     for node in topology.primaries:
         while True:
             async with asyncio.timeout(ANSWER_SECONDS):
-                about = await node.info(b"persistence")
-            if all(about[name] == "0" for name in busy):
+                info = await node.info(b"persistence")
+            if all(info[name] == "0" for name in busy):
                 break
             await asyncio.sleep(0.2)
 
@@ -87,12 +87,14 @@ async def spanning_state(client: RedisClient) -> object | None:
     covered = 0
     for node in client.topology.primaries:
         lines = (await node.one(b"CLUSTER", b"NODES")).splitlines()
-        own = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
-        name = own[0]
-        slots = own[8:]
-        if not slots or any(each.startswith(b"[") for each in slots):
+        myself = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
+        name = myself[0]
+        slots = myself[8:]
+        if not slots or any(slot.startswith(b"[") for slot in slots):
             return None
-        covered += sum(int(ends[-1]) - int(ends[0]) + 1 for ends in (e.split(b"-") for e in slots))
+        covered += sum(
+            int(ends[-1]) - int(ends[0]) + 1 for ends in (slot.split(b"-") for slot in slots)
+        )
         state.append((name, slots))
     return None if merging or covered != REDIS_CLUSTER_HASH_SLOTS else state
 
@@ -105,24 +107,24 @@ class RdbSnapshot:
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """Redis gives either the length first, or a mark with which the file will end."""
-        head = await _line(self._reader)
-        if head.startswith(b"$EOF:"):
-            mark = head.removeprefix(b"$EOF:")
+        header = await _line(self._reader)
+        if header.startswith(b"$EOF:"):
+            end_marker = header.removeprefix(b"$EOF:")
             held = b""
-            while held != mark:
+            while held != end_marker:
                 both = held + await self._read(_CHUNK_BYTES)
-                held = both[-len(mark) :]
-                yield both[: -len(mark)]
+                held = both[-len(end_marker) :]
+                yield both[: -len(end_marker)]
         else:
-            left = int(head.removeprefix(b"$"))
+            left = int(header.removeprefix(b"$"))
             while left:
                 yield (chunk := await self._read(min(left, _CHUNK_BYTES)))
                 left -= len(chunk)
 
-    async def _read(self, most: int) -> bytes:
+    async def _read(self, max_bytes: int) -> bytes:
         async with asyncio.timeout(ANSWER_SECONDS):
-            if not (chunk := await self._reader.read(most)):
-                raise asyncio.IncompleteReadError(b"", most)
+            if not (chunk := await self._reader.read(max_bytes)):
+                raise asyncio.IncompleteReadError(b"", max_bytes)
         return chunk
 
 

@@ -37,7 +37,7 @@ _VERSION_BATCH_SIZE = 1024
 class Row(NamedTuple):
     """One patient's rendered row, and what the board sorts and counts it by."""
 
-    place: PatientKeys
+    patient_keys: PatientKeys
     group: Group
     order: tuple[object, ...]
     stale: bool
@@ -56,9 +56,9 @@ class _Trend(NamedTuple):
 class _CachedRow(NamedTuple):
     """`row` is None for a patient who is not in the unit at this minute."""
 
-    occasion: tuple[object, ...]
-    mark: PatientVersion
-    place: PatientKeys
+    cache_key: tuple[object, ...]
+    version: PatientVersion
+    patient_keys: PatientKeys
     trend: _Trend
     row: Row | None
 
@@ -98,79 +98,101 @@ class Board:
     def __init__(self, unit: str, sources: BoardSources) -> None:
         self._unit = unit
         self._sources = sources
-        self._kept: dict[bytes, _CachedRow] = {}
-        self.shared = SharedResult(self._work_out, _SHARED_SECONDS)
+        self._cache: dict[bytes, _CachedRow] = {}
+        self.shared = SharedResult(self._render, _SHARED_SECONDS)
 
-    async def _work_out(self) -> tuple[View, list[PatientKeys]]:
+    async def _render(self) -> tuple[View, list[PatientKeys]]:
         members = (await self._sources.roster.units()).get(self._unit, ())
-        kept = self._kept = {each: self._kept[each] for each in members if each in self._kept}
+        cached = self._cache = {
+            member: self._cache[member] for member in members if member in self._cache
+        }
         listed = [
-            kept[each].place if each in kept else PatientKeys.of_member(each) for each in members
+            cached[member].patient_keys if member in cached else PatientKeys.of_member(member)
+            for member in members
         ]
         page_context = await self._sources.context.current()
         now = await self._sources.clock.now() or 0
         self.shared.seconds = _SHARED_SECONDS * max(1, len(listed) / (2 * MAX_ROWS))
-        occasion = (page_context.model, page_context.mode, now // MINUTE)
+        cache_key = (page_context.model, page_context.mode, now // MINUTE)
         changed = []
         for start in range(0, len(listed), _VERSION_BATCH_SIZE):
-            some = listed[start : start + _VERSION_BATCH_SIZE]
-            for place, mark in zip(some, await self._sources.wards.versions(some), strict=True):
-                if place.member not in kept or kept[place.member][:2] != (occasion, mark):
-                    changed.append((place, mark))
+            batch = listed[start : start + _VERSION_BATCH_SIZE]
+            for patient_keys, version in zip(
+                batch, await self._sources.wards.versions(batch), strict=True
+            ):
+                if patient_keys.member not in cached or cached[patient_keys.member][:2] != (
+                    cache_key,
+                    version,
+                ):
+                    changed.append((patient_keys, version))
         for start in range(0, len(changed), BATCH_WINDOWS):
-            await self._renew(changed[start : start + BATCH_WINDOWS], occasion, page_context, now)
-        await self._sources.roster.recheck([e for e, _ in changed if kept[e.member].row is None])
+            await self._render_rows(
+                changed[start : start + BATCH_WINDOWS], cache_key, page_context, now
+            )
+        await self._sources.roster.recheck(
+            [patient_keys for patient_keys, _ in changed if cached[patient_keys.member].row is None]
+        )
         if self._sources.scorer.models.registry.champion != page_context.model:
-            return await self._work_out()  # or its scores would meet the old model's threshold
+            return await self._render()  # or its scores would meet the old model's threshold
 
-        rows = sorted((each.row for each in kept.values() if each.row), key=lambda e: e.order)
+        rows = sorted(
+            (entry.row for entry in cached.values() if entry.row), key=lambda row: row.order
+        )
         shown = rows[:MAX_ROWS]
         html = self._sources.templates.part(
             "board",
             unit=self._unit,
             page_context=page_context,
-            groups={name: [e.html for e in shown if e.group == name] for name in get_args(Group)},
-            counts=Counter(each.group for each in rows),
+            groups={
+                name: [row.html for row in shown if row.group == name] for name in get_args(Group)
+            },
+            counts=Counter(row.group for row in rows),
             patients=len(rows),
             hidden=len(rows) - len(shown),
-            stale=sum(each.stale for each in rows),
+            stale=sum(row.stale for row in rows),
             root="./",
         )
         view = View(html, tag_of(html), self._sources.templates.as_of(now))
-        return view, [each.place for each in shown]
+        return view, [row.patient_keys for row in shown]
 
-    async def _renew(
+    async def _render_rows(
         self,
         changed: Sequence[tuple[PatientKeys, PatientVersion]],
-        occasion: tuple[object, ...],
+        cache_key: tuple[object, ...],
         page_context: PageContext,
         now: int,
     ) -> None:
         scorer = self._sources.scorer
         trends = await self._trends(changed, page_context, now // HOUR)
-        places = [place for place, mark in changed if mark.merged_into is None]
-        present = [
-            (each, stay)
-            for each in await scorer.read(places, now)
-            if (stay := open_stay(each.stays, each.at))
-            and (stay.admission.location or "") == self._unit
-            and each.place.member in trends
+        patients = [
+            patient_keys for patient_keys, version in changed if version.merged_into is None
         ]
-        snapshots = [each for each, _ in present]
+        present = [
+            (snapshot, stay)
+            for snapshot in await scorer.read(patients, now)
+            if (stay := open_stay(snapshot.stays, snapshot.at))
+            and (stay.admission.location or "") == self._unit
+            and snapshot.patient_keys.member in trends
+        ]
+        snapshots = [snapshot for snapshot, _ in present]
         rows = {}
         if snapshots:
-            states = await self._sources.alerts.states([each.place for each in snapshots], now)
+            states = await self._sources.alerts.states(
+                [snapshot.patient_keys for snapshot in snapshots], now
+            )
             latest = windows_of(snapshots).values[:, :, -1].tolist()
-            each_one = zip(present, scorer.score(snapshots), states, latest, strict=True)
-            for (snapshot, stay), stored_score, state, values in each_one:
-                place = snapshot.place
-                trend = trends[snapshot.place.member]
-                rows[place.member] = self._row(
-                    place, stay, stored_score, state, values, trend, page_context
+            scored = zip(present, scorer.score(snapshots), states, latest, strict=True)
+            for (snapshot, stay), stored_score, state, values in scored:
+                patient_keys = snapshot.patient_keys
+                trend = trends[snapshot.patient_keys.member]
+                rows[patient_keys.member] = self._row(
+                    patient_keys, stay, stored_score, state, values, trend, page_context
                 )
-        for place, mark in changed:
-            member = place.member
-            self._kept[member] = _CachedRow(occasion, mark, place, trends[member], rows.get(member))
+        for patient_keys, version in changed:
+            member = patient_keys.member
+            self._cache[member] = _CachedRow(
+                cache_key, version, patient_keys, trends[member], rows.get(member)
+            )
 
     async def _trends(
         self,
@@ -182,27 +204,31 @@ class Board:
         wanted = []
         model = page_context.model
         frame = _frame(page_context, hour)
-        for place, mark in changed:
-            kept = self._kept.get(place.member)
-            was = kept and (kept.occasion[0], kept.trend.hour, kept.mark.closed_hour)
-            if kept and was == (model, hour, mark.closed_hour):
-                trends[place.member] = kept.trend
+        for patient_keys, version in changed:
+            cached = self._cache.get(patient_keys.member)
+            was = cached and (cached.cache_key[0], cached.trend.hour, cached.version.closed_hour)
+            if cached and was == (model, hour, version.closed_hour):
+                trends[patient_keys.member] = cached.trend
             else:
-                wanted.append(place)
-        for place, scores in zip(
+                wanted.append(patient_keys)
+        for patient_keys, scores in zip(
             wanted, await self._sources.wards.hourly(wanted, frame.start), strict=True
         ):
-            results = (each.result for each in scores if each.model == model)
-            points = [(e.at, e.risk) for e in results if e.risk is not None and e.at < frame.end]
+            results = (score.result for score in scores if score.model == model)
+            points = [
+                (result.at, result.risk)
+                for result in results
+                if result.risk is not None and result.at < frame.end
+            ]
             unbroken = bool(points) and points[-1][0] // HOUR >= hour - 1
-            trends[place.member] = _Trend(
+            trends[patient_keys.member] = _Trend(
                 hour, frame.line(points), next(iter(points), None), unbroken
             )
         return trends
 
     def _row(
         self,
-        place: PatientKeys,
+        patient_keys: PatientKeys,
         stay: Stay,
         stored_score: StoredScore,
         state: AlertState,
@@ -210,7 +236,7 @@ class Board:
         trend: _Trend,
         page_context: PageContext,
     ) -> Row:
-        score = self._sources.scorer.json(place.patient, stored_score)
+        score = self._sources.scorer.json(patient_keys.patient, stored_score)
         at = stored_score.result.at
         risk = stored_score.result.risk
         group = _group(score, state, page_context)
@@ -220,8 +246,8 @@ class Board:
         stale = age is None or age >= page_context.stale_hours
         html = self._sources.templates.part(
             "row",
-            patient=place.patient,
-            key=tag_of(place.member),
+            patient=patient_keys.patient,
+            key=tag_of(patient_keys.member),
             stay=stay,
             at=at,
             score=score,
@@ -240,8 +266,8 @@ class Board:
         )
         # An unknown risk comes first in its group, and an infection that is already known last.
         urgency = 0 if score["status"] == "known_bsi" else 1 if risk is None else risk
-        order = (get_args(Group).index(group), -urgency, place.member)
-        return Row(place, group, order, stale, html)
+        order = (get_args(Group).index(group), -urgency, patient_keys.member)
+        return Row(patient_keys, group, order, stale, html)
 
 
 def _group(score: Mapping[str, Any], state: AlertState, page_context: PageContext) -> Group:

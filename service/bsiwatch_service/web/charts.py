@@ -44,32 +44,32 @@ class Frame(NamedTuple):
         last = None
         for at, risk in points:
             if risk is not None:
-                place = f"{self.x(at):g} {self.y(risk):g}"
-                steps.append(f"L{place}" if last and at - last <= HOUR else f"M{place}h0")
+                position = f"{self.x(at):g} {self.y(risk):g}"
+                steps.append(f"L{position}" if last and at - last <= HOUR else f"M{position}h0")
             last = None if risk is None else at
         return "".join(steps)
 
     def gaps(self, points: Sequence[Point]) -> list[tuple[float, float]]:
         """The left edge and width of each stretch of hours that have no risk."""
-        found = []
+        gaps = []
         covered = self.start
         for at in [*(at for at, risk in points if risk is not None), None]:
             until = self.end if at is None else at // HOUR * HOUR
             if until > covered + 1:
-                found.append((self.x(covered), round(self.x(until) - self.x(covered), 2)))
+                gaps.append((self.x(covered), round(self.x(until) - self.x(covered), 2)))
             covered = at or covered
-        return found
+        return gaps
 
     def risk_ticks(self) -> list[tuple[float, str]]:
         return [(self.y(t), f"{100 * t:g}%") for t in _RISK_TICKS if self.low <= t <= self.high]
 
     def time_ticks(self, words: Wording) -> list[tuple[float, str]]:
         hours = (self.end - self.start) / HOUR
-        step = next((each for each in _TICK_HOURS if hours / each <= _MAX_TICKS), _TICK_HOURS[-1])
+        step = next((tick for tick in _TICK_HOURS if hours / tick <= _MAX_TICKS), _TICK_HOURS[-1])
         midnight = words.local(self.start).replace(hour=0, minute=0, second=0, microsecond=0)
         batch = (midnight + timedelta(hours=n) for n in range(0, int(hours) + 48, step))
-        placed = ((parse_time(each), each) for each in batch)
-        return [(self.x(at), _tick(each)) for at, each in placed if self.start < at < self.end]
+        placed = ((parse_time(moment), moment) for moment in batch)
+        return [(self.x(at), _tick(moment)) for at, moment in placed if self.start < at < self.end]
 
 
 def _tick(moment: datetime) -> str:
@@ -97,7 +97,7 @@ class Trace(NamedTuple):
 
 def trace(variable: Variable, values: Sequence[float], ages: Sequence[float]) -> Trace | None:
     """None if the window has no value at all."""
-    known = [each for each in values if not math.isnan(each)]
+    known = [value for value in values if not math.isnan(value)]
     if not known:
         return None
     low = min(known)

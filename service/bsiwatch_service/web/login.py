@@ -135,9 +135,9 @@ async def get_oidc(request: Request, following: Following = "/") -> Response:
     request.scope["following"] = following
     url, attempt = await get_service(request, OidcLoader).provider.begin()
     # In the browser, so that strangers can store nothing in Redis.
-    kept = urlencode(attempt._asdict() | {"next": _page_or(following, "")})
+    cookie = urlencode(attempt._asdict() | {"next": _page_or(following, "")})
     response = RedirectResponse(url, 303, HEADERS)
-    return _with_cookie(request, response, ATTEMPT_COOKIE, kept, _ATTEMPT_SECONDS)
+    return _with_cookie(request, response, ATTEMPT_COOKIE, cookie, _ATTEMPT_SECONDS)
 
 
 @router.get("/sign-in/oidc/callback", **route_options("public"))
@@ -145,11 +145,11 @@ async def get_oidc_callback(request: Request, state: str = "", code: str = "") -
     _require_oidc(request)
     from bsiwatch_service.auth.oidc import LoginAttempt
 
-    kept = dict(parse_qsl(request.cookies.get(ATTEMPT_COOKIE, "")))
-    request.scope["following"] = following = "/" + kept.get("next", "")
+    saved = dict(parse_qsl(request.cookies.get(ATTEMPT_COOKIE, "")))
+    request.scope["following"] = following = "/" + saved.get("next", "")
     if not code:
         raise Unauthorized("the hospital's sign-in service did not sign you in")
-    attempt = LoginAttempt(*(kept.get(name, "") for name in LoginAttempt._fields))
+    attempt = LoginAttempt(*(saved.get(name, "") for name in LoginAttempt._fields))
     if not all(attempt) or not hmac.compare_digest(state.encode(), attempt.state.encode()):
         raise Unauthorized(
             "this sign-in did not start in this browser, or took too long: try again"
@@ -166,8 +166,8 @@ async def _enter(
     home = home_of(principal)
     if former := request.cookies.get(COOKIE):
         await sessions.close(former)
-    about = {"with": by, "roles": sorted(principal.roles), **details}
-    await get_service(request, AuditLog).change(principal.name, "sign_in", about)
+    audit_details = {"with": by, "roles": sorted(principal.roles), **details}
+    await get_service(request, AuditLog).change(principal.name, "sign_in", audit_details)
     cookie = await sessions.open(principal)
     return _with_cookie(request, redirect(request, _page_or(following, home)), COOKIE, cookie, None)
 
@@ -193,10 +193,13 @@ def _require_own_origin(request: Request) -> None:
     origin = request.headers.get("origin")
     public = urlsplit(get_service(request, Settings).public_url or "").netloc or None
     if site is not None:
-        own = site in ("same-origin", "none")
+        same_origin = site in ("same-origin", "none")
     else:
-        own = origin is None or origin.partition("://")[2] in (request.headers.get("host"), public)
-    if not own:
+        same_origin = origin is None or origin.partition("://")[2] in (
+            request.headers.get("host"),
+            public,
+        )
+    if not same_origin:
         raise Forbidden("that form was not sent from this service's own page")
 
 

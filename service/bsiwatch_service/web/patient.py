@@ -22,8 +22,8 @@ from bsiwatch_service.web.page_context import PageContext
 CHOICES = {
     "dismiss_reasons": records.DISMISS_REASONS,
     "mute_reasons": records.MUTE_REASONS,
-    "longest_snooze": records.MAX_SNOOZE_HOURS,
-    "longest_note": records.MAX_NOTE_LENGTH,
+    "max_snooze_hours": records.MAX_SNOOZE_HOURS,
+    "max_note_length": records.MAX_NOTE_LENGTH,
 }
 _MIN_CHART_SPAN = 12 * HOUR
 
@@ -47,7 +47,7 @@ class PatientPage:
         measured = [scorer.catalogue[name] for name in scorer.builder.measured]
         begun = (stay for stay in reversed(snapshot.stays) if stay.admission.time <= at)
         return {
-            "patient": snapshot.place.patient,
+            "patient": snapshot.patient_keys.patient,
             "at": at,
             "present": open_stay(snapshot.stays, at) is not None,
             "stay": next(begun, None),
@@ -72,9 +72,9 @@ class PatientPage:
         score = values["score"]
         end = at if stay is None or stay.end is None else min(stay.end, at)
         began = max(stay.in_care_since(), at - HISTORY_DAYS * DAY) if stay else at
-        (hourly,) = await self.wards.hourly([snapshot.place], began)
-        state, alerts = await self.alerts.of_patient(snapshot.place, at)
-        cultures = await self.patients.cultures(snapshot.place)
+        (hourly,) = await self.wards.hourly([snapshot.patient_keys], began)
+        state, alerts = await self.alerts.of_patient(snapshot.patient_keys, at)
+        cultures = await self.patients.cultures(snapshot.patient_keys)
         known = (culture for culture in cultures if known_at(culture) <= at)
 
         start = max(min(began, end), end - days * DAY) if days else min(began, end)
@@ -85,7 +85,7 @@ class PatientPage:
         comparable = earlier and earlier.model == score["model"] and earlier.result.risk is not None
         return values | {
             "state": state,
-            "told": describe(state, self.words.zone),
+            "alert_summary": describe(state, self.words.zone),
             "alerts": alerts[::-1],
             "cultures": snapshot.scorer.labeller.specimens(known)[::-1],
             "chart": _chart(hourly, running, start, end, page_context, self.words),
@@ -110,11 +110,11 @@ def _stale(
     ages: dict[str, int], page_context: PageContext
 ) -> list[tuple[tuple[int, int], list[str]]]:
     """The variables past half of their life, by their age and the hours that they have left."""
-    found: dict[tuple[int, int], list[str]] = {}
-    for each in page_context.manifest.variables:
-        if 2 * (age := ages.get(each.name, 0)) > each.carry_hours:
-            found.setdefault((age, each.carry_hours - age + 1), []).append(each.name)
-    return sorted(found.items())
+    by_age: dict[tuple[int, int], list[str]] = {}
+    for variable in page_context.manifest.variables:
+        if 2 * (age := ages.get(variable.name, 0)) > variable.carry_hours:
+            by_age.setdefault((age, variable.carry_hours - age + 1), []).append(variable.name)
+    return sorted(by_age.items())
 
 
 def _chart(
@@ -125,20 +125,26 @@ def _chart(
     page_context: PageContext,
     words: Wording,
 ) -> dict[str, Any]:
-    shown = [each for each in hourly if start <= each.result.at <= end]
-    own = [(e.result.at, e.result.risk) for e in shown if e.model == page_context.model] + running
-    others = [(e.result.at, e.result.risk) for e in shown if e.model != page_context.model]
-    every = sorted(own + others, key=lambda each: each[0])
+    shown = [score for score in hourly if start <= score.result.at <= end]
+    points = [
+        (score.result.at, score.result.risk) for score in shown if score.model == page_context.model
+    ] + running
+    others = [
+        (score.result.at, score.result.risk) for score in shown if score.model != page_context.model
+    ]
+    every = sorted(points + others, key=lambda point: point[0])
     risks = [risk for _, risk in every if risk is not None]
     lines = [page_context.manifest.base_rate, *filter(None, [page_context.threshold])]
     frame = Frame.around(min(start, end - _MIN_CHART_SPAN), end, risks + lines)
     return {
         "frame": frame,
-        "line": frame.line(own),
+        "line": frame.line(points),
         "other_models": frame.line(others),
         "gaps": frame.gaps(every),
         "times": frame.time_ticks(words),
         "peak": max(
-            (each for each in own if each[1] is not None), key=lambda e: e[1] or 0, default=None
+            (point for point in points if point[1] is not None),
+            key=lambda point: point[1] or 0,
+            default=None,
         ),
     }

@@ -51,9 +51,11 @@ def waterfall(
 ) -> Waterfall:
     parts = _largest(attributions, _MAX_STEPS)
     levels = list(accumulate((push for _, push in parts), initial=base_logit))
-    marks = [math.log(threshold / (1 - threshold))] if threshold and threshold < 1 else []
-    low = min(levels + marks) - 0.1
-    high = max(levels + marks) + 0.1
+    threshold_logits = (
+        [math.log(threshold / (1 - threshold))] if threshold and threshold < 1 else []
+    )
+    low = min(levels + threshold_logits) - 0.1
+    high = max(levels + threshold_logits) + 0.1
 
     def x(logit: float) -> float:
         return round(100 * (logit - low) / (high - low), 1)
@@ -62,15 +64,17 @@ def waterfall(
         Step(name, math.exp(push), _risk(after), x(before), x(after))
         for (name, push), (before, after) in zip(parts, pairwise(levels), strict=True)
     ]
-    others = len(attributions) - sum(each.variable is not None for each in steps)
-    return Waterfall(_risk(base_logit), steps, others, x(marks[0]) if marks else None)
+    others = len(attributions) - sum(step.variable is not None for step in steps)
+    return Waterfall(
+        _risk(base_logit), steps, others, x(threshold_logits[0]) if threshold_logits else None
+    )
 
 
 def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredScore) -> list[Move]:
     """Both scores must be one bundle's and explained. The odds multiply to the whole change."""
     scorer = snapshot.scorer
     batch = scoring_batch_of([snapshot])
-    then = scorer.metadata.to_dict(snapshot.place.patient, earlier.result)
+    then = scorer.metadata.to_dict(snapshot.patient_keys.patient, earlier.result)
     changes = {
         name: now - then["attributions"][name] for name, now in score["attributions"].items()
     }
@@ -84,9 +88,13 @@ def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredSc
         if name in then["missing"]:
             return math.nan
         # By its age then, since a result that came later may be filed under an earlier hour.
-        own = means[scorer.builder.measured.index(name)]
+        hourly = means[scorer.builder.measured.index(name)]
         age = back + then["data_age_hours"][name]
-        return float(own[-1 - age]) if age < len(own) and not np.isnan(own[-1 - age]) else None
+        return (
+            float(hourly[-1 - age])
+            if age < len(hourly) and not np.isnan(hourly[-1 - age])
+            else None
+        )
 
     parts = _largest(changes, _MAX_MOVES, _MIN_MOVE)
     widest = max(0.5, *(abs(push) for _, push in parts))

@@ -125,8 +125,8 @@ class Templates:
         self, request: Request, title: str, main: Markup, status: int = 200, **values: object
     ) -> Response:
         frame = {"view": None, "section": None, "after": "", "csrf": request.scope.get("csrf", "")}
-        about = {"title": title, "main": main, "root": root_of(request)}
-        html = self.part("page", principal=principal_of(request), **frame | about | values)
+        basics = {"title": title, "main": main, "root": root_of(request)}
+        html = self.part("page", principal=principal_of(request), **frame | basics | values)
         return HTMLResponse(html, status, HEADERS)
 
     def live(

@@ -23,10 +23,10 @@ class Roster:
         self._clock = clock
         self._wards = wards
         self._units: dict[str, set[bytes]] = {}
-        self._homes: dict[bytes, tuple[str, ...]] = {}
+        self._units_by_member: dict[bytes, tuple[str, ...]] = {}
         self._cursor: Cursor | None = None
         self._scanned = 0.0
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._followed = SharedResult(self._follow, 0.2)
 
     async def units(self) -> dict[str, set[bytes]]:
@@ -40,14 +40,16 @@ class Roster:
         if time.monotonic() - self._scanned > _RESCAN_SECONDS:
             await self._scan()
 
-    async def recheck(self, places: Sequence[PatientKeys]) -> None:
-        for start in range(0, len(places), _PATIENT_BATCH_SIZE):
-            some = places[start : start + _PATIENT_BATCH_SIZE]
-            async with self._turn:  # or an older read could land after a newer one
+    async def recheck(self, patients: Sequence[PatientKeys]) -> None:
+        for start in range(0, len(patients), _PATIENT_BATCH_SIZE):
+            batch = patients[start : start + _PATIENT_BATCH_SIZE]
+            async with self._lock:  # or an older read could land after a newer one
                 now = await self._clock.now() or 0
-                for place, stays in zip(some, await self._wards.stays(some), strict=True):
-                    left = (each for each in stays if each.end is None or each.end > now)
-                    self._settle(place.member, {each.admission.location or "" for each in left})
+                for patient_keys, stays in zip(batch, await self._wards.stays(batch), strict=True):
+                    left = (stay for stay in stays if stay.end is None or stay.end > now)
+                    self._set_units(
+                        patient_keys.member, {stay.admission.location or "" for stay in left}
+                    )
 
     async def _follow(self) -> None:
         if self._cursor is None:
@@ -59,19 +61,19 @@ class Roster:
         self._cursor = cursor
 
     async def _scan(self) -> None:
-        unseen = set(self._homes)
+        unseen = set(self._units_by_member)
         # Everyone in a stay is due by the next hour.
-        async for places in self._wards.due((await self._clock.now() or 0) // HOUR + 1):
-            await self.recheck(places)
-            unseen.difference_update(each.member for each in places)
+        async for patients in self._wards.due((await self._clock.now() or 0) // HOUR + 1):
+            await self.recheck(patients)
+            unseen.difference_update(patient_keys.member for patient_keys in patients)
         await self.recheck(list(map(PatientKeys.of_member, unseen)))
         self._scanned = time.monotonic()
 
-    def _settle(self, member: bytes, units: set[str]) -> None:
-        for unit in set(self._homes.pop(member, ())) - units:
+    def _set_units(self, member: bytes, units: set[str]) -> None:
+        for unit in set(self._units_by_member.pop(member, ())) - units:
             self._units[unit].remove(member)
             if not self._units[unit]:
                 del self._units[unit]
         for unit in units:
             self._units.setdefault(unit, set()).add(member)
-            self._homes[member] = tuple(units)
+            self._units_by_member[member] = tuple(units)

@@ -105,17 +105,17 @@ async def get_patient_page(
     over: Literal["6", "12", "24"] = "12",
 ) -> Response:
     snapshot = await lookup.find(caller, "read_patient_page", patient)
-    (version,) = await page.wards.versions([snapshot.place])
+    (version,) = await page.wards.versions([snapshot.patient_keys])
     page_context = await _context_for(request, snapshot)
-    occasion = (snapshot.place.member, snapshot.revision, snapshot.at // MINUTE, days, over)
-    tag = tag_of(occasion, version, page_context.version())
+    inputs = (snapshot.patient_keys.member, snapshot.revision, snapshot.at // MINUTE, days, over)
+    tag = tag_of(inputs, version, page_context.version())
     html = Markup()
     if tag != request.headers.get(SHOWN):
         values = await page.values(snapshot, page_context, days, int(over))
         html = templates.part("patient", page_context=page_context, root=root_of(request), **values)
     view = View(html, tag, templates.as_of(snapshot.at))
     dialogs = "" if SHOWN in request.headers else templates.part("dialogs", **CHOICES)
-    title = f"Patient {snapshot.place.patient.identifier}"
+    title = f"Patient {snapshot.patient_keys.patient.identifier}"
     return templates.live(request, title, view, after=dialogs)
 
 
@@ -134,7 +134,7 @@ async def get_estimate_page(
     page_context = await _context_for(request, snapshot)
     values = page.summary(snapshot)
     if not needs_estimate(values["score"]):
-        return login.redirect(request, patient_path(snapshot.place.patient))
+        return login.redirect(request, patient_path(snapshot.patient_keys.patient))
     score = await explainer.explain(snapshot)
     values["waterfall"] = waterfall(
         score["base_logit"], score["attributions"], page_context.threshold

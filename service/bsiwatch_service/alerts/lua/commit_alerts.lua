@@ -3,7 +3,7 @@
 -- them their places in the indexes, the journal's entries and the counts. Returns 1 if it did.
 -- After the named keys come the days that the counts refer to by number.
 local alerts, state, hourly, closed, journal, alerted, standing, outbox = unpack(KEYS)
-local member, revision, dossier, hour, alerted_at, look_at, unsent, counts, keep_ms = unpack(ARGV, 1, 9)
+local member, revision, record, hour, alerted_at, check_at, has_pending, counts, keep_ms = unpack(ARGV, 1, 9)
 local NAMED_KEYS, FIRST_RECORD, RECORD_SIZE = 8, 10, 8
 if (redis.call('HGET', alerts, 'revision') or '') ~= revision then return 0 end
 local patient = redis.call('HMGET', state, 'revision', 'into')
@@ -19,17 +19,17 @@ local function index(key, score)
   if score == '' then redis.call('ZREM', key, member) else redis.call('ZADD', key, score, member) end
 end
 
-if dossier ~= '' then
+if record ~= '' then
   redis.call('HINCRBY', alerts, 'revision', 1)
-  redis.call('HSET', alerts, 'dossier', dossier, 'hour', hour)
+  redis.call('HSET', alerts, 'dossier', record, 'hour', hour)
 end
 if redis.call('ZCOUNT', hourly, whole((hour + 1) * HOUR), '+inf') == 0 then index(closed, '') end
 index(alerted, alerted_at)
-index(standing, look_at)
+index(standing, check_at)
 -- A patient who is in the outbox already may be being sent, or waiting for another try.
-if unsent == '1' then redis.call('ZADD', outbox, 'NX', 0, member) else index(outbox, '') end
-for place = FIRST_RECORD, #ARGV, RECORD_SIZE do
-  redis.call('XADD', journal, '*', unpack(ARGV, place, place + RECORD_SIZE - 1))
+if has_pending == '1' then redis.call('ZADD', outbox, 'NX', 0, member) else index(outbox, '') end
+for offset = FIRST_RECORD, #ARGV, RECORD_SIZE do
+  redis.call('XADD', journal, '*', unpack(ARGV, offset, offset + RECORD_SIZE - 1))
 end
 for _, count in ipairs(cjson.decode(counts)) do
   redis.call('HINCRBY', KEYS[NAMED_KEYS + count[1]], count[2], count[3])

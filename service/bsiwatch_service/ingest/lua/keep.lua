@@ -2,7 +2,7 @@
 -- Keeps a message on a shelf or, given no body, removes one. Then drops the oldest messages until
 -- the shelf is within its limits, which is why this may run when Redis is full.
 local order, bodies, notes = unpack(KEYS)
-local id, received, body, note, most, most_bytes, oldest = unpack(ARGV)
+local id, received, body, note, max_messages, max_bytes, oldest = unpack(ARGV)
 local call = redis.call
 
 local function size(name)
@@ -30,8 +30,8 @@ end
 while true do
   local first = call('ZRANGE', order, 0, 0, 'WITHSCORES')
   if not first[1] then break end
-  local over = call('ZCARD', order) > tonumber(most)
-    or tonumber(call('HGET', notes, 'bytes')) > tonumber(most_bytes)
+  local over = call('ZCARD', order) > tonumber(max_messages)
+    or tonumber(call('HGET', notes, 'bytes')) > tonumber(max_bytes)
   if not over and tonumber(first[2]) >= tonumber(oldest) then break end
   remove(first[1])
 end

@@ -13,8 +13,8 @@ if not state[1] or state[5] then -- erased or retired since the caller's read
 end
 local closed = tonumber(state[2]) or -2 ^ 31
 
-for place = 8, #ARGV, 4 do
-  local at, kind, score, context = unpack(ARGV, place, place + 3)
+for offset = 8, #ARGV, 4 do
+  local at, kind, score, context = unpack(ARGV, offset, offset + 3)
   local hour = floor(at / HOUR)
   if hour > closed then
     redis.call('XADD', journal, '*', 'patient', member, kind, score, 'context', context)
@@ -31,11 +31,11 @@ local budget = 20000 -- identities; the rest wait an hour, so that no call holds
 while budget > 0 do
   local entry = redis.call('ZRANGE', changes, '-inf', '(' .. whole(oldest), 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not entry then break end
-  local _, made = struct.unpack(CHANGES_HEAD, entry)
-  for _, identity in ipairs(cmsgpack.unpack(entry:sub(CHANGES_HEAD_SIZE + made * CHANGE_SIZE + 1))) do
+  local _, made = struct.unpack(CHANGES_HEADER, entry)
+  for _, identity in ipairs(cmsgpack.unpack(entry:sub(CHANGES_HEADER_SIZE + made * CHANGE_SIZE + 1))) do
     local held, expired = redis.call('HGET', versions, identity) or '', true
-    for place = 1, #held, VERSION_SIZE do
-      local _, time, _, recorded = struct.unpack(VERSION, held, place)
+    for offset = 1, #held, VERSION_SIZE do
+      local _, time, _, recorded = struct.unpack(VERSION, held, offset)
       if known_at(time, recorded) >= oldest then expired = false end
     end
     if expired then redis.call('HDEL', versions, identity) end

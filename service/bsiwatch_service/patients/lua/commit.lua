@@ -4,15 +4,15 @@
 -- nothing, and returns who took their place.
 local meta, versions, changes, facts, journal, due, unscored, moved = unpack(KEYS)
 local member, packed = ARGV[1], ARGV[3]
-local at, oldest, since, received, most_versions, most_stay_bytes, manner, limits_at =
+local at, oldest, since, received, max_versions, max_stay_bytes, mode, limits_at =
   struct.unpack('<ddddddc1', ARGV[2])
 -- After those numbers come each watched variable's code and critical limits.
 local under, start = {}, {}
-for place = limits_at, #ARGV[2], 18 do
-  local code, low, high = struct.unpack('<I2dd', ARGV[2], place)
+for offset = limits_at, #ARGV[2], 18 do
+  local code, low, high = struct.unpack('<I2dd', ARGV[2], offset)
   under[code], start[code] = low, high
 end
-local due_hour, WHOLE, MOVED = floor(since / HOUR), 'w', 'm'
+local due_hour, ATOMIC, MOVED = floor(since / HOUR), 'w', 'm'
 
 local call, pack, concat = redis.call, struct.pack, table.concat
 local state = call('HMGET', meta, 'revision', 'at', 'floor', 'due', 'into')
@@ -44,23 +44,23 @@ end
 
 -- A block's cells with its changes added.
 local function updated(held, block)
-  local places, key_at, parts, from = {}, {}, {}, 1
+  local offsets, key_at, parts, from = {}, {}, {}, 1
   local counts, sums = block.counts, block.sums
   for key, count in pairs(counts) do
-    local place = held:find(key, 1, true)
-    while place and place % CELL_SIZE ~= 1 do place = held:find(key, place + 1, true) end
-    if place then
-      places[#places + 1], key_at[place] = place, key
+    local offset = held:find(key, 1, true)
+    while offset and offset % CELL_SIZE ~= 1 do offset = held:find(key, offset + 1, true) end
+    if offset then
+      offsets[#offsets + 1], key_at[offset] = offset, key
     else
       parts[#parts + 1] = key .. pack('<i4d', count, sums[key]) -- first, where `find` looks first
     end
   end
-  table.sort(places)
-  for _, place in ipairs(places) do
-    local key, hour, code, count, sum = key_at[place], struct.unpack(CELL, held, place)
-    if place > from then parts[#parts + 1] = held:sub(from, place - 1) end
+  table.sort(offsets)
+  for _, offset in ipairs(offsets) do
+    local key, hour, code, count, sum = key_at[offset], struct.unpack(CELL, held, offset)
+    if offset > from then parts[#parts + 1] = held:sub(from, offset - 1) end
     parts[#parts + 1] = pack(CELL, hour, code, count + counts[key], sum + sums[key])
-    from = place + CELL_SIZE
+    from = offset + CELL_SIZE
   end
   parts[#parts + 1] = held:sub(from)
   return concat(parts)
@@ -79,11 +79,11 @@ end
 
 local function transitions(held, sign, net)
   local list, instants = {}, {}
-  for place = 1, #held, VERSION_SIZE do
-    local each = { place = place }
-    each.status, each.time, each.millionths, each.recorded = struct.unpack(VERSION, held, place)
-    each.known = known_at(each.time, each.recorded)
-    list[#list + 1], instants[#list + 1] = each, each.known
+  for offset = 1, #held, VERSION_SIZE do
+    local version = { offset = offset }
+    version.status, version.time, version.millionths, version.recorded = struct.unpack(VERSION, held, offset)
+    version.known = known_at(version.time, version.recorded)
+    list[#list + 1], instants[#list + 1] = version, version.known
   end
   table.sort(instants)
   local function count(instant, version, amount)
@@ -94,8 +94,8 @@ local function transitions(held, sign, net)
   local before
   for _, instant in ipairs(instants) do
     local after
-    for _, each in ipairs(list) do
-      if each.known <= instant and (not after or beats(each, after)) then after = each end
+    for _, version in ipairs(list) do
+      if version.known <= instant and (not after or beats(version, after)) then after = version end
     end
     if after.status == RETRACTED then after = nil end
     if after ~= before then
@@ -107,10 +107,10 @@ local function transitions(held, sign, net)
 end
 
 local function add_version(identity, code, version, held)
-  for place = 1, #held, VERSION_SIZE do
-    if held:sub(place, place + VERSION_SIZE - 1) == version then return 'd' end
+  for offset = 1, #held, VERSION_SIZE do
+    if held:sub(offset, offset + VERSION_SIZE - 1) == version then return 'd' end
   end
-  if #held >= most_versions * VERSION_SIZE then return 'v' end
+  if #held >= max_versions * VERSION_SIZE then return 'v' end
   local net = {}
   transitions(held, -1, net)
   transitions(held .. version, 1, net)
@@ -125,8 +125,8 @@ local function add_version(identity, code, version, held)
   return 'a'
 end
 
-local function observe(place)
-  local code, version, identity, _, after = struct.unpack('<I2c25ss', packed, place)
+local function observe(offset)
+  local code, version, identity, _, after = struct.unpack('<I2c25ss', packed, offset)
   local status, time, millionths, recorded = struct.unpack(VERSION, version)
   local known, outcome = known_at(time, recorded), 'a'
   if known >= oldest and call('HSETNX', versions, identity, version) == 1 then
@@ -142,12 +142,12 @@ local function observe(place)
   return outcome, after
 end
 
-local function note(place, of_stay)
-  local row, after = struct.unpack('s', packed, place)
+local function note(offset, of_stay)
+  local row, after = struct.unpack('s', packed, offset)
   if call('HEXISTS', facts, row) == 1 then return 'd', after end
   if of_stay then
     stays = stays or call('HGET', meta, 'stays') or ''
-    if #stays + #row >= most_stay_bytes then return 's', after end
+    if #stays + #row >= max_stay_bytes then return 's', after end
     stays = stays .. row .. '\n'
   else -- the newest versions, which are all that can show a present infection
     cultures = (cultures or call('HGET', meta, 'cultures') or '') .. row .. '\n'
@@ -159,17 +159,17 @@ local function note(place, of_stay)
   return 'a', after
 end
 
-local outcomes, place = {}, 1
-while place <= #packed do
-  local kind = packed:sub(place, place)
+local outcomes, offset = {}, 1
+while offset <= #packed do
+  local kind = packed:sub(offset, offset)
   if kind == 'o' then
-    outcomes[#outcomes + 1], place = observe(place + 1)
+    outcomes[#outcomes + 1], offset = observe(offset + 1)
   else
-    outcomes[#outcomes + 1], place = note(place + 1, kind == 's')
+    outcomes[#outcomes + 1], offset = note(offset + 1, kind == 's')
   end
 end
 outcomes = concat(outcomes)
-if manner == WHOLE then outcomes = outcomes:gsub('[vs]', 'j') end
+if mode == ATOMIC then outcomes = outcomes:gsub('[vs]', 'j') end
 
 local revision_text = state[1] or '0'
 if outcomes:find('a', 1, true) then
@@ -184,8 +184,8 @@ if outcomes:find('a', 1, true) then
     end
   end
   if #identities > 0 then
-    local head = pack(CHANGES_HEAD, revision + 1, #made)
-    call('ZADD', changes, whole(newest), head .. concat(made) .. cmsgpack.pack(identities))
+    local header = pack(CHANGES_HEADER, revision + 1, #made)
+    call('ZADD', changes, whole(newest), header .. concat(made) .. cmsgpack.pack(identities))
   end
   if stays then
     call('HSET', meta, 'stays', stays)
@@ -200,7 +200,7 @@ if outcomes:find('a', 1, true) then
   end
   call('ZADD', unscored, 'NX', whole(received), member)
 end
-if manner ~= MOVED and outcomes:find('[aj]') then
+if mode ~= MOVED and outcomes:find('[aj]') then
   call('XADD', journal, '*', 'patient', member, 'revision', revision_text,
     'received_at', whole(since), 'events', packed, 'outcomes', outcomes)
 end

@@ -10,9 +10,9 @@ local function survivor(member)
   return member
 end
 
-local retired, kept = survivor(ARGV[1]), survivor(ARGV[2])
-if retired == kept then return { false, kept } end
-redis.call('HSET', merged, retired, kept)
+local retired, surviving = survivor(ARGV[1]), survivor(ARGV[2])
+if retired == surviving then return { false, surviving } end
+redis.call('HSET', merged, retired, surviving)
 redis.call('ZADD', merging, received, retired)
 redis.call('XADD', journal, '*', 'patient', ARGV[1], 'merge', event, 'received_at', since)
-return { retired, kept }
+return { retired, surviving }
