@@ -97,5 +97,5 @@ def restore(
 
 
 def _tidy_up_when_stopped() -> None:
-    """Or SIGTERM would leave half a copy, and any Redis that this command has started."""
+    """Treat SIGTERM as Ctrl-C, so that it leaves no half copy and no Redis running."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

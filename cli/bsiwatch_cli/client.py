@@ -12,7 +12,7 @@ from bsiwatch.clinical.times import DAY
 from bsiwatch.clinical.wire import event_to_json
 from bsiwatch_cli.connection import Connection
 
-# As many as the service takes, since each request costs a score for every patient in it.
+# Requests are as large as the service allows, since each costs a score for every patient in it.
 MAX_EVENTS_PER_REQUEST = 10_000
 MAX_BYTES_PER_REQUEST = 7_000_000
 # The service gives official scores only to the last 31 days of any jump of its clock.
@@ -21,6 +21,8 @@ _MAX_BATCH_SPAN = 7 * DAY
 
 @dataclass
 class ReceiptTotals:
+    """The service's receipts for all the posted events, added up."""
+
     accepted: int = 0
     duplicates: int = 0
     journalled_only: int = 0
@@ -28,7 +30,10 @@ class ReceiptTotals:
 
 
 class Client(Connection):
-    """Requests go one at a time, so the service sees events in the order given."""
+    """A connection that posts events in batches.
+
+    Requests go one at a time, so the service sees events in the order given.
+    """
 
     def __init__(self, url: str, key: str, catalogue: Catalogue) -> None:
         super().__init__(url, key)
@@ -36,7 +41,7 @@ class Client(Connection):
         self._catalogue = catalogue
 
     def post(self, events: Iterable[Event]) -> Iterable[int]:
-        """Yields the size of each batch once the service has acknowledged it."""
+        """Post the events, and yield the size of each batch once the service acknowledges it."""
         for batch in _batches(events, self._catalogue):
             body = b'{"events":[%b]}' % b",".join(batch)
             receipt = self.call("POST", "/v1/events", body)

@@ -14,6 +14,8 @@ RETRY_SECONDS = 60
 
 
 class Connection:
+    """An HTTP connection to a service, authenticated with a key."""
+
     def __init__(self, url: str, key: str) -> None:
         self._url = url
         try:
@@ -23,7 +25,8 @@ class Connection:
         if address.scheme not in ("http", "https") or not address.host:
             raise BsiwatchError(f"{url} is not an address such as http://127.0.0.1:8000")
         trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if address.scheme == "https":  # the system's authorities, or SSL_CERT_FILE's
+        # This trusts the system's authorities, or those in SSL_CERT_FILE.
+        if address.scheme == "https":
             trusted.load_default_certs()
         self._http = httpx2.Client(
             base_url=address,
@@ -48,7 +51,10 @@ class Connection:
         body: bytes | None = None,
         retry_seconds: float = RETRY_SECONDS,
     ) -> Any:
-        """An outage is waited out for `retry_seconds` seconds, so give none unless a repeat is safe."""
+        """Send a request and return its JSON answer.
+
+        An outage is retried for `retry_seconds`, so pass 0 unless repeating the request is safe.
+        """
         deadline = time.monotonic() + retry_seconds
         pause = 0.1
         while True:
@@ -71,7 +77,7 @@ class Connection:
 
 
 def ask(url: str, key: str | None, data_dir: Path, method: str, path: str, body: Any = None) -> Any:
-    """One call as an admin. With no key, the one in the service's data folder is used."""
+    """Make one call as an admin. With no key, the one in the service's data folder is used."""
     if key is None:
         if not (file := data_dir / "admin.key").is_file():
             raise BsiwatchError(f"there is no {file}: give --key, or the service's --data-dir")

@@ -16,7 +16,8 @@ from bsiwatch_service.store.clock import wall_time
 _DAYS_AHEAD = 10
 _SECONDS_PER_STEP = 5
 _STEP = 5 * MINUTE
-_OPENING = 8 * HOUR + 15 * MINUTE  # so that an alert raised on the hour has not yet escalated
+# The demo opens before an alert raised on the hour has escalated.
+_OPENING = 8 * HOUR + 15 * MINUTE
 _MAX_HOURS_TO_AN_ALERT = 72
 
 
@@ -36,14 +37,14 @@ class _Ward:
         return self._client.post(self._events[start : self._sent])
 
     def advance(self, by: int) -> bool:
-        """Whether any event is left."""
+        """Move the clock on and send what is due. Return whether any event is left."""
         self._now += by
         sum(self.send())
         return self._sent < len(self._events)
 
 
 def feed_ward(url: str, key: str, beds: int, days: int, seed: int) -> None:
-    # The same time of day each time, since lab rounds follow the clock: a seed gives one ward.
+    # Lab rounds follow the clock, so a fixed time of day makes each seed give one ward.
     catalogue = load_catalogue()
     now = wall_time() // DAY * DAY + _OPENING
     events = simulate_ward(catalogue, beds, now - days * DAY, now + _DAYS_AHEAD * DAY, seed)

@@ -36,7 +36,7 @@ def inspect(
         print(*lines, *source_lines(opened), sep="\n")
         return
 
-    # Written as they come, since a source may have more events than memory holds.
+    # Events are written as they come, since a source may have more than memory holds.
     write = sys.stdout.buffer.write
     cultures = []
     write(b'{"events": [')

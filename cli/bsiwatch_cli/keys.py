@@ -20,6 +20,8 @@ Outcome = TypeVar("Outcome")
 
 
 class Role(StrEnum):
+    """The roles that a key can be given."""
+
     ingest = "ingest"
     clinician = "clinician"
     monitor = "monitor"
@@ -39,8 +41,10 @@ def create(
 
     roles = [choice.value for choice in role]
     key = _with_control_store(
-        data_dir, redis_url, lambda control, by: create_key(control, name, roles, by)
-    )  # type: ignore[arg-type]
+        data_dir,
+        redis_url,
+        lambda control, by: create_key(control, name, roles, by),  # type: ignore[arg-type]
+    )
     show(as_json, {"name": name, "roles": sorted(set(roles)), "key": key}, key)
 
 
@@ -56,7 +60,8 @@ def list_keys(
         _with_control_store(data_dir, redis_url, lambda control, _: control.all(), wait=False)
     )
     lines = [
-        f"{api_key.name:<24} {','.join(api_key.roles):<20} {api_key.created_at[:10]}  {api_key.created_by}"
+        f"{api_key.name:<24} {','.join(api_key.roles):<20} "
+        f"{api_key.created_at[:10]}  {api_key.created_by}"
         for api_key in keys
     ]
     listed = [api_key.model_dump(exclude={"digest"}) for api_key in keys]
@@ -91,7 +96,7 @@ def _with_control_store(
     from bsiwatch_service.store.keys import CONTROL
 
     async def run(url: str) -> Outcome:
-        client = RedisClient(url, trial=True)  # the service judges its Redis
+        client = RedisClient(url, trial=True)  # Only the service checks that Redis is durable.
         try:
             outcome = await work(HashStore(client, CONTROL), shell_user())
         finally:

@@ -1,4 +1,4 @@
-"""For the commands that go straight to a service's Redis, and so need its machine and no key."""
+"""Helpers for the commands that go straight to Redis, and so need its machine but no key."""
 
 import getpass
 from contextlib import AbstractContextManager, nullcontext
@@ -19,5 +19,5 @@ def redis_of(data_dir: Path, redis_url: str | None) -> AbstractContextManager[st
 
 
 def shell_user() -> str:
-    """As the audit trail names them."""
+    """Return the shell's user, as the audit trail names them."""
     return f"shell:{getpass.getuser()}"

@@ -56,4 +56,4 @@ Nhsn = Annotated[
 LabDelay = Annotated[
     int, typer.Option(min=0, max=1440, help="When labs with no recorded_at are taken to be known")
 ]
-LAB_DELAY_MINUTES = 66  # the median in the MIMIC-IV demo
+LAB_DELAY_MINUTES = 66  # This is the median in the MIMIC-IV demo.

@@ -26,7 +26,8 @@ def show_report(as_json: bool, folder: Path, lines: list[str]) -> None:
         f"{report['model']} on {test['patients']:,} test patients, for: {report['outcome']}",
         *(f"  {name} {test[name]}, 95% interval {test.get(f'{name}_interval')}" for name in names),
         *(
-            f"It fails the behaviour check, so it cannot go live. {finding['name']}: {finding['summary']}"
+            "It fails the behaviour check, so it cannot go live. "
+            f"{finding['name']}: {finding['summary']}"
             for finding in report["behaviour"]["findings"]
             if not finding["passed"]
         ),
@@ -47,7 +48,10 @@ def reason_lines(heading: str, counts: Mapping[str, int], limit: int = 20) -> li
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function that takes how much more is done. In a log, it is a line each tenth."""
+    """Show progress, and yield a function that takes how much more is done.
+
+    Off a terminal, it prints a line for each tenth.
+    """
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress

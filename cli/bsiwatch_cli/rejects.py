@@ -31,10 +31,11 @@ def list_rejects(
     lines = []
     for message in messages:
         lines.append(
-            f"{message['id']}  {message['received_at'][:19]}Z  {message['format']}  {message['sender']}"
+            f"{message['id']}  {message['received_at'][:19]}Z  "
+            f"{message['format']}  {message['sender']}"
         )
         lines += [f"    {reason}" for reason in message["reasons"]]
-    # A sender's text must not steer the terminal.
+    # Control characters are removed, so that a sender's text cannot drive the terminal.
     plain = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
     show(as_json, {"messages": messages}, *plain, f"{len(messages):,} kept")
 
@@ -46,7 +47,7 @@ def replay(
     data_dir: DataDir = DEFAULT_DATA_DIR,
     as_json: AsJson = False,
 ) -> None:
-    """Take every kept message again. First restart the service with the mended site map."""
+    """Take every kept message again. First restart the service with the corrected site map."""
     totals = {"replayed": 0, "rejected": 0, "unmapped": 0}
     with progress("Messages replayed", None) as advance:
         for page in _pages(url, key, data_dir, "POST", "/v1/rejects/replay?limit=500"):
@@ -61,5 +62,6 @@ def _pages(url: str, key: str | None, data_dir: Path, method: str, path: str) ->
 
     after = ""
     while after is not None:
-        yield (page := ask(url, key, data_dir, method, f"{path}&after={after}"))
+        page = ask(url, key, data_dir, method, f"{path}&after={after}")
+        yield page
         after = page["next"]

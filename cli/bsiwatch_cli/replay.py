@@ -29,7 +29,7 @@ def replay(
     with Client(url, key, reading.catalogue) as client:
         client.call(
             "POST", "/v1/events", b'{"events": []}', retry_seconds=3
-        )  # the address and the key
+        )  # An empty request checks the address and the key first.
         with progress("Events sent", None) as advance:
             for count in client.post(opened.events()):
                 advance(count)

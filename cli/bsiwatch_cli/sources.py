@@ -24,7 +24,7 @@ def reading_of(
 
 
 def culture_rule(site: SiteMap, bundle: ModelFacts | None, nhsn: bool = False) -> CultureRule:
-    """The bundle's own, unless the site map lists organisms."""
+    """Return the bundle's rule for cultures, with the site map's organisms if it lists any."""
     rule = bundle.cultures if bundle else CultureRule()
     return CultureRule(
         organisms=site.organisms or rule.organisms,
@@ -42,7 +42,10 @@ def source_lines(source: Source) -> list[str]:
 
 @dataclass(frozen=True)
 class CohortFlags:
-    """A flag that was not given takes a bundle's value, if there is one, and else the default."""
+    """The options that select a cohort.
+
+    One that was not given takes the bundle's value if there is a bundle, and otherwise the default.
+    """
 
     question: Literal["hourly", "culture"] | None
     lead_hours: int | None

@@ -46,7 +46,7 @@ def train(
     reading = reading_of(site_map, timezone, label)
     bundle = open_bundle(start) if start else None
     if bundle is not None:
-        Scorer(bundle, reading.catalogue)  # the catalogue must hold its variables
+        Scorer(bundle, reading.catalogue)  # This raises unless the catalogue has its variables.
         if "paper" in (recipe, bundle.manifest.recipe):
             raise BsiwatchError(
                 "--from fine-tunes a bundle of the default recipe, with that recipe"

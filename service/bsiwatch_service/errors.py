@@ -15,50 +15,70 @@ class StartError(BsiwatchError):
 
 
 class RequestError(BsiwatchError):
+    """The base of the errors that are sent to a caller, each with its status and headers."""
+
     status = 400
     headers: Mapping[str, str] = MappingProxyType({})
 
 
 class Unauthorized(RequestError):
+    """The request has no valid key, token or session."""
+
     status = 401
     headers = MappingProxyType({"WWW-Authenticate": "Bearer"})
 
 
 class Forbidden(RequestError):
+    """The caller is not allowed to do this."""
+
     status = 403
 
 
 class NotFound(RequestError):
+    """What the request names does not exist."""
+
     status = 404
 
 
 class Conflict(RequestError):
+    """The request cannot be granted in the present state."""
+
     status = 409
 
 
 class TooLarge(RequestError):
+    """The request is over a size limit."""
+
     status = 413
 
 
 class Unprocessable(RequestError):
+    """The request's content is not valid."""
+
     status = 422
 
 
 class TooManyRequests(RequestError):
+    """The caller is over their rate limit."""
+
     status = 429
     headers = MappingProxyType({"Retry-After": "1"})
 
 
 class InternalError(RequestError):
+    """An unexpected failure, whose details are logged and not sent."""
+
     status = 500
 
 
 class NotInstalled(RequestError):
+    """The request needs an extra that is not installed."""
+
     status = 501
 
 
 class Unavailable(RequestError):
-    """Nothing is wrong with the request. Sending it again is always safe."""
+    """The service cannot answer now. The request is not at fault, and is safe to send again."""
 
     status = 503
     headers = MappingProxyType({"Retry-After": "1"})

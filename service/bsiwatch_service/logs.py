@@ -14,7 +14,10 @@ request_id: ContextVar[bytes] = ContextVar("request_id", default=b"")
 
 
 class _Formatter(logging.Formatter):
-    """A library's exception is named but never quoted, since its text may hold patient data."""
+    """Formats a record as text or JSON.
+
+    A library's exception is named but never quoted, since its text may hold patient data.
+    """
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()

@@ -9,10 +9,10 @@ Work = Callable[[], Awaitable[object]]
 
 
 async def attempt(what: str, work: Work, failed: Callable[[], None] = lambda: None) -> bool:
-    """False after a failure that nobody expected."""
+    """Run `work` once, and return False after an unexpected failure, which is logged."""
     try:
         await work()
-    except Unavailable:  # the link has logged it
+    except Unavailable:  # The Redis client has logged it.
         pass
     except Exception as error:
         failed()

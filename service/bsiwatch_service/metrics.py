@@ -13,6 +13,8 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Metrics:
+    """One worker's Prometheus counters and histograms."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._requests = Histogram(
@@ -42,7 +44,7 @@ class Metrics:
         series.observe(seconds)
 
     def render(self) -> bytes:
-        """The counts of all this machine's workers."""
+        """Return the counts of all this machine's workers."""
         registry = self._registry
         if SHARED_FOLDER_VARIABLE in os.environ:
             registry = CollectorRegistry()
@@ -53,7 +55,10 @@ class Metrics:
 def gauge(
     name: str, description: str, values: float | Mapping[Any, float], *labels: str
 ) -> GaugeMetricFamily:
-    """With `labels`, `values` has a value for each tuple of them."""
+    """Return a gauge named `bsiwatch_NAME`.
+
+    With `labels`, `values` has a value for each tuple of them.
+    """
     family = GaugeMetricFamily(f"bsiwatch_{name}", description, labels=labels)
     for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
         family.add_metric(key, float(value))

@@ -46,7 +46,8 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     site = read_site_map(settings.site_map)
     bundles = [files_of(open_bundle(name)) for name in (settings.model, *settings.challenger)]
     check_settings(settings)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Redis is stopped too
+    # SIGTERM must unwind the stack, so that Redis is stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
         admin_key = _admin_key(settings, listener)
@@ -63,7 +64,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             ws="none",
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
-            access_log=False,  # paths carry patients' identifiers
+            access_log=False,  # Paths carry patients' identifiers.
             log_config=None,
             log_level="warning",
             proxy_headers=False,
@@ -123,7 +124,10 @@ def _check_tls(settings: Settings) -> None:
 
 
 def _check_archive(settings: Settings) -> None:
-    """Here a mistake is one line at the start. Later, the journal waits and an alarm is raised."""
+    """Refuse to start on an archive that cannot be written.
+
+    A later failure only makes the journal wait, and raises an alarm.
+    """
     try:
         settings.archive.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=settings.archive).close()
@@ -171,9 +175,10 @@ def _redis(settings: Settings, stack: ExitStack) -> str:
 async def _apply_flags(
     settings: Settings, site: SiteMap, bundles: Sequence[Files], redis_url: str
 ) -> str:
-    """Here a refusal is one line. If Redis is away, the workers apply them once it is back.
+    """Apply the model and mode flags, and return the URLs of every known Redis node.
 
-    Returns the URLs of every Redis node that it has learnt of.
+    Doing it here makes a refusal one line. If Redis is down, the workers apply them once it is
+    back.
     """
     client = RedisClient(redis_url, settings.trial)
     models = ModelService(client, settings, site.catalogue(), bundles)

@@ -14,7 +14,10 @@ _COUNTED = (
 
 
 def burden_tables(counts: BurdenCounts, days: range) -> dict[str, Any]:
-    """What followed an alert is counted on the UTC day of the alert."""
+    """Return the counts in total, by unit and by day.
+
+    What followed an alert is counted on the UTC day of the alert.
+    """
     total: Counter[str] = Counter()
     units: defaultdict[str, Counter[str]] = defaultdict(Counter)
     daily: dict[int, Counter[str]] = {day: Counter() for day in days}

@@ -25,11 +25,13 @@ SERVICE = "bsi-risk"
 REASON_SYSTEM = "urn:bsiwatch:override-reason"
 _OVERRIDES = DISMISS_REASONS | {"comfort_care": f"{MUTE_REASONS['comfort_care']}: mute this stay"}
 _INDICATORS = {"escalated": "critical", "open": "warning", "acknowledged": "info", "held": "info"}
-_MAX_SUMMARY_LENGTH = 139  # CDS Hooks asks for fewer than 140 characters
+_MAX_SUMMARY_LENGTH = 139  # CDS Hooks asks for fewer than 140 characters.
 _CAUTION = "A low risk, or no card, never rules out infection. This is not a diagnosis."
 
 
 class CardBuilder:
+    """Builds the CDS Hooks card for a patient."""
+
     def __init__(self, scorer: Scorer, zone: tzinfo | None, public_url: str | None) -> None:
         self._manifest = scorer.bundle.manifest
         self._zone = zone or UTC
@@ -37,12 +39,16 @@ class CardBuilder:
         self._words = Wording(scorer.catalogue, self._zone)
 
     def of(self, patient: Patient, state: AlertState, score: dict[str, Any]) -> list[Any]:
-        """For a patient in an ICU, with their score now. No card ever says that a risk is low."""
+        """Return at most one card for a patient in an ICU, from their current score.
+
+        No card ever says that a risk is low.
+        """
         alert = state.alert
         if state.status == "muted":
             return []
         shown = score["flags"]
-        if put_aside := alert is not None and state.status in ("snoozed", "dismissed"):
+        put_aside = alert is not None and state.status in ("snoozed", "dismissed")
+        if put_aside:
             # Whoever answered the alert saw the values before then. Growth is always news.
             answered = alert.actions[-1].at if alert else 0
             shown = [f for f in shown if f["kind"] == "growth" or parse_time(f["time"]) > answered]
@@ -103,7 +109,10 @@ class CardBuilder:
 def action_request_of(
     by: str, accepted: bool, code: str | None, comment: str | None
 ) -> ActionRequest:
-    """An override with no reason, or with one of the EHR's own, is a dismissal for "other"."""
+    """Return the action that an EHR's feedback asks for.
+
+    An override with no reason, or with one of the EHR's own, is a dismissal for "other".
+    """
     note = (comment or "").strip()
     if accepted:
         return ActionRequest("acknowledge", by)
@@ -117,7 +126,7 @@ def action_request_of(
 
 
 def markdown_text(text: str) -> str:
-    """Text that GitHub Flavored Markdown shows as it is: no markup, and no automatic link."""
+    """Escape text, so that GitHub Flavored Markdown shows no markup or automatic link in it."""
     return re.sub(
         r"([\\`*_\[\]<>&|~#!@$]|:(?=//)|(?i:(?<=www))\.)", r"\\\1", " ".join(text.split())
     )

@@ -31,7 +31,7 @@ ROOT = "/cds-services"
 
 
 def from_any_origin(app: ASGIApp) -> ASGIApp:
-    """For the paths under `ROOT`, which take no cookie, so that an EHR's page may call them."""
+    """Allow any origin, so that an EHR's page may call. The paths under `ROOT` take no cookie."""
     return CORSMiddleware(
         app,
         allow_origins=["*"],
@@ -100,7 +100,7 @@ async def call_patient_view(
 ) -> Response:
     """At most one card, and none in shadow mode. Send the EHR's JWT, or a clinician's key."""
     cards = []
-    mode = queries.policy().mode  # this answers 503 until the mode is known
+    mode = queries.policy().mode  # This answers 503 until the mode is known.
     try:
         patient = Directory(site).fhir_patient(call.context.patientId, "", None)
     except EventError as error:
@@ -127,6 +127,6 @@ async def take_card_feedback(
             code = override.reason.code if override.reason else None
             accepted = feedback.outcome == "accepted"
             request = action_request_of(caller.name, accepted, code, override.userComment)
-            with suppress(Conflict, NotFound):  # an EHR may report on one card many times
+            with suppress(Conflict, NotFound):  # An EHR may report on one card many times.
                 await actions.act(feedback.card, request, patient_keys)
     return JsonResponse({})

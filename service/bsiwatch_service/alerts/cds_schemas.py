@@ -10,11 +10,16 @@ MAX_FEEDBACK = 100
 
 
 class HookContext(BaseModel):
+    """The patient whose chart is open."""
+
     patientId: Name
 
 
 class HookCall(BaseModel):
-    """Every other field is ignored, `fhirServer` and `prefetch` among them."""
+    """A `patient-view` call.
+
+    Every other field is ignored, including `fhirServer` and `prefetch`.
+    """
 
     hook: Literal["patient-view"]
     hookInstance: Name
@@ -22,20 +27,28 @@ class HookCall(BaseModel):
 
 
 class Coding(BaseModel):
+    """A code and the system that defines it."""
+
     code: Name
     system: str | None = None
 
 
 class OverrideReason(BaseModel):
+    """Why a clinician overrode a card."""
+
     reason: Coding | None = None
     userComment: str | None = None
 
 
 class AcceptedSuggestion(BaseModel):
+    """A card's suggestion that a clinician accepted."""
+
     id: Name
 
 
 class CardFeedback(BaseModel):
+    """What a clinician did with one card."""
+
     card: Name
     outcome: Literal["accepted", "overridden"]
     outcomeTimestamp: Name
@@ -50,4 +63,6 @@ class CardFeedback(BaseModel):
 
 
 class Feedback(BaseModel):
+    """An EHR's report of what clinicians did with cards."""
+
     feedback: Annotated[list[CardFeedback], Field(max_length=MAX_FEEDBACK)]

@@ -25,7 +25,7 @@ class AlertEvaluator:
             await self._hourly.close_hours(now)
             members = await store.members(("closed", None, None), ("standing", None, now))
             await self._repository.bring_up_to_date(list(map(PatientKeys.of_member, members)), now)
-            if self._repository.policy().replaying:  # a replay's days pass faster than keys expire
+            if self._repository.policy().replaying:  # A replay's days pass faster than keys expire.
                 first_kept_day = now // DAY - BURDEN_DAYS
                 await store.forget_counts(
                     range(max(self._counted_from, first_kept_day - 31), first_kept_day)

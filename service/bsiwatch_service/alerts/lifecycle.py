@@ -42,7 +42,11 @@ _STATUS_AFTER: dict[str, ActiveStatus] = {
 
 
 class AlertLifecycle:
-    """Changes `record`, noting what happened in `records` and counting it by day and unit."""
+    """The state machine of one patient's alerts.
+
+    It changes `record`, lists what happened in `records`, and counts that by day and unit in
+    `counts`.
+    """
 
     def __init__(
         self,
@@ -89,7 +93,10 @@ class AlertLifecycle:
         return open_stay(self._stays, self.at)
 
     def act(self, alert: Alert, request: ActionRequest) -> None:
-        """The same wish again changes nothing. An old alert cannot mute a later stay."""
+        """Apply a clinician's action to an alert.
+
+        Repeating a request changes nothing, and an ended alert cannot mute a later stay.
+        """
         if alert.status == "ended":
             raise Conflict(f"this alert has already ended ({alert.ending})")
         if request.kind == "mute":
@@ -291,7 +298,7 @@ class AlertLifecycle:
                 self._end(alert, ending, end)
 
     def _care_ended_at(self, since: int, until: int) -> int:
-        """When the spell of ICU care that held `since` ended, as far as that is known."""
+        """Return when the spell of ICU care that included `since` ended, as far as is known."""
         ends = [
             stay.end
             for stay in self._stays
@@ -302,7 +309,7 @@ class AlertLifecycle:
     def _wake(self, alert: Alert, at: int) -> None:
         snoozed = alert.status == "snoozed"
         alert.status = "open"
-        if hold := self._hold(at):  # whoever drew that culture has already responded
+        if hold := self._hold(at):  # Whoever drew that culture has already responded.
             alert.wake_at = hold.until
         elif snoozed:
             alert.wake_at = at + self._policy.escalate_after
@@ -340,11 +347,11 @@ class AlertLifecycle:
 
 
 def new_alert_id(patient_keys: PatientKeys) -> str:
-    """A random UUID whose first byte says in which partition to look for it first."""
+    """Return a random UUID whose first byte says in which partition to look for it first."""
     return str(uuid.UUID(bytes=bytes([patient_keys.partition.number]) + uuid.uuid4().bytes[1:]))
 
 
 def _repeats(action: Action, last: Action) -> bool:
-    """A snooze that would end in the same minute is the same snooze."""
+    """Return whether an action repeats the last. Snoozes that end within a minute are the same."""
     same_end = abs((action.until or 0) - (last.until or 0)) < MINUTE
     return same_end and action._replace(at=0, until=None) == last._replace(at=0, until=None)

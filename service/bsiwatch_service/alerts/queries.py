@@ -42,7 +42,7 @@ class AlertQueries:
         active: bool = False,
         limit: int = 200,
     ) -> list[Alert]:
-        """Newest first. `active` leaves out those that have ended or were dismissed."""
+        """Return alerts, newest first. `active` leaves out the ended and the dismissed."""
         index = await self._store.members(
             ("standing", None, None) if active else ("alerted", since, None)
         )
@@ -64,7 +64,7 @@ class AlertQueries:
         return alerts
 
     async def held(self, now: int) -> list[tuple[Stay, Hold]]:
-        """The patients for whom the rule would alert, but for a hold."""
+        """Return the patients for whom the rule would alert, but for a hold."""
         members = await self._store.members(("standing", None, None))
         lifecycles = await self._repository.preview(
             list(map(PatientKeys.of_member, sorted(members))), now
@@ -73,7 +73,11 @@ class AlertQueries:
         return [(stay, s.hold) for stay, s in states if stay and s.hold and s.status == "held"]
 
     async def locate(self, alert_ids: Collection[str]) -> dict[str, PatientKeys]:
-        """Whose these alerts are. Only a merge moves one from the partition that its id names."""
+        """Return the patient of each alert that exists.
+
+        The partition that an id names is searched first, since only a merge moves an alert out of
+        it.
+        """
         wanted = set()
         homes = set()
         for alert_id in alert_ids:
@@ -96,7 +100,7 @@ class AlertQueries:
         return owners
 
     async def burden(self, now: int, days: int = 7) -> dict[str, Any]:
-        """Of the last `days` UTC days, today among them."""
+        """Return the alert burden of the last `days` UTC days, including today."""
         policy = self.policy()
         span = range(now // DAY - days + 1, now // DAY + 1)
         return {
@@ -108,7 +112,7 @@ class AlertQueries:
         }
 
     async def backlog(self) -> dict[str, float | None]:
-        """The webhook messages that the receiver has not yet accepted."""
+        """Return how many webhook messages are not yet accepted, and the age of the oldest."""
         members = await self._store.members(("outbox", None, None))
         lifecycles = await self._repository.preview(list(map(PatientKeys.of_member, members)), 0)
         created_times = [

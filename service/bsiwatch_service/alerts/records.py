@@ -24,7 +24,7 @@ MUTE_REASONS = {"comfort_care": "Comfort care", "other": "Another reason"}
 
 Time = TypeVar("Time")
 ActionKind = Literal["acknowledge", "snooze", "dismiss", "mute", "unmute"]
-# The most urgent first.
+# The most urgent status comes first.
 ActiveStatus = Literal["escalated", "open", "snoozed", "acknowledged", "dismissed"]
 Ending = Literal["discharged", "lapsed", "replaced", "muted", "went_live"]
 NotificationKind = Literal["raised", "escalated", "reopened"]
@@ -55,6 +55,8 @@ class ActionRequest:
 
 
 class Action(NamedTuple):
+    """What a clinician did about an alert or a stay. `until` is when a snooze ends."""
+
     kind: ActionKind
     by: str
     at: int
@@ -145,7 +147,10 @@ class PatientAlertRecord(BaseModel):
     alerts: list[Alert] = []
 
     def active_alerts(self) -> list[Alert]:
-        """One at most, except after a merge of two patients who each had one."""
+        """Return the alerts that have not ended.
+
+        There is at most one, except after a merge of two patients who each had one.
+        """
         return [alert for alert in self.alerts if alert.status != "ended"]
 
     def pack(self) -> bytes:

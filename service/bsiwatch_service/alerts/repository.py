@@ -18,12 +18,17 @@ Outcome = TypeVar("Outcome")
 
 
 class AlertRepository:
+    """Loads each patient's `AlertLifecycle` from the store, and commits its changes."""
+
     def __init__(self, store: AlertStore, policy: Callable[[], AlertPolicy]) -> None:
         self.store = store
         self.policy = policy
 
     async def preview(self, patients: Sequence[PatientKeys], now: int) -> list[AlertLifecycle]:
-        """As things stand at `now`, storing nothing. Only a stored change raises an alert."""
+        """Return the patients' alerts as of `now`, storing nothing.
+
+        New scores are left out, since only a stored change may raise an alert.
+        """
         policy = self.policy()
         lifecycles = []
         for start in range(0, len(patients), PATIENT_BATCH_SIZE):
@@ -34,7 +39,10 @@ class AlertRepository:
     async def change(
         self, patient_keys: PatientKeys, now: int, work: Callable[[AlertLifecycle], Outcome]
     ) -> Outcome:
-        """`work` may be called again."""
+        """Apply `work` to a patient's alerts and commit them.
+
+        After a conflict it is called again.
+        """
         for _ in range(MAX_ATTEMPTS):
             (stored,) = await self.store.read([patient_keys])
             if stored.merged_into:
@@ -57,14 +65,17 @@ class AlertRepository:
         raise Unavailable("a merged patient's alerts are being changed")
 
     async def bring_up_to_date(self, patients: Sequence[PatientKeys], now: int) -> None:
-        """A patient who is missed here stays in their index, and so has the next turn."""
+        """Apply new official scores and the passing of time to these patients' alerts.
+
+        A patient whose commit fails stays in the index, and so is tried again in the next round.
+        """
         policy = self.policy()
         for start in range(0, len(patients), PATIENT_BATCH_SIZE):
             changes = []
             for stored in await self.store.read(patients[start : start + PATIENT_BATCH_SIZE]):
                 try:
                     changes.append(_change(stored, _lifecycle(policy, stored, now)))
-                except Exception as error:  # one patient must not silence the ward
+                except Exception as error:  # One patient must not silence the ward.
                     log_failure("Evaluating a patient's alerts", error)
             await self.store.commit(changes)
 
@@ -88,7 +99,7 @@ def _change(stored: StoredAlerts, lifecycle: AlertLifecycle) -> AlertChange:
     if check_times or record.held:
         check_times.append(
             lifecycle.at + MINUTE
-        )  # readers see a discharge at once; this records it
+        )  # Readers see a discharge at once, and this check stores it.
     return AlertChange(
         stored,
         record.pack(),

@@ -150,6 +150,8 @@ class AlertEvent(Schema):
 
 
 class BurdenRow(Schema):
+    """Alerts, and what was done about them, over some patient-days."""
+
     patient_days: float
     alerts: int
     alerts_per_100_patient_days: float | None
@@ -164,15 +166,22 @@ class BurdenRow(Schema):
 
 
 class UnitBurden(BurdenRow):
+    """The alert burden of one unit."""
+
     location: str | None
 
 
 class DailyBurden(BurdenRow):
+    """The alert burden of one UTC day."""
+
     day: str
 
 
 class Burden(Schema):
-    """`undelivered` counts the webhook messages that the receiver has yet to accept."""
+    """The alert burden in total, by unit and by day.
+
+    `undelivered` counts the webhook messages that the receiver has yet to accept.
+    """
 
     mode: Mode
     budget: float

@@ -1,4 +1,4 @@
-"""Patients' alerts, the indexes that say who needs a look, and counts of the alert burden."""
+"""Patients' alerts in Redis, the indexes of who is due a check, and counts of the alert burden."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,12 +21,15 @@ _NO_HOUR = -(2**20)
 _READ = scripts.load(__name__, "read_alerts")
 _COMMIT = scripts.load(__name__, "commit_alerts")
 _RETIRE = scripts.load(__name__, "retire_alerts")
-# A count is of a UTC day, a unit and a name.
+# Each count is keyed by a UTC day, a unit and a name.
 BurdenCounts = Counter[tuple[int, str, str]]
 
 
 class StoredAlerts(NamedTuple):
-    """`hourly` has the official scores after the last committed hour, oldest first."""
+    """One patient's stored alerts, with what is needed to update them.
+
+    `hourly` has the official scores after the last committed hour, oldest first.
+    """
 
     patient_keys: PatientKeys
     revision: bytes
@@ -38,7 +41,10 @@ class StoredAlerts(NamedTuple):
 
 
 class AlertChange(NamedTuple):
-    """None takes the patient out of an index."""
+    """A change to one patient's alerts, ready to commit.
+
+    None in `alerted_at` or `check_at` takes the patient out of that index.
+    """
 
     before: StoredAlerts
     record: bytes
@@ -51,11 +57,13 @@ class AlertChange(NamedTuple):
 
 
 class AlertStore:
+    """The Redis commands that read and write alerts."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
     async def read(self, patients: Sequence[PatientKeys]) -> list[StoredAlerts]:
-        """One for each place. An unknown, erased or retired patient has no stays."""
+        """Return each patient's alerts. An unknown, erased or retired patient has no stays."""
         suffixes = (keys.ALERTS, keys.STATE, keys.HOURLY)
         replies = await self._client.run(
             [
@@ -79,7 +87,10 @@ class AlertStore:
         ]
 
     async def commit(self, changes: Sequence[AlertChange]) -> list[bool]:
-        """Each is applied whole, or not at all if the patient's alerts changed since their read."""
+        """Apply each change atomically, and return which were applied.
+
+        One is skipped if the patient's alerts have changed since they were read.
+        """
         return list(map(bool, await self._client.run(list(map(_commit, changes)))))
 
     async def retire(self, before: StoredAlerts) -> bool:
@@ -100,7 +111,7 @@ class AlertStore:
         *ranges: tuple[Index, int | None, int | None],
         partitions: Sequence[Partition] = ALL_PARTITIONS,
     ) -> dict[bytes, float]:
-        """The patients within any of these inclusive ranges, each with their score."""
+        """Return the patients within any of these inclusive ranges, each with their score."""
         replies = await self._client.run(
             [
                 (

@@ -22,7 +22,7 @@ def patient_url(public_url: str | None, patient: Patient) -> str | None:
 
 
 def spell_time(instant: int, zone: tzinfo = UTC) -> str:
-    """An hour's last instant reads as the full hour."""
+    """Format an instant for a reader. An hour's last instant is shown as the full hour."""
     moment = to_datetime(instant + 1).astimezone(zone)
     return f"{moment:%H:%M %Z} on {moment.day} {moment:%b}"
 
@@ -32,7 +32,7 @@ def describe_hold(hold: Hold, zone: tzinfo = UTC) -> str:
 
 
 def describe(state: AlertState, zone: tzinfo = UTC) -> str:
-    """Plain text, which can hold a user's name: escape it."""
+    """Describe a patient's alerts in plain text. It can hold a user's name, so escape it."""
     status, alert, hold, mute = state
     if status == "held" and hold:
         return f"The risk is high. The alert is held {describe_hold(hold, zone)}."

@@ -6,7 +6,7 @@ and is empty in a record that concerns no patient. Instants are decimal microsec
 
 from typing import NamedTuple, get_args
 
-# An entry as Redis gives it: its id, and its fields and values in turn.
+# Redis gives an entry as its id, and then its fields and values in turn.
 RawEntry = tuple[bytes, list[bytes]]
 
 

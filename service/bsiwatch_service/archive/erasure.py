@@ -22,7 +22,7 @@ from bsiwatch_service.store.hashes import HashStore, control_store, until_polled
 from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.store.persistence import rewrite_files
 
-# Stores how far an erasure has come, in place of the request that asked for it.
+# This stores how far an erasure has come, in place of the request that asked for it.
 SaveProgress = Callable[[dict[str, Any]], Awaitable[None]]
 _MAX_ATTEMPTS = 300
 

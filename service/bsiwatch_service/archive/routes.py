@@ -51,7 +51,7 @@ class AuditEntry(BaseModel):
 
 
 class AuditTrail(BaseModel):
-    """Newest first. `truncated` says that older entries were left out by `limit`."""
+    """Audit entries, newest first. `truncated` says that older entries were left out by `limit`."""
 
     entries: list[AuditEntry]
     truncated: bool

@@ -23,6 +23,8 @@ _PREFIX = "key:"
 
 
 class ApiKey(BaseModel):
+    """A named key as it is stored, with the digest of its secret."""
+
     name: str
     roles: list[Role]
     digest: str
@@ -31,12 +33,12 @@ class ApiKey(BaseModel):
 
 
 def digest_of(secret: str) -> str:
-    """A key is 256 random bits, so a slow hash would add nothing."""
+    """Return a secret's SHA-256. A key is 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def stored_admin_key(data_dir: Path) -> str:
-    """The key in the data folder, made on first use and readable by its owner alone."""
+    """Return the key in the data folder, made on first use and readable by its owner alone."""
     path = data_dir / ADMIN_KEY_FILE
     with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.seek(0)
@@ -52,7 +54,7 @@ def list_keys(control: Mapping[str, bytes]) -> list[ApiKey]:
 
 
 def principals_by_digest(control: Mapping[str, bytes], admin_key: str) -> dict[str, Principal]:
-    """By digest. The admin key, which is a setting, is among them."""
+    """Return every key's principal by its digest, including that of the admin key."""
     principals = [
         Principal(api_key.name, frozenset(api_key.roles), api_key.digest)
         for api_key in list_keys(control)
@@ -62,7 +64,7 @@ def principals_by_digest(control: Mapping[str, bytes], admin_key: str) -> dict[s
 
 
 async def create_key(control: HashStore, name: str, roles: Collection[Role], by: str) -> str:
-    """Returns the key itself, which is stored nowhere."""
+    """Create a named key and return its secret, which is stored nowhere."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name == ADMIN:
         raise Unprocessable(
             f"a key's name is up to 64 letters, digits, dots, dashes and underscores, not {ADMIN}"

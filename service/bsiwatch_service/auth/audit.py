@@ -11,7 +11,7 @@ from bsiwatch_service.store.codec import pack_record
 from bsiwatch_service.store.keys import Partition, PatientKeys
 from bsiwatch_service.store.scripts import even_when_full
 
-# A board asks every second. Within this time, one worker records one caller's like reads once.
+# A board polls every second, so within this time a worker records a repeated read only once.
 READ_MINUTES = 15
 _MAX_READS_REMEMBERED = 200_000
 
@@ -19,13 +19,16 @@ _MAX_READS_REMEMBERED = 200_000
 def audit_entry(
     by: str, action: str, details: Mapping[str, object], member: bytes = b""
 ) -> Command:
-    """Always at the wall clock's time."""
+    """Return the journal fields of an audit entry. Its time is always the wall clock's."""
     body = {"by": by, "action": action, "request_id": request_id.get().decode() or None}
     return pack_record("audit", wall_time(), body | {"details": details}, member)
 
 
 class AuditLog:
-    """Each call returns once its entries are durable. Nothing is shown that was not recorded."""
+    """Writes the audit trail.
+
+    Each call returns once its entries are durable, so nothing is shown that was not recorded.
+    """
 
     def __init__(self, client: RedisClient) -> None:
         self._client = client
@@ -57,11 +60,13 @@ class AuditLog:
         details: Mapping[str, object],
         patient_keys: PatientKeys | None = None,
     ) -> None:
-        """Only an entry with a `patient_keys` is erased with its patient, so no other may name one."""
-        where, member = (
-            (patient_keys.partition, patient_keys.member) if patient_keys else (keys.COMMON, b"")
-        )
-        await self._append([(where, audit_entry(by, action, details, member))])
+        """Record a change.
+
+        Only an entry with `patient_keys` is erased with its patient, so no other may name one.
+        """
+        partition = patient_keys.partition if patient_keys else keys.COMMON
+        member = patient_keys.member if patient_keys else b""
+        await self._append([(partition, audit_entry(by, action, details, member))])
 
     async def _append(self, entries: Iterable[tuple[Partition, Command]]) -> None:
         await self._client.run(

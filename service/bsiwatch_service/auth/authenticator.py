@@ -16,6 +16,8 @@ from bsiwatch_service.store.hashes import TtlStore
 
 
 class Authenticator:
+    """Finds the principal behind a key or a session cookie."""
+
     def __init__(self, client: RedisClient, admin_key: str) -> None:
         self.sessions = SessionStore(TtlStore(client, keys.SESSION))
         self._admin_key = admin_key
@@ -43,7 +45,10 @@ class Authenticator:
         return self.holder_of(key)
 
     async def signed_in(self, request: Request) -> Principal:
-        """A request that changes anything must carry its session's token, which pages are given."""
+        """Return the principal of the request's session.
+
+        A request that changes anything must carry the session's CSRF token, which pages are given.
+        """
         if (cookie := request.cookies.get(COOKIE)) is None:
             return self.bearer("")
         session = await self.sessions.find(cookie)

@@ -102,7 +102,7 @@ def _read_key_sets(path: Path) -> dict[tuple[object, object], _TrustedKey]:
             (issuer, fields["kid"]): trusted
             for issuer, key_set in json.loads(path.read_bytes()).items()
             for fields in key_set["keys"]
-            if (trusted := _trusted_key(fields)).algorithms  # a key for encryption has none
+            if (trusted := _trusted_key(fields)).algorithms  # A key for encryption has none.
         }
     except OSError as error:
         raise StartError(f"cannot read the CDS keys {path}: {error.strerror}") from None

@@ -24,6 +24,8 @@ class LoginAttempt(NamedTuple):
 
 
 class OidcProvider:
+    """The client of the hospital's OpenID Connect provider."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         secret = settings.oidc_client_secret
@@ -38,7 +40,7 @@ class OidcProvider:
         )
 
     async def begin(self) -> tuple[str, LoginAttempt]:
-        """Where to send the browser."""
+        """Return the URL to send the browser to, and what it must keep until it comes back."""
         with _explained():
             offered = (await self._app.load_server_metadata()).get("scopes_supported", ())
             scopes = ["openid", "profile", "email", *(["groups"] if "groups" in offered else [])]
@@ -50,7 +52,7 @@ class OidcProvider:
         )
 
     async def finish(self, attempt: LoginAttempt, code: str) -> tuple[Principal, str]:
-        """The person, who may have no role, and the provider's lasting identifier for them."""
+        """Exchange the code for the person, who may have no role, and their OIDC subject."""
         audience: Any = {"aud": {"essential": True, "value": self._settings.oidc_client_id}}
         with _explained():
             token = await self._app.fetch_access_token(
@@ -61,7 +63,7 @@ class OidcProvider:
                 raise Unauthorized("the sign-in service sent no ID token")
             # Some providers give groups only at their UserInfo endpoint.
             if self._groups(claims) is None and "userinfo_endpoint" in self._app.server_metadata:
-                token["userinfo"] = claims  # so that Authlib checks that both are of one person
+                token["userinfo"] = claims  # Authlib then checks that both are of one person.
                 claims.update(await self._app.userinfo(token=token))
         name = claims.get("preferred_username") or claims.get("email") or claims["sub"]
         # No key's name has a colon, so a person and a key are never confused in the audit trail.
@@ -80,7 +82,7 @@ class OidcProvider:
         )
 
     def _groups(self, claims: Mapping[str, Any]) -> list[object] | None:
-        """The claim of that very name or, failing that, the one at that dotted path."""
+        """Return the groups claim by its exact name or, failing that, as a dotted path."""
         name = self._settings.oidc_groups_claim
         claim: Any = claims
         for step in [name] if name in claims else name.split("."):

@@ -6,14 +6,17 @@ Role = Literal["public", "ingest", "clinician", "monitor", "admin"]
 
 
 class Principal(NamedTuple):
-    """`key` is the digest of the key behind a call or a session, if one is."""
+    """An authenticated caller.
+
+    `key` is the digest of the key behind the call or session, if any.
+    """
 
     name: str
     roles: frozenset[Role]
     key: str | None = None
 
     def has_role(self, role: Role) -> bool:
-        """An admin has every role."""
+        """Return whether the caller has this role. An admin has every role."""
         return role in self.roles or "admin" in self.roles or role == "public"
 
 

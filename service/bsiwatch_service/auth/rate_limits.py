@@ -1,4 +1,4 @@
-"""Refusing quickly, in one worker, what it could only queue."""
+"""Rate and concurrency limits, so that a worker refuses at once what it could only queue."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from bsiwatch_service.auth.principals import Role
 from bsiwatch_service.errors import TooManyRequests, Unavailable
 
 Pool = Role | Literal["health"]
-# Each role has its own share, so that a flood of events cannot blind the board or the operators.
+# Each role has its own pool, so that a flood of events cannot blind the board or the operators.
 MAX_CONCURRENT: dict[Pool, int] = {
     "ingest": 1024,
     "clinician": 256,
@@ -18,6 +18,8 @@ MAX_CONCURRENT: dict[Pool, int] = {
 
 
 class RateLimiter:
+    """Limits each caller's requests a second, and each pool's concurrent requests."""
+
     def __init__(self, requests_per_second: int) -> None:
         self._rate = requests_per_second
         self._second = 0
@@ -25,7 +27,10 @@ class RateLimiter:
         self._under_way = dict.fromkeys(MAX_CONCURRENT, 0)
 
     def enter(self, pool: Pool, principal: str, seconds: float) -> None:
-        """Unless it raises, `leave` must follow."""
+        """Admit a request, or raise if it is over a limit.
+
+        An admitted request must call `leave`.
+        """
         if int(seconds) != self._second:
             self._second = int(seconds)
             self._counts = {}

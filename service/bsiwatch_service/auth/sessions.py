@@ -11,22 +11,26 @@ from bsiwatch_service.store.hashes import TtlStore
 
 COOKIE = "bsiwatch_session"
 CSRF_HEADER = "x-csrf-token"
-SESSION_SECONDS = 13 * 3600  # a long shift and its handover
+SESSION_SECONDS = 13 * 3600  # This covers a long shift and its handover.
 TICKET_SECONDS = 3600
 _TICKET = b"ticket:"
 
 
 class Session(NamedTuple):
+    """A signed-in person, and the CSRF token that their pages must send."""
+
     principal: Principal
     csrf: str
 
 
 class SessionStore:
+    """Sessions and one-time sign-in tickets, each stored under the digest of its secret."""
+
     def __init__(self, stored: TtlStore) -> None:
         self._stored = stored
 
     async def open(self, principal: Principal) -> str:
-        """The cookie's value."""
+        """Start a session, and return its cookie's value."""
         return await self._keep(b"", principal, SESSION_SECONDS)
 
     async def find(self, cookie: str) -> Session | None:
@@ -36,7 +40,7 @@ class SessionStore:
         await self._stored.take(digest_of(cookie).encode())
 
     async def issue_ticket(self, principal: Principal) -> str:
-        """A secret that can be exchanged for a session once."""
+        """Return a secret that can be exchanged for a session once."""
         return await self._keep(_TICKET, principal, TICKET_SECONDS)
 
     async def redeem(self, ticket: str) -> Principal | None:

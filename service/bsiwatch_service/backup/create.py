@@ -28,8 +28,8 @@ _PAUSE_SECONDS = 1
 async def take_backup(
     out: Path, redis_url: str, archive: Archive, data_dir: Path, by: str, advance: Advance
 ) -> Manifest:
-    """`advance` is given bytes as they are copied."""
-    client = RedisClient(redis_url, trial=True)  # the service judges its Redis
+    """Copy Redis and the archive to `out`. `advance` is given the number of bytes copied."""
+    client = RedisClient(redis_url, trial=True)  # Only the service checks that Redis is durable.
     try:
         with snapshots.redis_failures():
             await _require_pair(client, archive)
@@ -58,7 +58,7 @@ async def _require_pair(client: RedisClient, archive: Archive) -> None:
 
 
 async def _copy(out: Path, client: RedisClient, archive: Archive, advance: Advance) -> int:
-    """Returns the instant before which everything is in the copy."""
+    """Copy the snapshots and files. Return the instant before which everything is in the copy."""
     for _ in range(_ATTEMPTS):
         await snapshots.until_free_to_fork(client.topology)
         async with AsyncExitStack() as stack:
@@ -89,7 +89,7 @@ async def _copy(out: Path, client: RedisClient, archive: Archive, advance: Advan
 
 
 def _files(archive: Archive) -> list[Path]:
-    """The tables' files that count, and the rest: manifests of bundles, fixed criteria, marks."""
+    """Return the tables' live files, and the others, such as manifests, criteria and markers."""
     passed_over = {*SCHEMAS, POSITION, "writer.lock", "lost+found"}
     others = [path for path in archive.folder.iterdir() if path.name not in passed_over]
     others += [inner for parent in others for inner in parent.glob("*")]
@@ -98,7 +98,7 @@ def _files(archive: Archive) -> list[Path]:
 
 
 async def _save_all(begun: list[RdbSnapshot], out: Path, advance: Advance) -> None:
-    """All at once, since Redis gives up on a snapshot that is not being read."""
+    """Save the snapshots concurrently, since Redis gives up on one that is not being read."""
 
     async def save(number: int, snapshot: RdbSnapshot) -> None:
         with new_file(out / f"{number}.rdb") as file:
@@ -107,8 +107,8 @@ async def _save_all(begun: list[RdbSnapshot], out: Path, advance: Advance) -> No
 
     try:
         async with asyncio.TaskGroup() as tasks:
-            for numbered in enumerate(begun):
-                tasks.create_task(save(*numbered))
+            for number, snapshot in enumerate(begun):
+                tasks.create_task(save(number, snapshot))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
 

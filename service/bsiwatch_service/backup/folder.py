@@ -27,17 +27,22 @@ REDIS = "redis"
 ARCHIVE = "archive"
 _CLAIM = ".unfinished"
 
-# Takes how much more is done.
+# A progress callback takes how much more is done.
 Advance = Callable[[int], None]
 
 
 class File(BaseModel):
+    """The size and checksum of one file in a backup."""
+
     bytes: int
     sha256: str
 
 
 class Manifest(BaseModel):
-    """All that was acknowledged before `taken_at` is in the backup."""
+    """A backup's versions and files.
+
+    All that was acknowledged before `taken_at` is in the backup.
+    """
 
     format_version: int = FORMAT_VERSION
     bsiwatch: str
@@ -105,7 +110,7 @@ def measure_all(backup: Path) -> dict[str, File]:
 
 
 def require_empty(folder: Path) -> None:
-    """The root of a new volume counts as empty."""
+    """Raise unless the folder is empty or absent. The root of a new volume counts as empty."""
     held = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     if folder.is_file() or held - {"lost+found"}:
         raise BsiwatchError(
@@ -116,19 +121,23 @@ def require_empty(folder: Path) -> None:
 
 @contextmanager
 def filling(folder: Path) -> Iterator[None]:
-    """Afterwards all that was put in it is on disk or, if anything failed, it is empty again.
+    """Claim an empty folder while it is filled, and empty it again if anything fails.
 
-    It is filled in place, since a volume's root cannot be renamed into being.
+    It is filled in place, since a folder cannot be renamed to become a volume's root.
     """
     require_empty(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / _CLAIM).touch(exist_ok=False)  # of two that come at once, one stops here
+    # If two commands start at once, one of them stops here.
+    (folder / _CLAIM).touch(exist_ok=False)
     try:
         yield
     except BaseException:
         for path in folder.iterdir():
             if path.name not in (_CLAIM, "lost+found"):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
         raise
     finally:
         (folder / _CLAIM).unlink()

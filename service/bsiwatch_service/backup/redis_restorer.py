@@ -1,7 +1,7 @@
 """Filling an empty Redis, of any shape, from snapshots.
 
 A server with an append-only file ignores an RDB file put beside it, and a cluster needs each key on
-its own node. So a passing server reads each snapshot, and the keys are copied from there.
+its own node. So a temporary server reads each snapshot, and the keys are copied from there.
 """
 
 import asyncio
@@ -19,19 +19,24 @@ from bsiwatch_service.store.embedded import embedded_redis
 from bsiwatch_service.store.nodes import Command, Node
 from bsiwatch_service.store.snapshots import ANSWER_SECONDS, learn
 
-# In place of the format's version until the end, so that no service starts on half of the data.
+# This replaces the format version until the end, so that no service starts on half of the data.
 UNFINISHED = b"unfinished-restore"
-# They belong to processes that are gone, and nobody should find themselves signed in again.
+# These keys belong to processes that are gone, and nobody should find themselves signed in again.
 _LEFT_OUT = (keys.FORMAT, keys.LEASE, keys.SESSION, keys.ANSWER)
 _KEY_BATCH_SIZE = 100
 
 
 class RedisRestorer:
+    """Copies the keys in a backup's snapshots to a Redis or a Redis Cluster."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
 
     async def begin(self) -> None:
-        """Refuses a Redis that holds a service's state, unless it is an unfinished restore's."""
+        """Mark the restore as unfinished, and clear what an earlier attempt left.
+
+        A Redis that holds any other state of a service is refused.
+        """
         if await learn(self._topology) != UNFINISHED:
             for node in self._topology.primaries:
                 async for _ in _service_keys(node):
@@ -47,7 +52,7 @@ class RedisRestorer:
     async def copy(
         self, snapshot: Path, release: str, database: int, advance: Callable[[int], None]
     ) -> int:
-        """Counts the keys. `release` is that of the server that wrote the snapshot."""
+        """Copy a snapshot's keys and return how many. `release` names the server that wrote it."""
         copied = 0
         with _server_on(snapshot, release) as url:
             source = Node.at(f"{url}?db={database}")
@@ -77,7 +82,7 @@ class RedisRestorer:
         return copied
 
     async def finish(self, journal_entry: Command) -> None:
-        """Journal `why`, and let services in."""
+        """Write the journal entry, and let services start."""
         await self._write([(b"XADD", keys.COMMON.journal, b"*", *journal_entry)])
         await self._write([(b"SET", keys.FORMAT, keys.FORMAT_VERSION)])
 
@@ -119,7 +124,10 @@ async def _service_keys(node: Node) -> AsyncIterator[list[bytes]]:
 
 @contextmanager
 def _server_on(snapshot: Path, release: str) -> Iterator[str]:
-    """It takes the snapshot as the base of its append-only file, and only reads that."""
+    """Run a temporary server on a snapshot, and yield its URL.
+
+    The snapshot is the base of the server's append-only file, so it is only read.
+    """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bsiwatch-")))
         files = folder / "appendonlydir"

@@ -21,9 +21,9 @@ async def restore_backup(
     by: str,
     advance: Advance,
 ) -> int:
-    """Counts the keys put in Redis, and gives them to `advance` as it goes.
+    """Restore a verified backup, and return the number of keys put in Redis.
 
-    The backup must have been verified. An admin key that is already in `data_dir` stays.
+    `advance` is given the size of each batch. An admin key that is already in `data_dir` stays.
     """
     restorer = RedisRestorer(topology)
     copied = 0
@@ -33,7 +33,7 @@ async def restore_backup(
             for name in manifest.under(folder.REDIS):
                 source = (backup / name, manifest.redis, manifest.database)
                 copied += await restorer.copy(*source, advance)
-            # The marker last, since it makes the folder an archive.
+            # The marker is copied last, since it makes the folder an archive.
             for name in sorted(
                 manifest.under(folder.ARCHIVE), key=lambda name: name.endswith(MARKER)
             ):

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 class LargeWork(asyncio.Lock):
-    """Held while a large request is worked on, so that memory is that of one, however many wait."""
+    """A lock held while a large request is worked on, so that only one at a time uses memory."""
 
 
 class BodyReader:

@@ -64,7 +64,8 @@ def route_options(role: Role, *errors: int, body: str | None = None) -> dict[str
             "required": True,
             "content": {"application/json": {"schema": schema}},
         }
-    # Not as a `model`, which FastAPI would give the media type of the route's own answer.
+    # This is not given as a `model`, since FastAPI would use the media type of the route's own
+    # answer.
     problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     responses = {
         status: {"content": problem, "description": _MEANINGS[status]} for status in (*errors, 503)
@@ -100,7 +101,7 @@ class GuardedRoute(APIRoute):
         return guard(self, self.inner_handler())
 
     def inner_handler(self) -> Handler:
-        """What runs once the caller has been let in. A declared body is read within the limits."""
+        """Return the handler that runs after the guard. It reads a declared body within limits."""
         handler = super().get_route_handler()
 
         async def with_body(request: Request) -> Response:
@@ -111,7 +112,7 @@ class GuardedRoute(APIRoute):
 
     @staticmethod
     def failure(request: Request, error: RequestError) -> Response:
-        """A subclass gives its routes another shape of error."""
+        """Return the response to an error. A subclass can give its routes another shape."""
         return JsonResponse({"detail": str(error)}, error.status)
 
 
@@ -119,7 +120,7 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
     role: Role = (route.openapi_extra or {})["x-role"]
     template = route.path_format
     throttle = _LogThrottle()
-    # Anyone can fill the public share with slow bodies, and that must not fail a health check.
+    # Anyone can fill the public pool with slow bodies, and that must not fail a health check.
     pool: Pool = "health" if template in ("/healthz", "/readyz") else role
 
     async def guarded(request: Request) -> Response:
@@ -129,7 +130,7 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
         request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
         try:
             if role != "public":
-                # Several times quicker than `request.headers`.
+                # This is several times quicker than `request.headers`.
                 if authorization := dict(request.scope["headers"]).get(b"authorization"):
                     principal = authenticator.bearer(authorization.decode("latin-1"))
                 else:
@@ -151,7 +152,7 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
         response.raw_headers.append((b"x-request-id", identifier))
         metrics.observe_request(template, status, seconds)
         if log_requests or (status >= 400 and throttle.allows(started)):
-            # The template and never the path, which may hold a patient's identifier.
+            # The template is logged, never the path, which may hold a patient's identifier.
             details = {"method": request.method, "route": template, "status": status}
             details |= {"caller": principal.name, "milliseconds": round(seconds * 1000, 1)}
             log.info("Request", extra={"details": details})
@@ -161,7 +162,7 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
 
 
 class _LogThrottle:
-    """So that shedding a flood does not flood the log."""
+    """Limits the refusals logged each second, so that shedding a flood does not flood the log."""
 
     second = count = 0
 

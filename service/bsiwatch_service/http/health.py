@@ -28,10 +28,10 @@ class Serving(Protocol):
     """What a health check asks of the worker's models."""
 
     def in_service(self) -> tuple[str, Mode]:
-        """The champion's name and the mode."""
+        """Return the champion's name and the mode."""
 
     def champion(self) -> object:
-        """Raises `Unavailable` until the champion is loaded."""
+        """Return the champion, or raise `Unavailable` until it is loaded."""
 
 
 @router.get("/healthz", response_model=Health, **route_options("public"))
@@ -46,6 +46,6 @@ async def get_readiness(
     serving: Injected[Serving], settings: Injected[Settings], client: Injected[RedisClient]
 ) -> Response:
     """The model is loaded and Redis answers."""
-    await client.one(b"GET", keys.FORMAT)  # PING would answer before the data is loaded
+    await client.one(b"GET", keys.FORMAT)  # PING would answer before the data is loaded.
     serving.champion()
     return await get_liveness(serving, settings)

@@ -1,7 +1,7 @@
-"""uvicorn's HTTP protocol, with limits on a request's head and on how long it takes to arrive.
+"""uvicorn's HTTP protocol, with limits on a request's header size and arrival time.
 
-All that one turn of the loop writes is sent in one system call. Otherwise each response's head and
-body are two calls, and each wakes the caller.
+All that one turn of the loop writes is sent in one system call. Otherwise each response's headers
+and body are two calls, and each wakes the caller.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ class _Corked:
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
-        self._flush()  # before `close`, above all
+        self._flush()  # Buffered bytes must go out before any other call, above all `close`.
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
@@ -36,6 +36,8 @@ class _Corked:
 
 
 class HttpProtocol(HttpToolsProtocol):
+    """An HTTP connection that buffers its writes, and drops oversized or stalled requests."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
@@ -50,7 +52,7 @@ class HttpProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if self.cycle is None or self.cycle.scope is not self.scope:
-            # A head's first piece is not counted, since it may end the request before.
+            # The headers' first piece is not counted, since it may also end the previous request.
             self._header_bytes = (
                 self._header_bytes + len(data) if self._header_scope is self.scope else 0
             )
@@ -59,7 +61,7 @@ class HttpProtocol(HttpToolsProtocol):
                 self.send_400_response("The request's head is too large.")
 
     def _watch(self, before: object) -> None:
-        """Close the connection if one request is still arriving at two looks in a row."""
+        """Close the connection if one request is still arriving at two checks in a row."""
         whole = self.cycle and self.cycle.scope is self.scope and not self.cycle.more_body
         if not whole and before is self.scope:
             self.transport.abort()

@@ -24,18 +24,20 @@ _MIN_BATCH_SIZE = 8
 
 @dataclass(slots=True)
 class Applied:
-    """`patient_keys` is the patient's, or their survivor's."""
+    """The result of committing one message. `patient_keys` is the survivor's after a merge."""
 
     patient_keys: PatientKeys
     outcomes: bytes
     score: StoredScore | None
 
 
-# A message, its caller's future, and whether that waits for the score.
+# Each holds a message, its caller's future, and whether the caller waits for the score.
 _Waiting = tuple[PatientEvents, asyncio.Future[Applied], bool]
 
 
 class Coalescer:
+    """Commits and scores concurrent messages in batches."""
+
     def __init__(self, scorer: PatientScorer) -> None:
         self._scorer = scorer
         self._waiting: deque[_Waiting] = deque()
@@ -43,7 +45,7 @@ class Coalescer:
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, message: PatientEvents, scored: bool = True) -> asyncio.Future[Applied]:
-        """Resolves once the events are durable and, if that is asked for, scored."""
+        """Queue a message. The future resolves once it is durable and, if `scored`, scored."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Applied] = loop.create_future()
         if len(self._waiting) >= MAX_WAITING:
@@ -51,11 +53,12 @@ class Coalescer:
             return future
         self._waiting.append((message, future, scored))
         if self._task is None or self._task.done():
-            self._task = loop.create_task(self._drain(), context=Context())  # not one request's
+            # The task serves many requests, so it must not inherit this one's context.
+            self._task = loop.create_task(self._drain(), context=Context())
         return future
 
     def overloaded(self) -> bool:
-        """Early enough that the requests already let in can finish."""
+        """Return whether to refuse new requests, early enough that those admitted can finish."""
         return len(self._waiting) >= MAX_WAITING // 2
 
     async def finish(self) -> None:
@@ -69,7 +72,7 @@ class Coalescer:
             # With half the callers in each batch, Redis commits one while the other is scored.
             following = self._take((len(self._waiting) + len(batch) + 1) // 2)
             if _acknowledge(batch, committed):
-                await asyncio.sleep(0)  # those answers leave before the graph runs
+                await asyncio.sleep(0)  # This lets those answers leave before the graph runs.
             if not following:
                 self._answer(batch, committed)
                 batch = []
@@ -78,7 +81,7 @@ class Coalescer:
             messages = [message for message, _, _ in following]
             trip = asyncio.create_task(self._scorer.exchange(messages, scores))
             if batch:
-                await asyncio.sleep(0)  # the trip leaves first
+                await asyncio.sleep(0)  # This lets the round trip start first.
                 self._answer(batch, committed)
             try:
                 batch = following
@@ -115,7 +118,7 @@ class Coalescer:
                 future.set_result(Applied(snapshot.patient_keys, outcomes, score))
 
     def _fail(self, batch: list[_Waiting], error: Exception) -> None:
-        if isinstance(error, Unavailable):  # those waiting would only fail later
+        if isinstance(error, Unavailable):  # Those waiting would only fail later.
             batch += self._waiting
             self._waiting.clear()
         for _, future, _ in batch:
@@ -124,7 +127,7 @@ class Coalescer:
 
 
 def _acknowledge(batch: list[_Waiting], committed: list[tuple[PatientSnapshot, bytes]]) -> bool:
-    """Answer those who do not wait for a score. Returns whether there were any."""
+    """Answer the callers who do not wait for a score, and return whether there were any."""
     answered = False
     for (_, future, scored), (snapshot, outcomes) in zip(batch, committed, strict=False):
         if not (scored or future.done()):

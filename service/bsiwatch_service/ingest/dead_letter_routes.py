@@ -24,6 +24,8 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 class KeptMessage(BaseModel):
+    """A message that was kept for a reject or an unmapped code, and why."""
+
     id: str
     received_at: str
     shelf: Queue
@@ -33,12 +35,14 @@ class KeptMessage(BaseModel):
 
 
 class KeptMessages(BaseModel):
+    """A page of kept messages, oldest first. `next` is null on the last page."""
+
     messages: list[KeptMessage]
     next: str | None
 
 
 class Replayed(BaseModel):
-    """How many were replayed, and how many of those are still kept on each shelf."""
+    """How many messages were replayed, and how many of those are still rejected or unmapped."""
 
     replayed: int
     rejected: int

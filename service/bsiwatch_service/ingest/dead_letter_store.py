@@ -8,7 +8,7 @@ from bsiwatch_service.store import keys, scripts
 from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.clock import wall_time
 
-# Two shelves, so that a flood of unmapped codes cannot push out a reject.
+# There are two queues, so that a flood of unmapped codes cannot push out a reject.
 Queue = Literal["rejected", "unmapped"]
 QUEUES: tuple[Queue, ...] = get_args(Queue)
 MAX_MESSAGES = 10_000
@@ -16,7 +16,7 @@ MAX_BYTES = 32 * 1024 * 1024
 RETENTION_DAYS = 14
 
 _KEEP = scripts.load(__name__, "keep")
-# A sorted set of ids by when they came, a hash of their bodies, and a hash of their notes.
+# Each queue has a sorted set of ids by arrival, a hash of bodies, and a hash of notes.
 _KEYS = {
     queue: [
         keys.COMMON.prefix + f"{queue}:{part}".encode() for part in ("order", "bodies", "notes")
@@ -26,17 +26,21 @@ _KEYS = {
 
 
 class DeadLetterKey(NamedTuple):
+    """Identifies a dead letter. Keys sort by when their messages arrived."""
+
     received_at: int
     id: str
     queue: Queue
 
 
 class DeadLetterStore:
+    """The dead letters in Redis, with each queue limited in count, bytes and age."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
     async def put(self, messages: Sequence[tuple[DeadLetterKey, bytes, bytes]]) -> None:
-        """Each with its body and its note."""
+        """Store messages, each given as its key, its body and its note."""
         await self._client.run([_command(*message) for message in messages])
 
     async def remove(self, letter_keys: Sequence[DeadLetterKey]) -> None:
@@ -46,7 +50,7 @@ class DeadLetterStore:
         await self.remove([DeadLetterKey(0, "none", queue) for queue in QUEUES])
 
     async def all_keys(self) -> list[DeadLetterKey]:
-        """The oldest first."""
+        """Return the keys of both queues, oldest first."""
         reads = [(b"ZRANGE", _KEYS[queue][0], 0, -1, b"WITHSCORES") for queue in QUEUES]
         return sorted(
             DeadLetterKey(int(float(time)), name.decode(), queue)

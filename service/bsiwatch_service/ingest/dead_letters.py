@@ -36,6 +36,8 @@ class RawMessage(NamedTuple):
 
 
 class DeadLetterQueue:
+    """Keeps the messages that had a reject or an unmapped code."""
+
     def __init__(self, client: RedisClient) -> None:
         self.store = DeadLetterStore(client)
         self._waiting: list[tuple[DeadLetterKey, bytes, bytes]] = []
@@ -44,7 +46,10 @@ class DeadLetterQueue:
     async def keep(
         self, raw_message: RawMessage, translation: Translation, at: int = 0
     ) -> DeadLetterKey | None:
-        """A reject is durable on return. Unmapped codes are common, so they wait for `flush`."""
+        """Keep a message if it has a fault, and return its key.
+
+        A reject is durable on return. Unmapped codes are common, so they wait for `flush`.
+        """
         if not (faults := translation.rejected()):
             faults = [note for note in translation.notes if note.kind == "unmapped"]
         if not faults or not raw_message.body:
@@ -94,7 +99,7 @@ class DeadLetterQueue:
 
 async def erase_dead_letters(client: RedisClient, patients: Sequence[Patient]) -> int:
     """Remove every message that names one of these identifiers, under any authority."""
-    await asyncio.sleep(1.5 * FLUSH_SECONDS)  # for what workers have yet to write
+    await asyncio.sleep(1.5 * FLUSH_SECONDS)  # Workers may still have messages to flush.
     store = DeadLetterStore(client)
     erased = 0
     mentions = _mentions({patient.identifier for patient in patients})
@@ -111,7 +116,10 @@ async def erase_dead_letters(client: RedisClient, patients: Sequence[Patient]) -
 
 
 def _mentions(identifiers: set[str]) -> Callable[[bytes, bytes], bool]:
-    """A message may have been rejected before its patient was known, so its text is searched."""
+    """Return a test of whether a dead letter names any of these identifiers.
+
+    A message may have been rejected before its patient was known, so its text is searched too.
+    """
     spellings = {
         spelling
         for identifier in identifiers
@@ -127,7 +135,7 @@ def _mentions(identifiers: set[str]) -> Callable[[bytes, bytes], bool]:
             return True
         if note["format"] != "hl7v2":
             return bool(text_end.search(b'%b %b"' % (body, (note["url"] or "").encode())))
-        # Past PID-1, which only counts the segments.
+        # PID-1 is skipped, since it only numbers the segments.
         segments = [
             re.sub(rb"^.{4}\d{0,2}\W", b"", segment) for segment in _PATIENT_SEGMENTS.findall(body)
         ]

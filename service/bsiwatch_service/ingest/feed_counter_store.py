@@ -40,6 +40,8 @@ class SenderCounts:
 
 
 class FeedCounterStore:
+    """Each sender's counts in Redis, added up over all workers."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
@@ -68,7 +70,7 @@ class FeedCounterStore:
         await self._client.run(commands)
 
     async def senders(self) -> dict[str, int]:
-        """With the time of each one's last message."""
+        """Return each sender with the time of its last message."""
         flat = await self._client.one(b"ZRANGE", _SENDERS, 0, -1, b"WITHSCORES")
         return {s.decode(): int(float(t)) for s, t in zip(flat[::2], flat[1::2], strict=True)}
 
@@ -86,7 +88,7 @@ class FeedCounterStore:
         return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
 
     async def slots(self, senders: Mapping[str, int]) -> list[NDArray[np.int64]]:
-        """Each one's (slot, 2) counts, for the `HISTORY_DAYS` up to and with its last slot."""
+        """Return each sender's (slot, 2) counts, for the `HISTORY_DAYS` ending in its last slot."""
         days = range(1 - HISTORY_DAYS, 1)
         replies = iter(
             await self._client.run(
@@ -105,7 +107,7 @@ class FeedCounterStore:
         return histories
 
     async def details(self, sender: str, days: Sequence[int]) -> tuple[Counter[str], int | None]:
-        """Its counts over these days, and its latest lag."""
+        """Return a sender's counts over these days, and its latest lag."""
         reads: list[Command] = [(b"HGETALL", _key(sender, _COUNTS, day)) for day in days]
         lag, *hashes = await self._client.run([(b"GET", _key(sender, _LAG)), *reads])
         counts = Counter[str]()

@@ -10,11 +10,13 @@ from bsiwatch_service.ingest.feed_counter_store import SLOT, FeedCounterStore, S
 from bsiwatch_service.store.clock import wall_time
 
 MAX_SENDERS = 100
-MAX_REASONS = 200  # of each kind, for each sender, day and worker
+MAX_REASONS = 200  # This limit applies to each kind of note, for each sender, day and worker.
 OTHER = "(other)"
 
 
 class FeedCounters:
+    """One worker's counts of each sender's messages, held in memory until `flush`."""
+
     def __init__(self, counts: FeedCounterStore, site: SiteMap, follows_events: bool) -> None:
         self._counts = counts
         self._site = site
@@ -25,7 +27,7 @@ class FeedCounters:
         self._today = self._replayed_to = 0
 
     def count(self, sender: str, events: Sequence[Event], notes: Sequence[Note] = ()) -> None:
-        """One message, with the events that were taken from it."""
+        """Count one message, with the events that were taken from it."""
         if (counts := self._open.get(sender)) is None:
             counts = self._open.setdefault(self._admit(sender), SenderCounts())
         counts.messages += 1
@@ -40,7 +42,10 @@ class FeedCounters:
             counts.timed += 1
 
     async def flush(self) -> None:
-        """Counts that cannot be written are dropped, rather than perhaps written twice."""
+        """Write the counts.
+
+        If that fails they are dropped, since a retry might count them twice.
+        """
         counters = self._open
         self._open = {}
         if not counters:
@@ -78,7 +83,7 @@ class FeedCounters:
         return faulty
 
     def _count_replayed(self, counts: SenderCounts, events: Sequence[Event], faulty: bool) -> None:
-        """A replay sends days at once, so it counts as a message at each of its instants."""
+        """Count a replay's request, which holds days at once, as one message at each instant."""
         instants = {known_at(event) for event in events} - {UNDATED}
         newest = max(instants, default=self._replayed_to)
         self._replayed_to = max(self._replayed_to, newest)

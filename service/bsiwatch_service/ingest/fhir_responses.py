@@ -57,7 +57,8 @@ def answer_entries(document: Document, notes: Sequence[Note]) -> Resource:
         by_entry.setdefault(note.part_index, []).append(note)
     entries = []
     for index, entry in enumerate(document.entries):
-        status = status_of(entry, noted := by_entry.get(index, ()))
+        noted = by_entry.get(index, ())
+        status = status_of(entry, noted)
         response: Resource = {"status": _STATUS_LINES[status]}
         if status < 400 and entry.id:
             response["location"] = f"{entry.kind}/{entry.id}"
@@ -85,7 +86,10 @@ def search_result(resources: Sequence[Resource]) -> Resource:
 
 
 def risk_assessment(score: dict[str, Any], subject: Resource, words: Wording) -> Resource:
-    """A withheld score has no prediction, and a note says why. Each flag is a note too."""
+    """Return a score as a RiskAssessment.
+
+    A withheld score has no prediction, and a note says why. Each flag is a note too.
+    """
     notes = []
     if score["mode"] == "shadow":
         notes.append("Shadow mode: not for clinical decisions.")

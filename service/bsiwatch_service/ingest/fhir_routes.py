@@ -73,7 +73,7 @@ async def post_fhir(request: Request) -> Response:
     return await _ingest(request, None)
 
 
-# Each by its own path, so that it can be taken past the router.
+# Each type has its own path, so that `create_app` can dispatch it without the router.
 for _path in ("", *TYPES, "Bundle"):
     _options = _fhir_options("ingest", *_INGEST_ERRORS, has_body=True)
     router.add_api_route(
@@ -155,8 +155,9 @@ def _subject(
     directory: Directory, name: str | None, token: str | None
 ) -> tuple[Patient, answers.Resource]:
     try:
-        if name and not token and (target := literal(name if "/" in name else f"Patient/{name}")):
-            if target[1] == "Patient":
+        if name and not token:
+            target = literal(name if "/" in name else f"Patient/{name}")
+            if target and target[1] == "Patient":
                 reference = "/".join(filter(None, target))
                 return directory.fhir_patient(target[2], target[0], None), {"reference": reference}
         elif token and not name:
@@ -193,9 +194,8 @@ async def _ingest(request: Request, url: str | None) -> Response:
 
 
 def _answer_many(document: Document, notes: list[Note]) -> Response:
-    if document.bundle_type == "transaction" and (
-        faults := [n for n in notes if n.kind == "rejected"]
-    ):
+    faults = [note for note in notes if note.kind == "rejected"]
+    if faults and document.bundle_type == "transaction":
         status = answers.status_of(document.entries[faults[0].part_index], faults)
         return _respond(answers.outcome(faults, in_bundle=True), status)
     return _respond(answers.answer_entries(document, notes))
@@ -214,12 +214,12 @@ def _answer_one(request: Request, entry: Entry, notes: list[Note]) -> Response:
         response = _respond(answers.outcome(notes), status)
     else:
         echo = entry.raw | {"id": entry.id}
-        if notes:  # or a sender would take 201 to mean that all of it was used
+        if notes:  # Without these tags, a sender would take 201 to mean that all of it was used.
             tags = [{"code": note.kind, "display": note.full_text()} for note in notes[:20]]
             echo["meta"] = entry.raw.get("meta", {}) | {"tag": tags}
         try:
             response = _respond(echo, status)
-        except TypeError:  # nested too deeply to write again, in a part that is not read
+        except TypeError:  # A part that is not read is nested too deeply to serialise.
             response = _respond(answers.outcome(notes), status)
     location = f"/fhir/{entry.kind}/{quote(entry.id, safe='')}"
     response.raw_headers.append((b"location", location.encode()))

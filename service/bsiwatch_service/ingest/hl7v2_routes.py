@@ -26,6 +26,8 @@ _RULES["openapi_extra"]["requestBody"] = {
 
 
 class Hl7Response(Response):
+    """A response that holds HL7 v2 acknowledgements."""
+
     media_type = MEDIA_TYPE
 
 
@@ -39,7 +41,8 @@ async def post_hl7v2(request: Request) -> Response:
     messages = get_service(request, MessageService)
 
     async def store(body: bytes) -> Response:
-        if not (parts := list(islice(split_messages(body), MAX_MESSAGES + 1))):
+        parts = list(islice(split_messages(body), MAX_MESSAGES + 1))
+        if not parts:
             raise RequestError("the body holds no message")
         if len(parts) > MAX_MESSAGES:
             raise TooLarge(f"the limit is {MAX_MESSAGES} messages in one request")

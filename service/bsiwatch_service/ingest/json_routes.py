@@ -93,13 +93,13 @@ def _events_or_reasons(raw_events: list[object], catalogue: Catalogue) -> list[E
             events.append(parse_event(sent, catalogue))
         except EventError as error:
             sender = sent.get("sender") if isinstance(sent, dict) else None
-            # A new error, which does not keep its traceback alive.
+            # A new error is made, so that the old one's traceback is not kept alive.
             events.append(_Unreadable(error, label(sender) if isinstance(sender, str) else None))
     return events
 
 
 def _count(request: Request, events: list[Any], receipt: Receipt) -> None:
-    """A request is one message from each sender in it."""
+    """Count a request as one message from each sender in it."""
     counters = get_service(request, FeedCounters)
     senders = {event.sender for event in events}
     if len(senders) == 1 and not receipt.rejected:
@@ -119,7 +119,7 @@ def _count(request: Request, events: list[Any], receipt: Receipt) -> None:
 
 
 def channel_of(request: Request) -> str:
-    """What stands for a sender that does not name itself."""
+    """Return the name used for a sender that does not name itself."""
     return f"key:{principal_of(request).name}"
 
 

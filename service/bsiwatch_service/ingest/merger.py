@@ -34,7 +34,7 @@ class Merger:
         self._catalogue = catalogue
 
     async def merge(self, event: Merge, now: int) -> bool:
-        """False if the two were one patient already."""
+        """Merge two patients. Return False if they were one patient already."""
         patients = self._patients
         if patients.known_survivor(event.patient) == patients.known_survivor(event.into):
             return False
@@ -42,7 +42,7 @@ class Merger:
         retired, survivor = await self._merges.decide(event, as_json, now, wall_time())
         if retired is not None:
             await self._move(retired, survivor, now)
-        else:  # this may be the resend of one that stopped halfway
+        else:  # This may be the resend of a merge that stopped halfway.
             await self.finish_abandoned(now, after=0)
         for patient in {event.patient, event.into} - {survivor.patient}:
             patients.redirect(patient, survivor.member)
@@ -65,7 +65,7 @@ class Merger:
                     survivor.patient, batch, max(now, sealed.at), now, wall_time(), b"m"
                 )
                 survivor = (await self._coalescer.submit(message)).patient_keys
-            # Before the scores, or the alert rule would see those hours twice.
+            # Alerts move before scores, or the alert rule would see those hours twice.
             await self._alerts.merge(retired, survivor, now)
             await merges.copy_scores(retired, survivor)
         await merges.copy_thinning(retired, survivor)

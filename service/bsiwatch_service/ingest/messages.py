@@ -25,18 +25,23 @@ from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock
 
 MAX_RESOURCES = 10_000
-_MAX_JSON_VALUES = 800_000  # parsed, a few megabytes of tiny values would fill hundreds
+_MAX_JSON_VALUES = 800_000  # Once parsed, a few megabytes of tiny values would fill hundreds.
 _LARGE_BYTES = 100_000
 
 
 class Hl7Answer(NamedTuple):
-    """Unless `stored`, the message must be sent again. There may be no acknowledgement to send."""
+    """The outcome of one HL7 v2 message.
+
+    Unless `stored`, the message must be sent again. There may be no acknowledgement to send.
+    """
 
     stored: bool
     acknowledgements: list[bytes]
 
 
 class MessageService:
+    """Translates and ingests FHIR and HL7 v2 messages, and keeps the faulty ones for replay."""
+
     def __init__(
         self,
         site: SiteMap,
@@ -60,7 +65,7 @@ class MessageService:
         return self._ingest.coalescer.overloaded()
 
     async def ingest_hl7(self, body: bytes, channel: str) -> Hl7Answer:
-        """One message. Returns once what it holds is durable, without waiting for a score."""
+        """Ingest one message. Return once it is durable, without waiting for a score."""
         message, translation = self._translate_hl7(body)
         # Only the start of an oversized frame is here, and that must never be replayed.
         raw_message = RawMessage("hl7v2", body if len(body) <= MAX_BYTES else b"", channel)
@@ -72,18 +77,21 @@ class MessageService:
         return Hl7Answer(True, acknowledge(message, translation.rejected()))
 
     async def ingest_fhir(self, raw_message: RawMessage) -> tuple[Document, Translation]:
-        """A transaction with any reject is not stored. Raises `Unavailable` or `TooLarge`."""
+        """Ingest a FHIR document.
+
+        A transaction with any reject is not stored. Raises `Unavailable` or `TooLarge`.
+        """
         document, translation = await self._read_fhir(raw_message)
         await self._store(translation, document.bundle_type == "transaction")
         await self._keep_and_count(raw_message, translation)
         return document, translation
 
     async def replay(self, letter_key: DeadLetterKey) -> DeadLetterKey | None:
-        """Take a kept message again. Returns its label if it still has to be kept."""
+        """Ingest a dead letter again. Return its key if it still has to be kept."""
         if (raw_message := await self.dead_letters.raw_message(letter_key)) is None:
             return None
         if raw_message.format == "hl7v2":
-            (_, translation) = self._translate_hl7(raw_message.body)
+            _, translation = self._translate_hl7(raw_message.body)
             atomic = False
         else:
             document, translation = await self._read_fhir(raw_message)
@@ -146,7 +154,7 @@ class MessageService:
         return document, self._fhir.translate(document)
 
     async def _store(self, translation: Translation, atomic: bool) -> None:
-        """Afterwards, the translation notes what the intake refused."""
+        """Ingest the translation's events, and add a note to it for each one that is rejected."""
         events = translation.events
         if not events or (atomic and translation.notes and translation.rejected()):
             return
@@ -163,7 +171,10 @@ class MessageService:
 
 
 def _refuse_after(translation: Translation, latest: int) -> None:
-    """A time that was in the future when it came is still wrong once the clock has caught up."""
+    """Reject the events that were known after `latest`.
+
+    A time that was in the future on arrival is still wrong once the clock has caught up.
+    """
     placed = list(zip(translation.events, translation.part_indexes, strict=True))
     translation.events = []
     translation.part_indexes = []

@@ -15,11 +15,14 @@ from bsiwatch_service.ingest.mllp_frames import FrameParser, NotMllp, framed
 from bsiwatch_service.settings import Settings
 
 _RETRY_SECONDS = 1
-_QUIET_SECONDS = 10  # between warnings, so that a flood does not flood the log
+_QUIET_SECONDS = 10  # Warnings are this far apart, so that a flood does not flood the log.
 
 
 class MllpLimits(NamedTuple):
-    """For each worker. `frame_seconds` is also for a TLS handshake, and for reading an answer."""
+    """One worker's limits on MLLP connections.
+
+    `frame_seconds` also limits a TLS handshake, and how long a sender takes to read an answer.
+    """
 
     connections: int = 256
     idle_seconds: float = 600
@@ -83,7 +86,7 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
         if settings.mllp_client_ca:
             raise StartError("--mllp-client-ca needs --tls-cert and --tls-key")
         return None
-    # Not the default context, which would trust every public authority's certificates.
+    # The default context is not used, since it would trust every public authority's certificates.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:
@@ -115,7 +118,8 @@ class _Listener:
         elif len(self.connections) >= self.limits.connections:
             self._drop(writer, peer, f"there are {self.limits.connections} already")
         else:
-            self.connections.add(task := asyncio.create_task(self._serve(reader, writer, peer)))
+            task = asyncio.create_task(self._serve(reader, writer, peer))
+            self.connections.add(task)
             task.add_done_callback(self.connections.discard)
 
     async def _serve(
@@ -153,7 +157,7 @@ class _Listener:
             if frames.unfinished or writer.transport.get_write_buffer_size():
                 self._drop(writer, peer, "it stalled in the middle of a message")
         except OSError:
-            pass  # the sender has gone
+            pass  # The sender has gone.
         except Exception as error:
             log_failure("An MLLP connection", error)
         finally:
@@ -173,7 +177,8 @@ class _Listener:
                 async with asyncio.timeout(self.limits.frame_seconds):
                     await writer.drain()
             if not answer.stored:
-                await asyncio.sleep(0.1)  # or a sender that retries at once would spin
+                # Without a pause, a sender that retries at once would spin.
+                await asyncio.sleep(0.1)
 
     def _drop(self, writer: asyncio.StreamWriter, peer: str, journal_entry: str) -> None:
         writer.transport.abort()

@@ -12,7 +12,7 @@ class NotMllp(Exception):
 
 
 class FrameParser:
-    """Of an oversized frame, only just enough is kept to refuse it."""
+    """Splits a byte stream into frames. Of an oversized one, it keeps just enough to refuse it."""
 
     def __init__(self) -> None:
         self._open: bytearray | None = None
@@ -26,7 +26,7 @@ class FrameParser:
         return len(self._open or b"")
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The frames that these bytes complete."""
+        """Return the frames that these bytes complete."""
         *ended, rest = data.split(END)
         frames = []
         for piece in ended:

@@ -47,7 +47,7 @@ from bsiwatch_service.store.hashes import HashStore
 
 FUTURE_MINUTES = 15
 _LONG_AGO = -(2**63)
-_PATIENT_BATCH_SIZE = 128  # so that a large request takes turns with small ones
+_PATIENT_BATCH_SIZE = 128  # This lets a large request take turns with small ones.
 _ABANDONED_AFTER = 10 * SECOND
 _LIMITS = {
     TOO_MANY_VERSIONS: f"this observation already has {MAX_VERSIONS} versions",
@@ -84,7 +84,11 @@ class _Group:
 
 
 class IngestService:
-    """Each call returns once all that it accepts is durable. An error is an unreadable event."""
+    """Stores and scores events.
+
+    Each call returns once all that it accepts is durable. An `EventError` among the events stands
+    for one that could not be read.
+    """
 
     def __init__(
         self,
@@ -109,11 +113,15 @@ class IngestService:
     async def ingest(
         self, events: Sequence[Event | EventError], scored: bool = True, mode: CommitMode = b"e"
     ) -> Receipt:
-        """Unless `scored`, it does not wait for the scores, and the receipt has none."""
+        """Store events and score their patients.
+
+        Unless `scored`, it does not wait for the scores, and the receipt has none.
+        """
         receipt = Receipt(0, 0, [], [], [])
         now = since = received_at = wall_time()
         groups, merges = self._group_by_patient(events, receipt.rejected, now)
-        if replaying := bool(self._clock.follows_events and (groups or merges)):
+        replaying = bool(self._clock.follows_events and (groups or merges))
+        if replaying:
             known = [
                 known_at(event)
                 for group in groups
@@ -154,7 +162,7 @@ class IngestService:
                 self._add_to_receipt(group, result, receipt)
 
         if replaying:
-            # Only now, or another worker could close an hour without this request's events.
+            # The clock moves last, or another worker could close an hour without these events.
             await self._clock.advance(now)
             if now // HOUR > since // HOUR:
                 await self._evaluator.advance_to(now)
@@ -164,7 +172,7 @@ class IngestService:
     async def ingest_atomic(
         self, events: Sequence[Event | EventError], scored: bool = True
     ) -> Receipt:
-        """If any is refused, none is stored. Otherwise all are, even if this worker dies."""
+        """Store all of the events, even if this worker dies, or none if any is rejected."""
         refused: list[Rejection] = []
         groups, merges = self._group_by_patient(events, refused, wall_time())
         if refused:
@@ -174,7 +182,7 @@ class IngestService:
         if len(groups) < 2 and all(
             survivor(merge.patient) == survivor(merge.into) for merge in merges
         ):
-            return await self.ingest(events, scored, b"w")  # one script, which is atomic
+            return await self.ingest(events, scored, b"w")  # A single script is already atomic.
         catalogue = self._scorer.models.champion().catalogue
         name = f"{wall_time()} {secrets.token_hex(8)}"
         sent = [
@@ -186,7 +194,7 @@ class IngestService:
         return receipt
 
     async def finish_abandoned(self, now: int) -> None:
-        """The merges and transactions whose worker died, or lost Redis, halfway."""
+        """Finish the merges and transactions whose worker died, or lost Redis, halfway."""
         await self._merger.finish_abandoned(now)
         for name in sorted(await self._unfinished.names()):
             if int(name.partition(" ")[0]) < wall_time() - _ABANDONED_AFTER:
@@ -203,7 +211,10 @@ class IngestService:
         now: int,
         with_survivors: bool = False,
     ) -> tuple[list[_Group], list[Merge]]:
-        """`with_survivors` gives each merge's survivor a group, and so a score."""
+        """Group the events by patient, set the merges apart, and add the bad ones to `rejected`.
+
+        `with_survivors` gives each merge's survivor a group, and so a score.
+        """
         groups: dict[Patient, _Group] = {}
         merges: list[Merge] = []
         latest = math.inf if self._clock.follows_events else now + FUTURE_MINUTES * MINUTE
@@ -231,7 +242,8 @@ class IngestService:
     def _add_to_receipt(self, group: _Group, applied: Applied, into: Receipt) -> None:
         if applied.score is not None:
             into.scores.append(self._scorer.json(applied.patient_keys.patient, applied.score))
-        into.accepted += (accepted := applied.outcomes.count(ACCEPTED))
+        accepted = applied.outcomes.count(ACCEPTED)
+        into.accepted += accepted
         if accepted == len(group.events):
             return
         for index, outcome in zip(group.indexes, applied.outcomes, strict=True):
@@ -262,5 +274,5 @@ def future_error(known: int) -> EventError:
 
 
 def _leaves(event: Event) -> bool:
-    """A departure that is a little ahead must not end the patient's scores early."""
+    """Return whether an event is a departure, which must not end scores early if dated ahead."""
     return isinstance(event, Discharge) or (isinstance(event, Movement) and not event.icu)

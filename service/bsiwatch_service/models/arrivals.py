@@ -10,7 +10,10 @@ _PREFIX = "arrived:"
 
 
 class ArrivalLog:
-    """Each worker notes what it scores, and shares each new variable through Redis."""
+    """The variables that have arrived at this site.
+
+    Each worker notes what it scores, and shares each new variable through Redis.
+    """
 
     def __init__(self, control: HashStore) -> None:
         self._control = control
@@ -28,7 +31,11 @@ class ArrivalLog:
                     self._unshared.add(name)
 
     def never_arrived(self, scorer: Scorer) -> list[str]:
-        """Its inputs that it reads as not ordered in every patient. None until something comes."""
+        """Return the bundle's inputs that no patient here has had, and that it reads as not
+        ordered.
+
+        The list is empty until some variable has arrived.
+        """
         settled = {*self._arrived, *scorer.averaged_out}
         return [name for name in scorer.builder.measured if self._arrived and name not in settled]
 

@@ -45,9 +45,8 @@ class ModelCache:
 
     async def load(self, model: str) -> Scorer:
         if model not in self._loaded:
-            self.hold(
-                await asyncio.to_thread(self.open, await bundle_store(self._client, model).all())
-            )
+            files = await bundle_store(self._client, model).all()
+            self.hold(await asyncio.to_thread(self.open, files))
         return self._loaded[model]
 
     async def put(self, scorer: Scorer) -> None:
@@ -55,17 +54,18 @@ class ModelCache:
         self.hold(scorer)
 
     async def discard(self, model: str) -> None:
-        """All but its manifest, which the archive may yet need."""
+        """Remove a bundle's files from Redis, except the manifest, which the archive may need."""
         await bundle_store(self._client, model).remove(*FILES[1:])
 
     def keep_only(self, models: Collection[str]) -> None:
         self._loaded = {name: scorer for name, scorer in self._loaded.items() if name in models}
 
     def open(self, files: Files) -> Scorer:
-        """Raises `BundleError` unless they are a whole bundle that runs."""
+        """Load a bundle from its files. Raise `BundleError` unless it is complete and runs."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder, prefix=".") as scratch:
-            (draft := Path(scratch) / "bundle").mkdir()
+            draft = Path(scratch) / "bundle"
+            draft.mkdir()
             for name in files.keys() & FILES:
                 (draft / name).write_bytes(files[name])
             try:
@@ -74,7 +74,8 @@ class ModelCache:
                 raise BundleError(str(error).replace(f"{scratch}/", "")) from None
             scorer = self._working(replace(bundle, folder=self._folder / bundle.model))
             scorer.bundle.folder.mkdir(exist_ok=True)
-            for path in draft.iterdir():  # one by one, since other workers may be reading them
+            # Files are replaced one by one, since other workers may be reading them.
+            for path in draft.iterdir():
                 path.replace(scorer.bundle.folder / path.name)
         return scorer
 
@@ -85,6 +86,6 @@ class ModelCache:
             scorer.graph.run(Windows(empty, empty))
         except BundleError:
             raise
-        except Exception as error:  # ONNX Runtime's errors share no base
+        except Exception as error:  # ONNX Runtime's errors share no base class.
             raise BundleError(f"its graph does not run ({type(error).__name__})") from None
         return scorer

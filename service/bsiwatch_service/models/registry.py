@@ -16,7 +16,10 @@ class _Part(BaseModel):
 
 
 class Approval(_Part):
-    """`approver` answers for the bundle, and for its data being this site's. `by` recorded it."""
+    """A bundle's approval for live mode.
+
+    `approver` answers for the bundle, and for its data being this site's. `by` recorded it.
+    """
 
     approver: str
     note: str | None
@@ -34,7 +37,10 @@ class StartOptions(_Part):
 
 
 class ModelRegistry(_Part):
-    """`former` lists the champions before this one, the latest last."""
+    """The champion, its challengers, the mode and the approvals.
+
+    `former` lists the champions before this one, the latest last.
+    """
 
     champion: str
     challengers: tuple[str, ...] = ()
@@ -50,7 +56,7 @@ class ModelRegistry(_Part):
         return tuple(dict.fromkeys((*self.scoring(), *self.former)))
 
     def find(self, name: str) -> str:
-        """A bundle by its full name, or by the part before the @ if only one has that."""
+        """Return a bundle by its full name, or by the part before the @ if only one has that."""
         matches = [model for model in self.kept() if name in (model, model.partition("@")[0])]
         if len(matches) > 1:
             raise Conflict(f"several bundles are called {name}: say {' or '.join(matches)}")
@@ -87,9 +93,10 @@ class ModelRegistry(_Part):
         return self._with(mode=mode)
 
     def started_with(self, flags: StartOptions) -> Self:
-        """Only a flag that differs from the last start's counts, so a restart undoes nothing.
+        """Apply the flags of `serve`.
 
-        Shadow mode is the exception: whoever asks for it always gets it.
+        Only a flag that differs from the last start's counts, so a restart undoes nothing. Shadow
+        mode is the exception: whoever asks for it always gets it.
         """
         before = self.flags
         registry = self._with(flags=flags)
@@ -107,7 +114,7 @@ class ModelRegistry(_Part):
         return registry
 
     def _with_champion(self, model: str, former: tuple[str, ...]) -> Self:
-        """The old champion goes on scoring as a challenger, so the two can be compared."""
+        """Change the champion. The old one goes on scoring as a challenger, for comparison."""
         others = [other for other in self.challengers if other != model]
         challengers = (*others, self.champion)[:MAX_CHALLENGERS]
         return self._with(champion=model, challengers=challengers, former=former)

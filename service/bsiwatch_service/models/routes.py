@@ -35,13 +35,18 @@ class BundleFiles(Schema):
 
 
 class NewApproval(Schema):
-    """`approver` answers for the bundle going live, and for its data being this site's."""
+    """An approval to record.
+
+    `approver` answers for the bundle going live, and for its data being this site's.
+    """
 
     approver: Name
     note: Annotated[str, Field(max_length=1000)] | None = None
 
 
 class NewMode(Schema):
+    """The mode to change to."""
+
     mode: Mode
 
 
@@ -65,6 +70,8 @@ class ListedModel(Schema):
 
 
 class ListedModels(Schema):
+    """The mode, and every bundle that the service has."""
+
     mode: Mode
     champion: str
     models: list[ListedModel]

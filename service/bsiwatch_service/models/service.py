@@ -1,4 +1,4 @@
-"""One worker's view of the lineup, which Redis holds for them all, and the way to change it."""
+"""One worker's view of the model registry, which Redis holds, and the way to change it."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +19,8 @@ from bsiwatch_service.store.keys import REGISTRY
 
 
 class ModelService:
+    """Keeps a worker's champion and challengers in step with the registry."""
+
     def __init__(
         self,
         client: RedisClient,
@@ -26,7 +28,7 @@ class ModelService:
         catalogue: Catalogue,
         bundles: Sequence[Files],
     ) -> None:
-        """`bundles` has the bundle of --model, or the default one, and then each --challenger's."""
+        """Load `bundles`: that of --model or the default one, and then each --challenger's."""
         self._control = control_store(client)
         self.metadata = MetadataStore(client)
         self._settings = settings
@@ -74,7 +76,10 @@ class ModelService:
         how: Callable[[ModelRegistry], ModelRegistry],
         adding: Sequence[Scorer] = (),
     ) -> ModelRegistry:
-        """Raises `Conflict`, and changes nothing, if that would be live without what live needs."""
+        """Apply `how` to the registry in Redis, and return the result.
+
+        Raise `Conflict`, and change nothing, if that would leave a blocked bundle in live mode.
+        """
         for scorer in adding:
             self.cache.hold(scorer)
         while True:
@@ -84,7 +89,8 @@ class ModelService:
             if after.mode == "live":
                 champion = await self.cache.load(after.champion)
                 approval = after.approvals.get(after.champion)
-                if reasons := (await self.gate.verdict(champion, approval, before)).blockers:
+                reasons = (await self.gate.verdict(champion, approval, before)).blockers
+                if reasons:
                     raise Conflict(
                         f"live mode is refused for {after.champion}: {'; '.join(reasons)}"
                     )
@@ -106,12 +112,15 @@ class ModelService:
                 return after
 
     async def follow(self, control: Mapping[str, bytes]) -> None:
-        """The bundle in service goes on scoring until its successor is loaded."""
+        """Load the registry's bundles.
+
+        The champion goes on scoring until its successor is ready.
+        """
         async with self._following:
             registry = ModelRegistry.model_validate_json(control[REGISTRY])
             if self.settled and registry == self.registry:
                 return
-            if registry.mode == "shadow":  # at once, whatever becomes of the loading
+            if registry.mode == "shadow":  # Shadow mode applies at once, even if loading fails.
                 self.registry = self.registry.in_mode("shadow")
             scorers = [await self.cache.load(model) for model in registry.scoring()]
             for scorer in scorers:

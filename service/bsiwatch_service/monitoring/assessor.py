@@ -47,7 +47,7 @@ class Assessor:
         self._settings = settings
         self._organisms = site.organisms
         self._running = {name: asyncio.Lock() for name in get_args(ReportName)}
-        # For each report: its hour, models and baseline, and then the archive's last batch.
+        # Each report has its hour, models and baseline, and then the archive's last batch.
         self._assessed: dict[ReportName, tuple[object, int]] = {}
 
     async def assess(self, report: ReportName, on_new_records: bool = False) -> None:
@@ -60,7 +60,8 @@ class Assessor:
             if inputs == self._assessed.get(report, [None])[0] and not on_new_records:
                 return
             await self._writer.drain()
-            if (state := (inputs, self._archive.last_batch())) == self._assessed.get(report):
+            state = (inputs, self._archive.last_batch())
+            if state == self._assessed.get(report):
                 return
             manifest = await self._manifest(registry.champion)
             if report == "drift":
@@ -70,7 +71,7 @@ class Assessor:
             self._assessed[report] = state
 
     async def freeze(self, by: str, days: int) -> dict[str, Any]:
-        (_, last) = await self._last_closed_hour()
+        _, last = await self._last_closed_hour()
         champion = (await self._registry()).champion
         await self._writer.drain()
         await self._manifest(champion)
@@ -112,7 +113,8 @@ class Assessor:
     async def _assess_performance(
         self, registry: ModelRegistry, manifest: Manifest, now: int
     ) -> None:
-        # The site's organism names, under the commensal rule that the bundle was trained with.
+        # The site's organism names are used with the commensal rule that the bundle was trained
+        # with.
         rule = manifest.cultures.model_copy(
             update={"organisms": self._organisms or manifest.cultures.organisms}
         )
@@ -138,7 +140,8 @@ class Assessor:
         return now, min([now // HOUR, *(patient.hour for patient in due if patient.hour > 0)]) - 1
 
     async def _registry(self) -> ModelRegistry:
-        if (stored := (await self._control.get(REGISTRY))[0]) is None:
+        (stored,) = await self._control.get(REGISTRY)
+        if stored is None:
             raise Unavailable("the service is still starting; send the request again")
         return ModelRegistry.model_validate_json(stored)
 

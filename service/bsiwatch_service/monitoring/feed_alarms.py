@@ -21,17 +21,22 @@ _MIN_ACTIVE_SLOTS = 20
 _STEADY_SLOTS = 500
 _MIN_REJECTS = 10
 _RISE = 0.2
-_WINDOW_SLOTS = (12, 72)  # an hour, and six hours for a sender that sends little
+_WINDOW_SLOTS = (12, 72)  # The windows are an hour, and six hours for a sender that sends little.
 
 
 class FeedAlarm(NamedTuple):
+    """An alarm about one sender."""
+
     sender: str
     kind: AlarmKind
     message: str
 
 
 def usual_silence_limit(slots: Slots) -> int | None:
-    """In minutes. None until the sender has a day of history, so a one-off never alarms."""
+    """Return the minutes of silence that would be unusual for a sender.
+
+    It is None until the sender has a day of history, so a one-off sender never alarms.
+    """
     active = np.flatnonzero(slots[:, 0])
     if len(active) < _MIN_ACTIVE_SLOTS or active[-1] - active[0] < SLOTS_A_DAY:
         return None
@@ -45,7 +50,7 @@ def usual_silence_limit(slots: Slots) -> int | None:
 
 
 def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None) -> list[FeedAlarm]:
-    """`limit` is the silence, in minutes, past which to alarm."""
+    """Return a sender's alarms. `limit` is the longest silence allowed, in minutes."""
     alarms = []
     if limit and (silence := (now - last) // MINUTE) > limit:
         message = f"no message for {silence} minutes; the limit for this sender is {limit}"
@@ -62,12 +67,12 @@ def alarms_of(sender: str, slots: Slots, last: int, now: int, limit: int | None)
             )
             return [*alarms, FeedAlarm(sender, "rejects", message)]
         if messages >= 5 * _MIN_REJECTS:
-            break  # the hour can be judged by itself, so a fault that is mended clears soon
+            break  # The hour has enough messages by itself, so the alarm clears soon after a fix.
     return alarms
 
 
 def _usual_share(slots: Slots) -> float:
-    """The median share over the whole days before the last 24 hours, or 0 with none."""
+    """Return the median daily share of rejects before the last 24 hours, or 0 with no history."""
     before = slots[:-SLOTS_A_DAY]
     days = before[len(before) % SLOTS_A_DAY :].reshape(-1, SLOTS_A_DAY, 2).sum(axis=1)
     days = days[days[:, 0] > 0]

@@ -21,19 +21,26 @@ _MAX_LISTED = 20
 
 @dataclass(slots=True)
 class Count:
+    """How often one reason was given."""
+
     reason: str
     count: int
 
 
 @dataclass(slots=True)
 class UnmappedCode:
+    """A code that the site map lacks, and how often it came."""
+
     code: str
     count: int
 
 
 @dataclass(slots=True)
 class SenderState:
-    """`lag_seconds` is from when its latest events were known to when they came."""
+    """One sender's counts.
+
+    `lag_seconds` is from when its latest events were known to when they came.
+    """
 
     sender: str
     last_message_at: str
@@ -56,6 +63,8 @@ class _SenderHealth:
 
 
 class FeedMonitor:
+    """Reports each sender's state and alarms."""
+
     def __init__(self, counts: FeedCounterStore, site: SiteMap, clock: Clock) -> None:
         self._counts = counts
         self._site = site
@@ -65,7 +74,10 @@ class FeedMonitor:
         return [alarm for health in (await self._judge()).values() for alarm in health.alarms]
 
     async def gauges(self) -> list[GaugeMetricFamily]:
-        """A sender's name is its own text, so it is never a label."""
+        """Return the number of alarms of each kind.
+
+        A sender chooses its name, so it is no label.
+        """
         raised = Counter(alarm.kind for alarm in await self.alarms())
         gauge = GaugeMetricFamily("bsiwatch_feed_alarms", "Senders in alarm", labels=["kind"])
         for kind in ALARM_KINDS:
@@ -73,7 +85,10 @@ class FeedMonitor:
         return [gauge]
 
     async def report(self) -> tuple[int, list[SenderState], list[FeedAlarm]]:
-        """Since when the counts run, which is the start of yesterday in UTC, and all the rest."""
+        """Return when the counts start, the senders' states, and the alarms.
+
+        The counts start with yesterday, in UTC.
+        """
         judged = await self._judge()
         today = wall_time() // DAY
         states = []
@@ -97,7 +112,8 @@ class FeedMonitor:
         return (today - 1) * DAY, states, [a for health in judged.values() for a in health.alarms]
 
     async def forget(self, sender: str) -> bool:
-        if (last := (await self._counts.senders()).get(sender)) is not None:
+        last = (await self._counts.senders()).get(sender)
+        if last is not None:
             await self._counts.forget(sender, last)
         return last is not None
 

@@ -22,7 +22,10 @@ router = APIRouter(route_class=GuardedRoute, tags=["Feeds"])
 
 
 class FeedAlarm(BaseModel):
-    """`silent` and `rejects` name a sender. The others name a unit, and perhaps a variable."""
+    """An alarm about a feed.
+
+    `silent` and `rejects` name a sender. The others name a unit, and perhaps a variable.
+    """
 
     kind: Literal["silent", "rejects", "vanished", "insufficient_data"]
     message: str
@@ -32,6 +35,8 @@ class FeedAlarm(BaseModel):
 
 
 class FeedsReport(BaseModel):
+    """Each sender's state, the feeds' alarms, and how many messages are kept for replay."""
+
     since: str = Field(description="When the counts start: yesterday's first instant, in UTC")
     senders: list[SenderState]
     alarms: list[FeedAlarm]

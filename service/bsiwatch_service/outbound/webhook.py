@@ -31,8 +31,10 @@ _SECRET_BYTES = range(24, 65)
 
 
 class Webhook:
+    """Sends alerts' notifications to the site's receiver."""
+
     def __init__(self, settings: Settings) -> None:
-        """Raises `StartError` for a URL or secret that could never work."""
+        """Raise `StartError` for a URL or secret that could never work."""
         self._url = _url(settings.webhook_url or "")
         self._public_url = settings.public_url
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
@@ -47,13 +49,14 @@ class Webhook:
         self._trouble: str | None = None
 
     async def deliver(self, repository: AlertRepository, outbox: Outbox) -> None:
-        """Runs until it is cancelled. Any number of workers may run it."""
-        # The system's certificates, which hold a hospital's own authority. No proxy, no redirect.
+        """Send what is in the outbox, until cancelled. Any number of workers may run this."""
+        # The system's certificates include a hospital's own authority. No proxy or redirect is
+        # followed.
         trust = ssl.create_default_context()
         async with httpx2.AsyncClient(verify=trust, trust_env=False, timeout=None) as client:
             while True:
                 patients = []
-                with suppress(Unavailable):  # the link has logged it
+                with suppress(Unavailable):  # The Redis client has logged it.
                     if repository.policy().mode == "live":
                         now = wall_time()
                         patients = await outbox.claim(now, now + CLAIM_SECONDS * SECOND)
@@ -73,13 +76,17 @@ class Webhook:
         client: httpx2.AsyncClient,
         patient_keys: PatientKeys,
     ) -> None:
-        """After any failure the claim runs out, and the message is sent again."""
+        """Send one patient's messages. After any failure the claim expires and they are resent."""
         try:
-            # Stored first, so that no message is sent for a change that might not be.
+            # The change is stored first, so that no message is sent for one that might be lost.
             waiting = await repository.change(
                 patient_keys,
                 wall_time(),
-                lambda r: [(n, a) for a in r.record.alerts for n in a.pending_notifications],
+                lambda lifecycle: [
+                    (notification, alert)
+                    for alert in lifecycle.record.alerts
+                    for notification in alert.pending_notifications
+                ],
             )
             failed = []
             for notification, alert in waiting:
@@ -109,7 +116,10 @@ class Webhook:
     async def _post(
         self, client: httpx2.AsyncClient, notification: Notification, alert: Alert
     ) -> bool | None:
-        """Whether the receiver accepted it, or None if it did not answer."""
+        """Post one message.
+
+        Return whether the receiver accepted it, or None if it did not answer.
+        """
         data = ServedAlert.model_validate(alert).model_dump()
         data["url"] = patient_url(self._public_url, alert.patient)
         body = orjson.dumps(

@@ -13,18 +13,23 @@ from bsiwatch_service.store.keys import PatientKeys
 
 _CLOSE_HOURS = scripts.load(__name__, "close_hours")
 _READ_HOURS = scripts.load(__name__, "read_hours")
-# How long Redis keeps official scores, and a patient who has left and is no more heard of.
+# Redis keeps official scores this long, and likewise a patient who has left and gets no new events.
 HISTORY_DAYS = 32
 MAX_LOOKBACK_HOURS = WINDOW_HOURS + MAX_CARRY_HOURS
 
 
 class DuePatient(NamedTuple):
+    """A patient with hours to close, and the first of those hours."""
+
     patient_keys: PatientKeys
     hour: int
 
 
 class OpenHours(NamedTuple):
-    """`chart` is exact at the end of `first_hour`, and at every instant after it."""
+    """A patient's hours that are not yet closed.
+
+    `chart` is exact at the end of `first_hour`, and at every instant after it.
+    """
 
     patient_keys: PatientKeys
     revision: int
@@ -42,6 +47,8 @@ class HourlyScore(NamedTuple):
 
 
 class HourClosing(NamedTuple):
+    """One patient's hourly scores, ready to log."""
+
     patient_keys: PatientKeys
     revision: int
     in_icu: bool
@@ -49,6 +56,8 @@ class HourClosing(NamedTuple):
 
 
 class HourStore:
+    """The Redis commands that find, read and close patients' hours."""
+
     def __init__(self, client: RedisClient, retention: int) -> None:
         self._client = client
         self._retention = retention
@@ -57,9 +66,9 @@ class HourStore:
     async def complete_since(
         self, patient_keys: PatientKeys, kinds: Sequence[bool], now: int
     ) -> int | None:
-        """The patient's scores from before this may have left Redis. None if none has.
+        """Return the instant before which the patient's scores may have left Redis.
 
-        `kinds` lists the values of `official` wanted.
+        It is None if none has left. `kinds` lists the values of `official` wanted.
         """
         bits = await self._client.run(
             [
@@ -75,7 +84,10 @@ class HourStore:
         return now - min(ages) if ages else None
 
     async def due(self, by_hour: int, per_partition: int = -1) -> list[DuePatient]:
-        """Every patient in a stay is due by the running hour, as are those heard of in it."""
+        """Return the patients with an hour to close by `by_hour`.
+
+        Every patient in a stay is due by the running hour, as is anyone with an event in it.
+        """
         replies = await self._client.run(
             [
                 (
@@ -129,7 +141,7 @@ class HourStore:
         return open_hours
 
     async def close(self, closings: Sequence[HourClosing], last_hour: int) -> list[StoredScore]:
-        """Returns the champion's scores that no other worker had logged first."""
+        """Log the scores, and return those of the champion that no other worker logged first."""
         before = await self._client.run([self._close(closing, last_hour) for closing in closings])
         return [
             score.stored_score

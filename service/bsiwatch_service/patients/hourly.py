@@ -51,7 +51,8 @@ class HourlyScorer:
                 scores = [
                     earlier + more for earlier, more in zip(scores, challenger_scores, strict=True)
                 ]
-            except Exception as error:  # it must not cost any patient their official score
+            # A challenger must not cost any patient their official score.
+            except Exception as error:
                 self._metrics.job_failures.inc()
                 log_failure(f"The challenger {challenger.metadata.model}", error)
         closings = [
@@ -89,7 +90,7 @@ class HourlyScorer:
                 scores[owners[span]].append(
                     HourlyScore(stored_score, champion, location, values.tobytes())
                 )
-            await asyncio.sleep(0)  # requests take their turn
+            await asyncio.sleep(0)  # This lets requests take their turn.
         return scores
 
 

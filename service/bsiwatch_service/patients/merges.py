@@ -18,7 +18,10 @@ _KINDS = (False, True)
 
 
 class MergeDecision(NamedTuple):
-    """`retired` is None where the two were one patient already."""
+    """Which patient a merge retires and which survives.
+
+    `retired` is None if they were already one.
+    """
 
     retired: PatientKeys | None
     survivor: PatientKeys
@@ -32,6 +35,8 @@ class SealedPatient(NamedTuple):
 
 
 class MergeStore:
+    """The Redis commands that record merges and move a retired patient's data."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
@@ -57,7 +62,7 @@ class MergeStore:
         ]
 
     async def seal(self, retired: PatientKeys, survivor: PatientKeys) -> SealedPatient | None:
-        """From now on their events go to `kept`. None if there is no data to move."""
+        """Redirect a retired patient's events to `survivor`, and return their data to move, if any."""
         state = retired.key_prefix + keys.STATE
         _, (at, stays) = await self._client.run(
             [(b"HSET", state, b"into", survivor.member), (b"HMGET", state, b"at", b"stays")]
@@ -95,7 +100,7 @@ class MergeStore:
                     survivor = PatientKeys.of_member(into)
 
     async def copy_thinning(self, retired: PatientKeys, survivor: PatientKeys) -> None:
-        """What has left Redis of the one is now missing from the other."""
+        """Note that the survivor's scores are incomplete in Redis if the retired patient's were."""
         bits = await self._client.run(
             [
                 (b"GETBIT", retired.partition.thinned, retired.thinned_bit(official))
@@ -121,13 +126,14 @@ class MergeStore:
                 [
                     (b"UNLINK", *rest),
                     *((b"ZREM", index, retired.member) for index in retired.partition.indexes),
-                    (b"HDEL", state, b"revision", *fields),  # last, since it marks the rest done
+                    # This comes last, since it marks the rest as done.
+                    (b"HDEL", state, b"revision", *fields),
                 ]
             )
         await self._client.one(b"ZREM", keys.MERGING, retired.member)
 
     async def identifiers(self, patient: Patient) -> list[Patient]:
-        """The patient's surviving identifier, and then each retired one."""
+        """Return the patient's surviving identifier, and then each retired one."""
         merged_into = await self._client.whole_hash(keys.MERGED)
         survivor = survivor_of(PatientKeys(patient).member, merged_into)
         retired = [member for member in merged_into if survivor_of(member, merged_into) == survivor]

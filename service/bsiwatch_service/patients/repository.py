@@ -19,10 +19,10 @@ from bsiwatch_service.store.keys import PatientKeys
 _COMMIT = scripts.load(__name__, "commit")
 MAX_VERSIONS = 50
 MAX_STAY_BYTES = 256 * 1024
-# The commit script's letter for each event.
+# The commit script returns one of these letters for each event.
 ACCEPTED, DUPLICATE, JOURNALLED_ONLY, TOO_MANY_VERSIONS, TOO_MANY_STAYS = b"adjvs"
-# Each event by itself; as part of a whole, so that one past a limit is still journalled; or moved
-# from a retired patient, and so journalled already.
+# With "e" each event stands alone. With "w" they are atomic, so one over a limit is still
+# journalled. With "m" they are moved from a retired patient, and so are journalled already.
 CommitMode = Literal[b"e", b"w", b"m"]
 _NUMBERS = struct.Struct("<6dc")
 _MAX_REDIRECTS = 50_000
@@ -61,12 +61,12 @@ class PatientSnapshot(NamedTuple):
 
 
 class PatientRepository:
-    """A retired patient's place stands for their survivor's, wherever one is given."""
+    """Commits and reads patients' state. A retired patient is redirected to their survivor."""
 
     def __init__(self, client: RedisClient, retention: int) -> None:
         self._client = client
         self._retention = retention
-        # Saves a round trip. A merge is never undone, so only an erasure can outdate one.
+        # These save a round trip. A merge is never undone, so only an erasure can outdate one.
         self.redirects: dict[Patient, Patient] = {}
         self._last_erasure: bytes | None = None
 
@@ -81,13 +81,14 @@ class PatientRepository:
     def redirect(self, retired: Patient, member: bytes) -> PatientKeys:
         if len(self.redirects) >= _MAX_REDIRECTS:
             self.redirects.clear()
-        self.redirects[retired] = (patient_keys := PatientKeys.of_member(member)).patient
-        return patient_keys
+        survivor = PatientKeys.of_member(member)
+        self.redirects[retired] = survivor.patient
+        return survivor
 
     async def open_stays(
         self, patients: Sequence[PatientKeys], now: int
     ) -> list[tuple[PatientKeys, Stay]]:
-        """Those among these who are in an ICU. Much quicker than `read`."""
+        """Return those of these patients who are in an ICU. This is much quicker than `read`."""
         replies = await self._client.run(
             [
                 (b"HMGET", patient_keys.key_prefix + keys.STATE, b"at", b"stays")
@@ -106,7 +107,7 @@ class PatientRepository:
         ]
 
     async def cultures(self, patient_keys: PatientKeys) -> list[Culture]:
-        """The newest culture versions, up to 128 kB of them, in order of arrival."""
+        """Return the newest culture versions, up to 128 kB of them, in order of arrival."""
         lines = (
             await self._client.one(b"HGET", patient_keys.key_prefix + keys.STATE, b"cultures")
             or b""
@@ -114,12 +115,12 @@ class PatientRepository:
         return [codec.unpack_fact(patient_keys.patient, line) for line in lines.splitlines()]
 
     async def versions(self, patient_keys: PatientKeys) -> list[list[Observation]]:
-        """The versions of each observation within its retention, in order of arrival."""
+        """Return the versions of each observation within its retention, in order of arrival."""
         held = await self._client.whole_hash(patient_keys.key_prefix + keys.VERSIONS)
         return [codec.unpack_versions(patient_keys.patient, *item) for item in held.items()]
 
     async def unscored(self, received_before: int) -> list[PatientKeys]:
-        """Some of the patients whose last commit has no logged score."""
+        """Return some of the patients whose last commit has no logged score."""
         replies = await self._client.run(
             [
                 (b"ZRANGEBYSCORE", partition.unscored, b"-inf", received_before, b"LIMIT", 0, 16)
@@ -149,7 +150,7 @@ class PatientRepository:
         committed: list[Any] = []
         redirected: dict[int, PatientEvents] = {}
         for patient_keys, message in zip(patients, messages, strict=True):
-            (revision, letters) = next(replies)
+            revision, letters = next(replies)
             state = next(replies)
             if revision is None:
                 survivor = self.redirect(patient_keys.patient, letters).patient
@@ -247,9 +248,9 @@ def _fields(hour: int, lookback_hours: int) -> tuple[bytes, ...]:
 def _snapshot(
     patient_keys: PatientKeys, at: int, state: list[Any], scorer: Scorer
 ) -> PatientSnapshot | None:
-    """None if the patient's own time is in a later hour than the one that was read."""
+    """Unpack a patient's state, or return None if their time is in a later hour than was read."""
     revision, newest, _, stays, cultures, *blocks = state
-    if revision is None:  # all their events were only journalled
+    if revision is None:  # All their events were only journalled.
         return PatientSnapshot(patient_keys, 0, at, [], (), b"", scorer)
     if (newest := int(newest)) // HOUR > at // HOUR:
         return None

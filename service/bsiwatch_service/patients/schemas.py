@@ -29,13 +29,18 @@ class Explanation(ServedScore):
 
 
 class History(Schema):
-    """Oldest first. `truncated` says that older scores were left out by `limit`."""
+    """A patient's logged scores.
+
+    Oldest first. `truncated` says that older scores were left out by `limit`.
+    """
 
     scores: list[ServedScore]
     truncated: bool
 
 
 class ObservationInForce(Schema):
+    """The version of an observation that counts now, in the catalogue's unit."""
+
     type: Literal["observation"]
     patient: str
     authority: str | None = None
@@ -50,6 +55,8 @@ class ObservationInForce(Schema):
 
 
 class Observations(Schema):
+    """A patient's observations in force, oldest first."""
+
     observations: list[ObservationInForce]
 
 
@@ -63,7 +70,10 @@ class CensusEntry(ServedScore):
 
 
 class Census(Schema):
-    """Those with no score come first, since they are not at low risk. Then highest risk first."""
+    """Every open stay.
+
+    Those with no score come first, since they are not at low risk, and then the highest risks.
+    """
 
     at: str | None
     patients: list[CensusEntry]

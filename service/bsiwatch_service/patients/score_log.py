@@ -15,11 +15,15 @@ _SETTLING_POLLS = 50
 
 
 class HistoryEntry(NamedTuple):
+    """A logged score, and whether it is an hour's official score."""
+
     stored_score: StoredScore
     official: bool
 
 
 class ScoreLog:
+    """Reads the scores that are still in Redis."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
@@ -31,7 +35,10 @@ class ScoreLog:
         kinds: Sequence[bool],
         limit: int,
     ) -> list[HistoryEntry]:
-        """The newest `limit`, oldest first. `kinds` lists the values of `official` wanted."""
+        """Return the newest `limit` scores, oldest first.
+
+        `kinds` lists the `official` values wanted.
+        """
         # A score is logged just after its caller is answered, and that caller may be asking.
         for _ in range(_SETTLING_POLLS):
             if (

@@ -1,4 +1,4 @@
-"""Scoring stored state, logging the scores, and spelling them out for callers."""
+"""Scoring stored state, logging the scores, and formatting them for callers."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -68,7 +68,7 @@ class PatientScorer:
         return self.json(snapshot.patient_keys.patient, self.score([snapshot])[0])
 
     def score(self, snapshots: Sequence[PatientSnapshot]) -> list[StoredScore]:
-        """The snapshots must be from one read or commit, and so for one bundle."""
+        """Score snapshots, which must be from one read or commit, and so for one bundle."""
         if not snapshots:
             return []
         scorer = snapshots[0].scorer

@@ -9,12 +9,12 @@ from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import ALL_PARTITIONS, PatientKeys
 
-# How far each partition's index of changed stays has been read.
+# A cursor says how far each partition's index of changed stays has been read.
 Cursor = list[int]
 
 
 class PatientVersion(NamedTuple):
-    """While this stays the same, so does all that is stored of a patient."""
+    """A patient's version. While it stays the same, so does all that is stored of them."""
 
     revision: bytes | None
     closed_hour: bytes | None
@@ -23,6 +23,8 @@ class PatientVersion(NamedTuple):
 
 
 class WardReader:
+    """Reads patients' movements, versions and official scores for the pages."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
@@ -33,20 +35,23 @@ class WardReader:
         return [int(float(flat[1])) if flat else 0 for flat in replies]
 
     async def moved_since(self, cursor: Cursor) -> tuple[list[PatientKeys], Cursor]:
-        """The patients who have been admitted, moved or discharged since, and the next cursor."""
+        """Return the patients admitted, moved or discharged since `cursor`, and the next cursor."""
         replies = await self._client.run(
             [
                 (b"ZRANGEBYSCORE", partition.moved, seen + 1, b"+inf", b"WITHSCORES")
                 for partition, seen in zip(ALL_PARTITIONS, cursor, strict=True)
             ]
         )
-        return [PatientKeys.of_member(member) for flat in replies for member in flat[::2]], [
+        moved = [PatientKeys.of_member(member) for flat in replies for member in flat[::2]]
+        return moved, [
             int(float(flat[-1])) if flat else seen
             for flat, seen in zip(replies, cursor, strict=True)
         ]
 
     async def due(self, by_hour: int) -> AsyncIterator[list[PatientKeys]]:
-        """As `Hours.due`, but a partition at a time, so that no size of site holds up a worker."""
+        """Yield the patients of `HourStore.due` by partition, so that no large site blocks a
+        worker.
+        """
         for partition in ALL_PARTITIONS:
             members = await self._client.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
             yield list(map(PatientKeys.of_member, members))
@@ -79,7 +84,7 @@ class WardReader:
         ]
 
     async def hourly(self, patients: Sequence[PatientKeys], since: int) -> list[list[StoredScore]]:
-        """Each patient's official scores from this instant on, oldest first."""
+        """Return each patient's official scores from this instant on, oldest first."""
         replies = await self._client.run(
             [
                 (b"ZRANGEBYSCORE", patient_keys.key_prefix + keys.HOURLY, since, b"+inf")

@@ -11,12 +11,14 @@ def wall_time() -> int:
 
 
 class Clock:
+    """The service's clock, which follows either the wall clock or the events."""
+
     def __init__(self, client: RedisClient, follows_events: bool) -> None:
         self._client = client
         self.follows_events = follows_events
 
     async def now(self) -> int | None:
-        """None only when it follows events, and there has been none."""
+        """Return the time, or None if the clock follows events and there has been none."""
         if not self.follows_events:
             return wall_time()
         newest = await self._client.one(b"ZSCORE", keys.CLOCK, b"now")

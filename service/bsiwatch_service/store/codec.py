@@ -28,7 +28,7 @@ from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.versions import STATUSES, identity, parse_identity
 from bsiwatch.scoring.results import ModelMetadata, Result
 
-# The events that are stored as JSON, which is all but observations.
+# All events but observations are stored as JSON.
 _FACT_TYPES: dict[EventType, Any] = {
     "admission": Admission,
     "discharge": Discharge,
@@ -40,10 +40,12 @@ _STATUS_NUMBERS = {status: number for number, status in enumerate(STATUSES)}
 _VERSION = struct.Struct("<Bddd")  # status, time, millionths, recorded_at or infinity
 _OBSERVATION = struct.Struct("<cHBddd")  # b"o", the variable's code, then a version
 _CHANGES_HEADER = struct.Struct("<dI")  # revision, number of changes
-_REVISION = struct.Struct(">Q")  # big-endian, so that scores at one instant sort by it
+_REVISION = struct.Struct(">Q")  # It is big-endian, so that scores at one instant sort by it.
 
 
 class StoredScore(NamedTuple):
+    """A score as it is logged, with the revision, bundle and mode that it was made under."""
+
     revision: int
     model: str
     mode: str
@@ -51,10 +53,11 @@ class StoredScore(NamedTuple):
 
 
 def pack_event(event: PatientEvent) -> bytes:
-    """For the commit script and the journal. Each piece of text ends with a zero byte.
+    """Encode an event for the commit script and the journal.
 
-    An observation is b"o", its numbers, its identity and its sender. Any other event is b"c" for a
-    culture or b"s" for a stay, and then its kind and its fields after the patient, as JSON.
+    Each piece of text ends with a zero byte. An observation is b"o", its numbers, its identity and
+    its sender. Any other event is b"c" for a culture or b"s" for a stay, and then its kind and its
+    fields after the patient, as JSON.
     """
     match event:
         case Observation():
@@ -78,19 +81,19 @@ def _pack_observation(event: Observation) -> bytes:
 
 
 def unpack_fact(patient: Patient, packed: bytes) -> Any:
-    """A stay event or a culture."""
+    """Decode a stay event or a culture."""
     kind, *fields = orjson.loads(packed)
     event = _FACT_TYPES[kind](patient, *fields)
     return event._replace(organisms=tuple(event.organisms)) if kind == "culture" else event
 
 
-@lru_cache(maxsize=16_384)  # an ADT feed gives a patient tens of lines, which seldom change
+@lru_cache(maxsize=16_384)  # An ADT feed gives a patient tens of lines, which seldom change.
 def unpack_stays(patient: Patient, lines: bytes) -> list[Stay]:
     return resolve_stays([unpack_fact(patient, line) for line in lines.splitlines()])
 
 
 def unpack_growth(patient: Patient, lines: bytes) -> tuple[Culture, ...]:
-    """Every culture version if any names an organism, and otherwise none, which is quicker."""
+    """Return every culture version if any names an organism, and otherwise none, which is quicker."""
     if b',["' not in lines:
         return ()
     return tuple(unpack_fact(patient, line) for line in lines.splitlines())
@@ -144,7 +147,7 @@ def unpack_score(packed: bytes) -> StoredScore:
 
 
 def pack_record(kind: str, at: int, body: object, member: bytes = b"") -> tuple[bytes | int, ...]:
-    """The fields of a journal entry that becomes a row of the archive's `records`."""
+    """Return the fields of a journal entry that becomes a row of the archive's `records`."""
     return (b"patient", member, b"record", kind.encode(), b"at", at, b"body", orjson.dumps(body))
 
 

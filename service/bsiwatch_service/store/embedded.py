@@ -20,23 +20,23 @@ from redis.retry import Retry
 from bsiwatch_service.errors import StartError, log
 
 _SOCKET = "redis.sock"
-_MAX_SOCKET_PATH = 100  # the limit is 108 bytes on Linux and 104 on macOS
+_MAX_SOCKET_PATH = 100  # The limit is 108 bytes on Linux and 104 on macOS.
 _OPTIONS = {
     "port": "0",
     "unixsocket": _SOCKET,
     "unixsocketperm": "700",
     "appendonly": "yes",
     "appendfsync": "always",
-    "auto-aof-rewrite-min-size": "2gb",  # a rewrite takes a core for a while, and frees little
-    "rdbcompression": "no",  # so that a rewrite is brief
+    "auto-aof-rewrite-min-size": "2gb",  # A rewrite takes a core for a while, and frees little.
+    "rdbcompression": "no",  # This keeps a rewrite brief.
     "save": "",
-    "repl-diskless-sync-delay": "0",  # or each backup would wait five seconds
+    "repl-diskless-sync-delay": "0",  # Otherwise each backup would wait five seconds.
     # Past this it refuses events, which senders keep. Without a limit the kernel would kill it.
     "maxmemory": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 6 // 10),
     "maxmemory-policy": "noeviction",
     "logfile": "redis.log",
     "loglevel": "warning",
-    "crash-log-enabled": "no",  # it would print the command that was running
+    "crash-log-enabled": "no",  # A crash log would print the command that was running.
     "slowlog-log-slower-than": "-1",
 }
 
@@ -74,7 +74,7 @@ def embedded_redis(folder: Path) -> Iterator[str]:
 
 @contextmanager
 def reach_embedded_redis(folder: Path) -> Iterator[str]:
-    """The URL of a running service's Redis or, if there is none, of one that runs for a while."""
+    """Yield the URL of a running service's Redis or, if there is none, of a temporary one."""
     with ExitStack() as stack:
         if (lock := folder / "service.lock").exists():
             with lock.open("a") as file:
@@ -113,7 +113,8 @@ class _Child:
         try:
             self._process.wait(30)
         except subprocess.TimeoutExpired:
-            self._process.kill()  # safe: all that was acknowledged is already on disk
+            # This is safe, since all that was acknowledged is already on disk.
+            self._process.kill()
             self._process.wait()
 
     def exited(self) -> bool:
@@ -131,7 +132,7 @@ class _Child:
 
 
 def _reachable(folder: Path, stack: ExitStack) -> Path:
-    """The folder or, if a socket's path in it would be too long, a short private link to it."""
+    """Return the folder or, if a socket's path in it would be too long, a short symlink to it."""
     if len(bytes(folder / _SOCKET)) <= _MAX_SOCKET_PATH:
         return folder
     link = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "redis"

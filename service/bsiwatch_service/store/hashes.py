@@ -8,17 +8,20 @@ from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.scripts import even_when_full
 
 _SWAP = scripts.load(__name__, "swap")
-# How often each worker reads the control documents.
+# Each worker reads the control documents this often.
 POLL_SECONDS = 0.1
 
 
 async def until_polled() -> None:
-    """After a change to those, so that the caller's next request finds it on any worker."""
+    """Wait until every worker has seen a change to the control documents."""
     await asyncio.sleep(3 * POLL_SECONDS)
 
 
 class HashStore:
-    """They can be written at Redis's memory limit too, when an operator needs them most."""
+    """Small documents in one Redis hash.
+
+    They can be written at Redis's memory limit too, when an operator needs them most.
+    """
 
     def __init__(self, client: RedisClient, key: bytes) -> None:
         self._client = client
@@ -48,24 +51,27 @@ class HashStore:
     async def swap(
         self, name: str, before: bytes | None, after: bytes | None, journal_entry: Command
     ) -> bool:
-        """Change one that is still `before`, and journal `why` with it. None is absent."""
+        """Change a document that is still `before`, and write `journal_entry` with the change.
+
+        None stands for an absent document. Return whether it was changed.
+        """
         used = (self._key, keys.COMMON.journal)
         values = (name.encode(), before or b"", after or b"")
         return bool(await self._client.one(b"EVALSHA", _SWAP, 2, *used, *values, *journal_entry))
 
 
 def control_store(client: RedisClient) -> HashStore:
-    """The documents that every worker follows."""
+    """Return the documents that every worker follows."""
     return HashStore(client, keys.CONTROL)
 
 
 def monitoring_store(client: RedisClient) -> HashStore:
-    """The archiver's reports, and the site's baseline."""
+    """Return the archiver's reports, and the site's baseline."""
     return HashStore(client, keys.MONITORING)
 
 
 def bundle_store(client: RedisClient, model: str) -> HashStore:
-    """A bundle's files by name."""
+    """Return a bundle's files by name."""
     return HashStore(client, keys.BUNDLE + model.encode())
 
 
@@ -88,6 +94,6 @@ class TtlStore:
         return value
 
     async def take(self, name: bytes) -> bytes | None:
-        """Only one caller ever gets it."""
+        """Return a value and delete it, so that only one caller ever gets it."""
         value: bytes | None = await self._client.one(b"GETDEL", self._prefix + name)
         return value

@@ -18,7 +18,7 @@ LEASE = b"bsiwatch:lease:"  # and its name -> holder and fencing token
 BUNDLE = b"bsiwatch:bundle:"  # and its model: hash of its files
 SESSION = b"bsiwatch:session:"  # and its digest
 NONCE = b"bsiwatch:nonce:"  # and the digest of an EHR token's jti
-ANSWER = b"bsiwatch:answer:"  # and its errand
+ANSWER = b"bsiwatch:answer:"  # and the name of its request to the archiver
 
 
 class Partition:
@@ -51,7 +51,7 @@ FAULTS = "faults"
 ERASURES = "erasures"
 ARCHIVE = "archive"
 JOURNAL = "journal"
-MONITORING = COMMON.prefix + b"monitoring"  # hash: the archiver's findings, and the baseline
+MONITORING = COMMON.prefix + b"monitoring"  # hash: the archiver's reports, and the baseline
 ARCHIVER_REQUESTS = COMMON.prefix + b"errands"  # hash: what workers have asked of the archiver
 MERGED = COMMON.prefix + b"merged"  # hash: retired patient -> the one that took their place
 MERGING = COMMON.prefix + b"merging"  # sorted set: retired patients whose data is still to move
@@ -87,7 +87,10 @@ class PatientKeys:
         return [self.key_prefix + suffix for suffix in OWN]
 
     def thinned_bit(self, official: bool) -> int:
-        """Set once scores of this kind have left Redis. Patients share a fixed number of bits."""
+        """Return the index of the bit that is set once scores of this kind have left Redis.
+
+        Patients share a fixed number of bits.
+        """
         return int(self.key_prefix[-4:], 16) // 4 * 2 + official
 
     @classmethod

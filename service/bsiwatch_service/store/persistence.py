@@ -25,7 +25,8 @@ async def rewrite_files(client: RedisClient) -> None:
 
 
 async def _rewrite(node: Node) -> None:
-    if (await _idle(node))["aof_enabled"] == "1":  # one that is under way began too early
+    # A rewrite that is already under way began too early.
+    if (await _idle(node))["aof_enabled"] == "1":
         await node.one(b"BGREWRITEAOF")
         if (await _idle(node))["aof_last_bgrewrite_status"] != "ok":
             raise Unavailable("Redis could not rewrite its append-only file: see its log")

@@ -9,7 +9,7 @@ READ_ONLY: set[bytes] = set()
 
 
 def load(module: str, name: str) -> bytes:
-    """The digest by which EVALSHA runs lua/NAME.lua, which lies beside `module`."""
+    """Register lua/NAME.lua from beside `module`, and return the digest that EVALSHA runs it by."""
     package = module.rpartition(".")[0]
     flags, _, body = (
         resources.files(package).joinpath("lua", f"{name}.lua").read_bytes().partition(b"\n")
@@ -23,7 +23,7 @@ def load(module: str, name: str) -> bytes:
 
 
 def even_when_full(command: bytes, key: bytes, *arguments: bytes | int) -> tuple[bytes | int, ...]:
-    """A small write that Redis takes at its memory limit too."""
+    """Wrap a small write, so that Redis takes it at its memory limit too."""
     return (b"EVALSHA", _EVEN_WHEN_FULL, 1, key, command, *arguments)
 
 

@@ -22,13 +22,13 @@ _CHUNK_BYTES = 2**20
 
 @contextmanager
 def redis_failures() -> Iterator[None]:
-    """Gives each as one line."""
+    """Turn each Redis failure into a one-line `BsiwatchError`."""
     try:
         yield
     except AuthenticationError:
         raise BsiwatchError("Redis refused the user name or password in its URL") from None
     except ResponseError as error:
-        cause = str(error).partition(", with args")[0]  # which would quote them
+        cause = str(error).partition(", with args")[0]  # The rest would quote the arguments.
         raise BsiwatchError(f"Redis refused: {cause}") from None
     except TimeoutError:
         raise BsiwatchError("Redis stopped answering") from None
@@ -36,7 +36,7 @@ def redis_failures() -> Iterator[None]:
         raise BsiwatchError("Redis closed the connection before its snapshot ended") from None
     except FAILURES as error:
         if type(error).__module__ == "builtins" and not isinstance(error, ConnectionError):
-            raise  # a file's trouble
+            raise  # This error is about a file, not Redis.
         raise BsiwatchError(f"Redis is unavailable: {error}") from None
 
 
@@ -50,7 +50,7 @@ async def learn(topology: Topology) -> bytes | None:
 
 
 async def describe(topology: Topology) -> tuple[str, int]:
-    """The release of Redis, and the number of the database in use."""
+    """Return the release of Redis, and the number of the database in use."""
     info = await topology.seed.info(b"server")
     release = f"Redis {info['redis_version']}"
     if "valkey_version" in info:
@@ -59,7 +59,7 @@ async def describe(topology: Topology) -> tuple[str, int]:
 
 
 async def until_free_to_fork(topology: Topology) -> None:
-    """Or a snapshot would wait for the fork under way, or be given that older one."""
+    """Wait until no primary is forked, or a snapshot would wait for that fork or be given it."""
     busy = ("rdb_bgsave_in_progress", "aof_rewrite_in_progress")
     for node in topology.primaries:
         while True:
@@ -71,9 +71,10 @@ async def until_free_to_fork(topology: Topology) -> None:
 
 
 async def spanning_state(client: RedisClient) -> object | None:
-    """Shards fork moments apart, so their snapshots fit together only if this stayed the same.
+    """Return the state that spans shards.
 
-    It is None while a merge or a slot is on its way between shards, or a primary is unknown.
+    Shards fork moments apart, so their snapshots fit together only if this stayed the same. It is
+    None while a merge or a slot is on its way between shards, or a primary is unknown.
     """
     if not client.topology.is_cluster:
         return ()
@@ -100,13 +101,13 @@ async def spanning_state(client: RedisClient) -> object | None:
 
 
 class RdbSnapshot:
-    """One that Redis has begun."""
+    """A snapshot that Redis has begun to send."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """Redis gives either the length first, or a mark with which the file will end."""
+        """Yield the file's bytes. Redis first gives either its length or a marker that ends it."""
         header = await _line(self._reader)
         if header.startswith(b"$EOF:"):
             end_marker = header.removeprefix(b"$EOF:")
@@ -118,7 +119,8 @@ class RdbSnapshot:
         else:
             left = int(header.removeprefix(b"$"))
             while left:
-                yield (chunk := await self._read(min(left, _CHUNK_BYTES)))
+                chunk = await self._read(min(left, _CHUNK_BYTES))
+                yield chunk
                 left -= len(chunk)
 
     async def _read(self, max_bytes: int) -> bytes:
@@ -130,12 +132,12 @@ class RdbSnapshot:
 
 @asynccontextmanager
 async def snapshots_of(topology: Topology) -> AsyncIterator[list[RdbSnapshot]]:
-    """Entered once every primary has forked. Nothing that is written later is in them."""
+    """Yield each primary's snapshot once all have forked. No later write is in them."""
     async with AsyncExitStack() as stack:
         async with asyncio.timeout(ANSWER_SECONDS):
             readers = [await _ask(node, stack) for node in topology.primaries]
             for reader in readers:
-                await _line(reader)  # FULLRESYNC, which comes as it forks
+                await _line(reader)  # This is FULLRESYNC, which Redis sends as it forks.
         yield list(map(RdbSnapshot, readers))
 
 
@@ -146,12 +148,12 @@ async def _ask(node: Node, stack: AsyncExitStack) -> asyncio.StreamReader:
     await connection.send_command("REPLCONF", "capa", "eof", "rdb-only", 1)
     await connection.read_response()
     await connection.send_command("PSYNC", "?", -1)
-    reader: asyncio.StreamReader = connection._reader  # what follows is not RESP
+    reader: asyncio.StreamReader = connection._reader  # What follows is not RESP.
     return reader
 
 
 async def _line(reader: asyncio.StreamReader) -> bytes:
-    """Redis sends an empty line each second while it prepares."""
+    """Return the next line, skipping the empty ones that Redis sends while it prepares."""
     while True:
         async with asyncio.timeout(ANSWER_SECONDS):
             line = (await reader.readuntil(b"\n")).strip()

@@ -24,7 +24,7 @@ from bsiwatch_service.web.rendering import Templates, View, tag_of
 from bsiwatch_service.web.roster import Roster
 from bsiwatch_service.web.shared_result import SharedResult
 
-# In the board's order. Those with no score come above the lower risks, never at the foot.
+# These are in the board's order. Those with no score come above the lower risks, never last.
 Group = Literal["waiting", "high", "flagged", "unscored", "lower"]
 MAX_ROWS = 250
 _SHARED_SECONDS = 0.6
@@ -54,7 +54,7 @@ class _Trend(NamedTuple):
 
 
 class _CachedRow(NamedTuple):
-    """`row` is None for a patient who is not in the unit at this minute."""
+    """A patient's row and what it was made from. `row` is None if they are not in the unit."""
 
     cache_key: tuple[object, ...]
     version: PatientVersion
@@ -133,7 +133,8 @@ class Board:
             [patient_keys for patient_keys, _ in changed if cached[patient_keys.member].row is None]
         )
         if self._sources.scorer.models.registry.champion != page_context.model:
-            return await self._render()  # or its scores would meet the old model's threshold
+            # Otherwise the new model's scores would be read against the old one's threshold.
+            return await self._render()
 
         rows = sorted(
             (entry.row for entry in cached.values() if entry.row), key=lambda row: row.order
@@ -281,7 +282,10 @@ def _group(score: Mapping[str, Any], state: AlertState, page_context: PageContex
 
 
 def _frame(page_context: PageContext, hour: int) -> Frame:
-    """The same in every row, so that lines can be compared. The running hour is at its end."""
+    """Return the axes of a row's trend line, which end with the running hour.
+
+    They are the same in every row, so that lines can be compared.
+    """
     usual = page_context.manifest.base_rate
     end = end_of_hour(hour)
     return Frame(end - DAY, end, usual / 6, 4 * max(page_context.threshold or 0, 4 * usual))

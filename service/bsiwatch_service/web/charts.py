@@ -12,12 +12,15 @@ from bsiwatch.clinical.wording import Wording
 _RISK_TICKS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _TICK_HOURS = (3, 6, 12, 24, 48, 96, 168)
 _MAX_TICKS = 8
-# An instant, and the risk then or None if it was withheld.
+# A point is an instant, and the risk then or None if it was withheld.
 Point = tuple[int, float | None]
 
 
 class Frame(NamedTuple):
-    """Time runs from `start` to `end`. Risk is on a log scale, so that a doubling is one step."""
+    """A chart's axes.
+
+    Time runs from `start` to `end`. Risk is on a log scale, so that a doubling is one step.
+    """
 
     start: int
     end: int
@@ -39,7 +42,10 @@ class Frame(NamedTuple):
         return round(100 * math.log(self.high / clipped) / math.log(self.high / self.low), 1)
 
     def line(self, points: Iterable[Point]) -> str:
-        """Broken wherever an hour has no risk. A point by itself is drawn as a dot."""
+        """Return an SVG path, broken wherever an hour has no risk.
+
+        A lone point is drawn as a dot.
+        """
         steps = []
         last = None
         for at, risk in points:
@@ -50,7 +56,7 @@ class Frame(NamedTuple):
         return "".join(steps)
 
     def gaps(self, points: Sequence[Point]) -> list[tuple[float, float]]:
-        """The left edge and width of each stretch of hours that have no risk."""
+        """Return the left edge and width of each stretch of hours that have no risk."""
         gaps = []
         covered = self.start
         for at in [*(at for at, risk in points if risk is not None), None]:
@@ -96,7 +102,7 @@ class Trace(NamedTuple):
 
 
 def trace(variable: Variable, values: Sequence[float], ages: Sequence[float]) -> Trace | None:
-    """None if the window has no value at all."""
+    """Return a variable's trace, or None if the window has no value at all."""
     known = [value for value in values if not math.isnan(value)]
     if not known:
         return None

@@ -30,7 +30,7 @@ ATTEMPT_COOKIE = "bsiwatch_sign_in"
 _ATTEMPT_SECONDS = 600
 _MAX_FORM_BYTES = 16_384
 _FORM_SECONDS = 5
-# Only the pages themselves, so that no spelling of another site's address can pass.
+# Only the service's pages match, so that no spelling of another site's address can pass.
 _PAGE = re.compile(r"/(board|monitoring|model|patients|estimates)([/?][!-\[\]-~]{0,2000})?")
 Following = Annotated[str, Query(alias="next")]
 
@@ -58,7 +58,7 @@ router = APIRouter(route_class=_SignInRoute, include_in_schema=False)
 
 
 def redirect(request: Request, path: str) -> Response:
-    """`path` is from the service's root, and has no leading slash."""
+    """Redirect to `path`, which is relative to the service's root and has no leading slash."""
     return RedirectResponse(root_of(request) + path, 303, HEADERS)
 
 
@@ -81,7 +81,8 @@ async def post_sign_in(request: Request) -> Response:
     if int(request.headers.get("content-length", _MAX_FORM_BYTES + 1)) > _MAX_FORM_BYTES:
         raise TooLarge("that is too long to be a key")
     try:
-        async with asyncio.timeout(_FORM_SECONDS):  # or strangers could hold every public slot
+        # Without a timeout, strangers could hold every public slot.
+        async with asyncio.timeout(_FORM_SECONDS):
             form = dict(parse_qsl((await request.body()).decode("latin-1")))
     except TimeoutError:
         raise RequestError("the form took too long to arrive: send it again") from None
@@ -100,9 +101,9 @@ async def post_sign_out(request: Request) -> Response:
 
 
 async def post_link(request: Request) -> Response:
-    """A link that signs a browser in as this key, once."""
+    """Return a link that signs a browser in as this key, once."""
     settings = get_service(request, Settings)
-    if not request.headers.get("authorization"):  # or a session could renew itself for ever
+    if not request.headers.get("authorization"):  # Otherwise a session could renew itself for ever.
         raise Forbidden("this needs the key itself, and not a session")
     ticket = await get_service(request, Authenticator).sessions.issue_ticket(principal_of(request))
     address = (settings.public_url or settings.address).rstrip("/")
@@ -124,7 +125,8 @@ router.add_api_route(
 
 @router.get("/sign-in/once", **route_options("public"))
 async def get_link(request: Request, ticket: str = "") -> Response:
-    if (principal := await get_service(request, Authenticator).sessions.redeem(ticket)) is None:
+    principal = await get_service(request, Authenticator).sessions.redeem(ticket)
+    if principal is None:
         raise Unauthorized("this link has been used, or is over an hour old")
     return await _enter(request, principal, "/", by="link")
 
@@ -134,7 +136,7 @@ async def get_oidc(request: Request, following: Following = "/") -> Response:
     _require_oidc(request)
     request.scope["following"] = following
     url, attempt = await get_service(request, OidcLoader).provider.begin()
-    # In the browser, so that strangers can store nothing in Redis.
+    # The attempt is kept in the browser, so that strangers can store nothing in Redis.
     cookie = urlencode(attempt._asdict() | {"next": _page_or(following, "")})
     response = RedirectResponse(url, 303, HEADERS)
     return _with_cookie(request, response, ATTEMPT_COOKIE, cookie, _ATTEMPT_SECONDS)
@@ -179,7 +181,10 @@ def _page_or(following: str, otherwise: str) -> str:
 def _with_cookie(
     request: Request, response: Response, name: str, value: str, seconds: int | None
 ) -> Response:
-    """With no `seconds`, the browser forgets it on closing. Lax lets an EHR's links work."""
+    """Set a cookie on the response.
+
+    With no `seconds`, the browser forgets it on closing. SameSite=Lax lets an EHR's links work.
+    """
     settings = get_service(request, Settings)
     addresses = (settings.public_url, settings.address, request.headers.get("origin"))
     secure = any(address and address.startswith("https:") for address in addresses)
@@ -188,7 +193,10 @@ def _with_cookie(
 
 
 def _require_own_origin(request: Request) -> None:
-    """Browsers send at least one of these headers with a form. Other clients are no such threat."""
+    """Refuse a form that another site's page sent.
+
+    Browsers send at least one of these headers with a form, and other clients pose no such threat.
+    """
     site = request.headers.get("sec-fetch-site")
     origin = request.headers.get("origin")
     public = urlsplit(get_service(request, Settings).public_url or "").netloc or None

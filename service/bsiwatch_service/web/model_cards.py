@@ -21,7 +21,8 @@ def card_of(bundle: Bundle) -> Markup | None:
     if not (path := bundle.folder / CARD).is_file():
         return None
     html = _MARKDOWN.render(path.read_text("utf-8", "replace")[:_MAX_CARD_LENGTH])
-    return Markup(html.replace("<th></th>", "<td></td>"))  # or a screen reader names no column
+    # An empty header cell would give a screen reader a column with no name.
+    return Markup(html.replace("<th></th>", "<td></td>"))
 
 
 def has_report(bundle: Bundle) -> bool:

@@ -34,21 +34,21 @@ class PageContext(NamedTuple):
 
     @property
     def stale_hours(self) -> int:
-        """Halfway to the silence at which the model withholds its score."""
+        """The age at which data is stale: halfway to when the model withholds its score."""
         return max(_MIN_STALE_HOURS, self.manifest.sufficiency.within_hours // 2)
 
     def is_high(self, risk: float | None) -> bool:
         return risk is not None and self.threshold is not None and risk >= self.threshold
 
     def freshest(self, data_age_hours: dict[str, int]) -> int | None:
-        """The age of the newest value among those that a score needs."""
+        """Return the age of the newest value among those that a score needs."""
         needed = self.manifest.sufficiency.variables
         return min(
             (data_age_hours[name] for name in needed if name in data_age_hours), default=None
         )
 
     def mostly_missing(self, data_age_hours: dict[str, int]) -> str | None:
-        """How many of the model's inputs have no value, if that is most of them."""
+        """Return how many of the model's inputs have no value, if that is most of them."""
         inputs = len(self.manifest.variables) - len(set(self.averaged_out) - set(data_age_hours))
         missing = inputs - len(data_age_hours)
         return f"{missing} of {inputs}" if 2 * missing > inputs else None

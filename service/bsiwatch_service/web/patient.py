@@ -109,10 +109,11 @@ class PatientPage:
 def _stale(
     ages: dict[str, int], page_context: PageContext
 ) -> list[tuple[tuple[int, int], list[str]]]:
-    """The variables past half of their life, by their age and the hours that they have left."""
+    """Return the variables past half of their life, by their age and the hours that they have left."""
     by_age: dict[tuple[int, int], list[str]] = {}
     for variable in page_context.manifest.variables:
-        if 2 * (age := ages.get(variable.name, 0)) > variable.carry_hours:
+        age = ages.get(variable.name, 0)
+        if 2 * age > variable.carry_hours:
             by_age.setdefault((age, variable.carry_hours - age + 1), []).append(variable.name)
     return sorted(by_age.items())
 

@@ -19,7 +19,10 @@ _MIN_MOVE = 0.02  # in log-odds
 
 
 class Step(NamedTuple):
-    """`variable` is None for all the smaller ones together. `risk` is where the step ends."""
+    """One bar of a waterfall.
+
+    `variable` is None for all the smaller ones together, and `risk` is where the bar ends.
+    """
 
     variable: str | None
     odds: float
@@ -29,7 +32,10 @@ class Step(NamedTuple):
 
 
 class Waterfall(NamedTuple):
-    """Positions are percentages of a log-odds axis."""
+    """A chart of the steps from the base risk to a patient's.
+
+    Positions are percentages of a log-odds axis.
+    """
 
     base_risk: float
     steps: list[Step]
@@ -38,7 +44,10 @@ class Waterfall(NamedTuple):
 
 
 class Move(NamedTuple):
-    """`before` is NaN if there was no value then, and None if it is no longer at hand."""
+    """One variable's part in a change of risk.
+
+    `before` is NaN if there was no value then, and None if it is no longer at hand.
+    """
 
     variable: str | None
     before: float | None
@@ -71,7 +80,10 @@ def waterfall(
 
 
 def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredScore) -> list[Move]:
-    """Both scores must be one bundle's and explained. The odds multiply to the whole change."""
+    """Return what changed the risk since `earlier`.
+
+    Both scores must be one bundle's and explained. The odds multiply to the whole change.
+    """
     scorer = snapshot.scorer
     batch = scoring_batch_of([snapshot])
     then = scorer.metadata.to_dict(snapshot.patient_keys.patient, earlier.result)
@@ -87,7 +99,8 @@ def moves(snapshot: PatientSnapshot, score: Mapping[str, Any], earlier: StoredSc
             return None
         if name in then["missing"]:
             return math.nan
-        # By its age then, since a result that came later may be filed under an earlier hour.
+        # The value is found by its age then, since a later result may be filed under an earlier
+        # hour.
         hourly = means[scorer.builder.measured.index(name)]
         age = back + then["data_age_hours"][name]
         return (

@@ -62,14 +62,14 @@ def board_path(unit: str) -> str:
 
 
 def root_of(request: Request) -> str:
-    """Links are relative, so that pages work under whatever prefix a proxy gives them."""
+    """Return the relative path to the root, so that pages work under any proxy's prefix."""
     path: bytes = request.scope["raw_path"]
     return "../" * (path.count(b"/") - 1) or "./"
 
 
 class _Environment(Environment):
     def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
-        """Jinja's own is a ChainMap, which takes a fifth of the time of each row of a board."""
+        """Return a plain dict, since Jinja's ChainMap takes a fifth of each board row's time."""
         return {**self.globals, **(d or {})}
 
 
@@ -132,7 +132,7 @@ class Templates:
     def live(
         self, request: Request, title: str, view: View, seconds: int = 1, **values: object
     ) -> Response:
-        """A page that asks every `seconds` for what has changed."""
+        """Return a page that asks every `seconds` for what has changed."""
         if (shown := request.headers.get(SHOWN)) is None:
             return self.page(request, title, view.html, 200, view=view, seconds=seconds, **values)
         headers = HEADERS | {SHOWN: view.tag, "X-As-Of": view.as_of}

@@ -16,8 +16,11 @@ _RESCAN_SECONDS = 300
 
 
 class Roster:
-    """A patient is listed wherever they have a stay that has not ended, though it may not have
-    begun. A unit is a location, and is empty for stays with none."""
+    """The patients who may be in each unit.
+
+    A patient is listed wherever they have a stay that has not ended, though it may not have begun.
+    A unit is a location, and is "" for stays with none.
+    """
 
     def __init__(self, clock: Clock, wards: WardReader) -> None:
         self._clock = clock
@@ -30,12 +33,12 @@ class Roster:
         self._followed = SharedResult(self._follow, 0.2)
 
     async def units(self) -> dict[str, set[bytes]]:
-        """Each patient as their place's `member`."""
+        """Return each unit's patients, each as its `PatientKeys.member`."""
         await self._followed.get()
         return self._units
 
     async def keep_up(self) -> None:
-        """Called often, it spares a viewer the wait for whatever has happened since the last."""
+        """Follow recent movements in the background, so that no viewer has to wait for that."""
         await self._followed.get()
         if time.monotonic() - self._scanned > _RESCAN_SECONDS:
             await self._scan()
@@ -43,7 +46,7 @@ class Roster:
     async def recheck(self, patients: Sequence[PatientKeys]) -> None:
         for start in range(0, len(patients), _PATIENT_BATCH_SIZE):
             batch = patients[start : start + _PATIENT_BATCH_SIZE]
-            async with self._lock:  # or an older read could land after a newer one
+            async with self._lock:  # Without the lock, an older read could land after a newer one.
                 now = await self._clock.now() or 0
                 for patient_keys, stays in zip(batch, await self._wards.stays(batch), strict=True):
                     left = (stay for stay in stays if stay.end is None or stay.end > now)

@@ -10,7 +10,10 @@ Value = TypeVar("Value")
 
 
 class SharedResult(Generic[Value]):
-    """A result lasts `seconds` from when its work began. A failure is never kept."""
+    """A result that is computed once for all callers, and cached for `seconds`.
+
+    That time runs from when its work began. A failure is never cached.
+    """
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, Value]], seconds: float) -> None:
         self._work = work

@@ -1,13 +1,13 @@
 #!lua flags=allow-oom
 -- Replaces one patient's alerts if they are still at the revision that the caller read, and with
--- them their places in the indexes, the journal's entries and the counts. Returns 1 if it did.
+-- them their entries in the indexes, the journal's entries and the counts. Returns 1 if it did.
 -- After the named keys come the days that the counts refer to by number.
 local alerts, state, hourly, closed, journal, alerted, standing, outbox = unpack(KEYS)
 local member, revision, record, hour, alerted_at, check_at, has_pending, counts, keep_ms = unpack(ARGV, 1, 9)
 local NAMED_KEYS, FIRST_RECORD, RECORD_SIZE = 8, 10, 8
 if (redis.call('HGET', alerts, 'revision') or '') ~= revision then return 0 end
 local patient = redis.call('HMGET', state, 'revision', 'into')
-if not patient[1] or patient[2] then -- erased, or retired by a merge
+if not patient[1] or patient[2] then -- The patient is erased, or retired by a merge.
   redis.call('ZREM', closed, member)
   if revision == '' then
     for _, index in ipairs({ alerted, standing, outbox }) do redis.call('ZREM', index, member) end

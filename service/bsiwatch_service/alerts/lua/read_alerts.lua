@@ -1,5 +1,6 @@
 #!lua flags=no-writes
--- One patient's alerts, stays and cultures, and the official scores that the rule has yet to see.
+-- Reads one patient's alerts, stays and cultures, and the official scores that the rule has yet to
+-- see.
 local alerts, state, hourly = unpack(KEYS)
 local stored = redis.call('HMGET', alerts, 'revision', 'dossier', 'hour')
 local facts = redis.call('HMGET', state, 'stays', 'cultures', 'into')

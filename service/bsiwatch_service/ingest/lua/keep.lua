@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
--- Keeps a message on a shelf or, given no body, removes one. Then drops the oldest messages until
--- the shelf is within its limits, which is why this may run when Redis is full.
+-- Keeps a message in a queue or, given no body, removes one. Then drops the oldest messages until
+-- the queue is within its limits, which is why this may run when Redis is full.
 local order, bodies, notes = unpack(KEYS)
 local id, received, body, note, max_messages, max_bytes, oldest = unpack(ARGV)
 local call = redis.call

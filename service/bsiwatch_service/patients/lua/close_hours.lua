@@ -7,7 +7,7 @@ local OWN, member, revision, in_icu = 7, ARGV[1], ARGV[2], ARGV[3] == '1'
 local last, retention, history = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local bit = tonumber(ARGV[7])
 local state = redis.call('HMGET', meta, 'revision', 'hour', 'floor', 'at', 'into')
-if not state[1] or state[5] then -- erased or retired since the caller's read
+if not state[1] or state[5] then -- The patient was erased or retired since the read.
   redis.call('ZREM', due, member)
   return last
 end
@@ -27,7 +27,8 @@ end
 last = math.max(last, closed)
 
 local oldest = math.max((last + 1) * HOUR - retention, tonumber(state[3]) or -NEVER)
-local budget = 20000 -- identities; the rest wait an hour, so that no call holds Redis for long
+-- Identities beyond this many wait an hour, so that no call holds Redis for long.
+local budget = 20000
 while budget > 0 do
   local entry = redis.call('ZRANGE', changes, '-inf', '(' .. whole(oldest), 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not entry then break end

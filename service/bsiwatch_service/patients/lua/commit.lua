@@ -42,7 +42,7 @@ local function change(known, time, code, sign, millionths)
   end
 end
 
--- A block's cells with its changes added.
+-- Returns a block's cells with its changes added.
 local function updated(held, block)
   local offsets, key_at, parts, from = {}, {}, {}, 1
   local counts, sums = block.counts, block.sums
@@ -52,7 +52,8 @@ local function updated(held, block)
     if offset then
       offsets[#offsets + 1], key_at[offset] = offset, key
     else
-      parts[#parts + 1] = key .. pack('<i4d', count, sums[key]) -- first, where `find` looks first
+      -- A new cell goes at the front, where `find` looks first.
+      parts[#parts + 1] = key .. pack('<i4d', count, sums[key])
     end
   end
   table.sort(offsets)
@@ -66,7 +67,7 @@ local function updated(held, block)
   return concat(parts)
 end
 
--- `beats` and `transitions` are core's clinical/versions.py.
+-- `beats` and `transitions` mirror core's clinical/versions.py.
 local function beats(later, earlier)
   local rank, other = math.min(later.status, 2), math.min(earlier.status, 2)
   if rank ~= other then return rank > other end
@@ -149,7 +150,7 @@ local function note(offset, of_stay)
     stays = stays or call('HGET', meta, 'stays') or ''
     if #stays + #row >= max_stay_bytes then return 's', after end
     stays = stays .. row .. '\n'
-  else -- the newest versions, which are all that can show a present infection
+  else -- Only the newest versions are kept, since only they can show a present infection.
     cultures = (cultures or call('HGET', meta, 'cultures') or '') .. row .. '\n'
     if #cultures > CULTURE_BYTES then
       cultures = cultures:sub(cultures:find('\n', #cultures - CULTURE_BYTES, true) + 1)

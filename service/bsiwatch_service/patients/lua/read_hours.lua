@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- What is needed to score one patient's unclosed hours, each as it stood at its end.
+-- Reads what is needed to score one patient's unclosed hours, each as it stood at its end.
 local held, changes = unpack(KEYS)
 local first, last, lookback = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local state = redis.call('HMGET', held, 'revision', 'stays', 'hour', 'cultures')
