@@ -51,7 +51,11 @@ class CardBuilder:
         if put_aside:
             # Whoever answered the alert saw the values before then. Growth is always news.
             answered = alert.actions[-1].at if alert else 0
-            shown = [f for f in shown if f["kind"] == "growth" or parse_time(f["time"]) > answered]
+            shown = [
+                flag
+                for flag in shown
+                if flag["kind"] == "growth" or parse_time(flag["time"]) > answered
+            ]
         flags = [self._words.flag(flag) for flag in shown]
         if alert and alert.mode == "live" and not put_aside:
             card = self._alert_card(alert, state, score, flags)

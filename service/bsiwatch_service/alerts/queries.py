@@ -70,7 +70,11 @@ class AlertQueries:
             list(map(PatientKeys.of_member, sorted(members))), now
         )
         states = ((lifecycle.stay(), lifecycle.state()) for lifecycle in lifecycles)
-        return [(stay, s.hold) for stay, s in states if stay and s.hold and s.status == "held"]
+        return [
+            (stay, state.hold)
+            for stay, state in states
+            if stay and state.hold and state.status == "held"
+        ]
 
     async def locate(self, alert_ids: Collection[str]) -> dict[str, PatientKeys]:
         """Return the patient of each alert that exists.
@@ -116,10 +120,10 @@ class AlertQueries:
         members = await self._store.members(("outbox", None, None))
         lifecycles = await self._repository.preview(list(map(PatientKeys.of_member, members)), 0)
         created_times = [
-            n.at
+            notification.at
             for lifecycle in lifecycles
             for alert in lifecycle.record.alerts
-            for n in alert.pending_notifications
+            for notification in alert.pending_notifications
         ]
         oldest = max(0, wall_time() - min(created_times)) // SECOND if created_times else None
         return {"undelivered": len(created_times), "oldest_undelivered_seconds": oldest}

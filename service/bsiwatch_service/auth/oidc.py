@@ -78,7 +78,9 @@ class OidcProvider:
             "admin": settings.oidc_admin_groups,
         }
         return frozenset(
-            role for role, names in granted.items() if any(n and n in groups for n in names)
+            role
+            for role, names in granted.items()
+            if any(name and name in groups for name in names)
         )
 
     def _groups(self, claims: Mapping[str, Any]) -> list[object] | None:

@@ -49,7 +49,7 @@ class FeedCounterStore:
         commands: list[Command] = []
         for sender, counts in counters.items():
             key = _key(sender, _COUNTS, today)
-            commands += [(b"HINCRBY", key, k.encode(), n) for k, n in counts.counts.items()]
+            commands += [(b"HINCRBY", key, name.encode(), n) for name, n in counts.counts.items()]
             commands.append((b"EXPIRE", key, 2 * 86_400))
             if counts.timed:
                 lag = counts.lag // counts.timed
@@ -72,7 +72,10 @@ class FeedCounterStore:
     async def senders(self) -> dict[str, int]:
         """Return each sender with the time of its last message."""
         flat = await self._client.one(b"ZRANGE", _SENDERS, 0, -1, b"WITHSCORES")
-        return {s.decode(): int(float(t)) for s, t in zip(flat[::2], flat[1::2], strict=True)}
+        return {
+            sender.decode(): int(float(last))
+            for sender, last in zip(flat[::2], flat[1::2], strict=True)
+        }
 
     async def forget(self, sender: str, last: int) -> None:
         days = range(last // DAY - HISTORY_DAYS, last // DAY + 1)

@@ -31,8 +31,7 @@ class ArrivalLog:
                     self._unshared.add(name)
 
     def never_arrived(self, scorer: Scorer) -> list[str]:
-        """Return the bundle's inputs that no patient here has had, and that it reads as not
-        ordered.
+        """Return the bundle's inputs that it reads as not ordered in every patient here.
 
         The list is empty until some variable has arrived.
         """

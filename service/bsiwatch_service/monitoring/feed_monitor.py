@@ -109,7 +109,8 @@ class FeedMonitor:
                     [Count(*pair) for pair in _commonest(counts, "assumed", _MAX_LISTED)],
                 )
             )
-        return (today - 1) * DAY, states, [a for health in judged.values() for a in health.alarms]
+        alarms = [alarm for health in judged.values() for alarm in health.alarms]
+        return (today - 1) * DAY, states, alarms
 
     async def forget(self, sender: str) -> bool:
         last = (await self._counts.senders()).get(sender)

@@ -62,7 +62,7 @@ class MergeStore:
         ]
 
     async def seal(self, retired: PatientKeys, survivor: PatientKeys) -> SealedPatient | None:
-        """Redirect a retired patient's events to `survivor`, and return their data to move, if any."""
+        """Redirect a retired patient's events to `survivor`, and return any data to move."""
         state = retired.key_prefix + keys.STATE
         _, (at, stays) = await self._client.run(
             [(b"HSET", state, b"into", survivor.member), (b"HMGET", state, b"at", b"stays")]

@@ -29,10 +29,7 @@ class Explanation(ServedScore):
 
 
 class History(Schema):
-    """A patient's logged scores.
-
-    Oldest first. `truncated` says that older scores were left out by `limit`.
-    """
+    """Logged scores, oldest first. `truncated` says that older ones were left out by `limit`."""
 
     scores: list[ServedScore]
     truncated: bool

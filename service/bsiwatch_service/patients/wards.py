@@ -49,9 +49,7 @@ class WardReader:
         ]
 
     async def due(self, by_hour: int) -> AsyncIterator[list[PatientKeys]]:
-        """Yield the patients of `HourStore.due` by partition, so that no large site blocks a
-        worker.
-        """
+        """Yield the patients of `HourStore.due` by partition, so that a worker is never held up."""
         for partition in ALL_PARTITIONS:
             members = await self._client.one(b"ZRANGEBYSCORE", partition.due, b"-inf", by_hour)
             yield list(map(PatientKeys.of_member, members))

@@ -93,7 +93,7 @@ def unpack_stays(patient: Patient, lines: bytes) -> list[Stay]:
 
 
 def unpack_growth(patient: Patient, lines: bytes) -> tuple[Culture, ...]:
-    """Return every culture version if any names an organism, and otherwise none, which is quicker."""
+    """Return every culture version if any names an organism, and otherwise none, for speed."""
     if b',["' not in lines:
         return ()
     return tuple(unpack_fact(patient, line) for line in lines.splitlines())

@@ -109,7 +109,7 @@ class PatientPage:
 def _stale(
     ages: dict[str, int], page_context: PageContext
 ) -> list[tuple[tuple[int, int], list[str]]]:
-    """Return the variables past half of their life, by their age and the hours that they have left."""
+    """Return the variables past half of their carry time, by age and hours left."""
     by_age: dict[tuple[int, int], list[str]] = {}
     for variable in page_context.manifest.variables:
         age = ages.get(variable.name, 0)
