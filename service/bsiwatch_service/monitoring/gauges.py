@@ -11,7 +11,7 @@ MAX_ALARMS = 500
 
 def of_drift(report: DriftReport) -> bytes:
     units = sorted(report.units, key=lambda unit: -(unit.patients or 0))[:MAX_UNITS]
-    findings = [
+    by_labels = [
         ((unit.unit, reference, variable, kind), finding)
         for unit in units
         for reference, compared in (("baseline", unit.baseline), ("training", unit.training))
@@ -41,7 +41,7 @@ def of_drift(report: DriftReport) -> bytes:
             gauge(
                 "drift_psi",
                 "Population stability index. It raises no alarm by itself",
-                {key: finding.psi for key, finding in findings if finding.psi is not None},
+                {key: finding.psi for key, finding in by_labels if finding.psi is not None},
                 *labels,
             ),
         ]
