@@ -26,15 +26,16 @@ def list_rejects(
     """List the rejected messages with their reasons, oldest first."""
     path = f"/v1/rejects?limit=1000&shelf={'unmapped' if unmapped else 'rejected'}"
     messages = [
-        each for page in _pages(url, key, data_dir, "GET", path) for each in page["messages"]
+        message for page in _pages(url, key, data_dir, "GET", path) for message in page["messages"]
     ]
     lines = []
-    for each in messages:
+    for message in messages:
         lines.append(
-            f"{each['id']}  {each['received_at'][:19]}Z  {each['format']}  {each['sender']}"
+            f"{message['id']}  {message['received_at'][:19]}Z  "
+            f"{message['format']}  {message['sender']}"
         )
-        lines += [f"    {reason}" for reason in each["reasons"]]
-    # A sender's text must not steer the terminal.
+        lines += [f"    {reason}" for reason in message["reasons"]]
+    # Control characters are removed, so that a sender's text cannot drive the terminal.
     plain = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
     show(as_json, {"messages": messages}, *plain, f"{len(messages):,} kept")
 
@@ -46,7 +47,7 @@ def replay(
     data_dir: DataDir = DEFAULT_DATA_DIR,
     as_json: AsJson = False,
 ) -> None:
-    """Take every kept message again. First restart the service with the mended site map."""
+    """Take every kept message again. First restart the service with the corrected site map."""
     totals = {"replayed": 0, "rejected": 0, "unmapped": 0}
     with progress("Messages replayed", None) as advance:
         for page in _pages(url, key, data_dir, "POST", "/v1/rejects/replay?limit=500"):
@@ -61,5 +62,6 @@ def _pages(url: str, key: str | None, data_dir: Path, method: str, path: str) ->
 
     after = ""
     while after is not None:
-        yield (page := ask(url, key, data_dir, method, f"{path}&after={after}"))
+        page = ask(url, key, data_dir, method, f"{path}&after={after}")
+        yield page
         after = page["next"]

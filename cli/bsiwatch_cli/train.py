@@ -46,12 +46,12 @@ def train(
     reading = reading_of(site_map, timezone, label)
     bundle = open_bundle(start) if start else None
     if bundle is not None:
-        Scorer(bundle, reading.catalogue)  # the catalogue must hold its variables
+        Scorer(bundle, reading.catalogue)  # This raises unless the catalogue has its variables.
         if "paper" in (recipe, bundle.manifest.recipe):
             raise BsiwatchError(
                 "--from fine-tunes a bundle of the default recipe, with that recipe"
             )
     flags = CohortFlags(question, lead_hours, min_age, after_hours, nhsn, lab_delay_minutes)
-    study, asked = flags.open(source, reading)
-    Training(study, asked, Plan(recipe, bundle, seed, name, folds), progress).run(out)
+    study, criteria = flags.open(source, reading)
+    Training(study, criteria, Plan(recipe, bundle, seed, name, folds), progress).run(out)
     show_report(as_json, out, source_lines(study.source))

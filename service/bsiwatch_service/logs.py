@@ -14,7 +14,10 @@ request_id: ContextVar[bytes] = ContextVar("request_id", default=b"")
 
 
 class _Formatter(logging.Formatter):
-    """A library's exception is named but never quoted, since its text may hold patient data."""
+    """Formats a record as text or JSON.
+
+    A library's exception is named but never quoted, since its text may hold patient data.
+    """
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
@@ -30,8 +33,8 @@ class _Formatter(logging.Formatter):
         level = record.levelname.lower()
         message = record.getMessage().strip()
         if self._as_json:
-            head = {"time": time, "level": level, "process": record.process, "message": message}
-            return orjson.dumps(head | details).decode()
+            fields = {"time": time, "level": level, "process": record.process, "message": message}
+            return orjson.dumps(fields | details).decode()
         return " ".join([time, level, message, *(f"{k}={v!r}" for k, v in details.items())])
 
 

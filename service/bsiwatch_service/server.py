@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from bsiwatch.clinical.site_map import SiteMap, read_site_map
-from bsiwatch.processes import Handover, die_with_parent
+from bsiwatch.processes import SpawnPayload, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.app import create_app
 from bsiwatch_service.archive.process import archiver_process
@@ -46,16 +46,17 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
     site = read_site_map(settings.site_map)
     bundles = [files_of(open_bundle(name)) for name in (settings.model, *settings.challenger)]
     check_settings(settings)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Redis is stopped too
+    # SIGTERM must unwind the stack, so that Redis is stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
         admin_key = _admin_key(settings, listener)
         redis_url = _redis(settings, stack)
         redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
-        handed = Handover(WorkerConfig(settings, site, bundles, redis_url, admin_key))
+        payload = SpawnPayload(WorkerConfig(settings, site, bundles, redis_url, admin_key))
         config = uvicorn.Config(
-            partial(_worker_app, handed),
+            partial(_worker_app, payload),
             factory=True,
             workers=settings.workers,
             lifespan="on",
@@ -63,7 +64,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             ws="none",
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
-            access_log=False,  # paths carry patients' identifiers
+            access_log=False,  # Paths carry patients' identifiers.
             log_config=None,
             log_level="warning",
             proxy_headers=False,
@@ -73,7 +74,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             timeout_worker_healthcheck=30,
         )
         listener.listen(config.backlog)
-        stack.enter_context(archiver_process(settings, partial(_archiver_main, handed)))
+        stack.enter_context(archiver_process(settings, partial(_archiver_main, payload)))
         on_bound()
         if settings.workers == 1:
             uvicorn.Server(config).run([listener])
@@ -83,17 +84,17 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
             Multiprocess(config, [listener]).run()
 
 
-def _worker_app(handed: Handover[WorkerConfig]) -> ASGIApp:
+def _worker_app(payload: SpawnPayload[WorkerConfig]) -> ASGIApp:
     if multiprocessing.parent_process() is not None:
-        set_up_logging(handed.value.settings)
+        set_up_logging(payload.value.settings)
         die_with_parent()  # An orphan would hold the port against the next start.
-    return create_app(handed.value)
+    return create_app(payload.value)
 
 
-def _archiver_main(handed: Handover[WorkerConfig]) -> None:
+def _archiver_main(payload: SpawnPayload[WorkerConfig]) -> None:
     from bsiwatch_service.archiver import run_archiver  # Only its process loads Arrow and SciPy.
 
-    run_archiver(handed.value.settings, handed.value.site, handed.value.redis_url)
+    run_archiver(payload.value.settings, payload.value.site, payload.value.redis_url)
 
 
 def check_settings(settings: Settings) -> None:
@@ -123,7 +124,10 @@ def _check_tls(settings: Settings) -> None:
 
 
 def _check_archive(settings: Settings) -> None:
-    """Here a mistake is one line at the start. Later, the journal waits and an alarm is raised."""
+    """Refuse to start on an archive that cannot be written.
+
+    A later failure only makes the journal wait, and raises an alarm.
+    """
     try:
         settings.archive.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=settings.archive).close()
@@ -171,9 +175,10 @@ def _redis(settings: Settings, stack: ExitStack) -> str:
 async def _apply_flags(
     settings: Settings, site: SiteMap, bundles: Sequence[Files], redis_url: str
 ) -> str:
-    """Here a refusal is one line. If Redis is away, the workers apply them once it is back.
+    """Apply the model and mode flags, and return the URLs of every known Redis node.
 
-    Returns the URLs of every Redis node that it has learnt of.
+    Doing it here makes a refusal one line. If Redis is down, the workers apply them once it is
+    back.
     """
     client = RedisClient(redis_url, settings.trial)
     models = ModelService(client, settings, site.catalogue(), bundles)

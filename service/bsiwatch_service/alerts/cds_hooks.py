@@ -31,7 +31,7 @@ ROOT = "/cds-services"
 
 
 def from_any_origin(app: ASGIApp) -> ASGIApp:
-    """For the paths under `ROOT`, which take no cookie, so that an EHR's page may call them."""
+    """Allow any origin, so that an EHR's page may call. The paths under `ROOT` take no cookie."""
     return CORSMiddleware(
         app,
         allow_origins=["*"],
@@ -100,18 +100,18 @@ async def call_patient_view(
 ) -> Response:
     """At most one card, and none in shadow mode. Send the EHR's JWT, or a clinician's key."""
     cards = []
-    mode = queries.policy().mode  # this answers 503 until the mode is known
+    mode = queries.policy().mode  # This answers 503 until the mode is known.
     try:
         patient = Directory(site).fhir_patient(call.context.patientId, "", None)
     except EventError as error:
         raise Unprocessable(f"context.patientId: {error}") from None
     if mode == "live":
         with suppress(NotFound):
-            found = await lookup.find(caller, "read_card", patient)
-            if open_stay(found.stays, found.at):
-                (state,) = await queries.states([found.place], found.at)
-                builder = CardBuilder(found.scorer, site.timezone, settings.public_url)
-                cards = builder.of(found.place.patient, state, scorer.score_now(found))
+            snapshot = await lookup.find(caller, "read_card", patient)
+            if open_stay(snapshot.stays, snapshot.at):
+                (state,) = await queries.states([snapshot.patient_keys], snapshot.at)
+                builder = CardBuilder(snapshot.scorer, site.timezone, settings.public_url)
+                cards = builder.of(snapshot.patient_keys.patient, state, scorer.score_now(snapshot))
     return JsonResponse({"cards": cards})
 
 
@@ -120,13 +120,13 @@ async def take_card_feedback(
     caller: Caller, body: Feedback, queries: Injected[AlertQueries], actions: Injected[AlertActions]
 ) -> Response:
     """Accepting a card acknowledges its alert, and overriding it dismisses the alert or mutes."""
-    places = await queries.locate([feedback.card for feedback in body.feedback])
+    patients = await queries.locate([feedback.card for feedback in body.feedback])
     for feedback in body.feedback:
-        if place := places.get(feedback.card):
+        if patient_keys := patients.get(feedback.card):
             override = feedback.overrideReason or OverrideReason()
             code = override.reason.code if override.reason else None
             accepted = feedback.outcome == "accepted"
             request = action_request_of(caller.name, accepted, code, override.userComment)
-            with suppress(Conflict, NotFound):  # an EHR may report on one card many times
-                await actions.act(feedback.card, request, place)
+            with suppress(Conflict, NotFound):  # An EHR may report on one card many times.
+                await actions.act(feedback.card, request, patient_keys)
     return JsonResponse({})

@@ -24,6 +24,8 @@ class LoginAttempt(NamedTuple):
 
 
 class OidcProvider:
+    """The client of the hospital's OpenID Connect provider."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         secret = settings.oidc_client_secret
@@ -38,17 +40,19 @@ class OidcProvider:
         )
 
     async def begin(self) -> tuple[str, LoginAttempt]:
-        """Where to send the browser."""
+        """Return the URL to send the browser to, and what it must keep until it comes back."""
         with _explained():
             offered = (await self._app.load_server_metadata()).get("scopes_supported", ())
             scopes = ["openid", "profile", "email", *(["groups"] if "groups" in offered else [])]
-            made = await self._app.create_authorization_url(
+            redirect = await self._app.create_authorization_url(
                 self._redirect_uri, scope=" ".join(scopes)
             )
-        return made["url"], LoginAttempt(made["state"], made["nonce"], made["code_verifier"])
+        return redirect["url"], LoginAttempt(
+            redirect["state"], redirect["nonce"], redirect["code_verifier"]
+        )
 
     async def finish(self, attempt: LoginAttempt, code: str) -> tuple[Principal, str]:
-        """The person, who may have no role, and the provider's lasting identifier for them."""
+        """Exchange the code for the person, who may have no role, and their OIDC subject."""
         audience: Any = {"aud": {"essential": True, "value": self._settings.oidc_client_id}}
         with _explained():
             token = await self._app.fetch_access_token(
@@ -59,7 +63,7 @@ class OidcProvider:
                 raise Unauthorized("the sign-in service sent no ID token")
             # Some providers give groups only at their UserInfo endpoint.
             if self._groups(claims) is None and "userinfo_endpoint" in self._app.server_metadata:
-                token["userinfo"] = claims  # so that Authlib checks that both are of one person
+                token["userinfo"] = claims  # Authlib then checks that both are of one person.
                 claims.update(await self._app.userinfo(token=token))
         name = claims.get("preferred_username") or claims.get("email") or claims["sub"]
         # No key's name has a colon, so a person and a key are never confused in the audit trail.
@@ -74,16 +78,18 @@ class OidcProvider:
             "admin": settings.oidc_admin_groups,
         }
         return frozenset(
-            role for role, names in granted.items() if any(n and n in groups for n in names)
+            role
+            for role, names in granted.items()
+            if any(name and name in groups for name in names)
         )
 
     def _groups(self, claims: Mapping[str, Any]) -> list[object] | None:
-        """The claim of that very name or, failing that, the one at that dotted path."""
+        """Return the groups claim by its exact name or, failing that, as a dotted path."""
         name = self._settings.oidc_groups_claim
-        found: Any = claims
+        claim: Any = claims
         for step in [name] if name in claims else name.split("."):
-            found = found.get(step) if isinstance(found, Mapping) else None
-        return found if found is None or isinstance(found, list) else [found]
+            claim = claim.get(step) if isinstance(claim, Mapping) else None
+        return claim if claim is None or isinstance(claim, list) else [claim]
 
 
 @contextmanager

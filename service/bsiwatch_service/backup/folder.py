@@ -27,17 +27,22 @@ REDIS = "redis"
 ARCHIVE = "archive"
 _CLAIM = ".unfinished"
 
-# Takes how much more is done.
+# A progress callback takes how much more is done.
 Advance = Callable[[int], None]
 
 
 class File(BaseModel):
+    """The size and checksum of one file in a backup."""
+
     bytes: int
     sha256: str
 
 
 class Manifest(BaseModel):
-    """All that was acknowledged before `taken_at` is in the backup."""
+    """A backup's versions and files.
+
+    All that was acknowledged before `taken_at` is in the backup.
+    """
 
     format_version: int = FORMAT_VERSION
     bsiwatch: str
@@ -58,7 +63,7 @@ class Manifest(BaseModel):
         return [name for name in self.files if name.startswith(f"{folder}/")]
 
     def size(self) -> int:
-        return sum(each.bytes for each in self.files.values())
+        return sum(file.bytes for file in self.files.values())
 
 
 def read_manifest(backup: Path) -> Manifest:
@@ -100,13 +105,13 @@ def measure(path: Path) -> File:
 
 
 def measure_all(backup: Path) -> dict[str, File]:
-    found = (each for each in sorted(backup.rglob("*")) if each.is_file() and each.name != _CLAIM)
-    return {each.relative_to(backup).as_posix(): measure(each) for each in found}
+    paths = (path for path in sorted(backup.rglob("*")) if path.is_file() and path.name != _CLAIM)
+    return {path.relative_to(backup).as_posix(): measure(path) for path in paths}
 
 
 def require_empty(folder: Path) -> None:
-    """The root of a new volume counts as empty."""
-    held = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
+    """Raise unless the folder is empty or absent. The root of a new volume counts as empty."""
+    held = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     if folder.is_file() or held - {"lost+found"}:
         raise BsiwatchError(
             f"{folder} is not an empty folder, and nothing is overwritten: "
@@ -116,19 +121,23 @@ def require_empty(folder: Path) -> None:
 
 @contextmanager
 def filling(folder: Path) -> Iterator[None]:
-    """Afterwards all that was put in it is on disk or, if anything failed, it is empty again.
+    """Claim an empty folder while it is filled, and empty it again if anything fails.
 
-    It is filled in place, since a volume's root cannot be renamed into being.
+    It is filled in place, since a folder cannot be renamed to become a volume's root.
     """
     require_empty(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / _CLAIM).touch(exist_ok=False)  # of two that come at once, one stops here
+    # If two commands start at once, one of them stops here.
+    (folder / _CLAIM).touch(exist_ok=False)
     try:
         yield
     except BaseException:
-        for each in folder.iterdir():
-            if each.name not in (_CLAIM, "lost+found"):
-                shutil.rmtree(each) if each.is_dir() else each.unlink()
+        for path in folder.iterdir():
+            if path.name not in (_CLAIM, "lost+found"):
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
         raise
     finally:
         (folder / _CLAIM).unlink()
@@ -136,14 +145,14 @@ def filling(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    made = [folder for folder in path.parents if not folder.exists()]
-    for folder in reversed(made):
+    missing = [folder for folder in path.parents if not folder.exists()]
+    for folder in reversed(missing):
         folder.mkdir(mode=0o700)
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
-    for folder in path.parents[: len(made) + 1]:
+    for folder in path.parents[: len(missing) + 1]:
         sync(folder)
 
 

@@ -1,7 +1,7 @@
 """Filling an empty Redis, of any shape, from snapshots.
 
 A server with an append-only file ignores an RDB file put beside it, and a cluster needs each key on
-its own node. So a passing server reads each snapshot, and the keys are copied from there.
+its own node. So a temporary server reads each snapshot, and the keys are copied from there.
 """
 
 import asyncio
@@ -19,41 +19,46 @@ from bsiwatch_service.store.embedded import embedded_redis
 from bsiwatch_service.store.nodes import Command, Node
 from bsiwatch_service.store.snapshots import ANSWER_SECONDS, learn
 
-# In place of the format's version until the end, so that no service starts on half of the data.
+# This replaces the format version until the end, so that no service starts on half of the data.
 UNFINISHED = b"unfinished-restore"
-# They belong to processes that are gone, and nobody should find themselves signed in again.
+# These keys belong to processes that are gone, and nobody should find themselves signed in again.
 _LEFT_OUT = (keys.FORMAT, keys.LEASE, keys.SESSION, keys.ANSWER)
 _KEY_BATCH_SIZE = 100
 
 
 class RedisRestorer:
+    """Copies the keys in a backup's snapshots to a Redis or a Redis Cluster."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
 
     async def begin(self) -> None:
-        """Refuses a Redis that holds a service's state, unless it is an unfinished restore's."""
+        """Mark the restore as unfinished, and clear what an earlier attempt left.
+
+        A Redis that holds any other state of a service is refused.
+        """
         if await learn(self._topology) != UNFINISHED:
             for node in self._topology.primaries:
-                async for _ in _own_keys(node):
+                async for _ in _service_keys(node):
                     raise BsiwatchError(
                         "this Redis already holds a service's state, and nothing is overwritten: "
                         "restore to a new --data-dir, or to an empty Redis that no service is using"
                     )
         await self._write([(b"SET", keys.FORMAT, UNFINISHED)])
         for node in self._topology.primaries:
-            async for names in _own_keys(node):
+            async for names in _service_keys(node):
                 await self._write([(b"UNLINK", name) for name in names if name != keys.FORMAT])
 
     async def copy(
         self, snapshot: Path, release: str, database: int, advance: Callable[[int], None]
     ) -> int:
-        """Counts the keys. `release` is that of the server that wrote the snapshot."""
+        """Copy a snapshot's keys and return how many. `release` names the server that wrote it."""
         copied = 0
         with _server_on(snapshot, release) as url:
             source = Node.at(f"{url}?db={database}")
             try:
-                async for found in _own_keys(source):
-                    names = [name for name in found if not name.startswith(_LEFT_OUT)]
+                async for scanned in _service_keys(source):
+                    names = [name for name in scanned if not name.startswith(_LEFT_OUT)]
                     reads = [(read, name) for name in names for read in (b"PEXPIRETIME", b"DUMP")]
                     replies = await _ask(source, reads) if reads else []
                     writes: list[Command] = [
@@ -76,20 +81,20 @@ class RedisRestorer:
                 await source.close()
         return copied
 
-    async def finish(self, why: Command) -> None:
-        """Journal `why`, and let services in."""
-        await self._write([(b"XADD", keys.COMMON.journal, b"*", *why)])
+    async def finish(self, journal_entry: Command) -> None:
+        """Write the journal entry, and let services start."""
+        await self._write([(b"XADD", keys.COMMON.journal, b"*", *journal_entry)])
         await self._write([(b"SET", keys.FORMAT, keys.FORMAT_VERSION)])
 
     async def _write(self, commands: Sequence[Command]) -> None:
-        shares: dict[Node, list[Command]] = {}
+        by_node: dict[Node, list[Command]] = {}
         topology = self._topology
         for command in commands:
             node = topology.owner(key_of(command)) if topology.is_cluster else topology.seed
-            shares.setdefault(node, []).append(command)
-        for node, own in shares.items():
+            by_node.setdefault(node, []).append(command)
+        for node, node_commands in by_node.items():
             wait = (b"WAIT", node.replicas, ANSWER_SECONDS * 500)
-            if (await _ask(node, [*own, wait]))[-1] < node.replicas:
+            if (await _ask(node, [*node_commands, wait]))[-1] < node.replicas:
                 raise BsiwatchError("a Redis replica has fallen behind: mend it and restore again")
 
 
@@ -106,7 +111,7 @@ async def _ask(node: Node, commands: Sequence[Command]) -> list[Any]:
     return replies
 
 
-async def _own_keys(node: Node) -> AsyncIterator[list[bytes]]:
+async def _service_keys(node: Node) -> AsyncIterator[list[bytes]]:
     cursor = b"0"
     while True:
         scan = (b"SCAN", cursor, b"MATCH", b"bsiwatch:*", b"COUNT", _KEY_BATCH_SIZE)
@@ -119,7 +124,10 @@ async def _own_keys(node: Node) -> AsyncIterator[list[bytes]]:
 
 @contextmanager
 def _server_on(snapshot: Path, release: str) -> Iterator[str]:
-    """It takes the snapshot as the base of its append-only file, and only reads that."""
+    """Run a temporary server on a snapshot, and yield its URL.
+
+    The snapshot is the base of the server's append-only file, so it is only read.
+    """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bsiwatch-")))
         files = folder / "appendonlydir"

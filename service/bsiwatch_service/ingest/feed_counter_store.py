@@ -40,6 +40,8 @@ class SenderCounts:
 
 
 class FeedCounterStore:
+    """Each sender's counts in Redis, added up over all workers."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 
@@ -47,7 +49,7 @@ class FeedCounterStore:
         commands: list[Command] = []
         for sender, counts in counters.items():
             key = _key(sender, _COUNTS, today)
-            commands += [(b"HINCRBY", key, k.encode(), n) for k, n in counts.counts.items()]
+            commands += [(b"HINCRBY", key, name.encode(), n) for name, n in counts.counts.items()]
             commands.append((b"EXPIRE", key, 2 * 86_400))
             if counts.timed:
                 lag = counts.lag // counts.timed
@@ -55,9 +57,9 @@ class FeedCounterStore:
             days: dict[int, list[bytes | int]] = {}
             for slot, pair in counts.slots.items():
                 for side, count in enumerate(pair):
-                    place = b"#%d" % (slot % SLOTS_A_DAY * 2 + side)
+                    offset = b"#%d" % (slot % SLOTS_A_DAY * 2 + side)
                     days.setdefault(slot // SLOTS_A_DAY, []).extend(
-                        (b"INCRBY", b"u32", place, count)
+                        (b"INCRBY", b"u32", offset, count)
                     )
             for day, steps in days.items():
                 commands.append((b"BITFIELD", _key(sender, _SLOTS, day), *steps))
@@ -68,14 +70,17 @@ class FeedCounterStore:
         await self._client.run(commands)
 
     async def senders(self) -> dict[str, int]:
-        """With the time of each one's last message."""
+        """Return each sender with the time of its last message."""
         flat = await self._client.one(b"ZRANGE", _SENDERS, 0, -1, b"WITHSCORES")
-        return {s.decode(): int(float(t)) for s, t in zip(flat[::2], flat[1::2], strict=True)}
+        return {
+            sender.decode(): int(float(last))
+            for sender, last in zip(flat[::2], flat[1::2], strict=True)
+        }
 
     async def forget(self, sender: str, last: int) -> None:
         days = range(last // DAY - HISTORY_DAYS, last // DAY + 1)
-        own = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
-        await self._client.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *own)])
+        sender_keys = [_key(sender, _LAG), *(_key(sender, _SLOTS, day) for day in days)]
+        await self._client.run([(b"ZREM", _SENDERS, sender.encode()), (b"UNLINK", *sender_keys)])
 
     async def current_senders(self, now: int) -> list[str]:
         """Return the senders heard of lately, and forget the others."""
@@ -86,7 +91,7 @@ class FeedCounterStore:
         return [sender for sender, last in senders.items() if last >= now - FORGOTTEN_AFTER]
 
     async def slots(self, senders: Mapping[str, int]) -> list[NDArray[np.int64]]:
-        """Each one's (slot, 2) counts, for the `HISTORY_DAYS` up to and with its last slot."""
+        """Return each sender's (slot, 2) counts, for the `HISTORY_DAYS` ending in its last slot."""
         days = range(1 - HISTORY_DAYS, 1)
         replies = iter(
             await self._client.run(
@@ -97,15 +102,15 @@ class FeedCounterStore:
                 ]
             )
         )
-        found = []
+        histories = []
         for last in senders.values():
             packed = b"".join((next(replies) or b"").ljust(8 * SLOTS_A_DAY, b"\0") for _ in days)
             length = (HISTORY_DAYS - 1) * SLOTS_A_DAY + last % DAY // SLOT + 1
-            found.append(np.frombuffer(packed, ">u4").reshape(-1, 2)[:length].astype(np.int64))
-        return found
+            histories.append(np.frombuffer(packed, ">u4").reshape(-1, 2)[:length].astype(np.int64))
+        return histories
 
     async def details(self, sender: str, days: Sequence[int]) -> tuple[Counter[str], int | None]:
-        """Its counts over these days, and its latest lag."""
+        """Return a sender's counts over these days, and its latest lag."""
         reads: list[Command] = [(b"HGETALL", _key(sender, _COUNTS, day)) for day in days]
         lag, *hashes = await self._client.run([(b"GET", _key(sender, _LAG)), *reads])
         counts = Counter[str]()

@@ -86,38 +86,40 @@ async def post_score(request: Request) -> Response:
     return await get_service(request, BodyReader).handle(request, score, overloaded)
 
 
-def _events_or_reasons(given: list[object], catalogue: Catalogue) -> list[Event | EventError]:
+def _events_or_reasons(raw_events: list[object], catalogue: Catalogue) -> list[Event | EventError]:
     events: list[Event | EventError] = []
-    for sent in given:
+    for sent in raw_events:
         try:
             events.append(parse_event(sent, catalogue))
         except EventError as error:
             sender = sent.get("sender") if isinstance(sent, dict) else None
-            # A new error, which does not keep its traceback alive.
+            # A new error is made, so that the old one's traceback is not kept alive.
             events.append(_Unreadable(error, label(sender) if isinstance(sender, str) else None))
     return events
 
 
 def _count(request: Request, events: list[Any], receipt: Receipt) -> None:
-    """A request is one message from each sender in it."""
+    """Count a request as one message from each sender in it."""
     counters = get_service(request, FeedCounters)
-    senders = {each.sender for each in events}
+    senders = {event.sender for event in events}
     if len(senders) == 1 and not receipt.rejected:
         counters.count(senders.pop() or channel_of(request), events)
         return
     errors = dict(receipt.rejected)
-    shares: dict[str | None, tuple[list[Event], list[Note]]] = {each: ([], []) for each in senders}
+    by_sender: dict[str | None, tuple[list[Event], list[Note]]] = {
+        sender: ([], []) for sender in senders
+    }
     for index, event in enumerate(events):
         if index in errors:
-            shares[event.sender][1].append(Note("rejected", 0, errors[index].code[:120]))
+            by_sender[event.sender][1].append(Note("rejected", 0, errors[index].code[:120]))
         else:
-            shares[event.sender][0].append(event)
-    for sender, (taken, notes) in shares.items():
+            by_sender[event.sender][0].append(event)
+    for sender, (taken, notes) in by_sender.items():
         counters.count(sender or channel_of(request), taken, notes)
 
 
 def channel_of(request: Request) -> str:
-    """What stands for a sender that does not name itself."""
+    """Return the name used for a sender that does not name itself."""
     return f"key:{principal_of(request).name}"
 
 

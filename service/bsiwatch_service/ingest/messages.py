@@ -10,7 +10,7 @@ from bsiwatch.clinical.times import MINUTE
 from bsiwatch.formats.fhir.document import Document, Entry, parse_json
 from bsiwatch.formats.fhir.links import drop_false_links, linked_patients
 from bsiwatch.formats.fhir.translator import FhirTranslator
-from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, ask_again
+from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
 from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
@@ -25,18 +25,23 @@ from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock
 
 MAX_RESOURCES = 10_000
-_MAX_JSON_VALUES = 800_000  # parsed, a few megabytes of tiny values would fill hundreds
+_MAX_JSON_VALUES = 800_000  # Once parsed, a few megabytes of tiny values would fill hundreds.
 _LARGE_BYTES = 100_000
 
 
 class Hl7Answer(NamedTuple):
-    """Unless `stored`, the message must be sent again. There may be no acknowledgement to send."""
+    """The outcome of one HL7 v2 message.
+
+    Unless `stored`, the message must be sent again. There may be no acknowledgement to send.
+    """
 
     stored: bool
     acknowledgements: list[bytes]
 
 
 class MessageService:
+    """Translates and ingests FHIR and HL7 v2 messages, and keeps the faulty ones for replay."""
+
     def __init__(
         self,
         site: SiteMap,
@@ -53,60 +58,63 @@ class MessageService:
         self._fhir = FhirTranslator(site, catalogue)
         self._counts = FeedCounterStore(client)
         self.counters = FeedCounters(self._counts, site, clock.follows_events)
-        self.kept = DeadLetterQueue(client)
+        self.dead_letters = DeadLetterQueue(client)
         self._large_work = asyncio.Lock()
 
     def overloaded(self) -> bool:
         return self._ingest.coalescer.overloaded()
 
     async def ingest_hl7(self, body: bytes, channel: str) -> Hl7Answer:
-        """One message. Returns once what it holds is durable, without waiting for a score."""
+        """Ingest one message. Return once it is durable, without waiting for a score."""
         message, translation = self._translate_hl7(body)
         # Only the start of an oversized frame is here, and that must never be replayed.
         raw_message = RawMessage("hl7v2", body if len(body) <= MAX_BYTES else b"", channel)
         try:
-            await self._store(translation, whole=False)
-            await self._settle(raw_message, translation)
+            await self._store(translation, atomic=False)
+            await self._keep_and_count(raw_message, translation)
         except Unavailable as error:
-            return Hl7Answer(False, ask_again(message, str(error)))
+            return Hl7Answer(False, request_retry(message, str(error)))
         return Hl7Answer(True, acknowledge(message, translation.rejected()))
 
     async def ingest_fhir(self, raw_message: RawMessage) -> tuple[Document, Translation]:
-        """A transaction with any reject is not stored. Raises `Unavailable` or `TooLarge`."""
+        """Ingest a FHIR document.
+
+        A transaction with any reject is not stored. Raises `Unavailable` or `TooLarge`.
+        """
         document, translation = await self._read_fhir(raw_message)
         await self._store(translation, document.bundle_type == "transaction")
-        await self._settle(raw_message, translation)
+        await self._keep_and_count(raw_message, translation)
         return document, translation
 
-    async def replay(self, label: DeadLetterKey) -> DeadLetterKey | None:
-        """Take a kept message again. Returns its label if it still has to be kept."""
-        if (raw_message := await self.kept.raw_message(label)) is None:
+    async def replay(self, letter_key: DeadLetterKey) -> DeadLetterKey | None:
+        """Ingest a dead letter again. Return its key if it still has to be kept."""
+        if (raw_message := await self.dead_letters.raw_message(letter_key)) is None:
             return None
         if raw_message.format == "hl7v2":
-            (_, translation) = self._translate_hl7(raw_message.body)
-            whole = False
+            _, translation = self._translate_hl7(raw_message.body)
+            atomic = False
         else:
             document, translation = await self._read_fhir(raw_message)
-            whole = document.bundle_type == "transaction"
+            atomic = document.bundle_type == "transaction"
         if not self._clock.follows_events:
-            _refuse_after(translation, label.received_at + FUTURE_MINUTES * MINUTE)
-        await self._store(translation, whole)
-        kept = await self.kept.keep(raw_message, translation, label.received_at)
-        await self.kept.flush()
-        if kept != label:
-            await self.kept.store.remove([label])
-        return kept
+            _refuse_after(translation, letter_key.received_at + FUTURE_MINUTES * MINUTE)
+        await self._store(translation, atomic)
+        new_key = await self.dead_letters.keep(raw_message, translation, letter_key.received_at)
+        await self.dead_letters.flush()
+        if new_key != letter_key:
+            await self.dead_letters.store.remove([letter_key])
+        return new_key
 
     async def flush(self) -> None:
         """Write what this worker has counted and kept."""
         await self.counters.flush()
-        await self.kept.flush()
+        await self.dead_letters.flush()
 
     async def tidy(self) -> None:
         """Forget old senders and old kept messages."""
         self.counters.follow(await self._counts.current_senders(await self._clock.now() or 0))
-        if any((await self.kept.store.sizes()).values()):
-            await self.kept.store.drop_old()
+        if any((await self.dead_letters.store.sizes()).values()):
+            await self.dead_letters.store.drop_old()
 
     def _translate_hl7(self, body: bytes) -> tuple[Message | None, Translation]:
         try:
@@ -124,7 +132,7 @@ class MessageService:
         else:
             async with self._large_work:
                 document, translation = await asyncio.to_thread(self._translate_fhir, raw_message)
-        if document.ties:
+        if document.identity_links:
             survivors = await self._merges.survivors(linked_patients(document))
             drop_false_links(document, translation, survivors)
         return document, translation
@@ -145,29 +153,32 @@ class MessageService:
             document.entries.append(Entry(None, fault=refusal))
         return document, self._fhir.translate(document)
 
-    async def _store(self, translation: Translation, whole: bool) -> None:
-        """Afterwards, the translation notes what the intake refused."""
+    async def _store(self, translation: Translation, atomic: bool) -> None:
+        """Ingest the translation's events, and add a note to it for each one that is rejected."""
         events = translation.events
-        if not events or (whole and translation.notes and translation.rejected()):
+        if not events or (atomic and translation.notes and translation.rejected()):
             return
-        ingest = self._ingest.ingest_atomic if whole else self._ingest.ingest
+        ingest = self._ingest.ingest_atomic if atomic else self._ingest.ingest
         for position, error in (await ingest(events, scored=False)).rejected:
-            place = translation.places[position]
-            translation.notes.append(Note("rejected", place, error.code, error.detail))
+            part_index = translation.part_indexes[position]
+            translation.notes.append(Note("rejected", part_index, error.code, error.detail))
 
-    async def _settle(self, raw_message: RawMessage, translation: Translation) -> None:
+    async def _keep_and_count(self, raw_message: RawMessage, translation: Translation) -> None:
         if translation.notes:
-            await self.kept.keep(raw_message, translation)
+            await self.dead_letters.keep(raw_message, translation)
         sender = translation.sender or raw_message.channel
         self.counters.count(sender, translation.events, translation.notes)
 
 
 def _refuse_after(translation: Translation, latest: int) -> None:
-    """A time that was in the future when it came is still wrong once the clock has caught up."""
-    placed = list(zip(translation.events, translation.places, strict=True))
+    """Reject the events that were known after `latest`.
+
+    A time that was in the future on arrival is still wrong once the clock has caught up.
+    """
+    placed = list(zip(translation.events, translation.part_indexes, strict=True))
     translation.events = []
-    translation.places = []
-    for event, translation.place in placed:
+    translation.part_indexes = []
+    for event, translation.part_index in placed:
         if known_at(event) > latest:
             translation.reject(future_error(known_at(event)))
         else:

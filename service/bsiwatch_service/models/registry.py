@@ -16,7 +16,10 @@ class _Part(BaseModel):
 
 
 class Approval(_Part):
-    """`approver` answers for the bundle, and for its data being this site's. `by` recorded it."""
+    """A bundle's approval for live mode.
+
+    `approver` answers for the bundle, and for its data being this site's. `by` recorded it.
+    """
 
     approver: str
     note: str | None
@@ -34,7 +37,10 @@ class StartOptions(_Part):
 
 
 class ModelRegistry(_Part):
-    """`former` lists the champions before this one, the latest last."""
+    """The champion, its challengers, the mode and the approvals.
+
+    `former` lists the champions before this one, the latest last.
+    """
 
     champion: str
     challengers: tuple[str, ...] = ()
@@ -50,13 +56,13 @@ class ModelRegistry(_Part):
         return tuple(dict.fromkeys((*self.scoring(), *self.former)))
 
     def find(self, name: str) -> str:
-        """A bundle by its full name, or by the part before the @ if only one has that."""
-        found = [each for each in self.kept() if name in (each, each.partition("@")[0])]
-        if len(found) > 1:
-            raise Conflict(f"several bundles are called {name}: say {' or '.join(found)}")
-        if not found:
+        """Return a bundle by its full name, or by the part before the @ if only one has that."""
+        matches = [model for model in self.kept() if name in (model, model.partition("@")[0])]
+        if len(matches) > 1:
+            raise Conflict(f"several bundles are called {name}: say {' or '.join(matches)}")
+        if not matches:
             raise NotFound(f"the service has no such bundle; it has {', '.join(self.kept())}")
-        return found[0]
+        return matches[0]
 
     def with_challenger(self, model: str) -> Self:
         if model in self.scoring():
@@ -68,17 +74,17 @@ class ModelRegistry(_Part):
     def without_challenger(self, model: str) -> Self:
         if model == self.champion:
             raise Conflict(f"{model} is in service: promote another bundle first")
-        return self._with(challengers=tuple(each for each in self.challengers if each != model))
+        return self._with(challengers=tuple(other for other in self.challengers if other != model))
 
     def promoted(self, model: str) -> Self:
         if model == self.champion:
             return self
-        return self._crowned(model, (*self.former, self.champion)[-MAX_FORMER:])
+        return self._with_champion(model, (*self.former, self.champion)[-MAX_FORMER:])
 
     def rolled_back(self) -> Self:
         if not self.former:
             raise Conflict("no bundle was in service before this one")
-        return self._crowned(self.former[-1], self.former[:-1])
+        return self._with_champion(self.former[-1], self.former[:-1])
 
     def approved(self, model: str, approval: Approval) -> Self:
         return self._with(approvals=self.approvals | {model: approval})
@@ -87,9 +93,10 @@ class ModelRegistry(_Part):
         return self._with(mode=mode)
 
     def started_with(self, flags: StartOptions) -> Self:
-        """Only a flag that differs from the last start's counts, so a restart undoes nothing.
+        """Apply the flags of `serve`.
 
-        Shadow mode is the exception: whoever asks for it always gets it.
+        Only a flag that differs from the last start's counts, so a restart undoes nothing. Shadow
+        mode is the exception: whoever asks for it always gets it.
         """
         before = self.flags
         registry = self._with(flags=flags)
@@ -106,9 +113,9 @@ class ModelRegistry(_Part):
             return registry.in_mode(flags.mode)
         return registry
 
-    def _crowned(self, model: str, former: tuple[str, ...]) -> Self:
-        """The old champion goes on scoring as a challenger, so the two can be compared."""
-        others = [each for each in self.challengers if each != model]
+    def _with_champion(self, model: str, former: tuple[str, ...]) -> Self:
+        """Change the champion. The old one goes on scoring as a challenger, for comparison."""
+        others = [other for other in self.challengers if other != model]
         challengers = (*others, self.champion)[:MAX_CHALLENGERS]
         return self._with(champion=model, challengers=challengers, former=former)
 

@@ -1,4 +1,4 @@
-"""One worker's view of the lineup, which Redis holds for them all, and the way to change it."""
+"""One worker's view of the model registry, which Redis holds, and the way to change it."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -19,24 +19,30 @@ from bsiwatch_service.store.keys import REGISTRY
 
 
 class ModelService:
+    """Keeps a worker's champion and challengers in step with the registry."""
+
     def __init__(
-        self, client: RedisClient, settings: Settings, catalogue: Catalogue, given: Sequence[Files]
+        self,
+        client: RedisClient,
+        settings: Settings,
+        catalogue: Catalogue,
+        bundles: Sequence[Files],
     ) -> None:
-        """`given` has the bundle of --model, or the default one, and then each --challenger's."""
+        """Load `bundles`: that of --model or the default one, and then each --challenger's."""
         self._control = control_store(client)
         self.metadata = MetadataStore(client)
         self._settings = settings
         self.cache = ModelCache(client, catalogue, settings.data_dir / "bundles")
         self.gate = LiveGate(settings)
         self.arrivals = ArrivalLog(self._control)
-        self._given = list(map(self.cache.open, given))
-        for scorer in self._given:
+        self._configured = list(map(self.cache.open, bundles))
+        for scorer in self._configured:
             self.cache.hold(scorer)
         # Until Redis has answered, this is only what the flags would make of an empty one.
-        self.registry = ModelRegistry(champion=self._given[0].metadata.model)
+        self.registry = ModelRegistry(champion=self._configured[0].metadata.model)
         self.settled = False
         self.challengers: list[Scorer] = []
-        self._champion = self._given[0]
+        self._champion = self._configured[0]
         self._following = asyncio.Lock()
 
     def champion(self) -> Scorer:
@@ -53,14 +59,14 @@ class ModelService:
 
     async def start(self) -> ModelRegistry:
         """Apply the flags that have changed since the last start."""
-        model, *challengers = (each.metadata.model for each in self._given)
+        model, *challengers = (scorer.metadata.model for scorer in self._configured)
         flags = StartOptions(
             model=model if self._settings.model else None,
             challengers=tuple(challengers),
             mode=self._settings.mode,
         )
         return await self.change(
-            "serve", "start", lambda each: each.started_with(flags), self._given
+            "serve", "start", lambda registry: registry.started_with(flags), self._configured
         )
 
     async def change(
@@ -70,39 +76,51 @@ class ModelService:
         how: Callable[[ModelRegistry], ModelRegistry],
         adding: Sequence[Scorer] = (),
     ) -> ModelRegistry:
-        """Raises `Conflict`, and changes nothing, if that would be live without what live needs."""
+        """Apply `how` to the registry in Redis, and return the result.
+
+        Raise `Conflict`, and change nothing, if that would leave a blocked bundle in live mode.
+        """
         for scorer in adding:
             self.cache.hold(scorer)
         while True:
             (stored,) = await self._control.get(REGISTRY)
             before = ModelRegistry.model_validate_json(stored) if stored else None
-            after = how(before or ModelRegistry(champion=self._given[0].metadata.model))
+            after = how(before or ModelRegistry(champion=self._configured[0].metadata.model))
             if after.mode == "live":
                 champion = await self.cache.load(after.champion)
                 approval = after.approvals.get(after.champion)
-                if reasons := (await self.gate.verdict(champion, approval, before)).blockers:
+                reasons = (await self.gate.verdict(champion, approval, before)).blockers
+                if reasons:
                     raise Conflict(
                         f"live mode is refused for {after.champion}: {'; '.join(reasons)}"
                     )
-            kept = before.kept() if before else ()
+            kept_before = before.kept() if before else ()
             for scorer in adding:
-                if scorer.metadata.model in after.kept() and scorer.metadata.model not in kept:
+                if (
+                    scorer.metadata.model in after.kept()
+                    and scorer.metadata.model not in kept_before
+                ):
                     await self.cache.put(scorer)
-            why = audit_entry(by, action, after.model_dump(mode="json", exclude={"flags"}))
+            journal_entry = audit_entry(
+                by, action, after.model_dump(mode="json", exclude={"flags"})
+            )
             packed = after.model_dump_json().encode()
-            if after == before or await self._control.swap(REGISTRY, stored, packed, why):
-                for model in set(kept) - set(after.kept()):
+            if after == before or await self._control.swap(REGISTRY, stored, packed, journal_entry):
+                for model in set(kept_before) - set(after.kept()):
                     await self.cache.discard(model)
                 await self.follow({REGISTRY: packed})
                 return after
 
     async def follow(self, control: Mapping[str, bytes]) -> None:
-        """The bundle in service goes on scoring until its successor is loaded."""
+        """Load the registry's bundles.
+
+        The champion goes on scoring until its successor is ready.
+        """
         async with self._following:
             registry = ModelRegistry.model_validate_json(control[REGISTRY])
             if self.settled and registry == self.registry:
                 return
-            if registry.mode == "shadow":  # at once, whatever becomes of the loading
+            if registry.mode == "shadow":  # Shadow mode applies at once, even if loading fails.
                 self.registry = self.registry.in_mode("shadow")
             scorers = [await self.cache.load(model) for model in registry.scoring()]
             for scorer in scorers:

@@ -21,19 +21,26 @@ _MAX_LISTED = 20
 
 @dataclass(slots=True)
 class Count:
+    """How often one reason was given."""
+
     reason: str
     count: int
 
 
 @dataclass(slots=True)
 class UnmappedCode:
+    """A code that the site map lacks, and how often it came."""
+
     code: str
     count: int
 
 
 @dataclass(slots=True)
 class SenderState:
-    """`lag_seconds` is from when its latest events were known to when they came."""
+    """One sender's counts.
+
+    `lag_seconds` is from when its latest events were known to when they came.
+    """
 
     sender: str
     last_message_at: str
@@ -56,35 +63,43 @@ class _SenderHealth:
 
 
 class FeedMonitor:
+    """Reports each sender's state and alarms."""
+
     def __init__(self, counts: FeedCounterStore, site: SiteMap, clock: Clock) -> None:
         self._counts = counts
         self._site = site
         self._clock = clock
 
     async def alarms(self) -> list[FeedAlarm]:
-        return [alarm for each in (await self._judge()).values() for alarm in each.alarms]
+        return [alarm for health in (await self._judge()).values() for alarm in health.alarms]
 
     async def gauges(self) -> list[GaugeMetricFamily]:
-        """A sender's name is its own text, so it is never a label."""
-        raised = Counter(each.kind for each in await self.alarms())
+        """Return the number of alarms of each kind.
+
+        A sender chooses its name, so it is no label.
+        """
+        raised = Counter(alarm.kind for alarm in await self.alarms())
         gauge = GaugeMetricFamily("bsiwatch_feed_alarms", "Senders in alarm", labels=["kind"])
         for kind in ALARM_KINDS:
             gauge.add_metric([kind], raised[kind])
         return [gauge]
 
     async def report(self) -> tuple[int, list[SenderState], list[FeedAlarm]]:
-        """Since when the counts run, which is the start of yesterday in UTC, and all the rest."""
+        """Return when the counts start, the senders' states, and the alarms.
+
+        The counts start with yesterday, in UTC.
+        """
         judged = await self._judge()
         today = wall_time() // DAY
         states = []
-        for sender, each in sorted(judged.items()):
+        for sender, health in sorted(judged.items()):
             counts, lag = await self._counts.details(sender, (today - 1, today))
             states.append(
                 SenderState(
                     sender,
-                    format_time(each.last),
+                    format_time(health.last),
                     None if lag is None else round(lag / SECOND, 1),
-                    each.limit or None,
+                    health.limit or None,
                     counts["messages"],
                     counts["faulty"],
                     counts["events"],
@@ -94,10 +109,12 @@ class FeedMonitor:
                     [Count(*pair) for pair in _commonest(counts, "assumed", _MAX_LISTED)],
                 )
             )
-        return (today - 1) * DAY, states, [a for each in judged.values() for a in each.alarms]
+        alarms = [alarm for health in judged.values() for alarm in health.alarms]
+        return (today - 1) * DAY, states, alarms
 
     async def forget(self, sender: str) -> bool:
-        if (last := (await self._counts.senders()).get(sender)) is not None:
+        last = (await self._counts.senders()).get(sender)
+        if last is not None:
             await self._counts.forget(sender, last)
         return last is not None
 
@@ -113,6 +130,8 @@ class FeedMonitor:
         return judged
 
 
-def _commonest(counts: Counter[str], kind: str, most: int | None) -> list[tuple[str, int]]:
-    own = {name[len(kind) + 1 :]: n for name, n in counts.items() if name.startswith(f"{kind} ")}
-    return Counter(own).most_common(most)
+def _commonest(counts: Counter[str], kind: str, limit: int | None) -> list[tuple[str, int]]:
+    of_kind = {
+        name[len(kind) + 1 :]: n for name, n in counts.items() if name.startswith(f"{kind} ")
+    }
+    return Counter(of_kind).most_common(limit)

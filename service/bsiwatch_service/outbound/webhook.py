@@ -31,8 +31,10 @@ _SECRET_BYTES = range(24, 65)
 
 
 class Webhook:
+    """Sends alerts' notifications to the site's receiver."""
+
     def __init__(self, settings: Settings) -> None:
-        """Raises `StartError` for a URL or secret that could never work."""
+        """Raise `StartError` for a URL or secret that could never work."""
         self._url = _url(settings.webhook_url or "")
         self._public_url = settings.public_url
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
@@ -47,45 +49,53 @@ class Webhook:
         self._trouble: str | None = None
 
     async def deliver(self, repository: AlertRepository, outbox: Outbox) -> None:
-        """Runs until it is cancelled. Any number of workers may run it."""
-        # The system's certificates, which hold a hospital's own authority. No proxy, no redirect.
+        """Send what is in the outbox, until cancelled. Any number of workers may run this."""
+        # The system's certificates include a hospital's own authority. No proxy or redirect is
+        # followed.
         trust = ssl.create_default_context()
         async with httpx2.AsyncClient(verify=trust, trust_env=False, timeout=None) as client:
             while True:
-                places = []
-                with suppress(Unavailable):  # the link has logged it
+                patients = []
+                with suppress(Unavailable):  # The Redis client has logged it.
                     if repository.policy().mode == "live":
                         now = wall_time()
-                        places = await outbox.claim(now, now + CLAIM_SECONDS * SECOND)
+                        patients = await outbox.claim(now, now + CLAIM_SECONDS * SECOND)
                 await asyncio.gather(
-                    *(self._attend(repository, outbox, client, place) for place in places)
+                    *(
+                        self._deliver_patient(repository, outbox, client, patient_keys)
+                        for patient_keys in patients
+                    )
                 )
-                if not places:
+                if not patients:
                     await asyncio.sleep(0.5)
 
-    async def _attend(
+    async def _deliver_patient(
         self,
         repository: AlertRepository,
         outbox: Outbox,
         client: httpx2.AsyncClient,
-        place: PatientKeys,
+        patient_keys: PatientKeys,
     ) -> None:
-        """After any failure the claim runs out, and the message is sent again."""
+        """Send one patient's messages. After any failure the claim expires and they are resent."""
         try:
-            # Stored first, so that no message is sent for a change that might not be.
+            # The change is stored first, so that no message is sent for one that might be lost.
             waiting = await repository.change(
-                place,
+                patient_keys,
                 wall_time(),
-                lambda r: [(n, a) for a in r.record.alerts for n in a.pending_notifications],
+                lambda lifecycle: [
+                    (notification, alert)
+                    for alert in lifecycle.record.alerts
+                    for notification in alert.pending_notifications
+                ],
             )
             failed = []
             for notification, alert in waiting:
                 if repository.policy().mode != "live":
                     return
-                await outbox.postpone(place, wall_time() + CLAIM_SECONDS * SECOND)
+                await outbox.postpone(patient_keys, wall_time() + CLAIM_SECONDS * SECOND)
                 if accepted := await self._post(client, notification, alert):
                     await repository.change(
-                        place,
+                        patient_keys,
                         wall_time(),
                         partial(AlertLifecycle.delivered, notification=notification),
                     )
@@ -96,7 +106,7 @@ class Webhook:
                     break
             waited = (wall_time() - max(failed)) // 4 if failed else 0
             await outbox.postpone(
-                place, wall_time() + min(max(waited, SECOND), MAX_WAIT_SECONDS * SECOND)
+                patient_keys, wall_time() + min(max(waited, SECOND), MAX_WAIT_SECONDS * SECOND)
             )
         except Unavailable:
             pass
@@ -106,7 +116,10 @@ class Webhook:
     async def _post(
         self, client: httpx2.AsyncClient, notification: Notification, alert: Alert
     ) -> bool | None:
-        """Whether the receiver accepted it, or None if it did not answer."""
+        """Post one message.
+
+        Return whether the receiver accepted it, or None if it did not answer.
+        """
         data = ServedAlert.model_validate(alert).model_dump()
         data["url"] = patient_url(self._public_url, alert.patient)
         body = orjson.dumps(
@@ -116,12 +129,12 @@ class Webhook:
                 "data": data,
             }
         )
-        stamp = str(int(time.time()))
-        digest = hmac.digest(self._key, f"{notification.id}.{stamp}.".encode() + body, "sha256")
+        timestamp = str(int(time.time()))
+        digest = hmac.digest(self._key, f"{notification.id}.{timestamp}.".encode() + body, "sha256")
         headers = {
             "content-type": "application/json",
             "webhook-id": notification.id,
-            "webhook-timestamp": stamp,
+            "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
         }
         try:
@@ -135,8 +148,8 @@ class Webhook:
             accepted = None
             trouble = type(error).__name__
         if trouble != self._trouble:
-            told = f"is failing ({trouble}): alerts wait" if trouble else "works again"
-            log.warning("The webhook %s", told)
+            change = f"is failing ({trouble}): alerts wait" if trouble else "works again"
+            log.warning("The webhook %s", change)
         self._trouble = trouble
         return accepted
 

@@ -15,7 +15,7 @@ async def rewrite_files(client: RedisClient) -> None:
     try:
         if not client.topology.is_cluster:
             listed = await nodes[0].list_replicas()
-            extra = [nodes[0].sibling(each["ip"], int(each["port"])) for each in listed]
+            extra = [nodes[0].sibling(replica["ip"], int(replica["port"])) for replica in listed]
         for node in (*nodes, *extra):
             await _rewrite(node)
     except FAILURES as error:
@@ -25,7 +25,8 @@ async def rewrite_files(client: RedisClient) -> None:
 
 
 async def _rewrite(node: Node) -> None:
-    if (await _idle(node))["aof_enabled"] == "1":  # one that is under way began too early
+    # A rewrite that is already under way began too early.
+    if (await _idle(node))["aof_enabled"] == "1":
         await node.one(b"BGREWRITEAOF")
         if (await _idle(node))["aof_last_bgrewrite_status"] != "ok":
             raise Unavailable("Redis could not rewrite its append-only file: see its log")
@@ -34,7 +35,7 @@ async def _rewrite(node: Node) -> None:
 async def _idle(node: Node) -> dict[str, str]:
     while True:
         async with asyncio.timeout(10):
-            about = await node.info(b"persistence")
-        if about["aof_rewrite_in_progress"] == about["aof_rewrite_scheduled"] == "0":
-            return about
+            info = await node.info(b"persistence")
+        if info["aof_rewrite_in_progress"] == info["aof_rewrite_scheduled"] == "0":
+            return info
         await asyncio.sleep(0.05)

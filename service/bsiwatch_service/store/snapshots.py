@@ -22,13 +22,13 @@ _CHUNK_BYTES = 2**20
 
 @contextmanager
 def redis_failures() -> Iterator[None]:
-    """Gives each as one line."""
+    """Turn each Redis failure into a one-line `BsiwatchError`."""
     try:
         yield
     except AuthenticationError:
         raise BsiwatchError("Redis refused the user name or password in its URL") from None
     except ResponseError as error:
-        cause = str(error).partition(", with args")[0]  # which would quote them
+        cause = str(error).partition(", with args")[0]  # The rest would quote the arguments.
         raise BsiwatchError(f"Redis refused: {cause}") from None
     except TimeoutError:
         raise BsiwatchError("Redis stopped answering") from None
@@ -36,7 +36,7 @@ def redis_failures() -> Iterator[None]:
         raise BsiwatchError("Redis closed the connection before its snapshot ended") from None
     except FAILURES as error:
         if type(error).__module__ == "builtins" and not isinstance(error, ConnectionError):
-            raise  # a file's trouble
+            raise  # This error is about a file, not Redis.
         raise BsiwatchError(f"Redis is unavailable: {error}") from None
 
 
@@ -45,35 +45,36 @@ async def learn(topology: Topology) -> bytes | None:
     async with asyncio.timeout(10):
         await topology.learn()
         holder = topology.owner(keys.FORMAT) if topology.is_cluster else topology.seed
-        found: bytes | None = await holder.one(b"GET", keys.FORMAT)
-        return found
+        version: bytes | None = await holder.one(b"GET", keys.FORMAT)
+        return version
 
 
 async def describe(topology: Topology) -> tuple[str, int]:
-    """The release of Redis, and the number of the database in use."""
-    about = await topology.seed.info(b"server")
-    release = f"Redis {about['redis_version']}"
-    if "valkey_version" in about:
-        release = f"Valkey {about['valkey_version']}"
+    """Return the release of Redis, and the number of the database in use."""
+    info = await topology.seed.info(b"server")
+    release = f"Redis {info['redis_version']}"
+    if "valkey_version" in info:
+        release = f"Valkey {info['valkey_version']}"
     return release, int(topology.seed.pool.connection_kwargs.get("db", 0))
 
 
 async def until_free_to_fork(topology: Topology) -> None:
-    """Or a snapshot would wait for the fork under way, or be given that older one."""
+    """Wait until no primary is forked, or a snapshot would wait for that fork or be given it."""
     busy = ("rdb_bgsave_in_progress", "aof_rewrite_in_progress")
     for node in topology.primaries:
         while True:
             async with asyncio.timeout(ANSWER_SECONDS):
-                about = await node.info(b"persistence")
-            if all(about[name] == "0" for name in busy):
+                info = await node.info(b"persistence")
+            if all(info[name] == "0" for name in busy):
                 break
             await asyncio.sleep(0.2)
 
 
 async def spanning_state(client: RedisClient) -> object | None:
-    """Shards fork moments apart, so their snapshots fit together only if this stayed the same.
+    """Return the state that spans shards.
 
-    It is None while a merge or a slot is on its way between shards, or a primary is unknown.
+    Shards fork moments apart, so their snapshots fit together only if this stayed the same. It is
+    None while a merge or a slot is on its way between shards, or a primary is unknown.
     """
     if not client.topology.is_cluster:
         return ()
@@ -87,53 +88,56 @@ async def spanning_state(client: RedisClient) -> object | None:
     covered = 0
     for node in client.topology.primaries:
         lines = (await node.one(b"CLUSTER", b"NODES")).splitlines()
-        own = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
-        name = own[0]
-        slots = own[8:]
-        if not slots or any(each.startswith(b"[") for each in slots):
+        myself = next(fields for fields in map(bytes.split, lines) if b"myself" in fields[2])
+        name = myself[0]
+        slots = myself[8:]
+        if not slots or any(slot.startswith(b"[") for slot in slots):
             return None
-        covered += sum(int(ends[-1]) - int(ends[0]) + 1 for ends in (e.split(b"-") for e in slots))
+        covered += sum(
+            int(ends[-1]) - int(ends[0]) + 1 for ends in (slot.split(b"-") for slot in slots)
+        )
         state.append((name, slots))
     return None if merging or covered != REDIS_CLUSTER_HASH_SLOTS else state
 
 
 class RdbSnapshot:
-    """One that Redis has begun."""
+    """A snapshot that Redis has begun to send."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """Redis gives either the length first, or a mark with which the file will end."""
-        head = await _line(self._reader)
-        if head.startswith(b"$EOF:"):
-            mark = head.removeprefix(b"$EOF:")
+        """Yield the file's bytes. Redis first gives either its length or a marker that ends it."""
+        header = await _line(self._reader)
+        if header.startswith(b"$EOF:"):
+            end_marker = header.removeprefix(b"$EOF:")
             held = b""
-            while held != mark:
+            while held != end_marker:
                 both = held + await self._read(_CHUNK_BYTES)
-                held = both[-len(mark) :]
-                yield both[: -len(mark)]
+                held = both[-len(end_marker) :]
+                yield both[: -len(end_marker)]
         else:
-            left = int(head.removeprefix(b"$"))
+            left = int(header.removeprefix(b"$"))
             while left:
-                yield (chunk := await self._read(min(left, _CHUNK_BYTES)))
+                chunk = await self._read(min(left, _CHUNK_BYTES))
+                yield chunk
                 left -= len(chunk)
 
-    async def _read(self, most: int) -> bytes:
+    async def _read(self, max_bytes: int) -> bytes:
         async with asyncio.timeout(ANSWER_SECONDS):
-            if not (chunk := await self._reader.read(most)):
-                raise asyncio.IncompleteReadError(b"", most)
+            if not (chunk := await self._reader.read(max_bytes)):
+                raise asyncio.IncompleteReadError(b"", max_bytes)
         return chunk
 
 
 @asynccontextmanager
 async def snapshots_of(topology: Topology) -> AsyncIterator[list[RdbSnapshot]]:
-    """Entered once every primary has forked. Nothing that is written later is in them."""
+    """Yield each primary's snapshot once all have forked. No later write is in them."""
     async with AsyncExitStack() as stack:
         async with asyncio.timeout(ANSWER_SECONDS):
             readers = [await _ask(node, stack) for node in topology.primaries]
             for reader in readers:
-                await _line(reader)  # FULLRESYNC, which comes as it forks
+                await _line(reader)  # This is FULLRESYNC, which Redis sends as it forks.
         yield list(map(RdbSnapshot, readers))
 
 
@@ -144,12 +148,12 @@ async def _ask(node: Node, stack: AsyncExitStack) -> asyncio.StreamReader:
     await connection.send_command("REPLCONF", "capa", "eof", "rdb-only", 1)
     await connection.read_response()
     await connection.send_command("PSYNC", "?", -1)
-    reader: asyncio.StreamReader = connection._reader  # what follows is not RESP
+    reader: asyncio.StreamReader = connection._reader  # What follows is not RESP.
     return reader
 
 
 async def _line(reader: asyncio.StreamReader) -> bytes:
-    """Redis sends an empty line each second while it prepares."""
+    """Return the next line, skipping the empty ones that Redis sends while it prepares."""
     while True:
         async with asyncio.timeout(ANSWER_SECONDS):
             line = (await reader.readuntil(b"\n")).strip()

@@ -7,14 +7,14 @@ local OWN, member, revision, in_icu = 7, ARGV[1], ARGV[2], ARGV[3] == '1'
 local last, retention, history = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local bit = tonumber(ARGV[7])
 local state = redis.call('HMGET', meta, 'revision', 'hour', 'floor', 'at', 'into')
-if not state[1] or state[5] then -- erased or retired since the caller's read
+if not state[1] or state[5] then -- The patient was erased or retired since the read.
   redis.call('ZREM', due, member)
   return last
 end
 local closed = tonumber(state[2]) or -2 ^ 31
 
-for place = 8, #ARGV, 4 do
-  local at, kind, score, context = unpack(ARGV, place, place + 3)
+for offset = 8, #ARGV, 4 do
+  local at, kind, score, context = unpack(ARGV, offset, offset + 3)
   local hour = floor(at / HOUR)
   if hour > closed then
     redis.call('XADD', journal, '*', 'patient', member, kind, score, 'context', context)
@@ -27,15 +27,16 @@ end
 last = math.max(last, closed)
 
 local oldest = math.max((last + 1) * HOUR - retention, tonumber(state[3]) or -NEVER)
-local budget = 20000 -- identities; the rest wait an hour, so that no call holds Redis for long
+-- Identities beyond this many wait an hour, so that no call holds Redis for long.
+local budget = 20000
 while budget > 0 do
   local entry = redis.call('ZRANGE', changes, '-inf', '(' .. whole(oldest), 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not entry then break end
-  local _, made = struct.unpack(CHANGES_HEAD, entry)
-  for _, identity in ipairs(cmsgpack.unpack(entry:sub(CHANGES_HEAD_SIZE + made * CHANGE_SIZE + 1))) do
+  local _, made = struct.unpack(CHANGES_HEADER, entry)
+  for _, identity in ipairs(cmsgpack.unpack(entry:sub(CHANGES_HEADER_SIZE + made * CHANGE_SIZE + 1))) do
     local held, expired = redis.call('HGET', versions, identity) or '', true
-    for place = 1, #held, VERSION_SIZE do
-      local _, time, _, recorded = struct.unpack(VERSION, held, place)
+    for offset = 1, #held, VERSION_SIZE do
+      local _, time, _, recorded = struct.unpack(VERSION, held, offset)
       if known_at(time, recorded) >= oldest then expired = false end
     end
     if expired then redis.call('HDEL', versions, identity) end
