@@ -256,7 +256,10 @@ def main(folder: Path, seed: int) -> None:
         sent = batches[: sender.acknowledged]
         patients = {each["patient"] for batch in sent for each in batch}
         disturbed = final_state(services[1], folder / "archive", patients)
-        failures = sum(each.log.read_text().count("failed with") for each in services)
+        lines = (line for service in services for line in service.log.read_text().splitlines())
+        errors = [line for line in lines if "failed with" in line]
+        failures = len(errors)
+        print(*errors, sep="\n", file=sys.stderr)
     print(dict(Counter(each.__name__ for each in plan)), f"in {time.monotonic() - began:.0f} s")
     print(f"Answers: {dict(sender.answers)}; longest wait for one: {sender.longest_wait:.1f} s")
     print(f"Acknowledged events: {sum(map(len, sent)):,}. Unexpected errors logged: {failures}")

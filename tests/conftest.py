@@ -58,5 +58,5 @@ def real_stays(shared_data, tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The longest files first, so that no worker is left running one alone at the end."""
-    slow = ("test_train.py", "test_loop.py", "test_no_skew.py")
+    slow = ("test_train.py", "test_loop.py", "test_tutorial.py", "test_no_skew.py")
     items.sort(key=lambda item: item.path.name not in slow)

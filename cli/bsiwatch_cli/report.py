@@ -82,7 +82,8 @@ def report(
         write_report(shadow_period, out)
         advance(1)
     decision = shadow_period.decision
-    heading = f"{model}: {decision.episodes} episodes in {decision.months:.1f} months"
+    episodes = "1 episode" if decision.episodes == 1 else f"{decision.episodes} episodes"
+    heading = f"{model}: {episodes} in {decision.months:.1f} months"
     if shadow_period.simulated:
         heading += " of simulated data"
     show(

@@ -34,7 +34,7 @@ def test_a_batch_counts_only_once_it_is_committed(folder, monkeypatch):
     archive = Archive.create(folder)
     add(archive, 1, "a", token=5)
     with monkeypatch.context() as patched:
-        patched.setattr(files, "_replace", lambda *_: 1 / 0)  # a crash before the position
+        patched.setattr(files, "_write_atomically", lambda *_: 1 / 0)  # a crash before the position
         with pytest.raises(ZeroDivisionError):
             add(archive, 2, "b", token=5)
     assert held(archive) == ["a"]

@@ -246,8 +246,8 @@ def test_an_override_dismisses_or_mutes(site, patient, code, status, reason):
         ({"exp": 2**40}, "within 3600 seconds"),
         ({"jti": None}, "Missing claim: 'jti'"),
         ({"key": ec.generate_private_key(ec.SECP384R1())}, "bad signature"),
-        ({"algorithm": "HS256", "key": "k" * 32, "header": {"kid": "RS384"}}, "alg"),
-        ({"algorithm": "none", "header": {"kid": "ES384"}}, "alg"),
+        ({"algorithm": "HS256", "key": "k" * 32, "header": {"kid": "RS384"}}, "Algorithm"),
+        ({"algorithm": "none", "header": {"kid": "ES384"}}, "Algorithm"),
     ],
 )
 def test_a_token_that_is_wrong_is_refused_with_the_cause(site, how, cause):

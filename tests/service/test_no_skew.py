@@ -56,6 +56,41 @@ def new_stay(order, recorded=False):
     return patient, start, events
 
 
+def complicate(order, patient, start, events):
+    """Return a stay as ADT and laboratory feeds might tell it, under up to three identifiers."""
+
+    def event(kind, hour, /, **fields):
+        return {"type": kind, "patient": patient, "time": at(hour, start), **fields}
+
+    if order.random() < 0.7:
+        visit = {"visit": "v1", "icu": True}
+        events = [
+            event("movement", 0.25, kind="admit", location="MICU", **visit),
+            event("movement", order.choice([9, 30.5]), kind="transfer", location="SICU", **visit),
+            event("demographics", 0, sex="female", birth_date="1958-03-14"),
+            event("demographics", order.choice([0, 20]), sex="male", birth_date="1990"),
+            *events[1:],
+        ]
+        end = event("movement", HOURS, kind="discharge", visit="v1", icu=False)
+    else:
+        end = discharge(patient, at(HOURS, start))
+    for _ in range(order.randint(0, 4)):
+        drawn = order.choice([60, 70])
+        result = {
+            "status": order.choice(["pending", "preliminary", "final", "corrected", "retracted"]),
+            "organisms": order.choice([[], ["Staphylococcus aureus"], ["Micrococcus luteus"]]),
+            "recorded_at": at(drawn + order.choice([0, 4.5, 8]), start),
+        }
+        if result["status"] == "pending":
+            result["organisms"] = []
+        events.append(event("culture", drawn, specimen=f"c{drawn}", **result))
+    aliases = [patient, f"{patient}-a", f"{patient}-b"][: order.randint(1, 3)]
+    events = [sent | {"patient": order.choice(aliases)} for sent in events]
+    for kept, retired in itertools.pairwise(aliases):
+        events.append(event("merge", 0, into={"patient": kept}) | {"patient": retired})
+    return events, end
+
+
 def assert_same(score, expected):
     assert (score["status"], score["missing"]) == (expected["status"], expected["missing"])
     assert score["data_age_hours"] == expected["data_age_hours"]
@@ -90,9 +125,10 @@ def network(scorer):
 def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, order):
     service = two_workers[0]
     patient, start, events = new_stay(order)
+    events, end = complicate(order, patient, start, events)
     events += order.choices(events, k=15)
     order.shuffle(events)
-    events.append(discharge(patient, at(HOURS, start)))
+    events.append(end)
     assert not service.post(events)["rejected"]
     logged = service.get(patient, "history", official=True)["scores"]
 
@@ -103,15 +139,17 @@ def test_every_hour_agrees_on_all_four_paths(two_workers, scorer, network, order
         write_scores(source, scorer, out)
         rows = list(csv.DictReader(out.read_text().splitlines()))
     (chart,) = source.charts()
-    span = Span(chart, chart.stays[0], source.hours(chart, chart.stays[0]))
-    windows = Timeline(scorer.builder, [span]).windows(np.arange(HOURS))
+    timeline = Timeline(
+        scorer.builder, [Span(chart, s, source.hours(chart, s)) for s in chart.stays]
+    )
+    windows = timeline.windows(np.arange(len(timeline)))
     with torch.no_grad():
         logits = network.logit(*map(torch.from_numpy, windows)).double().numpy()
     line = scorer.bundle.manifest.calibration
     trained = sigmoid(line.slope * logits + line.intercept)
 
-    assert len(logged) == len(rows) == HOURS
-    assert {score["status"] for score in logged} == {"scored", "insufficient_data"}
+    assert len(logged) == len(rows) >= HOURS
+    assert {score["status"] for score in logged} >= {"scored", "insufficient_data"}
     for score, row, risk in zip(logged, rows, trained, strict=True):
         assert (score["at"], score["status"]) == (row["at"], row["status"])
         if score["status"] == "scored":

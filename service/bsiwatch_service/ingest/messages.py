@@ -15,11 +15,12 @@ from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
 from bsiwatch_service.errors import TooLarge, Unavailable, log_failure
+from bsiwatch_service.ingest.commit_plan import FUTURE_MINUTES, future_error
 from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey
 from bsiwatch_service.ingest.dead_letters import DeadLetterQueue, RawMessage
 from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
 from bsiwatch_service.ingest.feed_counters import FeedCounters
-from bsiwatch_service.ingest.service import FUTURE_MINUTES, IngestService, future_error
+from bsiwatch_service.ingest.service import IngestService
 from bsiwatch_service.patients.merges import MergeStore
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock

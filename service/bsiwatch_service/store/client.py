@@ -26,12 +26,13 @@ _READS = {
 
 
 class ReplicaBehind(RedisError):
-    pass
+    """Too few replicas confirmed a write in time."""
 
 
 class RedisClient:
-    """Every failure is `Unavailable`. A write returns only once its shard's replicas have it.
+    """The service's connection to Redis.
 
+    Every failure is `Unavailable`. A write returns only once its shard's replicas have it.
     Nothing is retried here but a script that Redis forgot. Each command must start with its key.
     """
 
@@ -46,7 +47,7 @@ class RedisClient:
     async def run(
         self, commands: Sequence[Command], seconds: float = DEADLINE_SECONDS, settled: bool = False
     ) -> list[Any]:
-        """`settled` makes reads wait for the replicas too, so that no failover can undo them."""
+        """Send commands. With `settled`, reads too wait for replicas, so none can be undone."""
         if not commands:
             return []
         try:
@@ -80,11 +81,11 @@ class RedisClient:
         """The bytes in use on the fullest primary, and its limit or 0."""
         try:
             async with asyncio.timeout(DEADLINE_SECONDS):
-                found = [await node.info(b"memory") for node in self.topology.primaries]
+                infos = [await node.info(b"memory") for node in self.topology.primaries]
         except FAILURES as error:
             raise Unavailable(f"Redis is unavailable ({type(error).__name__})") from None
-        sizes = [(int(each["used_memory"]), int(each["maxmemory"])) for each in found]
-        return max(sizes, key=lambda each: each[0] / (each[1] or 2**62))
+        sizes = [(int(info["used_memory"]), int(info["maxmemory"])) for info in infos]
+        return max(sizes, key=lambda size: size[0] / (size[1] or 2**62))
 
     async def check(self) -> bool:
         """At start-up: whether Redis answers. Raises `StartError` for what waiting cannot cure."""
@@ -133,18 +134,21 @@ class RedisClient:
 
     async def _scatter(self, commands: Sequence[Command], settled: bool) -> list[Any]:
         shares: dict[Node, list[int]] = {}
-        for place, command in enumerate(commands):
-            shares.setdefault(self.topology.owner(key_of(command)), []).append(place)
+        for index, command in enumerate(commands):
+            shares.setdefault(self.topology.owner(key_of(command)), []).append(index)
         answers = await asyncio.gather(
-            *(_send(node, [commands[p] for p in own], settled) for node, own in shares.items()),
+            *(
+                _send(node, [commands[index] for index in share], settled)
+                for node, share in shares.items()
+            ),
             return_exceptions=True,
         )
         replies: list[Any] = [None] * len(commands)
-        for own, answer in zip(shares.values(), answers, strict=True):
+        for share, answer in zip(shares.values(), answers, strict=True):
             if isinstance(answer, BaseException):
                 raise answer
-            for place, reply in zip(own, answer, strict=True):
-                replies[place] = reply
+            for index, reply in zip(share, answer, strict=True):
+                replies[index] = reply
         return replies
 
 
@@ -152,8 +156,8 @@ async def _send(node: Node, commands: Sequence[Command], settled: bool) -> list[
     if (awaited := node.replicas) and (settled or any(map(_writes, commands))):
         # WAIT covers only what its connection has written, and a duplicate writes nothing.
         key = key_of(commands[0])
-        mark = b"%b:written" % (key[: key.find(b"}") + 1] or b"bsiwatch:{%b}" % key)
-        write = _with_source(even_when_full(b"SET", mark, 1, b"EX", 60))
+        marker = b"%b:written" % (key[: key.find(b"}") + 1] or b"bsiwatch:{%b}" % key)
+        write = _with_source(even_when_full(b"SET", marker, 1, b"EX", 60))
         wait = (b"WAIT", awaited, _REPLICA_MILLISECONDS)
         *replies, marked, copies = await node.send([*commands, write, wait])
         if isinstance(marked, Exception):
@@ -162,10 +166,10 @@ async def _send(node: Node, commands: Sequence[Command], settled: bool) -> list[
             raise ReplicaBehind
     else:
         replies = await node.send(commands)
-    if forgotten := [place for place, each in enumerate(replies) if type(each) is NoScriptError]:
-        again = await _send(node, [_with_source(commands[place]) for place in forgotten], settled)
-        for place, reply in zip(forgotten, again, strict=True):
-            replies[place] = reply
+    if forgotten := [index for index, reply in enumerate(replies) if type(reply) is NoScriptError]:
+        again = await _send(node, [_with_source(commands[index]) for index in forgotten], settled)
+        for index, reply in zip(forgotten, again, strict=True):
+            replies[index] = reply
     return replies
 
 

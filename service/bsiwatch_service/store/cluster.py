@@ -1,6 +1,7 @@
 """Which server holds which key: one Redis, or the primaries of a Redis Cluster.
 
-redis-py's cluster client cannot put WAIT on the connection that made a write, so it is not used.
+Each node's replicas must be counted here anyway, and redis-py's cluster pipeline costs about twice
+as much for each command, so commands are routed here too.
 """
 
 import asyncio
@@ -43,8 +44,10 @@ _slot = lru_cache(maxsize=1024)(key_slot)
 
 
 class Topology:
+    """The servers of one Redis or Redis Cluster, and the primary of each slot."""
+
     def __init__(self, url: str, trial: bool) -> None:
-        """`url` may list several nodes of one cluster, parted by commas. Any one will do."""
+        """`url` may list several nodes of one cluster, separated by commas. Any one will do."""
         self._urls = re.split(r",\s*(?=rediss?://)", url)
         self._trial = trial
         self._seeds = list(map(Node.at, self._urls))
@@ -56,7 +59,7 @@ class Topology:
         self._patience_seconds = 2.0
 
     async def learn(self) -> None:
-        """Raises `StartError` for a Redis that the service must not use."""
+        """Find the servers. Raise `StartError` for a Redis that the service must not use."""
         about = await self._find_seed()
         if int(about["redis_version"].partition(".")[0]) < 7:
             raise StartError(f"Redis 7.0 or later is needed, and this is {about['redis_version']}")
@@ -75,20 +78,20 @@ class Topology:
         await asyncio.gather(*map(self._meet, self.members()))
 
     def urls(self) -> str:
-        """Those given and then every member's, for a process that starts once those are down."""
-        given = urlsplit(self._urls[0])
-        login = "".join(given.netloc.rpartition("@")[:2])
+        """Return the given URLs and then every member's, in case the given ones are down."""
+        first = urlsplit(self._urls[0])
+        login = "".join(first.netloc.rpartition("@")[:2])
         hosts = (
             f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in self._members
         )
-        found = (given._replace(netloc=login + host).geturl() for host in hosts)
-        return ",".join(dict.fromkeys([*self._urls, *found]))
+        members = (first._replace(netloc=login + host).geturl() for host in hosts)
+        return ",".join(dict.fromkeys([*self._urls, *members]))
 
     async def _find_seed(self) -> dict[str, str]:
         sections = (b"server", b"cluster", b"replication")
         if len(self._seeds) > 1:
             asked = (
-                asyncio.wait_for(each.info(*sections), _ASKING_SECONDS / 2) for each in self._seeds
+                asyncio.wait_for(seed.info(*sections), _ASKING_SECONDS / 2) for seed in self._seeds
             )
             answers = await asyncio.gather(*asked, return_exceptions=True)
             for seed, about in zip(self._seeds, answers, strict=True):
@@ -115,18 +118,18 @@ class Topology:
         return node
 
     def shards_without_replica(self) -> int:
-        """A lone Redis that has never had a replica is not counted."""
+        """Count the shards with one copy, apart from a lone Redis that never had a replica."""
         exposed = [node for node in self.primaries if self.is_cluster or node.had_replicas]
         return sum(not node.replicas for node in exposed)
 
     async def watch(self) -> None:
-        """Follow failovers, moved slots and replicas, for as long as the link is open."""
+        """Follow failovers, moved slots and replicas, for as long as the client is open."""
         while True:
             await asyncio.sleep(0.5)
             views = await asyncio.gather(*map(self._look_at, self.members()))
             if not self.is_cluster:
                 continue
-            if not any(views):  # their addresses may all have changed
+            if not any(views):  # Their addresses may all have changed.
                 views = await asyncio.gather(*map(self._look_at, self._seeds))
             shards = [shard for view in views for shard in view]
             listed = {node for shard in shards for node in shard.nodes} | set(self.primaries)
@@ -140,15 +143,15 @@ class Topology:
             async with asyncio.timeout(_ASKING_SECONDS):
                 shards = await self._shards(node) if self.is_cluster else []
                 # A primary speaks only for itself, since the others may not have heard yet.
-                own = [shard for shard in shards if shard.nodes[0] is node]
-                for shard in own:
+                served = [shard for shard in shards if shard.nodes[0] is node]
+                for shard in served:
                     if (
                         self._owners[shard.first] is not node
                         or self._owners[shard.last] is not node
                     ):
                         self._adopt(shard)
-                if own or not self.is_cluster:
-                    failed = bool(own) and len(own[0].nodes) == 1
+                if served or not self.is_cluster:
+                    failed = bool(served) and len(served[0].nodes) == 1
                     await node.count_replicas(self._patience_seconds, failed)
         return shards
 
@@ -168,7 +171,7 @@ class Topology:
         primary, *replicas = shard.nodes
         primary.expect(len(replicas))
         self._owners[shard.first : shard.last + 1] = [primary] * (shard.last + 1 - shard.first)
-        self.primaries = [each for each in dict.fromkeys(self._owners) if each is not None]
+        self.primaries = [node for node in dict.fromkeys(self._owners) if node is not None]
 
     async def close(self) -> None:
         await asyncio.gather(*(node.close() for node in {*self._seeds, *self._members.values()}))

@@ -28,13 +28,15 @@ _DURABLE = {
     b"no-appendfsync-on-rewrite": b"no",
     b"maxmemory-policy": b"noeviction",
 }
-_SILENT_SECONDS = 3  # a replica reports every second
+_SILENT_SECONDS = 3  # A replica reports every second.
 
 
 class Node:
+    """One Redis server. `replicas` is how many must have a write before it is acknowledged."""
+
     def __init__(self, pool: ConnectionPool) -> None:
         self.pool = pool
-        self.replicas = 0  # how many must have a write before it is acknowledged
+        self.replicas = 0
         self.had_replicas = False
         self._short_since: float | None = None
 
@@ -69,7 +71,7 @@ class Node:
                 except ResponseError as error:
                     replies.append(error)
         finally:
-            if len(replies) < len(commands):  # or the next caller would read these replies
+            if len(replies) < len(commands):  # The next caller must not read the remaining replies.
                 await connection.disconnect(nowait=True)
             await self.pool.release(connection)
         return replies
@@ -85,7 +87,7 @@ class Node:
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     async def settings(self, *names: bytes) -> dict[bytes, bytes]:
-        """Empty where CONFIG is not allowed."""
+        """Return these settings, or nothing where CONFIG is not allowed."""
         (flat,) = await self.send([(b"CONFIG", b"GET", *names)])
         return {} if isinstance(flat, Exception) else dict(zip(flat[::2], flat[1::2], strict=True))
 
@@ -100,7 +102,7 @@ class Node:
         raise StartError(f"{cause}, or say with --trial that no real patient depends on it")
 
     async def count_replicas(self, patience_seconds: float, failed: bool = False) -> None:
-        """A replica counts as soon as it is in step, and is given up only after `patience_seconds`.
+        """Update `replicas`. One counts once it is in step, and until `patience_seconds` after.
 
         A primary that has been cut off or paused also finds itself alone, and must not take writes
         until it could have learnt that its replica has replaced it. `failed` says that most of the
