@@ -42,7 +42,8 @@ class Sender(_StrictModel):
     """One system that sends messages.
 
     `authority` is for its identifiers that name none, and `fhir_ids` is the authority of its FHIR
-    Patients' logical ids. A `silent_after_minutes` of 0 turns that alarm off.
+    Patients' logical ids. A `silent_after_minutes` of 0 turns that alarm off. With
+    `patient_by_bed`, its results that name only a bed go to the patient in that bed.
     """
 
     timezone: ZoneInfo | None = None
@@ -50,6 +51,7 @@ class Sender(_StrictModel):
     authority: str = ""
     fhir_ids: str | None = None
     silent_after_minutes: Annotated[int, Field(ge=0)] | None = None
+    patient_by_bed: bool = False
 
 
 class SiteMap(_StrictModel):
@@ -87,6 +89,8 @@ class SiteMap(_StrictModel):
     authorities: dict[str, list[str]] = {}
     fhir_ids: str | None = None
     senders: dict[str, Sender] = {}
+    validated_vitals_only: bool = False
+    test_messages: bool = False
 
     def sender(self, name: str | None) -> Sender:
         """The entry for "application@facility", or else for either half."""
