@@ -124,9 +124,9 @@ def test_a_new_admission_ends_the_stay_before_it(catalogue):
     assert (first.end, second.end) == (parse_time(at(9)), None)
 
 
-def test_a_resent_admission_does_not_undo_a_move(catalogue):
+def test_a_return_to_an_earlier_bed_is_no_resend(catalogue):
     (stay,) = stays_of(catalogue, admission(bed="1"), admission(bed="2"), admission(bed="1"))
-    assert stay.admission.bed == "2"
+    assert stay.admission.bed == "1"
 
 
 def test_age_is_in_completed_years(catalogue):

@@ -46,7 +46,7 @@ def spells(*events):
             (came.time - START) // HOUR,
             end and (end - START) // HOUR,
         )
-        for came, end, _ in resolve_stays(events)
+        for came, end, *_ in resolve_stays(events)
     ]
 
 
@@ -72,7 +72,7 @@ def test_each_spell_in_a_unit_is_one_stay_in_any_order_of_arrival(events):
         ("v/3", "MICU", "1", 12, 14),
     ]
     assert [stay.in_care_since() - START for stay in resolve_stays(events)] == [
-        hours * HOUR for hours in (3, 3, 12)
+        hours * HOUR for hours in (3, 3, 3)
     ]
 
 

@@ -129,8 +129,8 @@ def test_a_mute_outlasts_a_transfer_and_unmuting_alerts_at_the_next_hour(alerted
 def test_a_mute_does_not_reach_a_readmission(alerted):
     alerted.action_request(2.1, "mute", reason="comfort_care")
     alerted.moves.append(Discharge(PATIENT, 3 * HOUR, "s1"))
-    alerted.moves.append(Admission(PATIENT, 9 * HOUR, "s2", "male", age=70))
-    alerted.hour = 9
+    alerted.moves.append(Admission(PATIENT, 28 * HOUR, "s2", "male", age=70))
+    alerted.hour = 28
     assert alerted.hours(2).status == "open"
 
 
@@ -145,7 +145,27 @@ def test_a_discharge_sent_in_error_does_not_silence_the_patient_for_a_day(alerte
     alerted.moves.append(Discharge(PATIENT, round(2.25 * HOUR), "s1"))
     alerted.at(2.3)
     alerted.moves.pop()
-    assert alerted.hours(1).status == "open"
+    assert alerted.at(2.4).status == "open"
+    assert alerted.hours(1).status == "escalated"
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "status"),
+    [
+        ("acknowledge", {}, "acknowledged"),
+        ("snooze", {"hours": 8}, "snoozed"),
+        ("dismiss", {"reason": "other", "note": "seen"}, "dismissed"),
+        ("mute", {"reason": "comfort_care"}, "muted"),
+    ],
+)
+def test_an_alert_or_a_mute_goes_on_after_a_trip_to_theatre(alerted, kind, more, status):
+    alerted.action_request(2.1, kind, **more)
+    alerted.moves.append(Discharge(PATIENT, round(2.25 * HOUR), "s1"))
+    assert alerted.at(3).status == "none"
+    alerted.moves.append(Admission(PATIENT, 5 * HOUR, "s2", "male", age=70))
+    alerted.hour = 5
+    assert alerted.hours(4).status == status
+    assert alerted.events.count("raised") == len(alerted.alerts) == 1
 
 
 def test_a_culture_holds_an_alert_visibly_and_for_a_day():

@@ -195,7 +195,7 @@ def stays(events):
     (chart,) = build_charts(events)
     return [
         (came.location, came.bed, format_time(came.time)[5:16], end and format_time(end)[5:16])
-        for came, end, _ in chart.stays
+        for came, end, *_ in chart.stays
     ]
 
 

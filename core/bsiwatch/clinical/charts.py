@@ -20,7 +20,7 @@ from bsiwatch.clinical.events import (
     PatientEvent,
     StayEvent,
 )
-from bsiwatch.clinical.identity import apply_merges
+from bsiwatch.clinical.identity import resolve_identities
 from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import group_versions, transitions
@@ -60,7 +60,7 @@ class Chart:
 def build_charts(events: Iterable[Event]) -> list[Chart]:
     """A chart for each patient, from events in order of arrival, with their merges applied."""
     by_patient: dict[Patient, list[PatientEvent]] = {}
-    for event in apply_merges(list(events)).values():
+    for _, event in resolve_identities(list(events)):
         by_patient.setdefault(event.patient, []).append(event)
     return [chart_of(patient, events) for patient, events in by_patient.items()]
 

@@ -12,11 +12,13 @@ from bsiwatch.clinical.schema import (
     MAX_AGE,
     AdmissionEvent,
     CultureStatus,
+    MovementEvent,
     MovementKind,
     ObservationEvent,
     SentEvent,
     Sex,
     Status,
+    Survivor,
     birth_day,
 )
 from bsiwatch.clinical.times import DAY, to_datetime
@@ -89,8 +91,7 @@ class Culture(NamedTuple):
 class Movement(NamedTuple):
     """A step of a hospital visit. `location`, `bed` and `icu` say where it leaves the patient.
 
-    Steps that share an `account` replace those of earlier accounts: all of them if the first is an
-    admit, and otherwise those from its time on.
+    `MovementEvent` describes the other fields.
     """
 
     patient: Patient
@@ -105,6 +106,9 @@ class Movement(NamedTuple):
     account: str | None = None
     recorded_at: int | None = None
     sender: str | None = None
+    visit_start: int | None = None
+    prior_visit: str | None = None
+    account_number: str | None = None
 
 
 class Demographics(NamedTuple):
@@ -126,12 +130,30 @@ class Merge(NamedTuple):
     sender: str | None = None
 
 
+class Reassignment(NamedTuple):
+    """A move of one visit's data, or of all data so far, from `patient` to `into`."""
+
+    patient: Patient
+    time: int
+    into: Patient
+    visit: str | None = None
+    sender: str | None = None
+
+
 StayEvent: TypeAlias = Admission | Discharge | Movement | Demographics
-# These events belong to one patient, whereas a merge involves two.
+# These events belong to one patient, whereas an identity change involves two.
 PatientEvent: TypeAlias = StayEvent | Observation | Culture
-Event: TypeAlias = PatientEvent | Merge
+IdentityChange: TypeAlias = Merge | Reassignment
+Event: TypeAlias = PatientEvent | IdentityChange
 EventType = Literal[
-    "admission", "discharge", "movement", "demographics", "observation", "culture", "merge"
+    "admission",
+    "discharge",
+    "movement",
+    "demographics",
+    "observation",
+    "culture",
+    "merge",
+    "reassignment",
 ]
 
 _validate: Callable[[object], SentEvent] = TypeAdapter(SentEvent).validator.validate_python
@@ -161,6 +183,8 @@ def event_type(event: Event) -> EventType:
             return "culture"
         case Merge():
             return "merge"
+        case Reassignment():
+            return "reassignment"
         case _:
             assert_never(event)
 
@@ -183,28 +207,16 @@ def parse_event(given: object, catalogue: Catalogue) -> Event:
         case "discharge":
             return Discharge(patient, time, sent["stay"], sent.get("disposition"), sender)
         case "movement":
-            return Movement(
-                patient,
-                time,
-                sent["visit"],
-                sent["kind"],
-                sent["icu"],
-                sent.get("location"),
-                sent.get("bed"),
-                sent.get("disposition"),
-                sent.get("cancelled") or False,
-                sent.get("account"),
-                sent.get("recorded_at"),
-                sender,
-            )
+            return _movement(patient, sent)
         case "demographics":
             birth_date = sent.get("birth_date")
             if birth_date and time != UNDATED:
                 check_birth(birth_date, time, "event")
             return Demographics(patient, time, sent.get("sex"), birth_date, sender)
         case "merge":
-            into = Patient(sent["into"].get("authority") or "", sent["into"]["patient"])
-            return Merge(patient, time, into, sender)
+            return Merge(patient, time, _patient_of(sent["into"]), sender)
+        case "reassignment":
+            return Reassignment(patient, time, _patient_of(sent["into"]), sent.get("visit"), sender)
         case "culture":
             return Culture(
                 patient,
@@ -282,6 +294,34 @@ def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue)
     fields = (patient, time, variable.name, millionths, status, recorded_at, identifier)
     # A named tuple's own constructor takes twice as long, and this is the hottest line in ingest.
     return tuple.__new__(Observation, (*fields, sent.get("sender")))
+
+
+def _patient_of(sent: Survivor) -> Patient:
+    return Patient(sent.get("authority") or "", sent["patient"])
+
+
+def _movement(patient: Patient, sent: MovementEvent) -> Movement:
+    if sent["kind"] == "renumber" and not sent.get("prior_visit"):
+        raise EventError("prior_visit: a renumber needs it", _field_code("prior_visit"))
+    if (visit_start := sent.get("visit_start")) is not None and visit_start > sent["time"]:
+        raise EventError("visit_start: it must not be after time", _field_code("visit_start"))
+    return Movement(
+        patient,
+        sent["time"],
+        sent["visit"],
+        sent["kind"],
+        sent["icu"],
+        sent.get("location"),
+        sent.get("bed"),
+        sent.get("disposition"),
+        sent.get("cancelled") or False,
+        sent.get("account"),
+        sent.get("recorded_at"),
+        sent.get("sender"),
+        visit_start,
+        sent.get("prior_visit"),
+        sent.get("account_number"),
+    )
 
 
 def _admission(patient: Patient, sent: AdmissionEvent) -> Admission:

@@ -1,9 +1,11 @@
-"""Merged patients: which identifier survives, and what the survivor takes from the other."""
+"""Patients' identities: which identifier survives a merge, and whose each event is."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from bsiwatch.clinical.events import Demographics, Event, Merge, Patient, PatientEvent
+from bsiwatch.clinical.events import Event, Merge, Patient, PatientEvent, Reassignment
+from bsiwatch.clinical.inheritance import corrections_after_merge
+from bsiwatch.clinical.reassignment import reassign
 
 Identifier = TypeVar("Identifier")
 
@@ -15,16 +17,6 @@ def survivor_of(identifier: Identifier, merged_into: Mapping[Identifier, Identif
     return identifier
 
 
-def is_inherited(event: Event, survivor_events: Iterable[Event]) -> bool:
-    """Whether a retired patient's event passes to the survivor, who had these events before.
-
-    A survivor whose birth date is known keeps their own demographics.
-    """
-    return not isinstance(event, Demographics) or not any(
-        isinstance(known, Demographics) and known.birth_date for known in survivor_events
-    )
-
-
 def survivors(merges: Iterable[Merge]) -> dict[Patient, Patient]:
     """Each retired identifier's survivor, from merges in order of arrival."""
     merged_into: dict[Patient, Patient] = {}
@@ -33,32 +25,42 @@ def survivors(merges: Iterable[Merge]) -> dict[Patient, Patient]:
     return {patient: survivor_of(patient, merged_into) for patient in merged_into}
 
 
-def apply_merges(events: Sequence[Event]) -> dict[int, PatientEvent]:
-    """The non-merge events under surviving identifiers, keyed by their index in `events`.
+def resolve_identities(events: Sequence[Event]) -> list[tuple[int, PatientEvent]]:
+    """Apply merges and reassignments, and return the other events under surviving identifiers.
 
-    They are in the order in which the service stores them: a retired patient's follow their merge.
+    Each comes with the index in `events` of the event that brought it. One patient's are in the
+    order in which the service stores them: a retired patient's follow their merge.
     """
     merged_into: dict[Patient, Patient] = {}
-    indexes: dict[Patient, list[int]] = {}
-    stored: dict[int, PatientEvent] = {}
+    stored: dict[Patient, list[tuple[int, PatientEvent]]] = {}
+    applied = set()
+
+    def events_of(patient: Patient) -> list[PatientEvent]:
+        return [event._replace(patient=patient) for _, event in stored.setdefault(patient, [])]
+
     for index, event in enumerate(events):
-        if not isinstance(event, Merge):
-            indexes.setdefault(survivor_of(event.patient, merged_into), []).append(index)
-            stored[index] = event
-        elif retired := _record_merge(event, merged_into):
-            kept = indexes.setdefault(merged_into[retired], [])
-            earlier = [stored[kept_index] for kept_index in kept]
-            for moved_index in indexes.pop(retired, []):
-                moved_event = stored.pop(moved_index)
-                if is_inherited(moved_event, earlier):
-                    stored[moved_index] = moved_event
-                    kept.append(moved_index)
-    return {
-        index: event._replace(patient=survivor_of(event.patient, merged_into))
-        if event.patient in merged_into
-        else event
-        for index, event in stored.items()
-    }
+        if isinstance(event, Merge):
+            if retired := _record_merge(event, merged_into):
+                survivor = merged_into[retired]
+                added = corrections_after_merge(survivor, events_of(survivor), events_of(retired))
+                stored[survivor] += [*stored.pop(retired), *((index, new) for new in added)]
+        elif isinstance(event, Reassignment):
+            source = survivor_of(event.patient, merged_into)
+            target = survivor_of(event.into, merged_into)
+            if source != target and event not in applied:
+                applied.add(event)
+                transfer = reassign(
+                    event._replace(into=target), events_of(source), events_of(target)
+                )
+                stored[target] += [(index, copy) for copy in transfer.copies]
+                stored[source] += [(index, withdrawal) for withdrawal in transfer.withdrawals]
+        else:
+            stored.setdefault(survivor_of(event.patient, merged_into), []).append((index, event))
+    return [
+        (index, event if event.patient == patient else event._replace(patient=patient))
+        for patient, pairs in stored.items()
+        for index, event in pairs
+    ]
 
 
 def _record_merge(merge: Merge, merged_into: dict[Patient, Patient]) -> Patient | None:

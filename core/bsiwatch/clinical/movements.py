@@ -1,32 +1,29 @@
-"""ICU admissions and discharges, from a patient's movements through a hospital."""
+"""Spells in an ICU, from a patient's movements through a hospital."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from bsiwatch.clinical.events import UNDATED, Admission, Demographics, Discharge, Movement
+from bsiwatch.clinical.events import UNDATED, Admission, Demographics, Movement
 from bsiwatch.clinical.schema import Sex
-
-# Movements at one instant are taken in this order.
-_KIND_ORDER = {"admit": 0, "transfer": 1, "update": 2, "discharge": 3}
+from bsiwatch.clinical.visits import effective_movements
 
 
-def icu_stay_events(
-    movements: Iterable[Movement], demographics: Iterable[Demographics]
-) -> Iterator[Admission | Discharge]:
-    """The ICU admissions and discharges that one patient's movements imply.
+class Spell(NamedTuple):
+    """A time in one ICU, as one admission or visit tells it. Another's may overlap it.
 
-    The events must be in order of arrival, without repeats. A visit's first stay has the visit's
-    name, and its later ones add /2, /3 and so on.
+    `assumed_since` is set where it is not known when the patient came to the unit, and is when
+    they came to the hospital. `follows_patient` says that a move between places began or ended it,
+    so that it cannot be a mere slip in registration.
     """
-    visits: dict[str, list[Movement]] = {}
-    for movement in movements:
-        visits.setdefault(movement.visit, []).append(movement)
-    sex, birth_date = _sex_and_birth_date(demographics)
-    for visit in visits.values():
-        yield from _visit_stays(_effective_movements(visit), sex, birth_date)
+
+    admission: Admission
+    end: int | None = None
+    assumed_since: int | None = None
+    follows_patient: bool = False
 
 
-def _sex_and_birth_date(demographics: Iterable[Demographics]) -> tuple[Sex, str | None]:
+def sex_and_birth_date(demographics: Iterable[Demographics]) -> tuple[Sex, str | None]:
+    """The newest of each, from events in order of arrival."""
     sex: Sex = "unknown"
     birth_date = None
     newest = UNDATED
@@ -41,95 +38,34 @@ def _sex_and_birth_date(demographics: Iterable[Demographics]) -> tuple[Sex, str 
     return sex, birth_date
 
 
-def _effective_movements(visit: list[Movement]) -> list[Movement]:
-    """The movements that were neither cancelled nor replaced, in time order."""
-    if all(movement.recorded_at is not None for movement in visit):
-        visit = sorted(visit, key=lambda movement: movement.recorded_at or 0)
-    effective: list[Movement] = []
-    account = None
-    for movement in visit:
-        if movement.account not in (None, account):
-            account = movement.account
-            replaces_all = movement.kind == "admit"
-            effective = [
-                earlier
-                for earlier in effective
-                if not earlier.account or (not replaces_all and earlier.time < movement.time)
-            ]
-        if movement.cancelled:
-            effective = _apply_cancellation(effective, movement)
-            continue
-        if movement.kind in ("admit", "discharge"):
-            effective = _drop_corrected(effective, movement)
-        effective.append(movement)
-    return sorted(effective, key=lambda movement: (movement.time, _KIND_ORDER[movement.kind]))
+def visit_spells(
+    name: str, visit: list[Movement], sex: Sex = "unknown", birth_date: str | None = None
+) -> list[Spell]:
+    """One visit's spells. The first has the visit's name, and later ones add /2, /3 and so on."""
+    spells: list[Spell] = []
+    discharged = False
+    for index, step in enumerate(effective_movements(visit)):
+        if discharged and step.kind == "update":
+            continue  # An update may follow a discharge, and still name the last bed.
+        discharged = step.kind == "discharge"
+        in_icu = step.icu and not discharged
+        if spells and (spell := spells[-1]).end is None:
+            if in_icu and step.location == spell.admission.location:
+                bed = step.bed or (spell.admission.bed if step.kind == "update" else None)
+                spells[-1] = spell._replace(admission=spell.admission._replace(bed=bed))
+                continue
+            moved = spell.follows_patient or not discharged
+            spells[-1] = spell._replace(end=step.time, follows_patient=moved)
+        if in_icu:
+            stay = f"{name}/{len(spells) + 1}" if spells else name
+            details = (sex, birth_date, None, step.location, step.bed, step.sender)
+            admission = Admission(step.patient, step.time, stay, *details)
+            spells.append(Spell(admission, None, _assumed_since(step, index), step.kind != "admit"))
+    return spells
 
 
-def _drop_corrected(steps: list[Movement], new: Movement) -> list[Movement]:
-    """Drop the admit or discharge that `new` corrects.
-
-    Two admits with no discharge between them are one, and so are two such discharges.
-    """
-    opposite = "discharge" if new.kind == "admit" else "admit"
-    # An admit at the instant of a discharge is a return, so it lies after it.
-    key = _sort_key(new)
-    bounds = [_sort_key(step) for step in steps if step.kind == opposite]
-    low = max((bound for bound in bounds if bound < key), default=(-math.inf, False))
-    high = min((bound for bound in bounds if bound > key), default=(math.inf, False))
-    return [step for step in steps if step.kind != new.kind or not low < _sort_key(step) < high]
-
-
-def _sort_key(movement: Movement) -> tuple[float, bool]:
-    return movement.time, movement.kind == "admit"
-
-
-def _apply_cancellation(steps: list[Movement], cancel: Movement) -> list[Movement]:
-    """Undo the movement of the cancellation's kind at its time, or else the latest of that kind."""
-    same_kind = [step for step in steps if step.kind == cancel.kind]
-    if not same_kind:
-        return [] if cancel.kind == "admit" else steps
-    undone = max(reversed(same_kind), key=lambda step: (step.time == cancel.time, step.time))
-    if cancel.kind == "admit":
-        return [step for step in steps if step.time < undone.time]
-    # A cancelled transfer names the bed that the patient is back in. If the latest transfer leads
-    # there, the cancelled one is gone already.
-    same_bed = (undone.location, undone.bed) == (cancel.location, cancel.bed)
-    if cancel.kind == "transfer" and same_bed and undone.time != cancel.time:
-        return steps
-    return [
-        step
-        for step in steps
-        if (step.kind, step.time) != (undone.kind, undone.time)
-        and not (step.kind == "update" and step.time >= undone.time)
-    ]
-
-
-def _visit_stays(
-    movements: Iterable[Movement], sex: Sex, birth_date: str | None
-) -> Iterator[Admission | Discharge]:
-    """Yield one visit's admissions and discharges. A change of bed repeats the admission."""
-    admission: Admission | None = None
-    stay_count = 0
-    located = False
-    for step in movements:
-        in_icu = step.icu and step.kind != "discharge"
-        if admission and in_icu and step.location == admission.location:
-            admission = admission._replace(bed=step.bed)
-            yield admission
-        # An update moves nobody, since one may follow a discharge and still name the last bed. It
-        # only locates a patient who was in the unit before the feed began.
-        elif step.kind != "update" or not located:
-            if admission:
-                yield Discharge(
-                    step.patient, step.time, admission.stay, step.disposition, step.sender
-                )
-                admission = None
-            if in_icu:
-                stay_count += 1
-                name = step.visit if stay_count == 1 else f"{step.visit}/{stay_count}"
-                details = step.location, step.bed, step.sender
-                admission = Admission(
-                    step.patient, step.time, name, sex, birth_date, None, *details
-                )
-                yield admission
-        located = True
+def _assumed_since(step: Movement, index: int) -> int | None:
+    """When the hospital visit began, if this step finds the patient in the unit already."""
+    if step.kind == "update":
+        return step.visit_start or step.time
+    return step.visit_start if step.kind == "transfer" and index == 0 else None

@@ -51,7 +51,7 @@ BirthDate = Annotated[str, BeforeValidator(_date_as_text), AfterValidator(_check
 Sex = Literal["female", "male", "unknown"]
 Status = Literal["preliminary", "final", "corrected", "retracted"]
 CultureStatus = Literal["pending", "preliminary", "final", "corrected", "retracted", "cancelled"]
-MovementKind = Literal["admit", "transfer", "discharge", "update"]
+MovementKind = Literal["admit", "transfer", "discharge", "update", "renumber"]
 
 # A misspelt field would otherwise be dropped, and its default used, with no error.
 _STRICT = ConfigDict(extra="forbid", strict=True)
@@ -122,6 +122,10 @@ class MovementEvent(_Event):
     `cancelled` undoes the step of that kind at `time`, or else the latest one. Steps that share an
     `account` replace those of earlier accounts: all of them if the first is an admit, and otherwise
     those from its time on.
+
+    An `update` says where the patient is, but not since when. `visit_start` is when they came to
+    the hospital: an admit counts from then, unless earlier steps put them elsewhere. A `renumber`
+    says only that `prior_visit` and `visit` are one visit.
     """
 
     type: Literal["movement"]
@@ -134,6 +138,9 @@ class MovementEvent(_Event):
     cancelled: NotRequired[bool | None]
     account: NotRequired[Name | None]
     recorded_at: NotRequired[Instant | None]
+    visit_start: NotRequired[Instant | None]
+    prior_visit: NotRequired[Name | None]
+    account_number: NotRequired[Name | None]
 
 
 @with_config(_STRICT)
@@ -161,6 +168,19 @@ class MergeEvent(_Event):
     into: Survivor
 
 
+@with_config(_STRICT)
+class ReassignmentEvent(_Event):
+    """Gives what was recorded under `patient` up to `time` to `into`, and withdraws it there.
+
+    With `visit`, which may be a stay's name or an account number, only that visit and its results
+    move. The two identifiers stay two patients.
+    """
+
+    type: Literal["reassignment"]
+    into: Survivor
+    visit: NotRequired[Name | None]
+
+
 SentEvent = Annotated[
     AdmissionEvent
     | DischargeEvent
@@ -168,6 +188,7 @@ SentEvent = Annotated[
     | CultureEvent
     | MovementEvent
     | DemographicsEvent
-    | MergeEvent,
+    | MergeEvent
+    | ReassignmentEvent,
     Field(discriminator="type"),
 ]

@@ -121,6 +121,8 @@ def read_site_map(path: Path | None, timezone: str | None = None) -> SiteMap:
                 )
     except ValidationError as error:
         raise BsiwatchError(f"{name}: {describe(error)}") from None
+    except OSError as error:
+        raise BsiwatchError(f"{name}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeError, EventError) as error:
         raise BsiwatchError(f"{name}: {error}") from None
     return site

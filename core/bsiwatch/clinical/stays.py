@@ -2,32 +2,47 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from bsiwatch.clinical.events import Admission, Demographics, Discharge, Movement, StayEvent
-from bsiwatch.clinical.movements import icu_stay_events
+from bsiwatch.clinical.movements import Spell, sex_and_birth_date, visit_spells
 from bsiwatch.clinical.schema import MAX_AGE, birth_day
 from bsiwatch.clinical.times import HOUR, to_datetime
+from bsiwatch.clinical.visits import group_visits
 
-# An admission this soon after a discharge is a transfer between units.
-TRANSFER_GAP = HOUR
+# ICU care goes on across an absence of up to this long, such as a trip to theatre.
+MAX_ABSENCE = 24 * HOUR
+# A stay no longer than this, inside one that has not ended, may be a slip in registration.
+MAX_SHORT_STAY = 24 * HOUR
 
 
 class Stay(NamedTuple):
-    """An ICU stay, which is open from its admission's time up to, but not including, `end`."""
+    """An ICU stay, which is open from its admission's time up to, but not including, `end`.
+
+    `assumed_since` is set where the start of ICU care is only when the patient was first seen
+    there. It is when they came to the hospital.
+    """
 
     admission: Admission
     end: int | None = None
     care_began: int | None = None
+    assumed_since: int | None = None
+
+    @property
+    def start_assumed(self) -> bool:
+        return self.assumed_since is not None
 
     def in_care_since(self) -> int:
-        """When this unbroken period of ICU care began, which may have been in another unit."""
+        """When this period of ICU care began, which may have been in an earlier stay."""
         return self.admission.time if self.care_began is None else self.care_began
 
+    def eligible_since(self) -> int:
+        """The earliest that ICU care can have begun. Doubt must not keep a score back."""
+        return min(self.in_care_since(), self.assumed_since or self.admission.time)
+
     def icu_hour(self, at: int) -> int:
-        """The hour of the stay: 1 in the clock hour of the admission, 2 in the next, and so on."""
-        return at // HOUR - self.admission.time // HOUR + 1
+        """The hour of ICU care: 1 in the clock hour in which it began, 2 in the next, and so on."""
+        return at // HOUR - self.in_care_since() // HOUR + 1
 
     def age_years(self, at: int) -> float:
         """Completed years, or NaN if unknown. An age given as such holds for the whole stay."""
@@ -48,30 +63,71 @@ class Stay(NamedTuple):
 def resolve_stays(events: Iterable[StayEvent]) -> list[Stay]:
     """One patient's stays in time order, from their events in order of arrival.
 
-    The last new admission and discharge of each stay count. A patient is in one stay at a time,
-    so an admission also ends any stay before it.
+    A patient is in one stay at a time, so an admission ends any stay before it, unless that one
+    surrounds it.
     """
-    admissions: dict[str, Admission] = {}
-    ends: dict[str, int] = {}
-    distinct = list(dict.fromkeys(events))
-    if movements := [event for event in distinct if isinstance(event, Movement)]:
-        distinct += icu_stay_events(
-            movements, [event for event in distinct if isinstance(event, Demographics)]
-        )
-    for event in distinct:
-        if isinstance(event, Admission):
-            admissions[event.stay] = event
-        elif isinstance(event, Discharge):
-            ends[event.stay] = event.time
-    ordered = sorted(admissions.values(), key=lambda admission: (admission.time, admission.stay))
-    for earlier, later in pairwise(ordered):
-        ends[earlier.stay] = min(later.time, ends.get(earlier.stay, later.time))
+    kept: list[Spell] = []
+    for spell in sorted(_spells(events), key=lambda spell: spell.admission[1:3]):
+        start = spell.admission.time
+        if spell.end is not None and spell.end <= start:
+            continue
+        if kept and (kept[-1].end is None or kept[-1].end > start):
+            if _surrounds(kept[-1], spell):
+                continue
+            kept[-1] = kept[-1]._replace(end=start)
+        kept.append(spell)
     stays: list[Stay] = []
-    for admission in ordered:
-        transferred = stays and admission.time - ends[stays[-1].admission.stay] <= TRANSFER_GAP
-        began = stays[-1].in_care_since() if transferred else None
-        stays.append(Stay(admission, ends.get(admission.stay), began))
+    for admission, end, assumed_since, _ in kept:
+        if stays and admission.time - (stays[-1].end or 0) <= MAX_ABSENCE:
+            stays.append(Stay(admission, end, stays[-1].in_care_since(), stays[-1].assumed_since))
+        else:
+            stays.append(Stay(admission, end, None, assumed_since))
     return stays
+
+
+def restates(event: StayEvent) -> bool:
+    """Whether an event gives a stay's present bed, with nothing to say when it was sent."""
+    if isinstance(event, Movement):
+        return event.kind == "admit" and event.icu and bool(event.account) and not event.recorded_at
+    return isinstance(event, Admission)
+
+
+def without_resends(events: Iterable[StayEvent]) -> list[StayEvent]:
+    """Drop repeats, but for those that restate a bed after another one was given.
+
+    The service's commit.lua applies the same rule.
+    """
+    distinct: dict[StayEvent, None] = {}
+    latest: dict[object, StayEvent] = {}
+    for event in events:
+        subject = (type(event), event[2])  # This is the stay or the visit, where it matters.
+        if event in distinct:
+            if not (restates(event) and restates(latest[subject])):
+                continue
+            del distinct[event]
+        distinct[event] = None
+        latest[subject] = event
+    return list(distinct)
+
+
+def _spells(events: Iterable[StayEvent]) -> list[Spell]:
+    """Each stay as its own events tell it. Its last admission and last new discharge count."""
+    distinct = without_resends(events)
+    spells = {event.stay: Spell(event) for event in distinct if isinstance(event, Admission)}
+    if movements := [event for event in distinct if isinstance(event, Movement)]:
+        person = sex_and_birth_date(event for event in distinct if isinstance(event, Demographics))
+        for name, visit in group_visits(movements).items():
+            spells |= {spell.admission.stay: spell for spell in visit_spells(name, visit, *person)}
+    ends = {event.stay: event.time for event in distinct if isinstance(event, Discharge)}
+    return [spell._replace(end=spell.end or ends.get(name)) for name, spell in spells.items()]
+
+
+def _surrounds(outer: Spell, inner: Spell) -> bool:
+    if inner.end is None:
+        return False
+    if outer.end is not None:
+        return outer.end > inner.end
+    return inner.end - inner.admission.time <= MAX_SHORT_STAY and not inner.follows_patient
 
 
 def open_stay(stays: Sequence[Stay], at: int) -> Stay | None:

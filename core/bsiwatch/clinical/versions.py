@@ -3,6 +3,7 @@
 The service's commit script applies the same rule inside Redis. A property test holds them equal.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from bsiwatch.clinical.events import Observation, known_at
@@ -43,11 +44,19 @@ def group_versions(observations: Iterable[Observation]) -> list[list[Observation
 
 def in_force(versions: Sequence[Observation], at: int) -> Observation | None:
     """The winner among the versions known by `at`, unless that is a retraction."""
-    winner = None
+    winner = final = None
     for version in versions:
-        if known_at(version) <= at and (winner is None or _supersedes(version, winner)):
-            winner = version
-    return None if winner is None or winner.status == "retracted" else winner
+        if known_at(version) <= at:
+            if winner is None or _supersedes(version, winner):
+                winner = version
+            if version.status == "final" and (final is None or _supersedes(version, final)):
+                final = version
+    if winner is None or winner.status == "retracted":
+        return None
+    # A final result that was issued after a correction replaces it.
+    if final and (final.recorded_at or 0) > (winner.recorded_at or math.inf):
+        return final
+    return winner
 
 
 def transitions(versions: Sequence[Observation]) -> Iterator[tuple[int, int, Observation]]:

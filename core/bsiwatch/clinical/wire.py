@@ -3,7 +3,7 @@
 from typing import Any
 
 from bsiwatch.clinical.catalogue import MILLION, Catalogue
-from bsiwatch.clinical.events import Culture, Event, Merge, Observation, event_type
+from bsiwatch.clinical.events import Culture, Event, IdentityChange, Observation, event_type
 from bsiwatch.clinical.times import format_time
 
 
@@ -12,7 +12,7 @@ def event_to_json(event: Event, catalogue: Catalogue) -> dict[str, Any]:
     fields: dict[str, Any] = {"type": event_type(event), **event._asdict()}
     fields["patient"] = event.patient.identifier
     fields["authority"] = event.patient.authority or None
-    for name in ("time", "recorded_at"):
+    for name in ("time", "recorded_at", "visit_start"):
         if fields.get(name) is not None:
             fields[name] = format_time(fields[name])
     if isinstance(event, Observation):
@@ -22,7 +22,7 @@ def event_to_json(event: Event, catalogue: Catalogue) -> dict[str, Any]:
             fields["unit"] = catalogue[event.variable].unit
     elif isinstance(event, Culture):
         fields["organisms"] = list(event.organisms)
-    elif isinstance(event, Merge):
+    elif isinstance(event, IdentityChange):
         authority, identifier = event.into
         fields["into"] = {"patient": identifier} | ({"authority": authority} if authority else {})
     return {name: value for name, value in fields.items() if value is not None}

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from bsiwatch.clinical.charts import Chart, build_charts
 from bsiwatch.clinical.events import Event, Observation, Patient, known_at, parse_event
-from bsiwatch.clinical.identity import apply_merges
+from bsiwatch.clinical.identity import resolve_identities
 from bsiwatch.clinical.stays import Stay
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.clinical.versions import group_versions
@@ -42,14 +42,14 @@ class InMemorySource(Source):
         return max(map(known_at, self._events)) // HOUR
 
     def __len__(self) -> int:
-        return len({event.patient for event in apply_merges(self._events).values()})
+        return len({event.patient for _, event in resolve_identities(self._events)})
 
     def charts(self) -> Iterator[Chart]:
         delay = self._options.lab_delay
         catalogue = self._options.catalogue
         labs: dict[Patient, list[Observation]] = {}
         events = []
-        for event in apply_merges(self._events).values():
+        for _, event in resolve_identities(self._events):
             if delay and isinstance(event, Observation) and catalogue[event.variable].kind == "lab":
                 labs.setdefault(event.patient, []).append(event)
             else:

@@ -17,6 +17,7 @@ from bsiwatch.clinical.events import (
     Merge,
     Movement,
     Observation,
+    Reassignment,
     known_at,
 )
 from bsiwatch.clinical.versions import identity
@@ -60,7 +61,7 @@ def _versions_key(event: Event) -> object:
             return event.patient, Movement, event.visit
         case Demographics():
             return event.patient, Demographics
-        case Merge():
+        case Merge() | Reassignment():
             return Merge
         case _:
             assert_never(event)

@@ -89,8 +89,8 @@ def rule_for(thresholds: Sequence[Threshold], budget: float) -> AlertRule | None
 class HourlyCourse(NamedTuple):
     """The alert rule's inputs other than risk, for many hourly rows.
 
-    Each row has its stay's number, its clock hour, and whether a culture holds its alert. Each
-    stay's rows are in time order.
+    Each row has the number of its period of ICU care, its clock hour, and whether a culture holds
+    its alert. Each period's rows are in time order.
     """
 
     stays: Integers
@@ -107,7 +107,13 @@ class HourlyCourse(NamedTuple):
             after_cultures(span.chart.cultures, end_of_hour(np.array(span.hours, np.int64))) > 0
             for span in timeline.spans
         ]
-        return cls(timeline.span_of[rows], timeline.hours[rows], np.concatenate(held)[rows])
+        periods: dict[object, int] = {}
+        period_of = [
+            periods.setdefault((span.chart.patient, span.stay.in_care_since()), len(periods))
+            for span in timeline.spans
+        ]
+        stays = np.array(period_of, np.int64)[timeline.span_of[rows]]
+        return cls(stays, timeline.hours[rows], np.concatenate(held)[rows])
 
 
 def alert_rows(rule: AlertRule, course: HourlyCourse, risk: NDArray[np.float64]) -> Integers:

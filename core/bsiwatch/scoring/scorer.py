@@ -12,6 +12,7 @@ from bsiwatch.clinical.charts import Records, build_charts, cells_at, readings_o
 from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.events import Culture, Observation, Patient, known_at, parse_event
 from bsiwatch.clinical.flags import LOOKBACK_HOURS, Flag, FlagRule
+from bsiwatch.clinical.identity import resolve_identities
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
@@ -120,7 +121,7 @@ class Scorer:
         watched = {variable.name for variable in self.flag_rule.watched.values()}
         readings = readings_of(
             event
-            for event in parsed
+            for _, event in resolve_identities(parsed)
             if isinstance(event, Observation) and event.variable in watched
         )
         batch = ScoringBatch([instant], [stay], [chart.cultures], cells, [len(cells)], [readings])
@@ -133,7 +134,7 @@ class Scorer:
 
     def score_batch(self, batch: ScoringBatch) -> list[Result]:
         pairs = list(zip(batch.stays, batch.ats, strict=True))
-        lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
+        lasted = [at - stay.eligible_since() if stay else 0 for stay, at in pairs]
         known_bsi = [
             bool(cultures) and self.labeller.known_bsi_until(cultures, np.array([at]))[0] > 0
             for cultures, at in zip(batch.cultures, batch.ats, strict=True)
@@ -161,7 +162,7 @@ class Scorer:
         """Score every row at its hour's last instant, a batch at a time."""
         ends = end_of_hour(timeline.hours)
         spans = timeline.spans
-        began = np.array([span.stay.in_care_since() for span in spans], np.int64)
+        began = np.array([span.stay.eligible_since() for span in spans], np.int64)
         lasted = ends - began[timeline.span_of]
         known_bsi = np.zeros(len(ends), np.bool_)
         first = 0

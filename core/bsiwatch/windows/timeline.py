@@ -49,7 +49,7 @@ class Timeline:
         firsts = np.array([span.hours.start for span in spans], np.int64)
         lengths = np.array([len(span.hours) for span in spans], np.int64)
         self.hours, self.span_of = spread(firsts, lengths)
-        admitted = np.array([span.stay.admission.time // HOUR for span in spans], np.int64)
+        admitted = np.array([span.stay.in_care_since() // HOUR for span in spans], np.int64)
         self.icu_hours = self.hours - admitted[self.span_of] + 1
         self.people = _demographics_by_row(spans, lengths)
 

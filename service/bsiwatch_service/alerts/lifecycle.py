@@ -89,6 +89,12 @@ class AlertLifecycle:
             "muted" if record.mute else "held" if held else "none", None, hold, record.mute
         )
 
+    def suspended_alert(self) -> Alert | None:
+        """Return the alert that ended as the patient left, while their return would resume it."""
+        last = self.record.alerts[-1] if self.record.alerts else None
+        waits = last and last.ending == "discharged" and self.at < last.lapses_at
+        return last if waits and not self.record.mute else None
+
     def stay(self) -> Stay | None:
         return open_stay(self._stays, self.at)
 
@@ -131,7 +137,7 @@ class AlertLifecycle:
         self._record(request.kind, self.at, alert=alert, action=action)
 
     def mute(self, request: ActionRequest) -> None:
-        """Mute or unmute. A mute lasts while ICU care is unbroken, so also across a transfer."""
+        """Mute or unmute. A mute lasts as long as ICU care does, so also across a short absence."""
         if (stay := self.stay()) is None:
             raise Conflict("the patient has no open ICU stay")
         action = Action(
@@ -184,7 +190,6 @@ class AlertLifecycle:
         alerted = [state.alerted_hour for state in rule_states if state.alerted_hour is not None]
         latest = max(rule_states, key=lambda state: (state.hour or 0, state.high_hours))
         record.rule_state = latest._replace(alerted_hour=max(alerted, default=None))
-        record.stay = None
         record.held = record.held or other.held
 
     def _apply_score(self, stored_score: StoredScore, timely: bool, raised_at: int) -> None:
@@ -196,7 +201,7 @@ class AlertLifecycle:
         was_held = record.held
         location = stay.admission.location if stay else None
         self._count(result.at, location, "hours")
-        rule_state = self._rule_state_for(result)
+        rule_state = self._rule_state_for(result, stay)
         record.held = None
         # A threshold means nothing for another bundle's score.
         if policy.rule is None or stored_score.model != policy.metadata.model or stay is None:
@@ -217,10 +222,11 @@ class AlertLifecycle:
         elif verdict in ("raise", "repeat"):
             self._raise(self._alert(stored_score, stay, verdict == "repeat", fault, raised_at))
 
-    def _rule_state_for(self, result: Result) -> RuleState:
+    def _rule_state_for(self, result: Result, stay: Stay | None) -> RuleState:
         record = self.record
-        rule_state = record.rule_state if record.stay in (None, result.stay) else RuleState()
-        record.stay = result.stay
+        rule_state = record.rule_state
+        if stay and (rule_state.hour or 0) < stay.in_care_since() // HOUR:
+            rule_state = RuleState()  # It is from an earlier period of ICU care.
         # An alert that was cut short must not keep the next one waiting for a day.
         cut_short = ("discharged", "muted", "went_live")
         last = record.alerts[-1] if record.alerts else None
@@ -280,6 +286,8 @@ class AlertLifecycle:
             record.mute = None
         if stay is None:
             record.held = None
+        elif (suspended := self.suspended_alert()) and stay.in_care_since() <= suspended.at:
+            self._resume(suspended, max(stay.admission.time, suspended.ended_at or 0))
         for alert in record.active_alerts():
             endings: list[tuple[int, Ending]] = [(alert.lapses_at, "lapsed")]
             if stay and stay.in_care_since() <= alert.at:
@@ -296,6 +304,21 @@ class AlertLifecycle:
                 self._wake(alert, alert.wake_at)
             if end <= until:
                 self._end(alert, ending, end)
+
+    def _resume(self, alert: Alert, at: int) -> None:
+        """Let an alert stand again as it did, with no new notification."""
+        last = alert.actions[-1] if alert.actions else None
+        alert.ending = None
+        alert.ended_at = None
+        if last is not None:
+            alert.status = _STATUS_AFTER[last.kind]
+            alert.wake_at = last.until and max(last.until, at)
+        elif alert.escalated_at is not None:
+            alert.status = "escalated"
+        else:
+            alert.status = "open"
+            alert.wake_at = at + self._policy.escalate_after
+        self._record("resumed", at, alert=alert)
 
     def _care_ended_at(self, since: int, until: int) -> int:
         """Return when the spell of ICU care that included `since` ended, as far as is known."""

@@ -134,13 +134,9 @@ class AlertState(NamedTuple):
 
 
 class PatientAlertRecord(BaseModel):
-    """All that is stored of one patient's alerts, which are listed oldest first.
-
-    `rule_state` belongs to `stay` or, if that is None, to whichever stay is scored next.
-    """
+    """All that is stored of one patient's alerts, which are listed oldest first."""
 
     format_version: Literal[1] = 1
-    stay: str | None = None
     rule_state: Annotated[RuleState, Field(alias="watch")] = RuleState()
     held: Hold | None = None
     mute: Action | None = None

@@ -96,10 +96,9 @@ def _change(stored: StoredAlerts, lifecycle: AlertLifecycle) -> AlertChange:
     check_times = [
         at for alert in record.active_alerts() for at in (alert.wake_at, alert.lapses_at) if at
     ]
-    if check_times or record.held:
-        check_times.append(
-            lifecycle.at + MINUTE
-        )  # Readers see a discharge at once, and this check stores it.
+    if check_times or record.held or lifecycle.suspended_alert():
+        # Readers see a discharge or a return at once, and this check stores it.
+        check_times.append(lifecycle.at + MINUTE)
     return AlertChange(
         stored,
         record.pack(),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bsiwatch.clinical.events import (
     Discharge,
     Event,
+    IdentityChange,
     Merge,
     Movement,
     Observation,
@@ -39,15 +40,30 @@ class PatientGroup:
     newest: int
 
 
+class PlannedChange(NamedTuple):
+    """A merge or a reassignment, and the groups to store before it."""
+
+    position: int
+    change: IdentityChange
+    earlier: list[PatientGroup]
+
+
 class CommitPlan:
     """A request's events, in the order in which to store them.
 
-    `merges` come first, each after the groups that hold its patients' earlier events, so that one
-    request gives the same result as several. `groups` has the rest, and a group for each survivor.
+    `changes` come first, each after the groups that hold its patients' earlier events, so that one
+    request gives the same result as several. `groups` has the rest, and a group for each `into`.
     Events known only after `latest` are rejected.
     """
 
-    __slots__ = ("_known_survivor", "_merged_into", "groups", "merges", "rejected")
+    __slots__ = (
+        "_known_survivor",
+        "_merged_into",
+        "changes",
+        "changes_identity",
+        "groups",
+        "rejected",
+    )
 
     def __init__(
         self,
@@ -58,7 +74,8 @@ class CommitPlan:
         self._known_survivor = known_survivor
         self._merged_into: dict[Patient, Patient] = {}
         self.groups: dict[Patient, PatientGroup] = {}
-        self.merges: list[tuple[list[PatientGroup], Merge]] = []
+        self.changes_identity = False
+        self.changes: list[PlannedChange] = []
         self.rejected: list[Rejection] = []
         groups = self.groups
         for index, event in enumerate(events):
@@ -66,8 +83,8 @@ class CommitPlan:
                 self.rejected.append(Rejection(index, event))
             elif (known := known_at(event)) > latest:
                 self.rejected.append(Rejection(index, future_error(known)))
-            elif isinstance(event, Merge):
-                self._add_merge(event)
+            elif isinstance(event, IdentityChange):
+                self._add_change(index, event)
             else:
                 group = groups.get(event.patient) or self._group(event.patient)
                 group.indexes.append(index)
@@ -75,26 +92,23 @@ class CommitPlan:
                 if known > group.newest and (type(event) is Observation or not _leaves(event)):
                     group.newest = known
 
-    @property
-    def changes_identity(self) -> bool:
-        """Whether any merge is new to this worker."""
-        return bool(self._merged_into)
-
     def patient_events(self) -> Iterator[PatientEvent]:
-        earlier = (group for groups, _ in self.merges for group in groups)
+        earlier = (group for planned in self.changes for group in planned.earlier)
         for group in (*earlier, *self.groups.values()):
             yield from group.events
 
-    def _add_merge(self, merge: Merge) -> None:
-        retired = self._group(merge.patient)
-        survivor = self._group(merge.into)
+    def _add_change(self, position: int, change: IdentityChange) -> None:
+        source = self._group(change.patient)
+        target = self._group(change.into)
         earlier = []
-        if retired is not survivor:
-            earlier = [group for group in (survivor, retired) if group.events]
-            del self.groups[retired.patient]
-            self.groups[survivor.patient] = PatientGroup(survivor.patient, [], [], _LONG_AGO)
-            self._merged_into[retired.patient] = survivor.patient
-        self.merges.append((earlier, merge))
+        if source is not target:
+            self.changes_identity = True
+            earlier = [group for group in (target, source) if group.events]
+            del self.groups[source.patient]
+            self.groups[target.patient] = PatientGroup(target.patient, [], [], _LONG_AGO)
+            if isinstance(change, Merge):
+                self._merged_into[source.patient] = target.patient
+        self.changes.append(PlannedChange(position, change, earlier))
 
     def _group(self, patient: Patient) -> PatientGroup:
         patient = survivor_of(self._known_survivor(patient), self._merged_into)

@@ -1,14 +1,19 @@
-"""Merging two patients: the decision is atomic, and the data follows in steps that can resume."""
+"""Merges and reassignments. Each runs in steps that are safe to repeat."""
+
+from collections.abc import Sequence
 
 from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.events import Merge
-from bsiwatch.clinical.identity import is_inherited
+from bsiwatch.clinical.events import IdentityChange, Merge, PatientEvent, Reassignment, StayEvent
+from bsiwatch.clinical.inheritance import corrections_after_merge
+from bsiwatch.clinical.reassignment import reassign
+from bsiwatch.clinical.stays import resolve_stays
 from bsiwatch.clinical.times import SECOND
 from bsiwatch.clinical.wire import event_to_json
+from bsiwatch.errors import EventError
 from bsiwatch_service.alerts.repository import AlertRepository
 from bsiwatch_service.ingest.coalescer import Coalescer
 from bsiwatch_service.patients.merges import MergeStore
-from bsiwatch_service.patients.repository import PatientEvents, PatientRepository
+from bsiwatch_service.patients.repository import CommitMode, PatientEvents, PatientRepository
 from bsiwatch_service.store.clock import wall_time
 from bsiwatch_service.store.keys import PatientKeys
 
@@ -17,7 +22,7 @@ _ABANDONED_AFTER = 5 * SECOND
 
 
 class Merger:
-    """Moves a retired patient's events, alerts and scores to their survivor."""
+    """Moves events and alerts from one patient to another, and for a merge their scores too."""
 
     def __init__(
         self,
@@ -33,8 +38,13 @@ class Merger:
         self._coalescer = coalescer
         self._catalogue = catalogue
 
-    async def merge(self, event: Merge, now: int) -> bool:
-        """Merge two patients. Return False if they were one patient already."""
+    async def apply(self, change: IdentityChange, now: int) -> bool:
+        """Return False if it had been applied already. Raise `EventError` if it cannot be."""
+        if isinstance(change, Merge):
+            return await self._merge(change, now)
+        return await self._reassign(change, now)
+
+    async def _merge(self, event: Merge, now: int) -> bool:
         patients = self._patients
         if patients.known_survivor(event.patient) == patients.known_survivor(event.into):
             return False
@@ -55,18 +65,61 @@ class Merger:
     async def _move(self, retired: PatientKeys, survivor: PatientKeys, now: int) -> None:
         merges = self._merges
         if (sealed := await merges.seal(retired, survivor)) is not None:
-            known = await merges.stay_events(survivor)
-            events = [event for event in sealed.facts if is_inherited(event, known)]
-            for versions in await self._patients.versions(retired):
-                events += versions
-            for start in range(0, len(events), _EVENT_BATCH_SIZE):
-                batch = events[start : start + _EVENT_BATCH_SIZE]
-                message = PatientEvents(
-                    survivor.patient, batch, max(now, sealed.at), now, wall_time(), b"m"
-                )
-                survivor = (await self._coalescer.submit(message)).patient_keys
+            own = await merges.facts(survivor)
+            events = sealed.facts + corrections_after_merge(survivor.patient, own, sealed.facts)
+            events += await self._observations(retired)
+            survivor = await self._commit(survivor, events, max(now, sealed.at), now, b"m")
             # Alerts move before scores, or the alert rule would see those hours twice.
             await self._alerts.merge(retired, survivor, now)
             await merges.copy_scores(retired, survivor)
         await merges.copy_thinning(retired, survivor)
         await merges.finish(retired, had_data=sealed is not None)
+
+    async def _reassign(self, change: Reassignment, now: int) -> bool:
+        """Copy, and then withdraw. The journal gets those events, so the archive needs no more."""
+        merges = self._merges
+        survivors = await merges.survivors([change.patient, change.into])
+        source = PatientKeys(survivors.get(change.patient, change.patient))
+        target = PatientKeys(survivors.get(change.into, change.into))
+        if source.patient == target.patient or await merges.is_applied(change):
+            return False
+        facts = await merges.facts(source)
+        transfer = reassign(
+            change._replace(into=target.patient),
+            facts + await self._observations(source),
+            await merges.facts(target) + await self._observations(target),
+        )
+        if not transfer.withdrawals and _is_in_icu(facts):
+            raise EventError("the patient is in an ICU, but has no such visit to move")
+        at = max(now, change.time)
+        await self._commit(target, transfer.copies, at, now, b"w")
+        if _is_in_icu(facts) and not _is_in_icu(facts + transfer.withdrawals):
+            await self._alerts.merge(source, target, now)
+        # The stays go last, since a second attempt finds the results by them.
+        await self._commit(source, transfer.withdrawals[::-1], at + 1, now, b"w")
+        await merges.mark_applied(change)
+        return True
+
+    async def _observations(self, patient_keys: PatientKeys) -> list[PatientEvent]:
+        groups = await self._patients.versions(patient_keys)
+        return [version for versions in groups for version in versions]
+
+    async def _commit(
+        self,
+        patient_keys: PatientKeys,
+        events: Sequence[PatientEvent],
+        at: int,
+        now: int,
+        mode: CommitMode,
+    ) -> PatientKeys:
+        """Store events in batches, and return whom they went to: a merge may come between."""
+        for start in range(0, len(events), _EVENT_BATCH_SIZE):
+            batch = events[start : start + _EVENT_BATCH_SIZE]
+            message = PatientEvents(patient_keys.patient, batch, at, now, wall_time(), mode)
+            patient_keys = (await self._coalescer.submit(message)).patient_keys
+        return patient_keys
+
+
+def _is_in_icu(events: Sequence[PatientEvent]) -> bool:
+    stays = resolve_stays(event for event in events if isinstance(event, StayEvent))
+    return bool(stays) and stays[-1].end is None

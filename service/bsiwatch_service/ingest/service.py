@@ -96,7 +96,7 @@ class IngestService:
         now = since = received_at = wall_time()
         plan = self._plan(events, now)
         receipt = Receipt(0, 0, plan.rejected, [], [])
-        replaying = bool(self._clock.follows_events and (plan.groups or plan.merges))
+        replaying = bool(self._clock.follows_events and (plan.groups or plan.changes))
         if replaying:
             known = [known_at(event) for event in plan.patient_events() if event.time != UNDATED]
             before = await self._clock.now()
@@ -110,13 +110,16 @@ class IngestService:
             message = PatientEvents(group.patient, group.events, at, since, received_at, mode)
             return self.coalescer.submit(message, scored)
 
-        for earlier, merge in plan.merges:
+        for position, change, earlier in plan.changes:
             for group in earlier:
                 self._add_to_receipt(group, await submit(group, False), receipt)
-            if await self._merger.merge(merge, since):
-                receipt.accepted += 1
+            try:
+                is_new = await self._merger.apply(change, since)
+            except EventError as error:
+                receipt.rejected.append(Rejection(position, error))
             else:
-                receipt.duplicates += 1
+                receipt.accepted += is_new
+                receipt.duplicates += not is_new
         groups = [group for group in plan.groups.values() if scored or group.events]
         for start in range(0, len(groups), _PATIENT_BATCH_SIZE):
             batch = groups[start : start + _PATIENT_BATCH_SIZE]

@@ -1,20 +1,24 @@
 """The steps of a merge in Redis. Each is safe to repeat, so anyone can finish one that stopped."""
 
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import NamedTuple
 
 import orjson
 
-from bsiwatch.clinical.events import Merge, Patient, PatientEvent
+from bsiwatch.clinical.events import Merge, Patient, PatientEvent, Reassignment
 from bsiwatch.clinical.identity import survivor_of
 from bsiwatch_service.store import codec, keys, scripts
 from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import TtlStore
 from bsiwatch_service.store.keys import PatientKeys
 
 _COPY_SCORES = scripts.load(__name__, "copy_scores")
 _MERGE = scripts.load(__name__, "merge")
 _SCORE_BATCH_SIZE = 1000
 _KINDS = (False, True)
+# For this long, a resend of a reassignment moves nothing of the number's next holder.
+_RESEND_SECONDS = 366 * 86_400
 
 
 class MergeDecision(NamedTuple):
@@ -39,6 +43,7 @@ class MergeStore:
 
     def __init__(self, client: RedisClient) -> None:
         self._client = client
+        self._reassigned = TtlStore(client, keys.REASSIGNED)
 
     async def decide(
         self, merge: Merge, as_json: object, since: int, received_at: int
@@ -69,18 +74,21 @@ class MergeStore:
         )
         if at is None and stays is None:
             return None
-        facts = await self._client.whole_hash(retired.key_prefix + keys.FACTS)
+        return SealedPatient(int(at or 0), await self.facts(retired))
+
+    async def facts(self, patient_keys: PatientKeys) -> list[PatientEvent]:
+        """Return a patient's stay events and then their cultures, each in order of arrival."""
+        stays = await self._client.one(b"HGET", patient_keys.key_prefix + keys.STATE, b"stays")
+        facts = await self._client.whole_hash(patient_keys.key_prefix + keys.FACTS)
         lines = (stays or b"").splitlines()
         lines += sorted(facts.keys() - set(lines), key=lambda row: (int(facts[row]), row))
-        return SealedPatient(
-            int(at or 0), [codec.unpack_fact(retired.patient, line) for line in lines]
-        )
+        return [codec.unpack_fact(patient_keys.patient, line) for line in lines]
 
-    async def stay_events(self, patient_keys: PatientKeys) -> list[PatientEvent]:
-        lines = (
-            await self._client.one(b"HGET", patient_keys.key_prefix + keys.STATE, b"stays") or b""
-        )
-        return [codec.unpack_fact(patient_keys.patient, line) for line in lines.splitlines()]
+    async def is_applied(self, change: Reassignment) -> bool:
+        return await self._reassigned.get(_digest(change)) is not None
+
+    async def mark_applied(self, change: Reassignment) -> None:
+        await self._reassigned.put(_digest(change), b"", _RESEND_SECONDS)
 
     async def copy_scores(self, retired: PatientKeys, survivor: PatientKeys) -> None:
         for log, kind in ((keys.SCORES, b"message"), (keys.HOURLY, b"official")):
@@ -153,3 +161,7 @@ class MergeStore:
                 patient: PatientKeys.of_member(into).patient for patient, into in pending.items()
             }
         return survivors
+
+
+def _digest(change: Reassignment) -> bytes:
+    return blake2b(orjson.dumps(change, default=tuple), digest_size=16).hexdigest().encode()

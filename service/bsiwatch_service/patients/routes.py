@@ -122,17 +122,18 @@ async def get_census(
 
 def _census_rows(scorer: PatientScorer, snapshots: list[PatientSnapshot]) -> list[dict[str, Any]]:
     present = [
-        (snapshot, stay.admission)
+        (snapshot, stay)
         for snapshot in snapshots
         if (stay := open_stay(snapshot.stays, snapshot.at))
     ]
     scores = scorer.score([snapshot for snapshot, _ in present])
     return [
-        scorer.json(admission.patient, score)
+        scorer.json(stay.admission.patient, score)
         | {
-            "admitted": format_time(admission.time),
-            "location": admission.location,
-            "bed": admission.bed,
+            "admitted": format_time(stay.admission.time),
+            "start_assumed": stay.start_assumed,
+            "location": stay.admission.location,
+            "bed": stay.admission.bed,
         }
-        for (_, admission), score in zip(present, scores, strict=True)
+        for (_, stay), score in zip(present, scores, strict=True)
     ]

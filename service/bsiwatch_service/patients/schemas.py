@@ -59,9 +59,14 @@ class Observations(Schema):
 
 @dataclass(slots=True)
 class CensusEntry(ServedScore):
-    """A score, and where its patient is."""
+    """A score, and where its patient is.
+
+    `start_assumed` says that it is not known when their ICU care began, so that `admitted` and
+    `icu_hour` count from when they were first seen there.
+    """
 
     admitted: str
+    start_assumed: bool
     location: str | None
     bed: str | None
 

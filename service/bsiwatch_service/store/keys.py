@@ -18,6 +18,7 @@ LEASE = b"bsiwatch:lease:"  # and its name -> holder and fencing token
 BUNDLE = b"bsiwatch:bundle:"  # and its model: hash of its files
 SESSION = b"bsiwatch:session:"  # and its digest
 NONCE = b"bsiwatch:nonce:"  # and the digest of an EHR token's jti
+REASSIGNED = b"bsiwatch:reassigned:"  # and the digest of a reassignment that was applied
 ANSWER = b"bsiwatch:answer:"  # and the name of its request to the archiver
 
 

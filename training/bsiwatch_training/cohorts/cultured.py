@@ -19,6 +19,7 @@ from bsiwatch_training.cohorts.selection import STAYS_STEP, Criteria, Selection,
 if TYPE_CHECKING:  # Arrow is slow to import, and only an archive needs it.
     from bsiwatch.formats.archive.source import ArchiveSource
 
+_START_ASSUMED = "the start of ICU care is not known"
 _IN_EPISODE = "within 14 days of a pathogen culture"
 
 
@@ -52,6 +53,8 @@ def hourly(
                 "a culture is pending, untimed or of an unknown organism": outcomes.unknown,
                 "the data ends within 24 hours": (stay.end is None) & (times + HORIZON > end),
             }
+            if stay.start_assumed:
+                exclusions = {_START_ASSUMED: np.ones(len(times), np.bool_)}
             used = np.ones(len(times), np.bool_)
             for reason, excluded in exclusions.items():
                 selection.excluded[reason] += int((used & excluded).sum())
@@ -106,6 +109,9 @@ def by_culture(
             ):
                 continue
             late_draws = [draw for draw in stay_draws if draw.time > start]
+            if stay.start_assumed:
+                selection.excluded[_START_ASSUMED] += len(late_draws)
+                continue
             conclusive = _conclusive_draws(selection, source, late_draws, all_draws)
             selection.count_step(result_step, bool(conclusive))
             for draw in conclusive:

@@ -214,7 +214,7 @@ class ArchiveSnapshot:
         return reasons
 
     def _stays(self, hours: HourlyRows) -> tuple[Integers, Scores, Scores]:
-        """Return each row's stay number, start of care, and age and sex.
+        """Return the number of each row's period of ICU care, its start, and age and sex.
 
         The last two are NaN for an hour that no stay covers.
         """
@@ -230,6 +230,7 @@ class ArchiveSnapshot:
                 )
                 admitted[first:stop] = stay.in_care_since()
                 age_and_sex[first:stop] = demographics(stay, stay.admission.time)
+        changed[1:] &= (np.diff(admitted) != 0) | (np.diff(hours.patients) != 0)
         return np.cumsum(changed), admitted, age_and_sex
 
     def _culture_labels(self, hours: HourlyRows, lead_hours: int) -> _CultureLabels:

@@ -16,10 +16,12 @@ from bsiwatch.clinical.events import (
     Merge,
     Patient,
     PatientEvent,
+    StayEvent,
     known_at,
     parse_event,
 )
-from bsiwatch.clinical.identity import apply_merges, survivors
+from bsiwatch.clinical.identity import resolve_identities, survivors
+from bsiwatch.clinical.stays import restates
 from bsiwatch.errors import EventError, SourceError
 from bsiwatch.formats.archive.files import Archive
 from bsiwatch.formats.archive.tables import INSTANT, Table
@@ -51,7 +53,12 @@ def read_facts(archive: Archive, until: int | None = None) -> Facts:
     where = None if until is None else pc.field("received_at") <= pa.scalar(until, INSTANT)
     events, received = _read_events(archive, where)
     first: dict[PatientEvent, int] = {}
-    for index, event in apply_merges(events).items():
+    restated: dict[object, StayEvent] = {}
+    for index, event in resolve_identities(events):
+        if isinstance(event, StayEvent) and restates(event):
+            if restated.get(stay := (event.patient, event[2])) != event:
+                first.pop(event, None)  # A return to an earlier bed is no resend.
+            restated[stay] = event
         first.setdefault(event, max(known_at(event), received[index]))
     merged = survivors(event for event in events if isinstance(event, Merge))
     return Facts([ReceivedEvent(*pair) for pair in first.items()], merged)

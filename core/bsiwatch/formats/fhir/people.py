@@ -70,6 +70,7 @@ def read_encounter(reader: ResourceReader, entry: Entry) -> None:
         raise Refusal("Encounter.status is missing or not known")
     recorded = reader.recorded(resource.get("meta", {}).get("lastUpdated"), entry)
     period = resource.get("period", {})
+    finished = status == "finished" or (status == "unknown" and "end" in period)
     template = Movement(patient, UNDATED, entry.id, "admit", False, sender=entry.sender)
     locations = [
         _read_location(reader, entry, location)
@@ -79,7 +80,7 @@ def read_encounter(reader: ResourceReader, entry: Entry) -> None:
     if status in _NOT_STARTED:
         steps = [template._replace(cancelled=True)]
     elif any(location.icu for location in locations):
-        steps = _movements(reader, entry, locations, template)
+        steps = _movements(reader, entry, locations, template, finished)
     elif locations:
         for name in dict.fromkeys(location.name or "" for location in locations):
             reader.into.note("ignored", f"the place {name[:60]!r} is not an ICU")
@@ -89,24 +90,33 @@ def read_encounter(reader: ResourceReader, entry: Entry) -> None:
         steps = [template._replace(time=start, location=locations[-1].name)]
     else:
         reader.into.note("ignored", "an Encounter that names no location opens no stay")
-        if status == "finished" and (end := reader.recorded(period.get("end"), entry)):
+        if finished and (end := reader.recorded(period.get("end"), entry)):
             reader.into.add(template._replace(time=end, kind="discharge", recorded_at=recorded))
         return
     # Some senders list only where the patient is now, and that must not undo what went before.
     if steps[0].time > (reader.recorded(period.get("start"), entry) or UNDATED):
         steps[0] = steps[0]._replace(kind="transfer")
-    account = blake2b(repr([step[1:] for step in steps]).encode(), digest_size=6).hexdigest()
+    account = blake2b(repr([step[1:12] for step in steps]).encode(), digest_size=6).hexdigest()
+    undated = not any("start" in location.period for location in locations)
+    if undated and recorded and steps[0].time != UNDATED:
+        # It says where the patient was when it was written, but not since when.
+        left = steps[1].time if steps[1:] else reader.recorded(period.get("end"), entry)
+        seen = max(steps[0].time, min(recorded, left or recorded))
+        steps[0] = steps[0]._replace(time=seen, visit_start=steps[0].time)
     for step in steps:
         reader.into.add(step._replace(account=account, recorded_at=recorded))
 
 
 def _movements(
-    reader: ResourceReader, entry: Entry, locations: list[_Location], template: Movement
+    reader: ResourceReader,
+    entry: Entry,
+    locations: list[_Location],
+    template: Movement,
+    finished: bool,
 ) -> list[Movement]:
     """A movement for each change of ICU or bed. A location with no end lasts until the next."""
     resource: resources.Encounter = entry.resource
     period = resource.get("period", {})
-    finished = resource["status"] == "finished"
     end = _instant(reader, entry, period.get("end")) if finished else None
     intervals = []
     for location in locations:

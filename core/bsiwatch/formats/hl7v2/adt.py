@@ -1,6 +1,6 @@
 """ADT messages: movements, demographics and merges."""
 
-from bsiwatch.clinical.events import UNDATED, Demographics, Merge, Movement, Patient
+from bsiwatch.clinical.events import UNDATED, Demographics, Merge, Movement, Patient, Reassignment
 from bsiwatch.clinical.schema import MovementKind, Sex
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.hl7v2.fields import TimeReader, birth_date, identifiers
@@ -19,8 +19,13 @@ _MOVES: dict[str, MovementKind] = {
     "A08": "update",
 }
 _CANCELS: dict[str, MovementKind] = {"A11": "admit", "A12": "transfer", "A13": "discharge"}
-_MERGES = ("A40", "A18", "A34", "A47")
-TRIGGERS = frozenset((*_MOVES, *_CANCELS, *_MERGES, "A31"))
+_MERGES = ("A40", "A18", "A30", "A34", "A36", "A39")
+# These move one visit's data to another patient, and A47 all of it.
+_VISIT_MOVES = ("A42", "A44", "A45")
+# These give a visit or its account a new number, where MRG names an old one.
+_RENUMBERINGS = ("A06", "A07", "A35", "A36", "A41", "A42", "A44", "A45", "A49", "A50")
+_NEED_MRG = {*_MERGES, *_RENUMBERINGS, "A47"} - {"A06", "A07"}
+TRIGGERS = frozenset((*_MOVES, *_CANCELS, *_NEED_MRG, "A31"))
 _SEXES: dict[str, Sex] = {"F": "female", "M": "male"}
 _SEXES |= {"O": "unknown", "U": "unknown", "A": "unknown", "N": "unknown", "X": "unknown"}
 
@@ -48,6 +53,8 @@ class AdtReader:
             elif segment[0] == "PID":
                 groups.append((index, {"PID": padded(segment)}))
             elif groups and segment[0] in ("PV1", "MRG"):
+                if segment[0] == "MRG" and "MRG" in groups[-1][1]:  # Each MRG is a change.
+                    groups.append((index, {"PID": groups[-1][1]["PID"]}))
                 groups[-1][1].setdefault(segment[0], padded(segment))
             elif segment[0] == "OBX":
                 self._into.part_index = index
@@ -67,11 +74,10 @@ class AdtReader:
         patient = self._directory.patient(patient_ids, message.sender)
         recorded = self._times.recorded(("EVN-2", self._evn[2]), ("MSH-7", message.header[7]))
         time = UNDATED if recorded is None else recorded
-        if self._trigger in _MERGES:
-            if "MRG" not in group:
-                raise Refusal("a merge has no MRG segment")
-            retired = self._retired(group["MRG"], patient)
-            self._into.add(Merge(retired, time, patient, message.sender))
+        if "MRG" in group:
+            self._read_correction(patient, group, time)
+        elif self._trigger in _NEED_MRG:
+            raise Refusal("a merge has no MRG segment")
         sex_code = message.text(pid[8])
         sex = self._site.sex.get(sex_code) or _SEXES.get(sex_code.upper())
         if sex_code and sex is None:
@@ -82,6 +88,30 @@ class AdtReader:
             if "PV1" not in group:
                 raise Refusal("the message has no PV1 segment")
             self._read_visit(patient, pid, group["PV1"], recorded)
+
+    def _read_correction(self, patient: Patient, group: dict[str, Segment], time: int) -> None:
+        """Read an MRG segment, which has the earlier numbers of the patient and the visit."""
+        text = self._message.text
+        sender = self._message.sender
+        mrg = group["MRG"]
+        visit = text(group["PV1"][19]) if "PV1" in group else ""
+        account = text(group["PID"][18])
+        if self._trigger in _MERGES:
+            self._into.add(Merge(self._retired(mrg, patient), time, patient, sender))
+        elif self._trigger == "A47" or (self._trigger in _VISIT_MOVES and text(mrg[1])):
+            moved = None
+            if self._trigger != "A47":
+                moved = _visit_number(text(mrg[5]) or visit or text(mrg[3]) or account)
+            if (source := self._retired(mrg, patient)) != patient:
+                if time == UNDATED:
+                    raise Refusal("the message has no time in EVN-2 or MSH-7")
+                self._into.add(Reassignment(source, time, patient, moved, sender))
+        if self._trigger in _RENUMBERINGS:
+            # A visit goes by its number or, where the feed gives none, by its account's.
+            for new, old in ((visit, text(mrg[5])), (account, text(mrg[3]))):
+                if new and old and new != old:
+                    step = Movement(patient, time, _visit_number(new), "renumber", False)
+                    self._into.add(step._replace(prior_visit=_visit_number(old), sender=sender))
 
     def _retired(self, mrg: Segment, survivor: Patient) -> Patient:
         prior_ids = identifiers(self._message, mrg[1]) or identifiers(self._message, mrg[4])
@@ -104,28 +134,20 @@ class AdtReader:
             kind = "discharge"  # The update may correct the time of the discharge.
         unit, room, bed, facility = map(text, self._message.components(pv1[3], 4))
         icu = self._directory.icu([unit, f"{unit}@{facility}"], self._into)
-        if kind == "update" and (icu is None or text(pv1[2]) == "P" or text(pv1[36])):
-            return  # The patient is not in an ICU, is not admitted yet, or has left.
+        if kind == "update" and (not unit or text(pv1[2]) == "P" or text(pv1[36])):
+            return  # It names no place, or the patient is not admitted yet, or has left.
         if kind == "transfer" and not unit and not cancelled:
             raise Refusal("a transfer names no place in PV1-3")
-        time_fields = {"admit": ("PV1-44", pv1[44]), "discharge": ("PV1-45", pv1[45])}
-        time = self._times.first(
-            time_fields.get(kind, ("", "")),
-            ("EVN-6", self._evn[6]),
-            ("EVN-2", self._evn[2]),
-            ("MSH-7", self._message.header[7]),
-        )
-        if time is None:
-            raise Refusal("the message has no time in EVN-6, EVN-2 or MSH-7")
-        if time.ambiguous:
-            self._into.note("assumed", "a time in a change of the clocks, taken as the earlier")
+        time, visit_start = self._step_times(kind, pv1)
         if icu is None and unit and kind != "discharge":
             self._into.note("ignored", f"the place {unit[:40]!r} is not an ICU")
+        if kind == "transfer":
+            visit_start = (visit_start or time) if self._may_have_been_in_icu(pv1) else None
         self._into.add(
             Movement(
                 patient,
-                time.instant,
-                identifier(text(pv1[19]) or text(pid[18]), "the visit number") or "visit",
+                time,
+                _visit_number(text(pv1[19]) or text(pid[18])),
                 kind,
                 icu is not None,
                 icu or label(unit),
@@ -135,5 +157,39 @@ class AdtReader:
                 None,
                 recorded,
                 self._message.sender,
+                visit_start,
+                None,
+                label(text(pid[18])) if kind == "admit" and text(pv1[19]) else None,
             )
         )
+
+    def _step_times(self, kind: MovementKind, pv1: Segment) -> tuple[int, int | None]:
+        """Return when a step happened and, if that was earlier, when the visit began."""
+        event_fields = (
+            ("EVN-6", self._evn[6]),
+            ("EVN-2", self._evn[2]),
+            ("MSH-7", self._message.header[7]),
+        )
+        own_field = {"admit": ("PV1-44", pv1[44]), "discharge": ("PV1-45", pv1[45])}
+        time = self._times.first(own_field.get(kind, ("", "")), *event_fields)
+        if time is None:
+            raise Refusal("the message has no time in EVN-6, EVN-2 or MSH-7")
+        if time.ambiguous:
+            self._into.note("assumed", "a time in a change of the clocks, taken as the earlier")
+        visit_start = self._times.recorded(("PV1-44", pv1[44]))
+        if kind == "discharge" or visit_start is None:
+            return time.instant, None
+        # PV1-44 may be the arrival in the emergency department, hours before the admission.
+        happened = max(time.instant, self._times.recorded(*event_fields) or time.instant)
+        return happened, min(visit_start, happened)
+
+    def _may_have_been_in_icu(self, pv1: Segment) -> bool:
+        """Whether a transfer leaves open that the patient was in an ICU before it."""
+        unit, _, _, facility = map(self._message.text, self._message.components(pv1[6], 4))
+        if not unit:
+            return self._trigger != "A02"
+        return self._directory.icu([unit, f"{unit}@{facility}"], Translation()) is not None
+
+
+def _visit_number(text: str) -> str:
+    return identifier(text, "the visit number") or "visit"

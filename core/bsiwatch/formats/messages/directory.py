@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from bsiwatch.clinical.events import UNDATED, Demographics, Patient, check_birth
@@ -13,6 +14,7 @@ from bsiwatch.formats.messages.translation import Refusal, Translation, identifi
 # These types, from HL7's table 0203, name an account or a visit, or are issued by a government.
 _NOT_RECORD_NUMBERS = {"AN", "VN", "SS", "DL", "PPN"}
 _ICU_NAME = re.compile(r"(?<![a-z])[a-z]{0,3}icu(?![a-z])|intensive care", re.IGNORECASE)
+_PATH_SEPARATOR = re.compile(r"[,;/>|^]| - ")
 _STEP_DOWN = re.compile(r"step.?down|waiting|\bnon\b|\bpost\b", re.IGNORECASE)
 
 
@@ -82,7 +84,10 @@ class Directory:
     def icu(self, names: Sequence[str], into: Translation) -> str | None:
         """The unit's name if a location with these names is an ICU."""
         if self._icus:
-            return next(filter(None, (self._icus.get(name.casefold()) for name in names)), None)
+            # A name may be a path, such as "General Hospital, MICU, Bed 4".
+            parts = (part.strip() for name in names for part in _PATH_SEPARATOR.split(name))
+            listed = (self._icus.get(name.casefold()) for name in chain(names, parts))
+            return next(filter(None, listed), None)
         for name in names:
             if _ICU_NAME.search(name) and not _STEP_DOWN.search(name):
                 into.note("assumed", "a place taken for an ICU by its name: list [icus]")

@@ -21,7 +21,7 @@ local revision, stays, cultures = tonumber(state[1]) or 0, nil, nil
 at = math.max(at, tonumber(state[2]) or at)
 oldest = math.max(oldest, tonumber(state[3]) or oldest)
 
-local RETRACTED, CULTURE_BYTES = 3, 131072
+local FINAL, RETRACTED, CULTURE_BYTES = 1, 3, 131072
 local made, identities, blocks, newest = {}, {}, {}, -NEVER
 
 local function change(known, time, code, sign, millionths)
@@ -94,11 +94,18 @@ local function transitions(held, sign, net)
   end
   local before
   for _, instant in ipairs(instants) do
-    local after
+    local after, final
     for _, version in ipairs(list) do
-      if version.known <= instant and (not after or beats(version, after)) then after = version end
+      if version.known <= instant then
+        if not after or beats(version, after) then after = version end
+        if version.status == FINAL and (not final or beats(version, final)) then final = version end
+      end
     end
-    if after.status == RETRACTED then after = nil end
+    if after.status == RETRACTED then
+      after = nil
+    elseif final and final.recorded < NEVER and final.recorded > after.recorded then
+      after = final
+    end
     if after ~= before then
       if before then count(instant, before, -sign) end
       if after then count(instant, after, sign) end
@@ -143,21 +150,85 @@ local function observe(offset)
   return outcome, after
 end
 
-local function note(offset, of_stay)
-  local row, after = struct.unpack('s', packed, offset)
-  if call('HEXISTS', facts, row) == 1 then return 'd', after end
-  if of_stay then
-    stays = stays or call('HGET', meta, 'stays') or ''
-    if #stays + #row >= max_stay_bytes then return 's', after end
-    stays = stays .. row .. '\n'
-  else -- Only the newest versions are kept, since only they can show a present infection.
-    cultures = (cultures or call('HGET', meta, 'cultures') or '') .. row .. '\n'
-    if #cultures > CULTURE_BYTES then
-      cultures = cultures:sub(cultures:find('\n', #cultures - CULTURE_BYTES, true) + 1)
+local function add_culture(row)
+  if call('HSETNX', facts, row, whole(revision + 1)) == 0 then return 'd' end
+  -- Only the newest versions are kept, since only they can show a present infection.
+  cultures = (cultures or call('HGET', meta, 'cultures') or '') .. row .. '\n'
+  if #cultures > CULTURE_BYTES then
+    cultures = cultures:sub(cultures:find('\n', #cultures - CULTURE_BYTES, true) + 1)
+  end
+  return 'a'
+end
+
+-- A stay event's row is its type, and then the fields of its class in core's clinical/events.py.
+-- Rows with one `signature` say the same, and differ only in when they were `entered`.
+local function stay_fact(row)
+  local fields = cjson.decode(row)
+  local function field(index) return fields[index] ~= cjson.null and fields[index] or nil end
+  local kind, time = fields[1], fields[2]
+  local fact = { row = row, subject = kind, restates = kind == 'admission', leaves = kind == 'discharge' }
+  if kind == 'demographics' then
+    fact.sender, fact.entered, fields[2] = field(5), time ~= 0 and time, 0
+  else
+    fact.subject = kind .. fields[3]
+  end
+  if kind == 'movement' then
+    local step, icu, recorded, visit_start = fields[4], fields[5], field(11), field(13)
+    fact.account, fact.sender, fact.entered, fields[11] = field(10), field(12), recorded, 0
+    fact.restates = step == 'admit' and icu and fact.account and not recorded
+    fact.leaves = step == 'discharge' or not icu
+    if step == 'update' or (step == 'admit' and visit_start) then
+      fact.entered, fields[2] = recorded or time, 0
     end
   end
+  fact.signature = fact.entered and cjson.encode(fields)
+  return fact
+end
+
+local stay_bytes, stays_changed = 0, false
+
+local function drop_stay_event(index)
+  local row = table.remove(stays, index).row
+  stay_bytes = stay_bytes - #row - 1
+  call('HDEL', facts, row)
+end
+
+-- The rule for resends mirrors `without_resends` in core's clinical/stays.py. Of a run of events
+-- that say the same, only the first and the last are kept.
+local function add_stay_event(row)
+  local new, held = stay_fact(row), call('HEXISTS', facts, row) == 1
+  if held and not new.restates then return 'd' end
+  if not stays then
+    local lines = call('HGET', meta, 'stays') or ''
+    stays, stay_bytes = {}, #lines
+    for line in lines:gmatch('[^\n]+') do stays[#stays + 1] = stay_fact(line) end
+  end
+  local latest, replaced, run = nil, nil, {}
+  for index, fact in ipairs(stays) do
+    if fact.subject == new.subject then
+      latest = fact
+      if fact.row == row then replaced = index end
+      if new.signature and fact.signature == new.signature then
+        run[#run + 1] = index
+      elseif fact.sender == new.sender and not (new.account and fact.account == new.account) then
+        run = {}
+      end
+    end
+  end
+  if held then
+    if latest and (latest.row == row or not latest.restates) then return 'd' end
+  elseif #run > 1 and new.entered >= stays[run[#run - 1]].entered then
+    if new.entered <= stays[run[#run]].entered then return 'd' end
+    replaced = stays[run[#run - 1]].entered <= stays[run[#run]].entered and run[#run] or nil
+  end
+  if replaced then drop_stay_event(replaced) end
+  while stay_bytes + #row >= max_stay_bytes and not replaced do
+    if not new.leaves then return 's' end
+    drop_stay_event(1) -- A patient must always be able to leave.
+  end
+  stays[#stays + 1], stay_bytes, stays_changed = new, stay_bytes + #row + 1, true
   call('HSET', facts, row, whole(revision + 1))
-  return 'a', after
+  return 'a'
 end
 
 local outcomes, offset = {}, 1
@@ -166,7 +237,8 @@ while offset <= #packed do
   if kind == 'o' then
     outcomes[#outcomes + 1], offset = observe(offset + 1)
   else
-    outcomes[#outcomes + 1], offset = note(offset + 1, kind == 's')
+    local row, after = struct.unpack('s', packed, offset + 1)
+    outcomes[#outcomes + 1], offset = ({ s = add_stay_event, c = add_culture })[kind](row), after
   end
 end
 outcomes = concat(outcomes)
@@ -188,8 +260,10 @@ if outcomes:find('a', 1, true) then
     local header = pack(CHANGES_HEADER, revision + 1, #made)
     call('ZADD', changes, whole(newest), header .. concat(made) .. cmsgpack.pack(identities))
   end
-  if stays then
-    call('HSET', meta, 'stays', stays)
+  if stays_changed then
+    local lines = {}
+    for index, fact in ipairs(stays) do lines[index] = fact.row .. '\n' end
+    call('HSET', meta, 'stays', concat(lines))
     -- It must always rise, since boards read on from the last that they saw.
     local time, top = call('TIME'), call('ZRANGE', moved, -1, -1, 'WITHSCORES')[2]
     call('ZADD', moved, whole(math.max(time[1] * 1e6 + time[2], (tonumber(top) or 0) + 1)), member)
