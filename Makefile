@@ -9,6 +9,7 @@ COMPILE := $(BIN)/python -m compileall -q core model_export training service cli
 PHYSIONET := .scratch/physionet2019
 MLSERVER := .scratch/mlserver/installed
 EVIDENTLY := .scratch/evidently/installed
+RELEASE := .scratch/release-06ea367
 VIENNA := $(BSIWATCH_TEST_DATA)/vienna-bacteremia/Bacteremia_public_S2.csv
 
 define ship
@@ -43,10 +44,11 @@ lint: .venv/.dev
 reference: .venv/.dev
 	$(BIN)/python scripts/reference.py
 
-bench: .venv/.dev $(MLSERVER) $(PHYSIONET)
+bench: .venv/.dev $(MLSERVER) $(PHYSIONET) $(RELEASE)
 	@scripts/need redis-server wrk chromium
 	@$(COMPILE)
 	$(BIN)/python -m benchmarks.serving .scratch/mlserver/bin/mlserver
+	$(BIN)/python -m benchmarks.release $(RELEASE)
 	$(BIN)/python -m benchmarks.routes
 	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.feeds
@@ -94,6 +96,10 @@ bundle-labs: .venv/.dev
 	$(@D)/bin/pip install --quiet --upgrade pip
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
+
+.scratch/release-%:
+	git archive --prefix=$@/ $* core service cli | tar -x
+	$(BIN)/python -m compileall -q $@
 
 $(PHYSIONET):
 	mkdir -p $@.partial
