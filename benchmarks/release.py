@@ -47,7 +47,8 @@ def main(folder: Path, trees: list[Path]) -> None:
         ratios = [ours["rate"] / theirs["rate"] for ours, theirs in pairs]
         print(
             f"{tree}: {describe(median)}, worker {median['worker_us']:.0f} µs a request. This "
-            f"checkout is {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) times that"
+            f"checkout is {statistics.median(ratios):.2f} times that "
+            f"({min(ratios):.2f} to {max(ratios):.2f})"
         )
 
 
