@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["bsiwatch.formats", "bsiwatch.clinical"
     from bsiwatch.formats.fhir.document import Document
     from bsiwatch.formats.fhir.links import drop_false_links
     from bsiwatch.formats.fhir.translator import FhirTranslator
-    from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
+    from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, awaits_answer
     from bsiwatch.formats.hl7v2.message import split_messages
     from bsiwatch.formats.hl7v2.translator import Hl7Translator
 
@@ -45,8 +45,8 @@ def hl7v2(data):
     for each in split_messages(data):
         message, translation = HL7.translate(each)
         check(translation)
-        acknowledge(message, translation.rejected())
-        request_retry(message, "try later")
+        acknowledge(message, translation)
+        awaits_answer(message)
 
 
 def fhir(data):

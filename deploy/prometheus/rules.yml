@@ -24,10 +24,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is down or cannot reach Redis. Others are serving"
 
+      # Over MLLP, each attempt to store a message is a request, and 503 is one that failed.
       - alert: BsiwatchEventsRefused
         expr: |
-          sum(rate(bsiwatch_request_seconds_count{route=~"/v1/events|/hl7v2|/fhir.*", status=~"429|5.."}[10m]))
-            / sum(rate(bsiwatch_request_seconds_count{route=~"/v1/events|/hl7v2|/fhir.*"}[10m])) > 0.1
+          sum(rate(bsiwatch_request_seconds_count{route=~"/v1/events|/hl7v2|/fhir.*|mllp", status=~"429|5.."}[10m]))
+            / sum(rate(bsiwatch_request_seconds_count{route=~"/v1/events|/hl7v2|/fhir.*|mllp"}[10m])) > 0.1
           and on () bsiwatch_redis_up == 1
         for: 15m
         labels: {severity: page}
@@ -49,6 +50,16 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A clinical alert has waited {{ $value | humanizeDuration }} for the webhook
+
+      - alert: BsiwatchCdsFindsNobody
+        expr: |
+          sum(increase(bsiwatch_cds_calls_total{patient!="found"}[6h])) >= 20
+          and sum(increase(bsiwatch_cds_calls_total{patient="found"}[6h])) == 0
+          and on () bsiwatch_active_patients > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: The EHR's CDS Hooks calls match no patient, so its charts show no alerts
 
       # A status has no series until its first request, so `increase` alone would miss that one.
       - alert: BsiwatchInternalErrors
@@ -83,6 +94,13 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "Senders with many more rejects than usual: {{ $value }}"
+
+      - alert: BsiwatchUnclearCultures
+        expr: max(bsiwatch_feed_alarms{kind="unclear_cultures"}) > 0
+        keep_firing_for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Senders with blood culture text that awaits review: {{ $value }}"
 
       # For senders with too little history to be found silent.
       - alert: BsiwatchNoEvents

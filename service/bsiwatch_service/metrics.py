@@ -33,6 +33,10 @@ class Metrics:
         self.scores = Counter(
             "bsiwatch_scores", "Scores logged", ["kind", "status"], registry=registry
         )
+        calls = Counter("bsiwatch_cds_calls", "CDS Hooks calls", ["patient"], registry=registry)
+        self.cds_calls = {
+            outcome: calls.labels(outcome) for outcome in ("found", "not_known", "unresolved")
+        }
         self.job_failures = Counter(
             "bsiwatch_job_failures", "Background rounds that failed", registry=registry
         )

@@ -12,6 +12,7 @@ from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY
 from bsiwatch.clinical.wording import Wording
 from bsiwatch_service.alerts.actions import AlertActions
+from bsiwatch_service.alerts.cds_patients import BareNumbers, ChartResolver
 from bsiwatch_service.alerts.evaluator import AlertEvaluator
 from bsiwatch_service.alerts.policy import PolicySource
 from bsiwatch_service.alerts.queries import AlertQueries
@@ -34,6 +35,8 @@ from bsiwatch_service.ingest.merger import Merger
 from bsiwatch_service.ingest.messages import MessageService
 from bsiwatch_service.ingest.mllp import serve_mllp
 from bsiwatch_service.ingest.service import IngestService
+from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
+from bsiwatch_service.ingest.unclear_store import UnclearStore
 from bsiwatch_service.loops import Work, attempt, repeat
 from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.models.cache import Files
@@ -89,12 +92,17 @@ class Services(dict[type, Any]):
         return service
 
 
+def site_as_served(site: SiteMap, settings: Settings) -> SiteMap:
+    """Return the site map with what the settings add: a trial takes training and debug messages."""
+    return site.model_copy(update={"test_messages": True}) if settings.trial else site
+
+
 def build_services(config: WorkerConfig) -> Services:
     """Build each part from those before it, in the order of the package's layers."""
     services = Services()
     add = services.add
     settings = add(config.settings)
-    site = add(config.site)
+    site = add(site_as_served(config.site, settings))
     catalogue = add(site.catalogue())
     metrics = add(Metrics())
     client = add(RedisClient(config.redis_url, settings.trial))
@@ -120,6 +128,7 @@ def build_services(config: WorkerConfig) -> Services:
     alerts = add(AlertRepository(AlertStore(client), policy.current))
     alert_queries = add(AlertQueries(alerts))
     add(AlertActions(alerts, alert_queries, audit, clock))
+    add(ChartResolver(clock, scorer, BareNumbers(client), metrics))
     evaluator = add(AlertEvaluator(HourlyScorer(hours, scorer, metrics), alerts))
 
     coalescer = add(Coalescer(scorer))
@@ -127,13 +136,14 @@ def build_services(config: WorkerConfig) -> Services:
     ingest = add(
         IngestService(client, clock, patients, scorer, coalescer, merger, evaluator, metrics)
     )
-    messages = add(MessageService(site, catalogue, client, clock, ingest))
+    unclear = add(UnclearCultures(UnclearStore(client), models))
+    messages = add(MessageService(site, catalogue, client, clock, ingest, unclear))
     add(messages.counters)
 
     archiver = add(ArchiverClient(client))
     add(HistoryReader(client, settings.archive, archiver, hours, scorer))
     reports = add(MonitoringReports(client, clock, archiver))
-    feeds = add(FeedMonitor(FeedCounterStore(client), site, clock))
+    feeds = add(FeedMonitor(FeedCounterStore(client), site, clock, unclear))
     add(ServiceGauges(client, clock, models, hours, alert_queries, archiver, feeds))
 
     words = add(Wording(catalogue, site.timezone or UTC))
@@ -161,7 +171,7 @@ async def run_worker(config: WorkerConfig) -> AsyncIterator[Services]:
     tasks = [asyncio.create_task(repeat(*job, failed)) for job in _jobs(services)]
     _tune_memory()
     try:
-        async with serve_mllp(config.settings, messages):
+        async with serve_mllp(config.settings, messages, services.one(Metrics)):
             yield services
     finally:
         for task in tasks:

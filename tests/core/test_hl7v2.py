@@ -1,4 +1,3 @@
-import hl7
 import pytest
 
 from bsiwatch.clinical.catalogue import load_catalogue
@@ -6,7 +5,6 @@ from bsiwatch.clinical.codes import standard_codes
 from bsiwatch.clinical.events import Merge, Patient
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import format_time
-from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
 from bsiwatch.formats.hl7v2.message import split_messages
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from tests.support.messages import adt, in_force_at_last, labels, obx, oru, stays, v2, values
@@ -252,36 +250,6 @@ def test_the_site_map_says_which_authority_names_a_patient():
     assert [(e.patient, e.into) for e in events_of(merge) if isinstance(e, Merge)] == [
         (Patient("GH", "8"), Patient("GH", "7"))
     ]
-
-
-@pytest.mark.parametrize(
-    ("asked", "good", "bad", "outage"),
-    [
-        ("|", ["AA"], ["AE"], ["AR"]),
-        ("AL|NE", ["CA"], ["CE"], ["CR"]),
-        ("NE|AL", ["AA"], ["AE"], ["AR"]),
-        ("AL|AL", ["CA", "AA"], ["CA", "AE"], ["CR"]),
-        ("AL|ER", ["CA"], ["CA", "AE"], ["CR"]),
-        ("ER|NE", [], ["CE"], ["CR"]),
-        ("NE|SU", ["AA"], [], []),
-        ("NE|NE", [], [], []),
-    ],
-)
-def test_acknowledgements_follow_msh_15_and_16(asked, good, bad, outage):
-    def codes(answers):
-        found = [hl7.parse(each.decode()).segment("MSA") for each in answers]
-        assert all(str(each[2]) == "c\\T\\1" for each in found)
-        return [str(each[1]) for each in found]
-
-    header = {"tail": f"|||{asked}", "control": "c\\T\\1"}
-    message, translation = translate(oru(obx("8867-4^^LN", "x\\F\\y", "/min"), **header))
-    assert codes(acknowledge(message, [])) == good
-    answers = acknowledge(message, translation.rejected())
-    assert codes(answers) == bad
-    assert codes(request_retry(message, "later")) == outage
-    if answers:
-        said = hl7.parse(answers[-1].decode())["MSA.3"]
-        assert said == "segment 4: heart_rate is not a number (x|y)"
 
 
 def test_a_batch_is_split_and_limits_are_kept():

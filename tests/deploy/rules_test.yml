@@ -94,6 +94,42 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations: {summary: 33.33% of the feeds' requests get 429 or 5xx}
 
+  - name: MLLP messages cannot be stored, although Redis answers
+    interval: 1m
+    input_series:
+      - *up
+      - *redis-up
+      - {series: 'bsiwatch_request_seconds_count{route="mllp",status="200"}', values: 0+30x40}
+      - {series: 'bsiwatch_request_seconds_count{route="mllp",status="503"}', values: 0+10x40}
+    alert_rule_test:
+      - alertname: BsiwatchEventsRefused
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: 25% of the feeds' requests get 429 or 5xx}
+
+  - name: an unclear culture is a ticket until it is reviewed
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'bsiwatch_feed_alarms{instance="a",kind="unclear_cultures"}', values: 1x20 0x30}
+      - {series: 'bsiwatch_feed_alarms{instance="b",kind="unclear_cultures"}', values: 1x20 0x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: [{labels: '{alertname="BsiwatchUnclearCultures",severity="ticket"}', value: 1}]}
+      - {expr: *firing, eval_time: 45m, exp_samples: []}
+
+  - name: CDS Hooks calls match nobody, until one does
+    interval: 1m
+    input_series:
+      - *up
+      - {series: bsiwatch_active_patients, values: 20x120}
+      - {series: 'bsiwatch_cds_calls_total{patient="unresolved"}', values: 0+1x120}
+      - {series: 'bsiwatch_cds_calls_total{patient="found"}', values: 0x100 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 70m, exp_samples: []}
+      - {expr: *firing, eval_time: 90m, exp_samples: [{labels: '{alertname="BsiwatchCdsFindsNobody",severity="ticket"}', value: 1}]}
+      - {expr: *firing, eval_time: 110m, exp_samples: []}
+
   - name: hours are not closed, and the webhook is not answering
     interval: 1m
     input_series:

@@ -147,6 +147,7 @@ def test_discovery_is_open_to_a_browser_on_any_origin(site):
     (service,) = response.json()["services"]
     assert (f"/cds-services/{service['id']}", service["hook"]) == (CALL, "patient-view")
     assert service["description"]
+    assert service["prefetch"] == {"patient": "Patient/{{context.patientId}}"}
     preflight = httpx.options(site.url + CALL, headers=origin | asked, trust_env=False)
     refused = httpx.post(site.url + CALL, json=view("2-1"), headers=origin, trust_env=False)
     assert (preflight.status_code, refused.status_code) == (200, 401)
@@ -179,7 +180,8 @@ def test_outside_requests_get_valid_cards_and_no_url_in_them_is_opened(site, sha
 
 
 def test_no_card_reassures_and_a_hold_or_a_lack_of_data_is_told(site):
-    assert cards(site, "well") == cards(site, "never heard of") == []
+    assert cards(site, "well") == []
+    assert "cannot identify this patient" in cards(site, "never heard of")[0]["summary"]
     assert "unknown: too little data" in cards(site, "silent")[0]["summary"]
     assert "held until" in cards(site, "cultured")[0]["detail"]
 

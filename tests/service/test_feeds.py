@@ -16,7 +16,7 @@ from bsiwatch_service.monitoring.feed_alarms import alarms_of, usual_silence_lim
 from bsiwatch_service.store.client import RedisClient
 from tests.support.events import observation
 from tests.support.feeds import feeding, sender_state, stored
-from tests.support.messages import obx, oru, result
+from tests.support.messages import obx, oru, result, v2
 from tests.support.processes import run, stop_group
 
 
@@ -191,3 +191,15 @@ def test_rejects_are_judged_by_the_senders_usual_share():
     assert kinds(slots) == ["rejects"]
     slots[-12:, 1] = 3
     assert kinds(slots) == []
+
+
+def test_the_commands_list_ignored_messages_and_list_and_clear_unclear_text(service, patient, ago):
+    options = ("--url", service.url, "--key", service.key)
+    service.http.post("/hl7v2", content=v2("SIU^S12"))
+    assert "SIU^S12" in run("rejects", "list", "--ignored", *options).stdout
+    culture = {"type": "culture", "patient": patient, "time": ago(1), "specimen": "bc"}
+    service.post([culture | {"status": "final", "organisms": ["Zorblax"]}])
+    listed = run("rejects", "unclear", *options).stdout
+    assert f"1 x  Zorblax\n    patient {patient}, specimen bc" in listed
+    cleared = run("rejects", "unclear", "--clear", listed.split()[0], *options)
+    assert cleared.stdout == "0 to review\n"

@@ -50,7 +50,8 @@ def test_a_client_creates_a_patient_sends_vitals_and_reads_the_risk(service, pat
     for name in VITALS:
         save(result(LOINC[name], *NORMAL[name], patient=created.id, effectiveDateTime=ago(1)))
     score = service.get(patient, "score", authority=f"urn:oid:{OID}")
-    assert query.fetch()[0].prediction[0].probabilityDecimal == pytest.approx(score["risk"])
+    percent = query.fetch()[0].prediction[0].probabilityRange.low.value
+    assert percent == pytest.approx(100 * score["risk"], abs=1e-6)
     by_number = {"patient:identifier": f"urn:oid:{OID}|{patient}"}
     found = Bundle.model_validate(service.http.get("/fhir/RiskAssessment", params=by_number).json())
     (assessment,) = (each.resource for each in found.entry)

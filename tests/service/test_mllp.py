@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bsiwatch_service.errors import StartError
-from bsiwatch_service.ingest.messages import Hl7Answer
 from bsiwatch_service.ingest.mllp import MllpLimits, check_settings, serve_mllp
 from bsiwatch_service.ingest.mllp_frames import FrameParser
+from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.settings import Settings
 from tests.support.feeds import (
     answered,
@@ -102,19 +102,20 @@ def test_the_same_messages_are_taken_over_http(service, patient):
     )
 
 
-def test_an_outage_asks_for_a_retry_and_what_was_acknowledged_survives_a_kill(service, patient):
+def test_an_outage_delays_the_answer_and_what_was_acknowledged_survives_a_kill(service, patient):
     message, pid = pulse(patient), service.redis_pid()
     with mllp_client(service) as client, connect(service.mllp_port) as unanswered:
         os.kill(pid, signal.SIGSTOP)
         try:
             unanswered.sendall(frame(pulse(f"{patient}-2", tail="|||NE|NE")))
-            assert answered(client.send_message(message))[0] == "AR"
+            client.socket.sendall(frame(message))
             response = service.http.post("/hl7v2", content=message)
-            assert (response.status_code, answered(response.content)[0]) == (503, "AR")
+            assert (response.status_code, list(response.json())) == (503, ["detail"])
+            eventually(lambda: 'route="mllp",status="503"' in service.http.get("/metrics").text)
         finally:
             os.kill(pid, signal.SIGCONT)
+        assert read_answers(client.socket, 1)[0][0] == "AA"
         eventually(lambda: service.http.get(f"/v1/patients/{patient}-2/score").is_success)
-        eventually(lambda: answered(client.send_message(message))[0] == "AA")
         assert answered(client.send_message(pulse(patient, 90, 20)))[0] == "AA"
         os.kill(pid, signal.SIGKILL)
         stop_group(service.process)
@@ -126,7 +127,7 @@ class Echo:
     """Stands in for the feeds, where only the listener is under test."""
 
     async def ingest_hl7(self, body, channel):
-        return Hl7Answer(True, [body])
+        return [body]
 
 
 def talk(script, limits=None, **options):
@@ -141,7 +142,7 @@ def talk(script, limits=None, **options):
             writer.write(data)
             return reader
 
-        async with serve_mllp(chosen, Echo(), limits), asyncio.timeout(60):
+        async with serve_mllp(chosen, Echo(), Metrics(), limits), asyncio.timeout(60):
             try:
                 return await script(send)
             finally:

@@ -1,4 +1,4 @@
-"""CDS Hooks 2.0. Nothing here opens a URL: a request is read for its patient's id alone."""
+"""CDS Hooks 2.0. Nothing here opens a URL: a request is read for who its patient is."""
 
 from contextlib import suppress
 from typing import Any
@@ -12,22 +12,31 @@ from starlette.types import ASGIApp
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.errors import EventError
-from bsiwatch.formats.messages.directory import Directory
 from bsiwatch_service.alerts.actions import AlertActions
 from bsiwatch_service.alerts.cards import SERVICE, CardBuilder, action_request_of
+from bsiwatch_service.alerts.cds_patients import PREFETCH, ChartResolver
 from bsiwatch_service.alerts.cds_schemas import Feedback, HookCall, OverrideReason
 from bsiwatch_service.alerts.queries import AlertQueries
+from bsiwatch_service.auth.audit import AuditLog
 from bsiwatch_service.auth.ehr_tokens import EhrAuthenticator
 from bsiwatch_service.auth.principals import Principal
 from bsiwatch_service.errors import Conflict, Forbidden, NotFound, Unprocessable
 from bsiwatch_service.http.dependencies import Injected, get_service
 from bsiwatch_service.http.guard import Caller, Gatekeepers, GuardedRoute, Handler, route_options
 from bsiwatch_service.http.responses import JsonResponse
-from bsiwatch_service.patients.lookup import PatientLookup
 from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.settings import Settings
 
 ROOT = "/cds-services"
+_UNRESOLVED_CARD = {
+    "summary": "Bloodstream infection risk is unknown: bsiwatch cannot identify this patient",
+    "detail": (
+        "bsiwatch could not match this chart to its records, so it cannot say whether there is an "
+        "alert. If the patient is in an ICU, look at the bsiwatch board and tell its administrator."
+    ),
+    "indicator": "info",
+    "source": {"label": "bsiwatch"},
+}
 
 
 def from_any_origin(app: ASGIApp) -> ASGIApp:
@@ -83,6 +92,7 @@ async def discover_cds_services() -> Response:
         "hook": "patient-view",
         "title": "Bloodstream infection early warning",
         "description": "Shows an ICU patient's bloodstream infection alert, and what drove it.",
+        "prefetch": PREFETCH,
         "usageRequirements": "The patient's data must already reach bsiwatch by its own feeds.",
     }
     return JsonResponse({"services": [service]})
@@ -94,24 +104,27 @@ async def call_patient_view(
     call: HookCall,
     site: Injected[SiteMap],
     settings: Injected[Settings],
-    lookup: Injected[PatientLookup],
+    resolver: Injected[ChartResolver],
+    audit: Injected[AuditLog],
     scorer: Injected[PatientScorer],
     queries: Injected[AlertQueries],
 ) -> Response:
     """At most one card, and none in shadow mode. Send the EHR's JWT, or a clinician's key."""
-    cards = []
     mode = queries.policy().mode  # This answers 503 until the mode is known.
     try:
-        patient = Directory(site).fhir_patient(call.context.patientId, "", None)
+        # Calls are counted in shadow mode too, so that a site can check them before it goes live.
+        snapshot, resolved = await resolver.resolve(call, site)
     except EventError as error:
         raise Unprocessable(f"context.patientId: {error}") from None
-    if mode == "live":
-        with suppress(NotFound):
-            snapshot = await lookup.find(caller, "read_card", patient)
-            if open_stay(snapshot.stays, snapshot.at):
-                (state,) = await queries.states([snapshot.patient_keys], snapshot.at)
-                builder = CardBuilder(snapshot.scorer, site.timezone, settings.public_url)
-                cards = builder.of(snapshot.patient_keys.patient, state, scorer.score_now(snapshot))
+    cards = []
+    if mode == "live" and snapshot:
+        await audit.read(caller.name, "read_card", [snapshot.patient_keys])
+        if open_stay(snapshot.stays, snapshot.at):
+            (state,) = await queries.states([snapshot.patient_keys], snapshot.at)
+            builder = CardBuilder(snapshot.scorer, site.timezone, settings.public_url)
+            cards = builder.of(snapshot.patient_keys.patient, state, scorer.score_now(snapshot))
+    elif mode == "live" and not resolved:
+        cards = [_UNRESOLVED_CARD]
     return JsonResponse({"cards": cards})
 
 

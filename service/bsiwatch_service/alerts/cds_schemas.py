@@ -1,6 +1,6 @@
 """The parts of a CDS Hooks request that are read. Every other field is ignored."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -18,12 +18,13 @@ class HookContext(BaseModel):
 class HookCall(BaseModel):
     """A `patient-view` call.
 
-    Every other field is ignored, including `fhirServer` and `prefetch`.
+    Of `prefetch`, only the identifiers of `patient` are read. `fhirServer` is never called.
     """
 
     hook: Literal["patient-view"]
     hookInstance: Name
     context: HookContext
+    prefetch: dict[str, Any] | None = None
 
 
 class Coding(BaseModel):

@@ -13,7 +13,7 @@ from bsiwatch_service.errors import NotFound
 from bsiwatch_service.http.dependencies import Injected
 from bsiwatch_service.http.guard import Caller, GuardedRoute, route_options
 from bsiwatch_service.http.responses import JsonResponse
-from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey, Queue
+from bsiwatch_service.ingest.dead_letter_store import QUEUES, DeadLetterKey, Queue
 from bsiwatch_service.ingest.messages import MessageService
 
 router = APIRouter(route_class=GuardedRoute, tags=["Feeds"])
@@ -24,7 +24,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 class KeptMessage(BaseModel):
-    """A message that was kept for a reject or an unmapped code, and why."""
+    """A message that was kept for a reject, an unmapped code or an ignored part, and why."""
 
     id: str
     received_at: str
@@ -42,11 +42,12 @@ class KeptMessages(BaseModel):
 
 
 class Replayed(BaseModel):
-    """How many messages were replayed, and how many of those are still rejected or unmapped."""
+    """How many messages were replayed, and how many of those are still on each shelf."""
 
     replayed: int
     rejected: int
     unmapped: int
+    ignored: int
     next: str | None
 
 
@@ -59,7 +60,7 @@ async def list_rejects(
     after: After = "",
     limit: Limit = 100,
 ) -> Response:
-    """The messages kept for a reject or an unmapped code, oldest first. This is patient data."""
+    """The messages that were kept for replay, oldest first. This is patient data."""
     letter_keys, following = await _page(feeds, shelf, after, limit)
     await audit.change(caller.name, "list_rejects", {"count": len(letter_keys)})
     messages = []
@@ -84,7 +85,7 @@ async def replay_rejects(
     """Take kept messages again, oldest first, under the site map that the service has now."""
     letter_keys, following = await _page(feeds, shelf, after, limit)
     await audit.change(caller.name, "replay_rejects", {"count": len(letter_keys)})
-    counts = {"replayed": len(letter_keys), "rejected": 0, "unmapped": 0}
+    counts = {"replayed": len(letter_keys)} | dict.fromkeys(QUEUES, 0)
     for letter_key in letter_keys:
         if still_kept := await feeds.replay(letter_key):
             counts[still_kept.queue] += 1

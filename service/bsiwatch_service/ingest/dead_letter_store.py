@@ -8,8 +8,9 @@ from bsiwatch_service.store import keys, scripts
 from bsiwatch_service.store.client import Command, RedisClient
 from bsiwatch_service.store.clock import wall_time
 
-# There are two queues, so that a flood of unmapped codes cannot push out a reject.
-Queue = Literal["rejected", "unmapped"]
+# Each queue has its own room, so that a flood of one kind cannot push out another. A message goes
+# to the first that it has a note for.
+Queue = Literal["rejected", "unmapped", "ignored"]
 QUEUES: tuple[Queue, ...] = get_args(Queue)
 MAX_MESSAGES = 10_000
 MAX_BYTES = 32 * 1024 * 1024
@@ -50,7 +51,7 @@ class DeadLetterStore:
         await self.remove([DeadLetterKey(0, "none", queue) for queue in QUEUES])
 
     async def all_keys(self) -> list[DeadLetterKey]:
-        """Return the keys of both queues, oldest first."""
+        """Return the keys of every queue, oldest first."""
         reads = [(b"ZRANGE", _KEYS[queue][0], 0, -1, b"WITHSCORES") for queue in QUEUES]
         return sorted(
             DeadLetterKey(int(float(time)), name.decode(), queue)

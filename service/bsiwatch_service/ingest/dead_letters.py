@@ -10,7 +10,8 @@ import orjson
 
 from bsiwatch.clinical.events import Merge, Patient
 from bsiwatch.formats.messages.translation import Translation
-from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey, DeadLetterStore, Queue
+from bsiwatch_service.ingest.dead_letter_store import QUEUES, DeadLetterKey, DeadLetterStore
+from bsiwatch_service.ingest.unclear_store import UnclearStore
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import wall_time
 
@@ -36,7 +37,7 @@ class RawMessage(NamedTuple):
 
 
 class DeadLetterQueue:
-    """Keeps the messages that had a reject or an unmapped code."""
+    """Keeps the messages that had a reject, an unmapped code or an ignored part that may matter."""
 
     def __init__(self, client: RedisClient) -> None:
         self.store = DeadLetterStore(client)
@@ -46,18 +47,20 @@ class DeadLetterQueue:
     async def keep(
         self, raw_message: RawMessage, translation: Translation, at: int = 0
     ) -> DeadLetterKey | None:
-        """Keep a message if it has a fault, and return its key.
+        """Keep a message if it was not wholly used, and return its key.
 
-        A reject is durable on return. Unmapped codes are common, so they wait for `flush`.
+        It is durable on return if it has a reject, or if nothing else of it was stored. The others
+        are common, so they wait for `flush`.
         """
-        if not (faults := translation.rejected()):
-            faults = [note for note in translation.notes if note.kind == "unmapped"]
+        for queue in QUEUES:
+            faults = [note for note in translation.notes if note.kind == queue and not note.routine]
+            if faults:
+                break
         if not faults or not raw_message.body:
             return None
         name = blake2b(
             raw_message.body + (raw_message.url or "").encode(), digest_size=12
         ).hexdigest()
-        queue: Queue = "rejected" if faults[0].kind == "rejected" else "unmapped"
         letter_key = DeadLetterKey(at or wall_time(), name, queue)
         patients = {event.patient for event in translation.events}
         patients |= {event.into for event in translation.events if isinstance(event, Merge)}
@@ -72,21 +75,31 @@ class DeadLetterQueue:
             ],
             "identifiers": sorted({patient.identifier for patient in patients}),
         }
-        if letter_key.queue == "rejected":
-            await self.store.put([(letter_key, raw_message.body, orjson.dumps(note))])
+        letter = (letter_key, raw_message.body, orjson.dumps(note))
+        if queue == "rejected" or not translation.events:
+            await self.store.put([letter])
         else:
-            self._waiting.append((letter_key, raw_message.body, orjson.dumps(note)))
-            self._waiting_bytes += len(raw_message.body) + 1000
             if self._waiting_bytes > _MAX_BYTES_WAITING:
                 await self.flush()
+            self._hold([letter])
         return letter_key
 
     async def flush(self) -> None:
+        """Write the messages that wait. They were acknowledged, so after a failure they wait on."""
         waiting = self._waiting
         self._waiting = []
         self._waiting_bytes = 0
-        for start in range(0, len(waiting), 200):
-            await self.store.put(waiting[start : start + 200])
+        written = 0
+        try:
+            while batch := waiting[written : written + 200]:
+                await self.store.put(batch)
+                written += len(batch)
+        finally:
+            self._hold(waiting[written:])
+
+    def _hold(self, letters: Sequence[tuple[DeadLetterKey, bytes, bytes]]) -> None:
+        self._waiting += letters
+        self._waiting_bytes += sum(len(body) + 1000 for _, body, _ in letters)
 
     async def raw_message(self, letter_key: DeadLetterKey) -> RawMessage | None:
         (body,) = await self.store.bodies([letter_key])
@@ -98,8 +111,12 @@ class DeadLetterQueue:
 
 
 async def erase_dead_letters(client: RedisClient, patients: Sequence[Patient]) -> int:
-    """Remove every message that names one of these identifiers, under any authority."""
+    """Remove every message that names one of these identifiers, under any authority.
+
+    Return how many there were. The patients' unclear culture texts are removed too.
+    """
     await asyncio.sleep(1.5 * FLUSH_SECONDS)  # Workers may still have messages to flush.
+    await UnclearStore(client).erase(patients)
     store = DeadLetterStore(client)
     erased = 0
     mentions = _mentions({patient.identifier for patient in patients})

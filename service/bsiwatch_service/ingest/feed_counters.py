@@ -73,7 +73,7 @@ class FeedCounters:
     def _count_notes(self, sender: str, counts: SenderCounts, notes: Sequence[Note]) -> bool:
         sender = sender if sender in self._known else OTHER
         faulty = False
-        for kind, _, reason, _ in notes:
+        for kind, _, reason, _, _ in notes:
             seen = self._reasons.setdefault((sender, kind), set())
             if len(seen) < MAX_REASONS:
                 seen.add(reason)

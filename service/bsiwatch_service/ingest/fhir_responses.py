@@ -15,6 +15,7 @@ from bsiwatch.scoring.drivers import largest_attributions
 Resource = dict[str, Any]
 
 _MAX_ISSUES = 100
+_UCUM = "http://unitsofmeasure.org"
 _SEVERITIES = {"rejected": "error", "unmapped": "warning", "assumed": "warning"}
 _ISSUE_CODES = {"rejected": "processing", "unmapped": "code-invalid"}
 _FAILURE_CODES = {401: "login", 403: "forbidden", 404: "not-found", 413: "too-long"}
@@ -106,7 +107,17 @@ def risk_assessment(score: dict[str, Any], subject: Resource, words: Wording) ->
     if score["risk"] is None:
         notes.append(f"No score ({score['status']}): {score['reason']}.")
     else:
-        prediction = {"outcome": {"text": score["outcome"]}, "probabilityDecimal": score["risk"]}
+        # Readers take R4's `probabilityDecimal` as a fraction or a percentage. A range has a unit.
+        percent = {
+            "value": round(100 * score["risk"], 6),
+            "unit": "%",
+            "system": _UCUM,
+            "code": "%",
+        }
+        prediction: Resource = {
+            "outcome": {"text": score["outcome"]},
+            "probabilityRange": {"low": percent, "high": percent},
+        }
         if attributions := score["attributions"]:
             largest = largest_attributions(attributions, 5)
             listed = ", ".join(f"{name} {value:+.2f}" for name, value in largest)

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.formats.hl7v2.message import split_messages
-from bsiwatch_service.errors import RequestError, TooLarge, Unavailable
+from bsiwatch_service.errors import RequestError, TooLarge
 from bsiwatch_service.http.bodies import BodyReader
 from bsiwatch_service.http.dependencies import get_service
 from bsiwatch_service.http.guard import GuardedRoute, route_options
@@ -35,8 +35,8 @@ class Hl7Response(Response):
 async def post_hl7v2(request: Request) -> Response:
     """Store ADT and ORU messages durably, and answer each with its last acknowledgement.
 
-    A rejected message is answered 200 with AE or CE, and must not be sent again. After a 503, send
-    the whole body again.
+    A rejected message is answered 200, and must not be sent again. A 503 holds no acknowledgement:
+    send the whole body again.
     """
     messages = get_service(request, MessageService)
 
@@ -47,12 +47,9 @@ async def post_hl7v2(request: Request) -> Response:
         if len(parts) > MAX_MESSAGES:
             raise TooLarge(f"the limit is {MAX_MESSAGES} messages in one request")
         answers = []
-        headers = {"Cache-Control": "no-store"}
         for message in parts:
-            answer = await messages.ingest_hl7(message, channel_of(request))
-            answers += answer.acknowledgements[-1:]
-            if not answer.stored:
-                return Hl7Response(b"".join(answers), 503, {**headers, **Unavailable.headers})
+            answers += (await messages.ingest_hl7(message, channel_of(request)))[-1:]
+        headers = {"Cache-Control": "no-store"}
         return Hl7Response(b"".join(answers), 200 if answers else 204, headers)
 
     return await get_service(request, BodyReader).handle(request, store, messages.overloaded)

@@ -25,6 +25,7 @@ from bsiwatch_service.ingest.json_schemas import (
     parse_body,
 )
 from bsiwatch_service.ingest.service import IngestService, Receipt
+from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
 from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.patients.schemas import ServedScore
 
@@ -50,6 +51,8 @@ async def post_events(request: Request) -> Response:
         sent = parse_body(body, MAX_EVENTS_STORED)
         events = _events_or_reasons(sent.pop("events"), get_service(request, Catalogue))
         receipt = await ingest.ingest(events)
+        unclear = get_service(request, UnclearCultures)
+        await unclear.keep(events, receipt.rejected, channel_of(request))
         _count(request, events, receipt)
         answer = {
             "accepted": receipt.accepted,

@@ -1,7 +1,6 @@
 """The one path of a FHIR or HL7 v2 message: translate it, store it, keep it if bad, count it."""
 
 import asyncio
-from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import known_at
@@ -10,10 +9,11 @@ from bsiwatch.clinical.times import MINUTE
 from bsiwatch.formats.fhir.document import Document, Entry, parse_json
 from bsiwatch.formats.fhir.links import drop_false_links, linked_patients
 from bsiwatch.formats.fhir.translator import FhirTranslator
-from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, request_retry
+from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, awaits_answer
 from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
+from bsiwatch_service.alerts.cds_patients import BareNumbers
 from bsiwatch_service.errors import TooLarge, Unavailable, log_failure
 from bsiwatch_service.ingest.commit_plan import FUTURE_MINUTES, future_error
 from bsiwatch_service.ingest.dead_letter_store import DeadLetterKey
@@ -21,6 +21,7 @@ from bsiwatch_service.ingest.dead_letters import DeadLetterQueue, RawMessage
 from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
 from bsiwatch_service.ingest.feed_counters import FeedCounters
 from bsiwatch_service.ingest.service import IngestService
+from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
 from bsiwatch_service.patients.merges import MergeStore
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock
@@ -30,18 +31,19 @@ _MAX_JSON_VALUES = 800_000  # Once parsed, a few megabytes of tiny values would 
 _LARGE_BYTES = 100_000
 
 
-class Hl7Answer(NamedTuple):
-    """The outcome of one HL7 v2 message.
+class NotStored(Unavailable):
+    """An HL7 v2 message cannot be stored now, so it must not be acknowledged.
 
-    Unless `stored`, the message must be sent again. There may be no acknowledgement to send.
+    Unless `awaited`, its sender expects no answer and will never send it again.
     """
 
-    stored: bool
-    acknowledgements: list[bytes]
+    def __init__(self, reason: str, awaited: bool) -> None:
+        super().__init__(reason)
+        self.awaited = awaited
 
 
 class MessageService:
-    """Translates and ingests FHIR and HL7 v2 messages, and keeps the faulty ones for replay."""
+    """Translates and ingests FHIR and HL7 v2 messages, and keeps those not wholly used."""
 
     def __init__(
         self,
@@ -50,11 +52,14 @@ class MessageService:
         client: RedisClient,
         clock: Clock,
         ingest: IngestService,
+        unclear: UnclearCultures,
     ) -> None:
         self._site = site
         self._clock = clock
         self._merges = MergeStore(client)
         self._ingest = ingest
+        self._unclear = unclear
+        self._bare_numbers = BareNumbers(client)
         self._hl7 = Hl7Translator(site, catalogue)
         self._fhir = FhirTranslator(site, catalogue)
         self._counts = FeedCounterStore(client)
@@ -65,17 +70,21 @@ class MessageService:
     def overloaded(self) -> bool:
         return self._ingest.coalescer.overloaded()
 
-    async def ingest_hl7(self, body: bytes, channel: str) -> Hl7Answer:
-        """Ingest one message. Return once it is durable, without waiting for a score."""
+    async def ingest_hl7(self, body: bytes, channel: str) -> list[bytes]:
+        """Ingest one message, and return its acknowledgements once it is durable.
+
+        It does not wait for a score. Raises `NotStored`.
+        """
         message, translation = self._translate_hl7(body)
         # Only the start of an oversized frame is here, and that must never be replayed.
-        raw_message = RawMessage("hl7v2", body if len(body) <= MAX_BYTES else b"", channel)
+        whole = len(body) <= MAX_BYTES
+        raw_message = RawMessage("hl7v2", body if whole else b"", channel)
         try:
-            await self._store(translation, atomic=False)
+            await self._store(raw_message, translation, atomic=False)
             await self._keep_and_count(raw_message, translation)
         except Unavailable as error:
-            return Hl7Answer(False, request_retry(message, str(error)))
-        return Hl7Answer(True, acknowledge(message, translation.rejected()))
+            raise NotStored(str(error), awaits_answer(message)) from None
+        return acknowledge(message, translation, stored=whole)
 
     async def ingest_fhir(self, raw_message: RawMessage) -> tuple[Document, Translation]:
         """Ingest a FHIR document.
@@ -83,7 +92,7 @@ class MessageService:
         A transaction with any reject is not stored. Raises `Unavailable` or `TooLarge`.
         """
         document, translation = await self._read_fhir(raw_message)
-        await self._store(translation, document.bundle_type == "transaction")
+        await self._store(raw_message, translation, document.bundle_type == "transaction")
         await self._keep_and_count(raw_message, translation)
         return document, translation
 
@@ -99,7 +108,7 @@ class MessageService:
             atomic = document.bundle_type == "transaction"
         if not self._clock.follows_events:
             _refuse_after(translation, letter_key.received_at + FUTURE_MINUTES * MINUTE)
-        await self._store(translation, atomic)
+        await self._store(raw_message, translation, atomic)
         new_key = await self.dead_letters.keep(raw_message, translation, letter_key.received_at)
         await self.dead_letters.flush()
         if new_key != letter_key:
@@ -108,8 +117,8 @@ class MessageService:
 
     async def flush(self) -> None:
         """Write what this worker has counted and kept."""
-        await self.counters.flush()
         await self.dead_letters.flush()
+        await self.counters.flush()
 
     async def tidy(self) -> None:
         """Forget old senders and old kept messages."""
@@ -154,13 +163,18 @@ class MessageService:
             document.entries.append(Entry(None, fault=refusal))
         return document, self._fhir.translate(document)
 
-    async def _store(self, translation: Translation, atomic: bool) -> None:
+    async def _store(self, raw_message: RawMessage, translation: Translation, atomic: bool) -> None:
         """Ingest the translation's events, and add a note to it for each one that is rejected."""
         events = translation.events
         if not events or (atomic and translation.notes and translation.rejected()):
             return
+        if raw_message.format == "hl7v2":
+            await self._bare_numbers.notice(events)
         ingest = self._ingest.ingest_atomic if atomic else self._ingest.ingest
-        for position, error in (await ingest(events, scored=False)).rejected:
+        rejected = (await ingest(events, scored=False)).rejected
+        if not (atomic and rejected):
+            await self._unclear.keep(events, rejected, raw_message.channel)
+        for position, error in rejected:
             part_index = translation.part_indexes[position]
             translation.notes.append(Note("rejected", part_index, error.code, error.detail))
 

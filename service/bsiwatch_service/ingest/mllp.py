@@ -4,17 +4,21 @@ import asyncio
 import ipaddress
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from bsiwatch.formats.hl7v2.message import MAX_BYTES, split_messages
 from bsiwatch_service.errors import StartError, log, log_failure
-from bsiwatch_service.ingest.messages import MessageService
+from bsiwatch_service.ingest.messages import MessageService, NotStored
 from bsiwatch_service.ingest.mllp_frames import FrameParser, NotMllp, framed
+from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.settings import Settings
 
-_RETRY_SECONDS = 1
+# In the request metrics, MLLP has this route, and the statuses that HTTP would give.
+ROUTE = "mllp"
+_RETRY_SECONDS = 0.25
 _QUIET_SECONDS = 10  # Warnings are this far apart, so that a flood does not flood the log.
 
 
@@ -22,12 +26,14 @@ class MllpLimits(NamedTuple):
     """One worker's limits on MLLP connections.
 
     `frame_seconds` also limits a TLS handshake, and how long a sender takes to read an answer.
+    `store_seconds` is how long a sender waits for its message to be stored.
     """
 
     connections: int = 256
     idle_seconds: float = 600
     frame_seconds: float = 30
     bytes_held: int = 16 * MAX_BYTES
+    store_seconds: float = 30
 
 
 def check_settings(settings: Settings) -> None:
@@ -56,12 +62,12 @@ def check_settings(settings: Settings) -> None:
 
 @asynccontextmanager
 async def serve_mllp(
-    settings: Settings, feeds: MessageService, limits: MllpLimits | None = None
+    settings: Settings, feeds: MessageService, metrics: Metrics, limits: MllpLimits | None = None
 ) -> AsyncIterator[None]:
     if settings.mllp_port is None:
         yield
         return
-    listener = _Listener(settings, feeds, limits or MllpLimits())
+    listener = _Listener(settings, feeds, metrics, limits or MllpLimits())
     tls = _tls(settings)
     server = await asyncio.start_server(
         listener.accept,
@@ -101,9 +107,12 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
 
 
 class _Listener:
-    def __init__(self, settings: Settings, feeds: MessageService, limits: MllpLimits) -> None:
+    def __init__(
+        self, settings: Settings, feeds: MessageService, metrics: Metrics, limits: MllpLimits
+    ) -> None:
         self._allowed = settings.mllp_allow
         self._feeds = feeds
+        self._metrics = metrics
         self.limits = limits
         self.connections: set[asyncio.Task[None]] = set()
         self._held = 0
@@ -114,9 +123,9 @@ class _Listener:
         if self._allowed and not any(
             ipaddress.ip_address(peer) in network for network in self._allowed
         ):
-            self._drop(writer, peer, "its address is not in --mllp-allow")
+            self._refuse(writer, peer, 403, "its address is not in --mllp-allow")
         elif len(self.connections) >= self.limits.connections:
-            self._drop(writer, peer, f"there are {self.limits.connections} already")
+            self._refuse(writer, peer, 429, f"there are {self.limits.connections} already")
         else:
             task = asyncio.create_task(self._serve(reader, writer, peer))
             self.connections.add(task)
@@ -142,46 +151,73 @@ class _Listener:
                 self._held = self._held + holding - counted
                 counted = holding
                 if self._held > self.limits.bytes_held and holding > 2**16:
-                    return self._drop(writer, peer, "too many large messages are under way")
+                    return self._refuse(writer, peer, 429, "too many large messages are under way")
                 for frame in complete:
-                    await self._answer(frame, writer, peer)
+                    await self._answer(frame, reader, writer, peer)
                 if complete:
                     self._held = self._held - counted + frames.held
                     counted = frames.held
                     deadline = 0.0
                 if frames.unfinished and (complete or not was_unfinished):
                     deadline = clock() + self.limits.frame_seconds
+        except NotStored:
+            self._drop(writer, peer, "its message could not be stored, and must be sent again")
         except NotMllp:
-            self._drop(writer, peer, "it sent bytes outside an MLLP frame")
+            self._refuse(writer, peer, 400, "it sent bytes outside an MLLP frame")
         except TimeoutError:
             if frames.unfinished or writer.transport.get_write_buffer_size():
-                self._drop(writer, peer, "it stalled in the middle of a message")
+                self._refuse(writer, peer, 408, "it stalled in the middle of a message")
         except OSError:
             pass  # The sender has gone.
         except Exception as error:
+            self._metrics.observe_request(ROUTE, 500, 0)
             log_failure("An MLLP connection", error)
         finally:
             self._held -= counted
             writer.close()
 
-    async def _answer(self, frame: bytes, writer: asyncio.StreamWriter, peer: str) -> None:
+    async def _answer(
+        self, frame: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str
+    ) -> None:
         for message in split_messages(frame) if len(frame) <= MAX_BYTES else [frame]:
-            answer = await self._feeds.ingest_hl7(message, f"mllp:{peer}")
-            # A sender that wants no answer cannot be told to retry, so it is kept waiting instead.
-            while not answer.stored and not answer.acknowledgements:
-                await asyncio.sleep(_RETRY_SECONDS)
-                answer = await self._feeds.ingest_hl7(message, f"mllp:{peer}")
-            if answer.acknowledgements and not writer.is_closing():
-                writer.write(b"".join(map(framed, answer.acknowledgements)))
+            acknowledgements = await self._store(message, reader, writer, peer)
+            if acknowledgements and not writer.is_closing():
+                writer.write(b"".join(map(framed, acknowledgements)))
             if writer.transport.get_write_buffer_size():
                 async with asyncio.timeout(self.limits.frame_seconds):
                     await writer.drain()
-            if not answer.stored:
-                # Without a pause, a sender that retries at once would spin.
-                await asyncio.sleep(0.1)
 
-    def _drop(self, writer: asyncio.StreamWriter, peer: str, journal_entry: str) -> None:
+    async def _store(
+        self, message: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str
+    ) -> list[bytes]:
+        """Try until a message is stored, and return its acknowledgements. Raises `NotStored`.
+
+        A sender that expects no answer would never send it again, so it waits with no limit.
+        """
+        started = time.perf_counter()
+        deadline = started + self.limits.store_seconds
+        while True:
+            try:
+                acknowledgements = await self._feeds.ingest_hl7(message, f"mllp:{peer}")
+            except NotStored as error:
+                self._metrics.observe_request(ROUTE, 503, time.perf_counter() - started)
+                await asyncio.sleep(_RETRY_SECONDS)
+                started = time.perf_counter()
+                # A sender that has hung up resends on a new connection. Stored later, this copy
+                # could land after the messages that follow it there.
+                gone = reader.at_eof() or writer.is_closing()
+                if error.awaited and (gone or started >= deadline):
+                    raise
+            else:
+                self._metrics.observe_request(ROUTE, 200, time.perf_counter() - started)
+                return acknowledgements
+
+    def _refuse(self, writer: asyncio.StreamWriter, peer: str, status: int, reason: str) -> None:
+        self._metrics.observe_request(ROUTE, status, 0)
+        self._drop(writer, peer, reason)
+
+    def _drop(self, writer: asyncio.StreamWriter, peer: str, reason: str) -> None:
         writer.transport.abort()
         if (now := asyncio.get_running_loop().time()) > self._warned + _QUIET_SECONDS:
             self._warned = now
-            log.warning("Closed an MLLP connection from %s: %s", peer, journal_entry)
+            log.warning("Closed an MLLP connection from %s: %s", peer, reason)

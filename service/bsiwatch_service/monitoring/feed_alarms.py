@@ -4,7 +4,7 @@ Each sender is judged against its own last two weeks, as (slot, 2) counts of its
 those with a reject. They end with the slot of its last message.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,8 @@ from bsiwatch.clinical.times import MINUTE
 from bsiwatch_service.ingest.feed_counter_store import SLOT, SLOTS_A_DAY
 
 Slots = NDArray[np.int64]
-AlarmKind = Literal["silent", "rejects"]
-ALARM_KINDS: tuple[AlarmKind, ...] = ("silent", "rejects")
+AlarmKind = Literal["silent", "rejects", "unclear_cultures"]
+ALARM_KINDS: tuple[AlarmKind, ...] = get_args(AlarmKind)
 
 MIN_SILENCE_MINUTES = 30
 _MIN_ACTIVE_SLOTS = 20

@@ -8,6 +8,8 @@ from prometheus_client.core import GaugeMetricFamily
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY, SECOND, format_time
 from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
+from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
+from bsiwatch_service.ingest.unclear_store import UnclearText
 from bsiwatch_service.monitoring.feed_alarms import (
     ALARM_KINDS,
     FeedAlarm,
@@ -40,6 +42,7 @@ class SenderState:
     """One sender's counts.
 
     `lag_seconds` is from when its latest events were known to when they came.
+    `unclear_cultures` counts its specimens with each text that still awaits review, however old.
     """
 
     sender: str
@@ -53,6 +56,7 @@ class SenderState:
     unmapped_codes: list[UnmappedCode]
     ignored: list[Count]
     assumed: list[Count]
+    unclear_cultures: int
 
 
 @dataclass(slots=True)
@@ -65,13 +69,16 @@ class _SenderHealth:
 class FeedMonitor:
     """Reports each sender's state and alarms."""
 
-    def __init__(self, counts: FeedCounterStore, site: SiteMap, clock: Clock) -> None:
+    def __init__(
+        self, counts: FeedCounterStore, site: SiteMap, clock: Clock, unclear: UnclearCultures
+    ) -> None:
         self._counts = counts
         self._site = site
         self._clock = clock
+        self._unclear = unclear
 
     async def alarms(self) -> list[FeedAlarm]:
-        return [alarm for health in (await self._judge()).values() for alarm in health.alarms]
+        return _alarms(await self._judge(), await self._unclear.awaiting_review())
 
     async def gauges(self) -> list[GaugeMetricFamily]:
         """Return the number of alarms of each kind.
@@ -90,6 +97,7 @@ class FeedMonitor:
         The counts start with yesterday, in UTC.
         """
         judged = await self._judge()
+        unclear = await self._unclear.awaiting_review()
         today = wall_time() // DAY
         states = []
         for sender, health in sorted(judged.items()):
@@ -107,10 +115,10 @@ class FeedMonitor:
                     [UnmappedCode(*pair) for pair in _commonest(counts, "unmapped", _MAX_LISTED)],
                     [Count(*pair) for pair in _commonest(counts, "ignored", _MAX_LISTED)],
                     [Count(*pair) for pair in _commonest(counts, "assumed", _MAX_LISTED)],
+                    sum(text.specimen_count for text in unclear if text.sender == sender),
                 )
             )
-        alarms = [alarm for health in judged.values() for alarm in health.alarms]
-        return (today - 1) * DAY, states, alarms
+        return (today - 1) * DAY, states, _alarms(judged, unclear)
 
     async def forget(self, sender: str) -> bool:
         last = (await self._counts.senders()).get(sender)
@@ -128,6 +136,16 @@ class FeedMonitor:
                 limit = usual_silence_limit(slots)
             judged[sender] = _SenderHealth(last, limit, alarms_of(sender, slots, last, now, limit))
         return judged
+
+
+def _alarms(judged: dict[str, _SenderHealth], unclear: list[UnclearText]) -> list[FeedAlarm]:
+    """Return every alarm. None quotes a culture's text, which may hold patient data."""
+    alarms = [alarm for health in judged.values() for alarm in health.alarms]
+    for sender, count in sorted(Counter(text.sender for text in unclear).items()):
+        texts = "1 blood culture text" if count == 1 else f"{count} blood culture texts"
+        message = f"{texts} could not be classified, so an infection may be missed"
+        alarms.append(FeedAlarm(sender, "unclear_cultures", message))
+    return alarms
 
 
 def _commonest(counts: Counter[str], kind: str, limit: int | None) -> list[tuple[str, int]]:

@@ -19,7 +19,11 @@ async def test_every_view_of_a_simulated_ward_tells_the_same_story(worker, catal
     explanation = (await worker.get(f"/v1/patients/{name}/explanation")).json()
     assert explanation["risk"] == pytest.approx(highest["risk"], abs=1e-6)
     risk = (await worker.get("/fhir/RiskAssessment", patient=name)).json()["entry"][0]["resource"]
-    assert risk["prediction"][0]["probabilityDecimal"] == pytest.approx(highest["risk"], abs=1e-4)
+    (prediction,) = risk["prediction"]
+    percent = {"unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
+    percent["value"] = pytest.approx(100 * highest["risk"], abs=1e-2)
+    assert prediction["probabilityRange"] == {"low": percent, "high": percent}
+    assert "probabilityDecimal" not in prediction
 
     async def all_are_on_the_board():
         board = (await worker.get("/board", unit=LOCATION)).text

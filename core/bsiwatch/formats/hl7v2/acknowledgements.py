@@ -1,11 +1,14 @@
-"""Answers to a message. AE and CE mean "never retry", and AR and CR mean "retry"."""
+"""Answers to a message, by HL7 v2.5 section 2.9. None of them asks for it to be sent again.
+
+Engines put a refused message aside and go on, so one that cannot be stored yet gets no answer.
+"""
 
 import os
 import time
 from collections.abc import Sequence
 
 from bsiwatch.formats.hl7v2.message import Message
-from bsiwatch.formats.messages.translation import Note
+from bsiwatch.formats.messages.translation import Note, Translation
 
 _MAX_ERRORS = 10
 _DEFAULT_HEADER = ["MSH", "|", "^~\\&", *[""] * 8, "P", "2.5"]
@@ -14,26 +17,32 @@ _SILENT_ON_SUCCESS = ("NE", "ER")
 _SILENT_ON_ERROR = ("NE", "SU")
 
 
-def acknowledge(message: Message | None, rejected: Sequence[Note]) -> list[bytes]:
-    """The acknowledgements for a stored message, which report its rejected parts as errors."""
-    silent = _SILENT_ON_ERROR if rejected else _SILENT_ON_SUCCESS
+def acknowledge(
+    message: Message | None, translation: Translation, stored: bool = True
+) -> list[bytes]:
+    """The acknowledgements of a message, in order. The last one reports its rejected parts.
+
+    A message that was kept for replay counts as `stored`. One that is too large to keep does not.
+    """
+    rejected = translation.rejected()
     accept, application = _conditions(message)
-    codes = [] if application in silent else ["AE" if rejected else "AA"]
-    # Where no application acknowledgement follows, the first must report the errors.
-    if rejected and not codes and accept not in silent:
-        codes = ["CE"]
-    elif accept not in _SILENT_ON_SUCCESS and (codes or not rejected):
-        codes.insert(0, "CA")
-    faults = [(note.part_index, note.full_text()) for note in rejected[:_MAX_ERRORS]]
-    return [_build_ack(message, code, faults if code[1] == "E" else []) for code in codes]
+    if translation.unsupported or not stored:
+        outcome = "R" if translation.unsupported else "E"
+        # A message that is not accepted never reaches the application, so one answer is all.
+        if accept not in _SILENT_ON_ERROR:
+            codes = [f"C{outcome}"]
+        else:
+            codes = [] if application in _SILENT_ON_ERROR else [f"A{outcome}"]
+    else:
+        codes = [] if accept in _SILENT_ON_SUCCESS else ["CA"]
+        if application not in (_SILENT_ON_ERROR if rejected else _SILENT_ON_SUCCESS):
+            codes.append("AE" if rejected else "AA")
+    return [_build_ack(message, code, rejected if code == codes[-1] else ()) for code in codes]
 
 
-def request_retry(message: Message | None, reason: str) -> list[bytes]:
-    """The answer that asks for a retry of an unstored message. Empty if its sender wants none."""
-    accept, application = _conditions(message)
-    if accept in _SILENT_ON_ERROR and application in _SILENT_ON_ERROR:
-        return []
-    return [_build_ack(message, "AR" if accept in _SILENT_ON_ERROR else "CR", [(0, reason)])]
+def awaits_answer(message: Message | None) -> bool:
+    """Whether a message's success is acknowledged, so that its sender would notice no answer."""
+    return any(condition not in _SILENT_ON_SUCCESS for condition in _conditions(message))
 
 
 def _conditions(message: Message | None) -> tuple[str, str]:
@@ -46,7 +55,18 @@ def _conditions(message: Message | None) -> tuple[str, str]:
     return accept or "NE", application or ("NE" if accept and accept != "NE" else "AL")
 
 
-def _build_ack(message: Message | None, code: str, faults: Sequence[tuple[int, str]]) -> bytes:
+def _error(message: Message | None, code: str) -> tuple[str, str]:
+    """The condition in HL7's table 0357 that goes with an acknowledgement's code."""
+    if message is None or code[1] != "R":
+        return "102", "Data type error"
+    if not message.text(message.header[12]).startswith("2."):
+        return "203", "Unsupported version id"
+    if message.text(message.header[11]) not in ("P", ""):
+        return "202", "Unsupported processing id"
+    return "200", "Unsupported message type"
+
+
+def _build_ack(message: Message | None, code: str, faults: Sequence[Note]) -> bytes:
     header, delimiters = (
         (message.header, message.delimiters) if message else (_DEFAULT_HEADER, "|^~\\&")
     )
@@ -70,18 +90,20 @@ def _build_ack(message: Message | None, code: str, faults: Sequence[tuple[int, s
         }
         escapes |= dict.fromkeys(range(32), " ")
         texts = [
-            (f"segment {index + 1}: {text}" if index else text).translate(escapes)
-            for index, text in faults
+            (
+                (f"segment {fault.part_index + 1}: " if fault.part_index else "")
+                + fault.full_text()
+            ).translate(escapes)
+            for fault in faults[:_MAX_ERRORS]
         ]
         segments[1] += bar + texts[0]
-        error = (
-            ("207", "Application internal error") if code[1] == "R" else ("102", "Data type error")
-        )
+        error = _error(message, code)
+        severity = "W" if code == "CA" else "E"
         for text in texts:
             if before_2_5:  # ERR then had one field, whose fourth component is the code.
                 segments.append(f"ERR{bar}{caret * 3}{error[0]}{ampersand}{text}")
             else:
                 coded = caret.join((*error, "HL70357"))
-                segments.append(bar.join(("ERR", "", "", coded, "E", "", "", "", text)))
+                segments.append(bar.join(("ERR", "", "", coded, severity, "", "", "", text)))
     codec = message.codec or "latin-1" if message else "utf-8"
     return ("\r".join(segments) + "\r").encode(codec, "replace")

@@ -23,13 +23,14 @@ class Note(NamedTuple):
     """A record of a part of a message that was rejected, ignored, assumed or unmapped.
 
     `part_index` is the index of its segment or resource, from 0. An unmapped note's reason is the
-    code.
+    code. A `routine` note is about a part that no replay could make useful.
     """
 
     kind: NoteKind
     part_index: int
     reason: str
     detail: str = ""
+    routine: bool = False
 
     def full_text(self) -> str:
         if self.kind == "unmapped":
@@ -41,13 +42,15 @@ class Translation:
     """The events and notes that one message or document produced.
 
     `part_indexes` has the index of the segment or resource that each event came from. New events
-    and notes get the index in `part_index`.
+    and notes get the index in `part_index`. An HL7 v2 message is `unsupported` if it was refused
+    for its type, its version or its processing id.
     """
 
-    __slots__ = ("events", "notes", "part_index", "part_indexes", "sender")
+    __slots__ = ("events", "notes", "part_index", "part_indexes", "sender", "unsupported")
 
     def __init__(self, sender: str | None = None) -> None:
         self.sender = sender
+        self.unsupported = False
         self.part_index = 0
         self.events: list[Event] = []
         self.part_indexes: list[int] = []
@@ -59,6 +62,10 @@ class Translation:
 
     def note(self, kind: NoteKind, reason: str) -> None:
         self.notes.append(Note(kind, self.part_index, reason))
+
+    def skip(self, reason: str) -> None:
+        """Note an ignored part, such as an empty value, that is no reason to keep its message."""
+        self.notes.append(Note("ignored", self.part_index, reason, routine=True))
 
     def reject(self, refusal: EventError) -> None:
         self.notes.append(Note("rejected", self.part_index, refusal.code, refusal.detail))
