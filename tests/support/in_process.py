@@ -33,9 +33,9 @@ class Worker(NamedTuple):
 
 
 @asynccontextmanager
-async def worker_on(url, folder, site=None, **options):
+async def worker_on(url, folder, site=None, clock="events", **options):
     folder.mkdir(exist_ok=True)
-    settings = Settings(data_dir=folder, redis_url=url, clock="events", **options)
+    settings = Settings(data_dir=folder, redis_url=url, clock=clock, **options)
     config = WorkerConfig(
         settings, site or SiteMap(), [files_of(open_bundle(settings.model))], url, KEY
     )

@@ -5,9 +5,11 @@ import pytest
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.formats.messages.translation import Translation
+from bsiwatch_service.auth.api_keys import create_key
 from bsiwatch_service.ingest import dead_letter_store, dead_letters, unclear_store
 from bsiwatch_service.ingest.dead_letters import DeadLetterQueue, RawMessage, erase_dead_letters
 from bsiwatch_service.store.client import RedisClient
+from bsiwatch_service.store.hashes import control_store
 from tests.support.events import at
 from tests.support.in_process import until, worker_on
 from tests.support.messages import NOON, adt, obx, oru, result, v2
@@ -123,8 +125,9 @@ async def test_the_alarm_ends_once_the_site_map_classifies_the_text(redis, folde
 
 
 async def test_only_an_admin_reads_the_texts(worker):
-    made = await worker.http.post("/v1/keys", json={"name": "watcher", "roles": ["monitor"]})
-    headers = {"Authorization": f"Bearer {made.json()['key']}"}
+    control = control_store(worker.services.one(RedisClient))
+    key = await create_key(control, "watcher", ["monitor"], "test")
+    headers = {"Authorization": f"Bearer {key}"}
 
     async def key_works():
         return (await worker.http.get("/v1/monitoring/feeds", headers=headers)).is_success

@@ -5,7 +5,6 @@ import re
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
-from redis import Redis
 
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch_service.errors import Unavailable
@@ -28,12 +27,11 @@ def pulse(value, **header):
 @contextmanager
 def outage(redis):
     """Redis refuses every write, as it does when it has lost a replica that it needs."""
-    with Redis.from_url(redis.url) as admin:
-        admin.config_set("min-replicas-to-write", 1)
-        try:
-            yield
-        finally:
-            admin.config_set("min-replicas-to-write", 0)
+    redis.client.config_set("min-replicas-to-write", 1)
+    try:
+        yield
+    finally:
+        redis.client.config_set("min-replicas-to-write", 0)
 
 
 @asynccontextmanager

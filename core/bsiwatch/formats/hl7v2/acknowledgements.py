@@ -61,7 +61,7 @@ def _error(message: Message | None, code: str) -> tuple[str, str]:
         return "102", "Data type error"
     if not message.text(message.header[12]).startswith("2."):
         return "203", "Unsupported version id"
-    if message.text(message.header[11]) not in ("P", ""):
+    if message.text(message.header[11]).upper() not in ("P", ""):
         return "202", "Unsupported processing id"
     return "200", "Unsupported message type"
 
