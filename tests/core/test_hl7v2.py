@@ -76,7 +76,10 @@ def test_values_are_converted_by_their_unit(result, expected):
         ([obx("4544-3^^LN", "0.41", "%")], "rejected: hematocrit is outside its plausible"),
         ([obx("8480-6^^LN^150045^^MDC", "30", "mmHg")], "ignored: a pulmonary pressure"),
         ([obx("8480-6^^LN^150022^^MDC", "90", "mmHg")], "rejected: its codes disagree"),
-        ([obx("2708-6^^LN", "95", "%")], "ignored: a laboratory's oxygen saturation"),
+        (
+            [obx("2708-6^^LN", "95", "%"), "SPM|1|||BLDA"],
+            "ignored: a laboratory's oxygen saturation",
+        ),
         ([obx("2345-7^^LN", "60", "mg/dL"), "SPM|1|||CSF"], "ignored: not measured in blood"),
         ([obx("11557-6^^LN", "50", "mmHg"), "SPM|1|||BLDV"], "ignored: venous pCO2"),
         ([obx("2345-7^^LN", "60", "mg/dL"), "SPM|1|||QQ"], "rejected: the specimen type 'QQ'"),
@@ -126,7 +129,7 @@ def test_msh_18_names_the_character_set():
     ("time", "sent", "expected"),
     [
         ("202603020800-0500", "202603021500+0100", "2026-03-02T13:00:00Z"),
-        ("202603020800", "202603021500+0530", "2026-03-02T02:30:00Z"),
+        ("202603020800", "202603021500+0530", "2026-03-02T07:00:00Z"),
         ("202603290159", "202603291200", "2026-03-29T00:59:00Z"),
         ("202603290300", "202603291200", "2026-03-29T01:00:00Z"),
         ("202603290230", "202603291200", "change of the clocks"),
@@ -138,7 +141,7 @@ def test_msh_18_names_the_character_set():
         ("202602300800", "202603021500+0100", "OBR-7 is not a time"),
     ],
 )
-def test_a_time_takes_its_own_offset_then_msh_7s_then_the_senders_zone(time, sent, expected):
+def test_a_time_takes_its_own_offset_or_else_its_senders_zone(time, sent, expected):
     site = {"timezone": "Asia/Tokyo", "senders": {"LAB": {"timezone": "Europe/Vienna"}}}
     message = oru(PULSE, time=time, sent=sent)
     got = [format_time(each.time) for each in events_of(message, **site)]

@@ -38,7 +38,7 @@ RESULTS = {
         {"hematocrit": 41, "wbc": 105.6, "platelets": 210, "rdw": 10.5, "basophils": 0.1}
         | {"monocytes": 3, "eosinophils": 2, "lymphocytes": 39, "neutrophils": 55},
         "2011-01-03T22:34:28",
-        "unknown unit 'g/mL' for hemoglobin",
+        "hemoglobin is outside its plausible range",
     ),
 }
 EVERYMAN = ("PATID1234", "1988-08-18")
@@ -65,7 +65,8 @@ MERGES = {
 @pytest.fixture
 def sample(shared_data):
     def read(name, timezone="America/New_York", **site):
-        return open_sample(shared_data / f"interop/hl7v2/{name}.hl7", timezone=timezone, **site)
+        file = shared_data / f"interop/hl7v2/{name}.hl7"
+        return open_sample(file, timezone=timezone, test_messages=True, **site)
 
     return read
 

@@ -5,8 +5,8 @@ import re
 import tomllib
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from importlib import resources
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, model_validator
 
+from bsiwatch.clinical.units import parse_unit
 from bsiwatch.errors import EventError
 
 # Values are held as whole millionths of the catalogue unit, so that sums do not depend on order.
@@ -53,6 +54,7 @@ class Variable:
     unit: str
     low: float
     high: float
+    zero: bool
     units: tuple[str, ...]
     conversions: Mapping[str, Conversion]
     normal: tuple[float, float] | None
@@ -74,17 +76,38 @@ class Variable:
         edge, end = (limits[side == "high"] for limits in (self.normal, self.survivable))
         return min(1, (value - edge) / (end - edge))
 
+    @property
+    def unitless(self) -> bool:
+        return self.unit in ("1", "[pH]")
+
+    def find_conversion(self, unit: str) -> Conversion | None:
+        """The conversion from a unit, however it is spelt. None if it is not this variable's."""
+        if conversion := self.conversions.get(unit):
+            return conversion
+        if (nearest := _nearest_unit(unit[:200], self.units)) is None:
+            return None
+        listed, ratio = nearest
+        conversion = self.conversions[listed]
+        if ratio == 1:
+            return conversion
+        return replace(
+            conversion, multiply=conversion.multiply * ratio, subtract=conversion.subtract / ratio
+        )
+
     def conversion(self, unit: str) -> Conversion:
-        try:
-            return self.conversions[unit]
-        except KeyError:
-            code = f"unknown unit {unit[:20]!r} for {self.name}"
-            raise EventError(f"{code}: use {', '.join(self.units)}", code) from None
+        if conversion := self.find_conversion(unit):
+            return conversion
+        code = f"unknown unit {unit[:20]!r} for {self.name}"
+        raise EventError(f"{code}: use {', '.join(self.units)}", code)
+
+    def is_plausible(self, value: float) -> bool:
+        """Whether a value in the catalogue unit can be right."""
+        return self.low <= value <= self.high or (self.zero and value == 0)
 
     def millionths(self, value: float, unit: str) -> int:
         """The value in millionths of the catalogue unit. Raises if it cannot be right."""
         converted = value if unit == self.unit else self.conversion(unit).apply(value)
-        if not self.low <= converted <= self.high:
+        if not self.is_plausible(converted):
             raise EventError(
                 f"{self.name} of {value:g} {unit} is outside the plausible range "
                 f"{self.low:g} to {self.high:g} {self.unit}: check the value and its unit",
@@ -99,7 +122,25 @@ class Variable:
         """`millionths` for a whole column, with NaN for each value that it would refuse."""
         converted = self.conversion(unit).apply(values)
         plausible = (self.low <= converted) & (converted <= self.high)
+        plausible |= self.zero & (converted == 0)
         return np.where(plausible, np.rint(converted * MILLION), np.nan)
+
+
+@lru_cache(maxsize=1024)
+def _nearest_unit(written: str, listed: tuple[str, ...]) -> tuple[str, float] | None:
+    """The listed unit of which `written` is a spelling, or else a multiple, and that multiple."""
+    if (unit := parse_unit(written)) is None:
+        return None
+    alike = {
+        text: other
+        for text in listed
+        if (other := parse_unit(text)) and (other.kind, other.per) == (unit.kind, unit.per)
+    }
+    counted = {other.counts for other in alike.values()} - {""}
+    if not alike or (unit.counts and counted and unit.counts not in counted):
+        return None
+    nearest = min(alike, key=lambda text: alike[text].size != unit.size)
+    return nearest, float(unit.size / alike[nearest].size)
 
 
 @cache
@@ -196,15 +237,14 @@ def load_catalogue(
             raise EventError(f"flags has the unknown variable {name!r}")
         changed = site_limits.model_dump(by_alias=True, exclude_none=True)
         entries[name]["critical"] = entries[name].get("critical", {}) | changed
-    variables = (_build_variable(name, entry, data["spellings"]) for name, entry in entries.items())
+    variables = (_build_variable(name, entry) for name, entry in entries.items())
     return Catalogue(variables, unavailable)
 
 
-def _build_variable(name: str, entry: dict[str, Any], spellings: dict[str, list[str]]) -> Variable:
+def _build_variable(name: str, entry: dict[str, Any]) -> Variable:
     conversions = {
-        spelling: Conversion(**factor) if isinstance(factor, dict) else Conversion(factor)
+        unit: Conversion(**factor) if isinstance(factor, dict) else Conversion(factor)
         for unit, factor in entry["units"].items()
-        for spelling in (unit, *spellings.get(unit, ()))
     }
     return Variable(
         name=name,
@@ -213,6 +253,7 @@ def _build_variable(name: str, entry: dict[str, Any], spellings: dict[str, list[
         unit=entry["unit"],
         low=entry["low"],
         high=entry["high"],
+        zero=entry.get("zero", False),
         units=tuple(entry["units"]),
         conversions=conversions,
         normal=tuple(entry["normal"]) if entry.get("normal") else None,

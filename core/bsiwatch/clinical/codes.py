@@ -2,11 +2,12 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import resources
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+from bsiwatch.clinical.catalogue import Variable
 from bsiwatch.clinical.site_map import IGNORE, SiteMap, SpecimenKind
 
 # A coding is a system and a code. Either may be empty.
@@ -17,18 +18,24 @@ _SYSTEMS = {
     spelling: system
     for system, spellings in {
         "loinc": ("http://loinc.org", "urn:oid:2.16.840.1.113883.6.1", "LN", "LOINC"),
-        "mdc": ("urn:iso:std:iso:11073:10101", "urn:oid:2.16.840.1.113883.6.24", "MDC"),
+        "mdc": ("urn:iso:std:iso:11073:10101", "urn:oid:2.16.840.1.113883.6.24", "MDC", "MDIL"),
         "snomed": ("http://snomed.info/sct", "SCT", "SNM", "SNOMED", "SNOMED-CT"),
     }.items()
     for spelling in spellings
 }
+# Philips writes an MDC code as its partition and its term, in hexadecimal.
+_MDIL = re.compile(r"(000[0-9a-f])-([0-9a-f]{4})", re.IGNORECASE)
 _NOT_BLOOD = re.compile(
-    r"urine|csf|fluid|spinal|ascit|pleur|periton|dialys|drain|stool|sputum|swab|tissue|\btip|\bcord"
-    r"|mortem|marrow",
+    r"urine|csf|fluid|spinal|ascit|pleur|periton|dialysate|effluent|stool|sputum|tissue"
+    r"|\bcord\b|mortem|marrow",
     re.IGNORECASE,
 )
-_BLOOD = re.compile(r"\b(blood|serum|plasma)\b", re.IGNORECASE)
-_VENOUS = re.compile(r"venous", re.IGNORECASE)
+# These are other specimens when they stand alone, and say where blood came from beside that word.
+_SOURCES = re.compile(r"drain|swab|\btip\b", re.IGNORECASE)
+_BLOOD = re.compile(r"\b(blood|bld|serum|plasma)\b", re.IGNORECASE)
+_VESSEL = re.compile(r"\b(art|arterial|artery|capillary|fingerstick)\b", re.IGNORECASE)
+_VENOUS = re.compile(r"venous|\b(ven|vein)\b|pulmonary arter", re.IGNORECASE)
+_BOTTLE = re.compile(r"blood culture (bottle|vial|medi)", re.IGNORECASE)
 
 
 class Meaning(NamedTuple):
@@ -42,6 +49,22 @@ class Meaning(NamedTuple):
     name: str
     unit: str | None = None
     rank: int = 0
+
+
+class SpecimenType(NamedTuple):
+    """What a specimen is. `kind` is None if that is not known, and `written` is its code or text.
+
+    It is `mapped` if the site map gave its kind. `names_blood` is whether its words include blood.
+    """
+
+    kind: SpecimenKind | None
+    written: str
+    mapped: bool = False
+    names_blood: bool = False
+
+
+# LOINC's 2708-6 means this unless it is known to be a vital sign.
+LABORATORY_SATURATION = Meaning("refused", "a laboratory's oxygen saturation")
 
 
 @cache
@@ -62,9 +85,21 @@ def standard_codes() -> dict[Coding, Meaning]:
     return meanings
 
 
-def coded_unit(code: str) -> str:
-    """The UCUM spelling of an MDC or SNOMED CT unit. Any other text is returned as it is."""
-    return str(_shipped()["units"].get(code, code))
+def spelt_unit(written: str, site: SiteMap) -> str:
+    """A unit after the site's own spellings, and MDC's and SNOMED CT's codes, are translated."""
+    return site.units.get(written) or str(_shipped()["units"].get(_from_mdil(written), written))
+
+
+def default_unit(variable: Variable, of_code: str | None, site: SiteMap) -> str | None:
+    """The unit of a value that gives none: its code's, or else the site's for its variable."""
+    configured = of_code or site.default_units.get(variable.name)
+    return configured or (variable.unit if variable.unitless else None)
+
+
+def _from_mdil(code: str) -> str:
+    """The MDC number of one of Philips's MDIL codes. Any other text is returned as it is."""
+    match = _MDIL.fullmatch(code)
+    return str(int(match[1] + match[2], 16)) if match else code
 
 
 def coded_organism(codings: Iterable[Coding]) -> str | None:
@@ -74,7 +109,16 @@ def coded_organism(codings: Iterable[Coding]) -> str | None:
 
 
 def is_device_code(coding: Coding) -> bool:
-    return _SYSTEMS.get(coding[0]) == "mdc"
+    return _standard_form(coding)[0] == "mdc"
+
+
+def _standard_form(coding: Coding) -> Coding:
+    """A coding as `standard_codes` keys it. LOINC and MDIL codes are also known by their shape."""
+    system, code = coding
+    standard = _SYSTEMS.get(system, "")
+    if (standard == "mdc" or not system) and _MDIL.fullmatch(code):
+        return "mdc", _from_mdil(code)
+    return standard if system else "loinc", code
 
 
 class Vocabulary:
@@ -105,30 +149,28 @@ class Vocabulary:
             return Meaning("unmapped", f"{system[-80:]}|{code[:60]}" if system else code[:60])
         meanings = [meaning for meaning in meanings if meaning.name != "oxygen_saturation"]
         if not meanings:
-            reason = "a laboratory's oxygen saturation"
-            return Meaning("accepted", "spo2") if vital_sign else Meaning("refused", reason)
+            return Meaning("accepted", "spo2") if vital_sign else LABORATORY_SATURATION
         if len(names := sorted({meaning.name for meaning in meanings})) > 1:
             if names == ["blood_culture", "culture"]:
                 return Meaning("accepted", "blood_culture")
             return Meaning("conflict", " and ".join(names))
         return max(meanings, key=lambda meaning: meaning.unit is not None)
 
-    def specimen(self, codings: Iterable[Coding], text: str) -> SpecimenKind | None:
-        """The kind of a specimen, from its codes or else its text. None if neither is known."""
-        codings = list(codings)
-        for coding in codings:
-            if kind := _lookup_local(self._local_specimens, coding):
-                return kind
-        if kind := self._local_specimens.get(text):
-            return kind
+    def specimen(self, codings: Sequence[Coding], text: str) -> SpecimenType:
+        """A specimen's type, by the site map, or else by its standard codes, or else its words."""
+        written = codings[0][1] if codings else text
+        mapped = (_lookup_local(self._local_specimens, coding) for coding in codings)
+        if kind := next(filter(None, mapped), None) or self._local_specimens.get(text):
+            return SpecimenType(kind, written, mapped=True)
         if kinds := {self._specimens[code] for _, code in codings if code in self._specimens}:
-            return "other" if "other" in kinds else "venous" if "venous" in kinds else "blood"
-        return _specimen_from_text(" ".join((text[:200], *(code[:40] for _, code in codings[:5]))))
+            kind = "other" if "other" in kinds else "venous" if "venous" in kinds else "blood"
+            return SpecimenType(kind, written)
+        words = " ".join((text[:200], *(code[:40] for _, code in codings[:5])))
+        names_blood = bool(_BLOOD.search(_BOTTLE.sub("", words)))
+        return SpecimenType(_specimen_from_text(words), written, names_blood=names_blood)
 
     def _lookup(self, coding: Coding) -> Meaning | None:
-        # A LOINC code is known by its shape, so it may come without its system.
-        system = _SYSTEMS.get(coding[0], "") if coding[0] else "loinc"
-        return _lookup_local(self._local, coding) or standard_codes().get((system, coding[1]))
+        return _lookup_local(self._local, coding) or standard_codes().get(_standard_form(coding))
 
 
 def _lookup_local(table: Mapping[str, Value], coding: Coding) -> Value | None:
@@ -137,6 +179,9 @@ def _lookup_local(table: Mapping[str, Value], coding: Coding) -> Value | None:
 
 @lru_cache(maxsize=256)
 def _specimen_from_text(text: str) -> SpecimenKind | None:
-    if _NOT_BLOOD.search(text):
+    blood = _BLOOD.search(text)
+    if _NOT_BLOOD.search(text) or (_SOURCES.search(text) and not blood):
         return "other"
-    return None if not _BLOOD.search(text) else "venous" if _VENOUS.search(text) else "blood"
+    if _VENOUS.search(text):
+        return "venous"
+    return "blood" if blood or _VESSEL.search(text) else None

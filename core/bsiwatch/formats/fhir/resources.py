@@ -63,8 +63,10 @@ class Quantity(TypedDict, total=False):
 
 
 class Meta(TypedDict, total=False):
-    """A resource's metadata: who sent it, and when it last changed."""
+    """A resource's metadata: who sent it, when it last changed, and its labels."""
 
+    tag: Annotated[list[Coding], _BOUNDED]
+    security: Annotated[list[Coding], _BOUNDED]
     source: str
     lastUpdated: str
 
@@ -109,6 +111,12 @@ class Collection(TypedDict, total=False):
 
     collectedDateTime: str
     collectedPeriod: Period
+
+
+class Annotation(TypedDict, total=False):
+    """A comment on a result."""
+
+    text: str
 
 
 class _Resource(TypedDict, total=False):
@@ -172,6 +180,7 @@ class Observation(_Result, total=False):
     """A measurement, a culture result, or a panel of other Observations."""
 
     specimen: Reference
+    note: Annotated[list[Annotation], _BOUNDED]
     component: Annotated[list[Component], _BOUNDED]
     hasMember: Annotated[list[Reference], _BOUNDED]
 
@@ -186,6 +195,21 @@ class DiagnosticReport(_Result, total=False):
     conclusion: str
 
 
+@with_config(_IGNORE_EXTRA)
+class ServiceRequest(_Resource, total=False):
+    """An order for a test."""
+
+    status: str
+    intent: str
+    doNotPerform: bool
+    code: Concept
+    subject: Reference
+    occurrenceDateTime: str
+    occurrencePeriod: Period
+    authoredOn: str
+    specimen: Annotated[list[Reference], _BOUNDED]
+
+
 _VALIDATORS: dict[str, Callable[[object], Any]] = {
     name: TypeAdapter(schema).validator.validate_python
     for name, schema in {
@@ -195,6 +219,7 @@ _VALIDATORS: dict[str, Callable[[object], Any]] = {
         "Specimen": Specimen,
         "Observation": Observation,
         "DiagnosticReport": DiagnosticReport,
+        "ServiceRequest": ServiceRequest,
     }.items()
 }
 TYPES = tuple(_VALIDATORS)
@@ -226,3 +251,9 @@ def display_text(concept: Concept) -> str:
 
 def has_code(concept: Concept, code: str) -> bool:
     return any(coding.get("code") == code for coding in concept.get("coding", ()))
+
+
+def is_test_data(meta: Meta) -> bool:
+    """Whether a resource has HL7's label for test data."""
+    labels = (*meta.get("security", ()), *meta.get("tag", ()))
+    return any(coding.get("code") == "HTEST" for coding in labels)

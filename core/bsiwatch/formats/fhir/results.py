@@ -6,15 +6,15 @@ from typing import Any
 from bsiwatch.clinical.codes import Meaning
 from bsiwatch.clinical.events import Culture
 from bsiwatch.clinical.schema import CultureStatus, Status
-from bsiwatch.clinical.site_map import SpecimenKind
-from bsiwatch.formats.fhir import resources
-from bsiwatch.formats.fhir.document import Entry, literal
+from bsiwatch.formats.fhir import resources, specimens
+from bsiwatch.formats.fhir.document import Entry
 from bsiwatch.formats.fhir.reading import ResourceReader
 from bsiwatch.formats.fhir.resources import display_text, pairs
+from bsiwatch.formats.messages.amendments import timed_id
 from bsiwatch.formats.messages.growth import Finding, GrowthReader
 from bsiwatch.formats.messages.local_times import MessageTime, unambiguous_instant
-from bsiwatch.formats.messages.measurements import CULTURE_TESTS, LIMIT, Measurements
-from bsiwatch.formats.messages.translation import Refusal, identifier
+from bsiwatch.formats.messages.measurements import CULTURE_TESTS, LIMIT, PRESSURES, Measurements
+from bsiwatch.formats.messages.translation import Refusal, Translation, identifier
 
 _UNFINISHED = ("registered", "partial", "preliminary", "unknown")
 _STATUSES: dict[str, Status] = {
@@ -110,7 +110,14 @@ class ResultReader:
             return self._measurements.note_unaccepted(meaning, self._into)
         elif not components:
             self._into.note("ignored", "a panel, whose members are read by themselves")
-        return self._read_components(lineage, components, {meaning.name}) if components else None
+        seen = {meaning.name}
+        if components:
+            self._read_components(lineage, components, seen)
+        if components and meaning.name == "blood_pressure" and _status(lineage) == "corrected":
+            # A correction withdraws the pressures that it no longer has.
+            for name in sorted(set(PRESSURES) - seen):
+                self._read_value(lineage, {}, Meaning("accepted", name), lineage[0].id)
+        return None
 
     def _read_components(
         self, lineage: list[Entry], components: list[resources.Component], seen: set[str]
@@ -136,34 +143,28 @@ class ResultReader:
         entry = lineage[0]
         into = self._into
         status = _status(lineage)
-        is_lab = meaning.name in self._measurements.labs
-        specimen = self._specimen(lineage) if is_lab else None
-        if specimen and not self._measurements.accepts_specimen(meaning.name, *specimen, into):
-            return
+        collected = None
+        if meaning.name in self._measurements.labs:
+            specimen = specimens.specimen_type(self._reader, self._measurements, lineage)
+            if specimen and not self._measurements.accepts_specimen(meaning.name, specimen, into):
+                if status not in ("corrected", "retracted"):
+                    return
+                status = "retracted"  # The value that it corrects was wrong all the same.
+            collected = specimens.collected(self._reader, lineage, required=False)
         subject = entry.resource.get("subject") or _inherited(lineage, "subject")
         patient = self._reader.patient(subject, entry)
         recorded = self._recorded(lineage, status)
-        if measured := self._effective(lineage) or self._collected(lineage):
+        measured = collected or self._effective(lineage)
+        if measured := measured or specimens.collected(self._reader, lineage, required=True):
             time = measured.instant if status == "retracted" else unambiguous_instant(measured)
+            if entry.assigned and not entry.put and "identifier" in entry.resource:
+                id_ = timed_id(id_, time)  # The identifier may be an order number that is reused.
         elif recorded is None:
             raise Refusal("the result has no effective time")
         else:
             time = recorded
             into.note("assumed", "a result with no effective time, taken as measured when issued")
-        value: float | str | None
-        units: tuple[str, ...] = ()
-        if (quantity := holder.get("valueQuantity")) is not None:
-            value = quantity.get("value")
-            units = quantity.get("code", ""), quantity.get("unit", "")
-            if "comparator" in quantity:
-                into.note("assumed", LIMIT)
-        elif holder.keys() & _NOT_NUMBERS:
-            value = "a code, range, ratio or series"
-        else:
-            value = holder.get("valueString", holder.get("valueInteger"))
-            if meaning.name == "blood_pressure" and isinstance(value, str):
-                value, unit, _ = value.partition("mmHg")
-                units = (unit,)
+        value, units = _value_of(holder, into)
         shared = patient, time, status, recorded, id_, entry.sender
         self._measurements.add(shared, meaning, value, units, into)
 
@@ -173,20 +174,15 @@ class ResultReader:
         members = self._members(entry)
         tests = [self._meaning(test).name for test in (*lineage, *filter(None, members))]
         is_blood = "blood_culture" in tests
-        specimen = self._specimen(lineage)
-        if specimen is None and not is_blood:
-            raise Refusal("a culture's Specimen is not in the same Bundle, so it may not be blood")
-        check_specimen = specimen is not None and (specimen[0] is not None or not is_blood)
-        if (
-            specimen
-            and check_specimen
-            and not self._measurements.accepts_specimen("culture", *specimen, into)
-        ):
-            return
+        if not specimens.is_blood_culture(self._reader, self._measurements, lineage, is_blood):
+            return None
         findings = list(self._findings(entry, members))
+        if len(lineage) > 1 and self._members(lineage[1]) == [entry]:
+            conclusion = lineage[1].resource.get("conclusion")
+            findings += [Finding("comment", (), conclusion)] if conclusion else []
         status: CultureStatus = _status(lineage)
         recorded = self._recorded(lineage, _status(lineage))
-        if status == "retracted" and _inherited(lineage, "status") == "cancelled":
+        if status == "retracted" and "entered-in-error" not in _statuses(lineage):
             status = "cancelled"
         elif status != "retracted" and lineage[-1].resource.get("status") in _UNFINISHED:
             status = "preliminary"
@@ -198,19 +194,20 @@ class ResultReader:
             and separate
             and status not in ("retracted", "cancelled")
         ):
-            if not findings:
+            if all(finding.test == "comment" for finding in findings):
                 return into.note("ignored", "a report whose results are read as Observations")
-            if all(finding.test == "unmapped" for finding in findings):
+            if all(finding.test in ("unmapped", "comment") for finding in findings):
                 status = "pending"
         elif None in members and status in ("final", "corrected"):
             status = "preliminary"
             into.reject(Refusal("a blood culture's members are not in the same Bundle"))
-        if (drawn := self._collected(lineage) or self._effective(lineage)) is None:
+        collected = specimens.collected(self._reader, lineage, required=True)
+        if (drawn := collected or self._effective(lineage)) is None:
             raise Refusal("a blood culture has no time of drawing: effective[x] is missing")
         culture = Culture(
             self._reader.patient(_inherited(lineage, "subject"), entry),
             drawn.instant,
-            identifier(self._specimen_name(lineage), "the specimen's id"),
+            identifier(specimens.specimen_name(self._reader, lineage), "the specimen's id"),
             status,
             (),
             recorded,
@@ -233,12 +230,9 @@ class ResultReader:
                 )
         for concept in entry.resource.get("conclusionCode", ()):
             yield Finding(test, pairs(concept), display_text(concept))
-        if (
-            not members
-            and "conclusionCode" not in entry.resource
-            and "conclusion" in entry.resource
-        ):
-            yield Finding(test, (), entry.resource["conclusion"])
+        if conclusion := entry.resource.get("conclusion"):
+            is_result = not members and "conclusionCode" not in entry.resource
+            yield Finding(test if is_result else "comment", (), conclusion)
         for member in members:
             if member is None or self._is_separate_test(member):
                 continue
@@ -257,49 +251,6 @@ class ResultReader:
                 has_value = "valueCodeableConcept" in resource or "valueQuantity" in resource
                 if entry.kind == "Observation" and not has_value:
                     yield code
-
-    def _specimens(self, lineage: list[Entry]) -> tuple[Entry, list[resources.Reference]]:
-        for entry in lineage:
-            if specimen := entry.resource.get("specimen"):
-                return entry, specimen if isinstance(specimen, list) else [specimen]
-        return lineage[0], []
-
-    def _specimen(self, lineage: list[Entry]) -> tuple[SpecimenKind | None, str] | None:
-        """The specimen's kind and its type as written, if the document has them."""
-        source, references = self._specimens(lineage)
-        if len(references) != 1:
-            return None
-        kind_of = self._measurements.vocabulary.specimen
-        specimen = self._resolve(references[0], source, "Specimen")
-        if specimen and (codes := pairs(specimen.resource.get("type", {}))):
-            return kind_of(codes, display_text(specimen.resource["type"])), codes[0][1]
-        kind = kind_of((), references[0].get("display", ""))
-        return (kind, "") if kind else None
-
-    def _specimen_name(self, lineage: list[Entry]) -> str:
-        """The specimen's id, which as far as possible is the same alone and in a Bundle."""
-        source, references = self._specimens(lineage)
-        if len(references) == 1:
-            specimen = self._resolve(references[0], source, "Specimen")
-            if specimen and not specimen.container:
-                return specimen.id
-            if target := literal(references[0].get("reference", "")):
-                return target[2]
-            identifiers = specimen.resource.get("identifier", ()) if specimen else ()
-            for id_ in (references[0].get("identifier", {}), *identifiers):
-                if value := id_.get("value"):
-                    return str(value)
-        return lineage[-1].id
-
-    def _collected(self, lineage: list[Entry]) -> MessageTime | None:
-        source, references = self._specimens(lineage)
-        if len(references) == 1 and (specimen := self._resolve(references[0], source, "Specimen")):
-            collection: resources.Collection = specimen.resource.get("collection", {})
-            if text := collection.get("collectedDateTime") or collection.get(
-                "collectedPeriod", {}
-            ).get("start"):
-                return self._reader.time(text, source, "Specimen.collection")
-        return None
 
     def _effective(self, lineage: list[Entry]) -> MessageTime | None:
         for entry in lineage:
@@ -327,18 +278,44 @@ def _inherited(lineage: list[Entry], name: str) -> Any:
     return None
 
 
+def _statuses(lineage: list[Entry]) -> list[str | None]:
+    return [entry.resource.get("status") for entry in lineage]
+
+
 def _status(lineage: list[Entry]) -> Status:
+    """A result's status, under that of the panel or report that lists it."""
     if (status := _STATUSES.get(lineage[0].resource.get("status"))) is None:
         raise Refusal(f"{lineage[0].kind}.status is missing or not known")
-    if len(lineage) > 1 and any(
-        entry.resource.get("status") == "entered-in-error" for entry in lineage
-    ):
+    if len(lineage) == 1:
+        return status
+    above = set(_statuses(lineage[1:]))
+    if above & {"entered-in-error", "cancelled"}:
         return "retracted"
-    return status
+    if status == "final" and above & {"amended", "corrected"}:
+        return "corrected"
+    return "preliminary" if status == "final" and "preliminary" in above else status
 
 
-def _values(test: str, holder: resources.Component) -> Iterator[Finding]:
+def _value_of(
+    holder: resources.Component, into: Translation
+) -> tuple[float | str | None, tuple[str, ...]]:
+    """A measurement's value as it was written, and the spellings of its unit."""
+    if (quantity := holder.get("valueQuantity")) is not None:
+        if "comparator" in quantity:
+            into.note("assumed", LIMIT)
+        return quantity.get("value"), (quantity.get("code", ""), quantity.get("unit", ""))
+    if text := display_text(holder.get("valueCodeableConcept", {})):
+        return text, ()
+    if holder.keys() & _NOT_NUMBERS:
+        return "a code, range, ratio or series", ()
+    return holder.get("valueString", holder.get("valueInteger")), ()
+
+
+def _values(test: str, holder: Any) -> Iterator[Finding]:
+    """What an Observation or one of its components says, in its value and in its notes."""
     if concept := holder.get("valueCodeableConcept"):
         yield Finding(test, pairs(concept), display_text(concept))
     elif text := holder.get("valueString"):
         yield Finding(test, (), text)
+    for note in holder.get("note", ()):
+        yield Finding("comment", (), note.get("text", ""))

@@ -21,15 +21,20 @@ _PADDING = b"\xef\xbb\xbf\x0b\x1c\r\n\t "
 _HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~]{5})[^\r\n]*")
 _START = re.compile(rb"(?<=[\r\n\x0b])(?=(?:\xef\xbb\xbf)?MSH[!-/:-@\[-`{-~]{5})")
 _BATCH_HEADER = re.compile(rb"[FB]HS[!-/:-@\[-`{-~]")
-_CODECS = {f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)} | {
-    "ASCII": "utf-8",
-    "UNICODE": "utf-8",
-    "UNICODE UTF-8": "utf-8",
-    "UTF-8": "utf-8",
-    "ISO-8859-1": "iso8859-1",
-    "WINDOWS-1252": "cp1252",
-    "GB 18030-2000": "gb18030",
-    "BIG-5": "big5",
+# Each key is a name in MSH-18, in upper case and with only its letters and digits.
+_CODECS = {
+    f"{prefix}8859{part}": f"iso8859-{part}"
+    for prefix in ("", "ISO")
+    for part in (*range(1, 10), 15)
+} | {
+    **dict.fromkeys(("ASCII", "USASCII", "ISOIR6"), "utf-8"),
+    **dict.fromkeys(("UNICODE", "UNICODEUTF8", "UTF8", "ISOIR192"), "utf-8"),
+    **dict.fromkeys(("LATIN1", "ISOIR100"), "iso8859-1"),
+    **{
+        f"{prefix}{page}": f"cp{page}" for prefix in ("WINDOWS", "CP") for page in range(1250, 1259)
+    },
+    **dict.fromkeys(("GB18030", "GB180302000"), "gb18030"),
+    "BIG5": "big5",
 }
 
 
@@ -61,7 +66,7 @@ class Message:
         self.delimiters = match[1].decode()
         self.codec = "latin-1"
         self._read_header(match[0])
-        declared = self.text(self.header[18]).upper()
+        declared = "".join(filter(str.isalnum, self.text(self.header[18]).upper()))
         self.codec = _CODECS.get(declared, "") if declared else site.sender(self.sender).encoding
         if self.codec and not match[0].isascii():
             self._read_header(match[0])

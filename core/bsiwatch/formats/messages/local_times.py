@@ -1,8 +1,7 @@
 """Times in messages, which may lack their offset."""
 
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from bsiwatch.clinical.times import check_year, local_instants, parse_time
 from bsiwatch.errors import EventError
@@ -20,7 +19,7 @@ class MessageTime(NamedTuple):
     ambiguous: bool = False
 
 
-def to_message_time(written: datetime, zone: ZoneInfo | None, field: str) -> MessageTime:
+def to_message_time(written: datetime, zone: tzinfo | None, field: str) -> MessageTime:
     """Convert a time by its own UTC offset, or else by `zone`. Raises `Refusal`."""
     try:
         if written.tzinfo is not None:

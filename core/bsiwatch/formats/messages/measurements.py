@@ -1,26 +1,49 @@
 """From a coded result, with its value and unit as they were written, to an observation."""
 
 import re
+from dataclasses import replace
 from typing import TypeAlias
 
 from bsiwatch.clinical.catalogue import MILLION, Catalogue, Conversion, Variable
-from bsiwatch.clinical.codes import Coding, Meaning, Value, Vocabulary, coded_unit
+from bsiwatch.clinical.codes import (
+    Coding,
+    Meaning,
+    SpecimenType,
+    Value,
+    Vocabulary,
+    default_unit,
+    spelt_unit,
+)
 from bsiwatch.clinical.events import Observation, Patient
 from bsiwatch.clinical.schema import Status
-from bsiwatch.clinical.site_map import SiteMap, SpecimenKind
+from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.clinical.units import parse_unit
 from bsiwatch.formats.messages.translation import Refusal, Translation
 
 CULTURE_TESTS = frozenset(("blood_culture", "culture", "gram_stain"))
+PRESSURES = ("sbp", "dbp", "map")
 LIMIT = "a value such as <0.5 or >150, taken as that number"
 _UREA_NITROGEN_SHARE = 0.4665  # This is the share of urea's mass that is nitrogen.
 _NO_VALUE = -99  # Monitors send -999 or -99.9 when they have no value.
-_NUMBER = re.compile(r"\s*([<>]=?)?\s*([-+]?(?:\d{1,12}(?:\.\d{0,20})?|\.\d{1,20}))\s*", re.ASCII)
-_PRESSURES = re.compile(r"\s*(\d{1,3})\s*/\s*(\d{1,3})\s*(?:\(\s*(\d{1,3})\s*\)\s*)?", re.ASCII)
+# A value may be a bound, and may have its unit after it.
+_NUMBER = re.compile(
+    r"(?:(?P<under><=?|=<|\u2264|less than|below|under)"
+    r"|(?P<over>>=?|=>|\u2265|(?:greater|more) than|above|over))? ?"
+    r"(?P<number>[-+]?(?:\d{1,12}(?:\.\d{0,20})?|\.\d{1,20}))"
+    r"(?P<unit> .+|[^ \d.].*)?",
+    re.ASCII | re.IGNORECASE,
+)
+_PRESSURES = re.compile(
+    r"(\d{1,3}) ?/ ?(\d{1,3}|P|palp\w*)(?: ?\( ?(\d{1,3}) ?\))?(?: ?([a-z].*))?",
+    re.ASCII | re.IGNORECASE,
+)
+_CULTURE_NAME = re.compile(r"[ck]ult", re.IGNORECASE)
 
 
 # A measurement's values share their patient, time, status, `recorded_at`, id and sender.
 SharedFields: TypeAlias = tuple[Patient, int, Status, int | None, str, str | None]
 _MAX_CACHE_ENTRIES = 4096
+_MAX_VALUE_LENGTH = 200
 
 
 class Measurements:
@@ -51,16 +74,44 @@ class Measurements:
         into.note("unmapped" if meaning.verdict == "unmapped" else "ignored", meaning.name)
 
     @staticmethod
-    def accepts_specimen(
-        name: str, specimen: SpecimenKind | None, type_: str, into: Translation
-    ) -> bool:
-        """Whether a lab test counts on a specimen of this kind. None is a type that is unknown."""
-        if specimen is None:
-            raise Refusal(f"the specimen type {type_[:40]!r} is not known: add it to [specimens]")
-        if specimen == "other" or (specimen == "venous" and name == "paco2"):
-            into.note("ignored", "not measured in blood" if specimen == "other" else "venous pCO2")
+    def accepts_specimen(name: str, specimen: SpecimenType, into: Translation) -> bool:
+        """Whether a lab test counts on a specimen. Raises `Refusal` if its type is unknown."""
+        kind = specimen.kind
+        if kind is None:
+            written = specimen.written[:40]
+            raise Refusal(f"the specimen type {written!r} is not known: add it to [specimens]")
+        if kind == "other" or (kind == "venous" and name == "paco2"):
+            into.note("ignored", "not measured in blood" if kind == "other" else "venous pCO2")
             return False
         return True
+
+    @classmethod
+    def accepts_culture(
+        cls, specimen: SpecimenType, coded_as_blood: bool, into: Translation
+    ) -> bool:
+        """Whether a culture is of blood. Only the site map can have a blood culture's code ignored.
+
+        Its specimen's words are often only where the needle went in.
+        """
+        if not coded_as_blood or specimen.mapped:
+            return cls.accepts_specimen("culture", specimen, into)
+        if specimen.kind == "other" and not specimen.names_blood:
+            raise Refusal(
+                f"a blood culture's specimen {specimen.written[:40]!r} may not be blood: "
+                "add it to [specimens]"
+            )
+        return True
+
+    @classmethod
+    def orders_culture(cls, meaning: Meaning, name: str, into: Translation) -> bool:
+        """Whether an order is for a culture. An unmapped one that sounds like it is reported."""
+        if meaning.verdict == "accepted" and meaning.name in ("blood_culture", "culture"):
+            return True
+        if meaning.verdict == "unmapped" and _CULTURE_NAME.search(name):
+            cls.note_unaccepted(meaning, into)
+        else:
+            into.note("ignored", "an order that is not for a blood culture")
+        return False
 
     def add(
         self,
@@ -74,6 +125,10 @@ class Measurements:
 
         `units` are the alternative spellings in which its one unit was given.
         """
+        validated_only = self._site.validated_vitals_only
+        if validated_only and shared[2] == "preliminary" and meaning.name not in self.labs:
+            into.note("ignored", "a vital sign that is not validated")
+            return
         if meaning.name == "blood_pressure":
             self._add_pressures(shared, value, units, into)
             return
@@ -88,10 +143,7 @@ class Measurements:
                 fields = patient, time, variable.name, millionths, status, recorded_at, id_, sender
                 into.add(tuple.__new__(Observation, fields))  # The constructor takes twice as long.
             elif status in ("corrected", "retracted"):
-                # A correction that cannot be used still says that the value before it was wrong.
-                # The retraction is just earlier, so the correction wins if a replay can use it.
-                at = recorded_at - 1 if recorded_at and status == "corrected" else recorded_at
-                into.add(Observation(patient, time, variable.name, 0, "retracted", at, id_, sender))
+                into.add(_retraction(shared, variable.name))
 
     def _add_pressures(
         self,
@@ -100,17 +152,23 @@ class Measurements:
         units: tuple[str, ...],
         into: Translation,
     ) -> None:
-        withdrawn = shared[2] == "retracted"
-        match = _PRESSURES.fullmatch(str(value))
-        if not match and not withdrawn:
+        status = shared[2]
+        match = _PRESSURES.fullmatch(_squeezed(str(value)))
+        if match and match[4]:
+            units = (*units, match[4])
+        numbers = match.groups()[:3] if match else (None, None, None)
+        for name, number in zip(PRESSURES, numbers, strict=True):
+            try:
+                if number and number.isdigit():
+                    self.add(shared, Meaning("accepted", name), number, units, into)
+                elif status in ("corrected", "retracted"):
+                    into.add(_retraction(shared, name))
+            except Refusal as refusal:
+                into.reject(refusal)
+        if not match and status != "retracted":
             if value:
                 raise Refusal("a blood pressure is not written as 140/90")
             into.note("ignored", "no value")
-            return
-        numbers = match.groups() if match else (None, None, None)
-        for name, number in zip(("sbp", "dbp", "map"), numbers, strict=True):
-            if number or withdrawn:
-                self.add(shared, Meaning("accepted", name), number, units, into)
 
     def _millionths(
         self,
@@ -126,12 +184,7 @@ class Measurements:
         if isinstance(value, str) and value.isascii() and value.replace(".", "", 1).isdigit():
             value = float(value)
         elif isinstance(value, str):
-            text = value.replace(",", ".") if self._site.decimal == "," else value
-            if not (match := _NUMBER.fullmatch(text)):
-                raise Refusal(f"{variable.name} is not a number", value[:40])
-            if match[1]:
-                into.note("assumed", LIMIT)
-            value = float(match[2])
+            value, units = self._read_text(variable, meaning, value, units, into)
         if value <= _NO_VALUE and value < variable.low:
             into.note("ignored", "a stand-in for no value, such as -999")
             return None
@@ -139,7 +192,7 @@ class Measurements:
         if (conversion := self._conversions.get(key)) is None:
             conversion = _cache_put(self._conversions, key, self._conversion(meaning, units))
         converted = conversion.apply(value)
-        if not variable.low <= converted <= variable.high:
+        if not variable.is_plausible(converted):
             raise Refusal(
                 variable.implausible_code(),
                 f"{value:g} {units[0][:20] if units else ''}".strip()
@@ -147,26 +200,83 @@ class Measurements:
             )
         return round(converted * MILLION)
 
+    def _read_text(
+        self,
+        variable: Variable,
+        meaning: Meaning,
+        written: str,
+        units: tuple[str, ...],
+        into: Translation,
+    ) -> tuple[float, tuple[str, ...]]:
+        """The number in a text such as "<10 mg/L", and `units` with any that the text adds."""
+        text = _squeezed(written).replace("\u2212", "-")
+        match = _NUMBER.fullmatch(text.replace(",", ".") if self._site.decimal == "," else text)
+        unit = (match["unit"] or "").strip() if match else ""
+        # Digits after the number, as in "4 1", are no unit.
+        if not match or (unit and (unit.isdigit() or not self._find_conversion(meaning, unit))):
+            raise Refusal(f"{variable.name} is not a number", written[:40])
+        number = float(match["number"])
+        units = (*units, unit)
+        if match["under"] or match["over"]:
+            into.note("assumed", LIMIT)
+            has_unit = any(units) or default_unit(variable, meaning.unit, self._site)
+            if not has_unit and (only := _unit_of_bound(variable, number, bool(match["over"]))):
+                into.note("assumed", "a bound with no unit, read in the only unit that fits it")
+                units = (only,)
+        return number, units
+
     def _conversion(self, meaning: Meaning, units: tuple[str, ...]) -> Conversion:
         variable = self._variables[meaning.name]
-        default = meaning.unit or self._site.default_units.get(variable.name)
         if not (written := [unit for unit in units if unit]):
-            if default is None and variable.unit not in ("1", "[pH]"):
+            if not (default := default_unit(variable, meaning.unit, self._site)):
                 raise Refusal(f"{variable.name} has no unit: send one, or set [default_units]")
-            written = [default or variable.unit]
-        spellings = (self._site.units.get(unit) or coded_unit(unit) for unit in written)
-        conversions = {
-            variable.conversions[unit] for unit in spellings if unit in variable.conversions
-        }
-        if not conversions:
-            known = ", ".join(variable.units)
-            raise Refusal(f"unknown unit {written[0][:20]!r} for {variable.name}", f"use {known}")
-        if len(conversions) > 1:
+            written = [default]
+        conversions = {self._find_conversion(meaning, unit) for unit in written}
+        if not (known := list(filter(None, conversions))):
+            listed = ", ".join(variable.units)
+            raise Refusal(f"unknown unit {written[0][:20]!r} for {variable.name}", f"use {listed}")
+        if len(known) > 1:
             raise Refusal(f"the unit's code and its text disagree for {variable.name}")
-        (conversion,) = conversions
+        return known[0]
+
+    def _find_conversion(self, meaning: Meaning, written: str) -> Conversion | None:
+        unit = spelt_unit(written, self._site)
+        conversion = self._variables[meaning.name].find_conversion(unit)
+        parsed = parse_unit(unit) if meaning.name == "urea" else None
         # A mole of urea is a mole of urea nitrogen, but its mass is greater.
-        by_mass = meaning.name == "urea" and conversion == Conversion()
-        return Conversion(_UREA_NITROGEN_SHARE) if by_mass else conversion
+        if conversion and parsed and parsed.kind == "mass":
+            return replace(conversion, multiply=conversion.multiply * _UREA_NITROGEN_SHARE)
+        return conversion
+
+
+def _squeezed(text: str) -> str:
+    """A value's text with single spaces. One too long to be a number and a unit is emptied."""
+    return " ".join(text.split()) if len(text) <= _MAX_VALUE_LENGTH else ""
+
+
+def _unit_of_bound(variable: Variable, number: float, is_upper: bool) -> str | None:
+    """The unit of a bound such as ">15", if in every other unit it is no end of an assay's range.
+
+    The top of that range is well above normal, and its bottom is not above normal.
+    """
+    if variable.normal is None:
+        return None
+    highest_normal = variable.normal[1]
+    fitting = {
+        conversion: unit
+        for unit, conversion in variable.conversions.items()
+        if variable.is_plausible(value := conversion.apply(number))
+        and (value >= 2 * highest_normal if is_upper else value <= highest_normal)
+    }
+    return next(iter(fitting.values())) if len(fitting) == 1 else None
+
+
+def _retraction(shared: SharedFields, variable: str) -> Observation:
+    """The withdrawal of a value. A correction that cannot be used still says that it was wrong."""
+    patient, time, status, recorded_at, id_, sender = shared
+    # It is just earlier than a correction, so that the correction wins if a replay can use it.
+    at = recorded_at - 1 if recorded_at and status == "corrected" else recorded_at
+    return Observation(patient, time, variable, 0, "retracted", at, id_, sender)
 
 
 def _cache_put(cache: dict[object, Value], key: object, value: Value) -> Value:

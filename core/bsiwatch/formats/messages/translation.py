@@ -44,10 +44,11 @@ class Translation:
     and notes get the index in `part_index`.
     """
 
-    __slots__ = ("events", "notes", "part_index", "part_indexes", "sender")
+    __slots__ = ("events", "notes", "part_index", "part_indexes", "sender", "unsupported")
 
     def __init__(self, sender: str | None = None) -> None:
         self.sender = sender
+        self.unsupported = False
         self.part_index = 0
         self.events: list[Event] = []
         self.part_indexes: list[int] = []

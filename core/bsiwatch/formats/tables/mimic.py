@@ -1,17 +1,17 @@
 """MIMIC-IV 2.2 and 3.x, as downloaded. Its shifted dates have no zone, and are read as UTC."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bsiwatch.clinical.events import Admission, Culture, Discharge, Patient
 from bsiwatch.clinical.schema import CultureStatus, Sex
-from bsiwatch.clinical.site_map import Code
 from bsiwatch.clinical.times import DAY
 from bsiwatch.clinical.versions import STATUSES
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.source import ReadOptions
-from bsiwatch.formats.tables import observations
+from bsiwatch.formats.tables import mimic_items, observations
 from bsiwatch.formats.tables.database import literal
 from bsiwatch.formats.tables.files import open_table, stem
 from bsiwatch.formats.tables.mimic_items import BLOOD_CULTURES, CHART_ITEMS, LAB_ITEMS
@@ -63,11 +63,10 @@ class Mimic(TableSource):
         )
         # A gzip file unpacks on one core, so the other tables are read meanwhile.
         with ThreadPoolExecutor(1) as pool:
-            charted = pool.submit(
-                self.database.run_in_background, *self._items("chartevents", CHART_ITEMS)
-            )
+            charts = self._insert("chartevents", self._rows("chartevents", CHART_ITEMS))
+            charted = pool.submit(self.database.run_in_background, charts, files["chartevents"])
             try:
-                self.database.run(*self._items("labevents", LAB_ITEMS))
+                self._read_labs()
                 self._read_cultures()
                 charted.result()
             finally:
@@ -132,21 +131,60 @@ class Mimic(TableSource):
                 self.reject(file.name, None, "a blood culture has no time of day")
                 self.undated += [culture] if day is not None else []
 
-    def _items(self, table: str, items: Mapping[str, Code]) -> tuple[str, Path]:
-        """The SQL that reads a table's observations, and its file."""
+    def _read_labs(self) -> None:
+        """Read the labs, with the anion gap and the pCO2 as the feeds define them."""
+        file = self._files["labevents"]
+        headers = open_table(self.database, file, ["itemid"], "utf-8").columns
+        extra = [column for column in ("specimen_id", "value") if column in headers]
+        specimen = "specimen_id" if "specimen_id" in headers else "NULL"
+        text = "value" if "value" in headers else "NULL::VARCHAR"
+        rows = self._rows("labevents", [*LAB_ITEMS, mimic_items.GAS_SOURCE], *extra)
+        venous = ", ".join(map(literal, mimic_items.VENOUS_SOURCES))
+
+        def of_specimen(item: str) -> str:
+            return f"max(number) FILTER (local = '{item}')"
+
+        electrolytes = mimic_items.SODIUM, mimic_items.CHLORIDE, mimic_items.BICARBONATE
+        self.database.run(
+            f"""CREATE TABLE labs AS
+            SELECT patient, time, recorded, local, number, unit,
+                hash(patient, time, {specimen}) AS specimen,
+                local = '{mimic_items.GAS_SOURCE}' AND {text} IN ({venous}) AS is_venous
+            FROM ({rows});
+            DELETE FROM labs WHERE local = '{mimic_items.GAS_SOURCE}' AND is_venous IS NOT true""",
+            reading=file,
+        )
+        ((left_out,),) = self.database.rows(f"""
+            DELETE FROM labs WHERE local = '{mimic_items.PCO2}'
+                AND specimen IN (SELECT specimen FROM labs WHERE is_venous)""")
+        self.ignored += Counter({f"{file.name}: venous pCO2": left_out})
+        usable = f"""
+            SELECT patient, time, recorded, local, number, unit FROM labs
+            WHERE local NOT IN ('{mimic_items.GAS_SOURCE}', '{mimic_items.ANION_GAP}')
+            UNION ALL
+            SELECT min(patient), min(time), max(recorded), '{mimic_items.ANION_GAP}',
+                {" - ".join(map(of_specimen, electrolytes))} AS gap, NULL
+            FROM labs WHERE local IN {electrolytes} GROUP BY specimen HAVING gap IS NOT NULL"""
+        self.database.run(self._insert("labevents", usable) + "; DROP TABLE labs", reading=file)
+
+    def _rows(self, table: str, items: Iterable[str], *extra: str) -> str:
+        """SQL for a table's rows of these items and of the site's own, with any `extra` columns."""
         # MIMIC numbers its lab items below 100,000, and its chart items above.
         added = (
             code for code in self.options.site.codes if (len(code) > 5) == (table == "chartevents")
         )
-        codes = [*items, *added]
-        file = self._files[table]
         columns = ("subject_id", "itemid", "charttime", "storetime", "valuenum", "valueuom")
-        sql = observations.insert(f"""
-            SELECT {literal(file.name)} AS file, NULL AS row, patient_index AS patient,
-                {_instant("charttime")} AS time, {_instant("storetime")} AS recorded,
-                itemid AS local, try_cast(valuenum AS DOUBLE) AS number, false AS is_limit,
-                valueuom AS unit, NULL::VARCHAR AS id, {STATUSES.index("final")} AS status,
+        return f"""
+            SELECT patient_index AS patient, {_instant("charttime")} AS time,
+                {_instant("storetime")} AS recorded, itemid AS local,
+                try_cast(valuenum AS DOUBLE) AS number, {", ".join(["valueuom AS unit", *extra])}
+            FROM ({self._select(table, *columns, *extra)}) JOIN people USING (subject_id)
+            WHERE itemid IN ({", ".join(map(literal, [*items, *added]))})"""
+
+    def _insert(self, table: str, rows: str) -> str:
+        """SQL that adds a table's `rows` to the observations."""
+        return observations.insert(f"""
+            SELECT {literal(self._files[table].name)} AS file, NULL AS row, *, false AS is_limit,
+                NULL::VARCHAR AS id, {STATUSES.index("final")} AS status,
                 CASE WHEN time IS NULL THEN 'charttime is not a time' END AS trouble
-            FROM ({self._select(table, *columns)}) JOIN people USING (subject_id)
-            WHERE itemid IN ({", ".join(map(literal, codes))})""")
-        return sql, file
+            FROM ({rows})""")

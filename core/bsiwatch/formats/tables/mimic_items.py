@@ -27,7 +27,15 @@ CHART_ITEMS = _codes(
         ("etco2", "mm[Hg]"): (228640,),
     }
 )
-# The gas items for pH, pCO2 and base excess do not tell arterial samples from venous ones.
+# This item mostly includes potassium, so it is worked out again from the three below.
+ANION_GAP = "50868"
+SODIUM = "50983"
+CHLORIDE = "50902"
+BICARBONATE = "50882"
+# A pCO2 is left out if its specimen's `GAS_SOURCE` is one of `VENOUS_SOURCES`.
+PCO2 = "50818"
+GAS_SOURCE = "52033"
+VENOUS_SOURCES = ("VEN.", "CENTRAL VENOUS.", "MIX.")
 LAB_ITEMS = _codes(
     {
         ("glucose", "mg/dL"): (50931, 50809),
@@ -60,6 +68,9 @@ LAB_ITEMS = _codes(
         ("monocytes", "%"): (51254,),
         ("eosinophils", "%"): (51200,),
         ("basophils", "%"): (51146,),
+        ("alp", "U/L"): (50863,),
+        ("ggt", "U/L"): (50927,),
+        ("rdw", "%"): (51277,),
     }
 )
 BLOOD_CULTURES = ("BLOOD CULTURE", "BLOOD CULTURE ( MYCO/F LYTIC BOTTLE)")
