@@ -88,7 +88,7 @@ def main(source: Path) -> None:
     selection.hours = [each for each in selection.hours if each.span.chart.patient in tested]
     cohort = Cohort(selection, scorer.builder)
     rows = cohort.rows_of(tested)
-    course = HourlyCourse.of(cohort.timeline, rows)
+    course = HourlyCourse.of(cohort.timeline, rows, scorer.labeller)
     risk = risks(scorer, cohort, rows)
     ahead = cohort.truth.event_hour - cohort.truth.hours
     truth = replace(cohort.truth, labels=(ahead > 0) & (ahead <= WARNING_HOURS))

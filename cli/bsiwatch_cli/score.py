@@ -26,7 +26,7 @@ def score(
     from bsiwatch_cli.sources import reading_of, source_lines
 
     reading = reading_of(site_map, timezone, label)
-    scorer = Scorer(open_bundle(model), reading.catalogue)
+    scorer = Scorer(open_bundle(model), reading.catalogue, reading.site.organisms)
     opened = open_source(source, reading)
     with progress("Patients scored", len(opened)) as advance:
         statuses = write_scores(opened, scorer, out, lambda: advance(1))

@@ -25,11 +25,8 @@ def reading_of(
 
 def culture_rule(site: SiteMap, bundle: ModelFacts | None, nhsn: bool = False) -> CultureRule:
     """Return the bundle's rule for cultures, with the site map's organisms if it lists any."""
-    rule = bundle.cultures if bundle else CultureRule()
-    return CultureRule(
-        organisms=site.organisms or rule.organisms,
-        two_specimen_commensals=nhsn or rule.two_specimen_commensals,
-    )
+    rule = (bundle.cultures if bundle else CultureRule()).at_site(site.organisms)
+    return rule.model_copy(update={"two_specimen_commensals": True}) if nhsn else rule
 
 
 def source_lines(source: Source) -> list[str]:

@@ -20,7 +20,7 @@ __all__ = ["BsiwatchError", "load"]
 def load(bundle: str | Path | None = None, site_map: str | Path | None = None) -> Scorer:
     """Open a bundle's folder or a shipped bundle by name; by default, the shipped stand-in.
 
-    `site_map` is needed only for variables that a site has added to the catalogue.
+    `site_map` gives a site's own variables, critical limits and organisms.
     """
     # Imported here so that the command line starts without NumPy and ONNX Runtime.
     from bsiwatch.clinical.site_map import read_site_map
@@ -28,4 +28,4 @@ def load(bundle: str | Path | None = None, site_map: str | Path | None = None) -
     from bsiwatch.scoring.scorer import Scorer
 
     site = read_site_map(None if site_map is None else Path(site_map))
-    return Scorer(open_bundle(bundle), site.catalogue())
+    return Scorer(open_bundle(bundle), site.catalogue(), site.organisms)

@@ -181,7 +181,7 @@ async def _apply_flags(
     back.
     """
     client = RedisClient(redis_url, settings.trial)
-    models = ModelService(client, settings, site.catalogue(), bundles)
+    models = ModelService(client, settings, site.catalogue(), site.organisms, bundles)
     try:
         if await client.check():
             registry = await models.start()

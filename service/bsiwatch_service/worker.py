@@ -108,7 +108,7 @@ def build_services(config: WorkerConfig) -> Services:
     add(BodyReader())
     add(LargeWork())
 
-    models = add(ModelService(client, settings, catalogue, config.bundles))
+    models = add(ModelService(client, settings, catalogue, site.organisms, config.bundles))
     services[Serving] = models
     patients = add(PatientRepository(client, settings.retention_days * DAY))
     hours = HourStore(client, settings.retention_days * DAY)

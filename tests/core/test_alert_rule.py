@@ -107,9 +107,16 @@ def culture(status, known, *organisms):
 
 def test_a_culture_holds_from_when_it_is_known_until_a_day_after_its_draw():
     ats = np.array([11, 12, 33, 34]) * HOUR
-    assert (after_cultures([culture("pending", 12)], ats) // HOUR).tolist() == [0, 34, 34, 0]
+    assert (
+        after_cultures(Labeller(CultureRule()), [culture("pending", 12)], ats) // HOUR
+    ).tolist() == [0, 34, 34, 0]
     cancelled = [culture("pending", 12), culture("cancelled", 20)]
-    assert (after_cultures(cancelled, ats) // HOUR).tolist() == [0, 34, 0, 0]
+    assert (after_cultures(Labeller(CultureRule()), cancelled, ats) // HOUR).tolist() == [
+        0,
+        34,
+        0,
+        0,
+    ]
 
 
 def test_a_known_infection_holds_for_its_episode():

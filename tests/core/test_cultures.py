@@ -30,16 +30,16 @@ def culture(hour, *organisms, status="final", specimen=None, recorded=None):
         ("BACILLUS SPECIES; NOT ANTHRACIS", "contaminant_only"),
         ("Bacillus anthracis", "pathogen"),
         ("Bacillus subtilis", "contaminant_only"),
-        ("Gram negative bacillus", "unknown_organism"),
+        ("Gram negative bacillus", "pathogen"),
         ("CORYNEBACTERIUM SPECIES (DIPHTHEROIDS)", "contaminant_only"),
         ("S. epidermidis and E. coli", "pathogen"),
-        ("S. epidermidis, Kluyvera ascorbata", "unknown_organism"),
+        ("S. epidermidis, Kluyvera ascorbata", "pathogen"),
         ("NON-FERMENTER, NOT PSEUDOMONAS AERUGINOSA", "unknown_organism"),
         ("YEAST, PRESUMPTIVELY NOT C. ALBICANS", "pathogen"),
         ("MRSA not detected", "unknown_organism"),
         ("ANAEROBIC GRAM POSITIVE ROD(S)", "unknown_organism"),
         ("No growth.", "negative"),
-        ("No growth to date", "unknown_organism"),
+        ("No growth to date", "pending"),
         ("CANCELLED", "cancelled"),
     ],
 )
@@ -52,12 +52,12 @@ def test_statuses_and_mixtures():
     assert USUAL.label(culture(0, status="preliminary")) == "pending"
     assert USUAL.label(culture(0, COLI, status="preliminary")) == "pathogen"
     assert USUAL.label(culture(0, COLI, status="retracted")) == "cancelled"
-    assert USUAL.label(culture(0, SKIN, "Kluyvera")) == "unknown_organism"
+    assert USUAL.label(culture(0, SKIN, "Xyzbacter")) == "unknown_organism"
 
 
 def test_a_site_adds_to_the_list_and_overrides_it():
-    site = Labeller(CultureRule(organisms={"pathogen": ["Kluyvera", "Clostridium perfringens"]}))
-    assert site.label(culture(0, "Kluyvera ascorbata")) == "pathogen"
+    site = Labeller(CultureRule(organisms={"pathogen": ["Xyzbacter", "Clostridium perfringens"]}))
+    assert site.label(culture(0, "Xyzbacter novus")) == "pathogen"
     assert site.label(culture(0, "CLOSTRIDIUM PERFRINGENS")) == "pathogen"
 
 
@@ -97,7 +97,7 @@ def test_hourly_outcomes():
         == "ii+"
     )
     assert outcomes([90], culture(100, SKIN), culture(101)) == "-"
-    assert outcomes([70, 90, 110], culture(100, "Kluyvera")) == "-?-"
+    assert outcomes([70, 90, 110], culture(100, "Xyzbacter")) == "-?-"
     assert outcomes([90], culture(100, status="pending"), culture(105, COLI)) == "+"
     assert outcomes([71, 72, 200, 460], undated=[culture(96, COLI)]) == "-??-"
 

@@ -195,7 +195,7 @@ def grew(said, status="F", code="600-7^^LN"):
             "F",
             "contaminant_only",
         ),
-        ([grew("^Kluyvera")], "F", "unknown_organism"),
+        ([grew("^Xyzbacter")], "F", "unknown_organism"),
         ([grew("^No growth in one bottle, cocci in the other")], "F", "unknown_organism"),
         ([grew("^No growth"), grew("^Tested for Candida", code="77202-0^^LN")], "F", "negative"),
         ([grew("^No growth"), grew("^Escherichia coli", code="ORG^^L")], "F", "pending"),

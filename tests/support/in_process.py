@@ -33,10 +33,10 @@ class Worker(NamedTuple):
 
 
 @asynccontextmanager
-async def worker_on(url, folder, **options):
+async def worker_on(url, folder, site=None, **options):
     folder.mkdir(exist_ok=True)
     settings = Settings(data_dir=folder, redis_url=url, clock="events", **options)
-    config = WorkerConfig(settings, SiteMap(), [files_of(open_bundle())], url, KEY)
+    config = WorkerConfig(settings, site or SiteMap(), [files_of(open_bundle())], url, KEY)
     app = create_app(config)
     async with run_worker(config) as services:
 

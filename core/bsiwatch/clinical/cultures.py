@@ -1,6 +1,7 @@
 """What each blood culture showed, and when a patient is known to have a bloodstream infection."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from bsiwatch.clinical.events import Culture, known_at
-from bsiwatch.clinical.organisms import Listed, Organisms
+from bsiwatch.clinical.organisms import Listed, OrganismClass, Organisms, SiteOrganisms
 from bsiwatch.clinical.times import DAY
 
 Label = Literal[
@@ -16,9 +17,20 @@ Label = Literal[
 ]
 LABELS: tuple[Label, ...] = get_args(Label)
 EPISODE = 14 * DAY
-# This is the placeholder organism after a Gram stain or a bare "positive", until one is named.
+# Earlier releases stored this in place of the words of a Gram stain or a bare "positive".
 UNNAMED_GROWTH = "Unnamed growth"
 _RANK = {"pending": 0, "preliminary": 1, "final": 2, "corrected": 3, "retracted": 3, "cancelled": 3}
+_CLOSED = ("final", "corrected")
+_WITHDRAWN = ("retracted", "cancelled")
+_FINAL_LABELS: dict[OrganismClass, Label] = {
+    "pathogen": "pathogen",
+    "contaminant": "contaminant_only",
+    "no_growth": "negative",
+    "pending": "pending",
+    "cancelled": "cancelled",
+    "unknown": "unknown_organism",
+    "unanswered": "unknown_organism",
+}
 
 
 class CultureRule(BaseModel):
@@ -28,6 +40,10 @@ class CultureRule(BaseModel):
 
     organisms: dict[Listed, list[str]] = {}
     two_specimen_commensals: bool = False
+
+    def at_site(self, organisms: SiteOrganisms | None) -> "CultureRule":
+        """This rule with a site map's organisms in place of its own, if the map lists any."""
+        return self.model_copy(update={"organisms": dict(organisms)}) if organisms else self
 
 
 class Specimen(NamedTuple):
@@ -49,38 +65,41 @@ class Labeller:
 
         Until it is final, only growth is an answer: "no growth to date" is not a negative.
         """
-        kinds = {self.organisms.classify(name).kind for name in culture.organisms}
-        if culture.status in ("retracted", "cancelled"):
+        if culture.status in _WITHDRAWN:
             return "cancelled"
-        if "pathogen" in kinds:
-            return "pathogen"
-        if "unknown" in kinds:
-            return "unknown_organism"
-        if culture.status in ("pending", "preliminary"):
-            return "pending"
-        if "contaminant" in kinds:
-            return "contaminant_only"
-        return "cancelled" if "cancelled" in kinds else "negative"
+        names = culture.organisms
+        kind = self.organisms.classify_all(names).kind if names else "no_growth"
+        if culture.status in _CLOSED or kind in ("pathogen", "unknown"):
+            return _FINAL_LABELS[kind]
+        return "pending"
 
     def unclear(self, culture: Culture) -> list[str]:
-        """The names in one version of a culture that a person must classify."""
-        if culture.status in ("retracted", "cancelled"):
+        """The names in one version of a culture that a person must classify.
+
+        A stain, or a text that gives no answer, is unclear only once the culture is final.
+        """
+        if culture.status in _WITHDRAWN:
             return []
-        awaited = () if culture.status in ("final", "corrected") else (UNNAMED_GROWTH,)
+        closed = culture.status in _CLOSED
+        if closed and self.organisms.classify_all(culture.organisms).kind == "unanswered":
+            return list(culture.organisms)
         return [
             name
-            for name in culture.organisms
-            if name not in awaited and self.organisms.classify(name).kind == "unknown"
+            for name in self.organisms.without_identified_stains(culture.organisms)
+            if (reading := self.organisms.classify(name)).kind == "unknown"
+            if closed or not reading.stain_only
         ]
 
     def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
         """One patient's specimens in order of drawing, from their versions in order of arrival."""
-        winners: dict[tuple[str | None, str], dict[str | None, Culture]] = {}
+        versions: dict[tuple[str | None, str], dict[str | None, list[Culture]]] = {}
         for culture in cultures:
-            parts = winners.setdefault((culture.sender, culture.specimen), {})
-            if culture.part not in parts or _supersedes(culture, parts[culture.part]):
-                parts[culture.part] = culture
-        combined = (self._combine_parts(list(parts.values())) for parts in winners.values())
+            parts = versions.setdefault((culture.sender, culture.specimen), {})
+            parts.setdefault(culture.part, []).append(culture)
+        combined = (
+            self._combine_parts(list(map(self._in_force, parts.values())))
+            for parts in versions.values()
+        )
         drawn = sorted(combined, key=lambda culture: (culture.time, culture.specimen))
         labelled = [Specimen(culture, self.label(culture)) for culture in drawn]
         if self.rule.two_specimen_commensals:
@@ -114,32 +133,48 @@ class Labeller:
                 ends[reported == count] = max(drawn) + duration
         return np.where(ats < ends, ends, 0)
 
+    def _in_force(self, versions: list[Culture]) -> Culture:
+        """The version of one part that counts. A stain never displaces its own identification."""
+        winner = _winner(versions)
+        if len(versions) == 1 or _RANK[winner.status] == _RANK["corrected"]:
+            return winner
+        classify = self.organisms.classify_all
+        stain = classify(winner.organisms)
+        if not stain.stain_only:
+            return winner
+        others = [version for version in versions if not classify(version.organisms).stain_only]
+        best = _winner(others or [winner])
+        explained = all(map(classify(best.organisms).explains, stain.growth))
+        return best if explained and best.status not in _WITHDRAWN else winner
+
     def _combine_parts(self, parts: list[Culture]) -> Culture:
         """A specimen with the growth of all its parts, and the status of the latest."""
-        live = [part for part in parts if _RANK[part.status] < 3 or part.status == "corrected"]
+        live = [part for part in parts if part.status not in _WITHDRAWN]
         if len(live) < 2:
             return (live or parts)[-1]
-        organisms = {name for part in live for name in part.organisms}
-        if any(self.organisms.grew(name) for name in organisms - {UNNAMED_GROWTH}):
-            organisms.discard(UNNAMED_GROWTH)
-        # A stain or a bare order does not decide the status once there is a result.
-        with_results = [
-            part
-            for part in live
-            if part.status != "pending" and part.organisms != (UNNAMED_GROWTH,)
-        ]
+        # A stain, a caption or a bare order does not decide anything once there is a result.
+        with_results = list(filter(self._has_result, live))
+        names = {name for part in live for name in part.organisms}
+        if with_results:
+            names = {name for name in names if self.organisms.classify(name).kind != "unanswered"}
+        organisms = self.organisms.without_identified_stains(sorted(names))
         latest = max(with_results or live, key=lambda part: (known_at(part), -_RANK[part.status]))
         return latest._replace(
-            time=min(part.time for part in live), organisms=tuple(sorted(organisms)), part=None
+            time=min(part.time for part in live), organisms=tuple(organisms), part=None
         )
+
+    def _has_result(self, part: Culture) -> bool:
+        reading = self.organisms.classify_all(part.organisms)
+        says_little = reading.stain_only or reading.kind == "unanswered"
+        return part.status != "pending" and not (part.organisms and says_little)
 
     def _promote_repeated_commensals(self, specimens: list[Specimen]) -> list[Specimen]:
         """Relabel as a pathogen a commensal in two specimens on the same or adjacent UTC days."""
         sightings = {
-            (organism.listed_as, culture.time // DAY, index)
+            (organism.name, culture.time // DAY, index)
             for index, (culture, label) in enumerate(specimens)
             if label != "cancelled"
-            for organism in map(self.organisms.classify, culture.organisms)
+            for organism in self.organisms.classify_all(culture.organisms).identified
             if organism.kind == "contaminant"
         }
         repeated = {
@@ -154,6 +189,24 @@ class Labeller:
             specimen._replace(label="pathogen") if index in repeated else specimen
             for index, specimen in enumerate(specimens)
         ]
+
+
+def _winner(versions: Sequence[Culture]) -> Culture:
+    """The highest-ranking of some versions, unless it is a correction and a final came later."""
+    winner = reduce(_better, versions)
+    if winner.status != "corrected" or (corrected_at := winner.recorded_at) is None:
+        return winner
+    later_finals = [
+        version
+        for version in versions
+        if version.status == "final" and version.recorded_at is not None
+        if version.recorded_at > corrected_at
+    ]
+    return reduce(_better, later_finals) if later_finals else winner
+
+
+def _better(earlier: Culture, later: Culture) -> Culture:
+    return later if _supersedes(later, earlier) else earlier
 
 
 def _supersedes(later: Culture, earlier: Culture) -> bool:

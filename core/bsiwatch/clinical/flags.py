@@ -91,7 +91,7 @@ class FlagRule:
             )
             for culture, label in reversed(self._labeller.specimens(known))
             if label != "cancelled" and at < culture.time + EPISODE
-            if (organisms := list(filter(self._labeller.organisms.grew, culture.organisms)))
+            if (organisms := self._labeller.organisms.growth(culture.organisms))
         ]
 
     def _critical_values(

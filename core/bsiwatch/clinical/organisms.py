@@ -1,76 +1,255 @@
-"""Classifying an organism by its name."""
+"""What a laboratory's text says grew in a blood culture. Every path reads text by this one rule."""
 
-import re
-import tomllib
-from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
-from importlib import resources
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
+from bsiwatch.clinical.culture_clauses import Clause, read_clauses
+from bsiwatch.clinical.culture_terms import Role, TermReader
+from bsiwatch.clinical.organism_names import Organism, OrganismNames, normalise
+
 Listed = Literal["pathogen", "contaminant", "no_growth", "cancelled"]
-OrganismClass = Literal[Listed, "unknown"]
+SiteOrganisms = Mapping[Listed, list[str]]
+# "unanswered" is a text that reports neither growth nor no growth, such as a caption.
+OrganismClass = Literal[Listed, "unknown", "pending", "unanswered"]
 
-# These words can appear beside a contaminant's name without implying a second organism.
-_FILLER = {"species", "sp", "spp", "group", "complex", "presumptive", "probable", "isolated"}
-_NEGATION = re.compile(r"\b(not|non|no)\b.*")
+# A longer text is not read, because it would hold up other patients' messages.
+MAX_TEXT_LENGTH = 10_000
+# This is the longest organism that an event may hold.
+MAX_STORED_LENGTH = 200
+# These mark a stored text so that it keeps its meaning. culture_words.toml has their roles.
+STAIN_ONLY = "(stain only)"
+_UNREADABLE = "Unclear text:"
+_UNCLEAR = Organism("unknown", "unclear")
+_UNNAMED = Organism("unknown", "growth", provisional=True)
+# With no subject, only these make a denial a result: "specimen not found" is none.
+_CULTURE_VERDICTS = ("negative", "detected", "isolated", "recovered", "grown", "grew", "grow")
 
 
-class Organism(NamedTuple):
-    """An organism's class, and the listed name that it matched, if any."""
+class Reading(NamedTuple):
+    """What one or more texts say: what grew, and what else they state about the culture."""
 
-    kind: OrganismClass
-    listed_as: str
+    growth: frozenset[Organism] = frozenset()
+    no_growth: bool = False
+    unfinished: bool = False
+    cancelled: bool = False
+    # Whether it says that some particular thing was not found.
+    denies: bool = False
+
+    @property
+    def kind(self) -> OrganismClass:
+        kinds = {organism.kind for organism in self.standing()}
+        if "pathogen" in kinds:
+            return "pathogen"
+        if "unknown" in kinds:
+            return "unknown"
+        if self.unfinished:
+            return "pending"
+        if kinds:
+            return "contaminant"
+        return "cancelled" if self.cancelled else "no_growth" if self.no_growth else "unanswered"
+
+    @property
+    def identified(self) -> list[Organism]:
+        """The organisms that it names and that can be classed."""
+        return [grown for grown in self.growth if not grown.provisional and grown.kind != "unknown"]
+
+    @property
+    def stain_only(self) -> bool:
+        """Whether it has growth, all of which awaits its identification."""
+        return bool(self.growth) and all(organism.provisional for organism in self.growth)
+
+    def explains(self, stain: Organism) -> bool:
+        """Whether it identifies an organism that this stain could have been."""
+        return stain.provisional and any(
+            bool(stain.shapes & organism.shapes)
+            if stain.shapes and organism.shapes
+            else stain.kind != "pathogen" or organism.kind == "pathogen"
+            for organism in self.identified
+        )
+
+    def standing(self) -> list[Organism]:
+        """Its growth, without the stains that have given way to an identification."""
+        # Bacillus and its like often lose the stain, and so pass for Gram-negative rods.
+        has_rods = any("rods" in organism.shapes for organism in self.identified)
+        return [
+            organism._replace(kind="unknown")
+            if has_rods and organism.provisional and "negative" in organism.shapes
+            else organism
+            for organism in self.growth
+            if not self.explains(organism)
+        ]
 
 
-def _normalise(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", name.casefold()))
-
-
-@cache
-def _shipped() -> dict[Listed, list[str]]:
-    text = resources.files(__package__).joinpath("organisms.toml").read_text("utf-8")
-    return tomllib.loads(text)  # type: ignore[return-value]
+def combine(readings: Iterable[Reading]) -> Reading:
+    """What several texts about one specimen say together."""
+    growths, *statements = zip(Reading(), *readings, strict=True)
+    return Reading(frozenset().union(*growths), *map(any, statements))
 
 
 class Organisms:
-    """Classifies a laboratory's organism names, using the shipped lists and a site's own."""
+    """Reads a laboratory's texts, using the shipped names and a site's own."""
 
-    def __init__(self, site: Mapping[Listed, Sequence[str]]) -> None:
-        self._kinds: dict[str, Listed] = {
-            _normalise(name): kind
-            for lists in (_shipped(), site)
-            for kind, names in lists.items()
-            for name in names
-        }
-        growing = [
-            name for name, kind in self._kinds.items() if kind in ("pathogen", "contaminant")
+    def __init__(self, site: SiteOrganisms) -> None:
+        self._site = site
+        self._cached = lru_cache(maxsize=4096)(self._read)
+
+    def classify(self, text: str) -> Reading:
+        return self._cached(text) if len(text) <= MAX_STORED_LENGTH else self._read(text)
+
+    def classify_all(self, texts: Sequence[str]) -> Reading:
+        if len(texts) == 1:
+            return self.classify(texts[0])
+        return combine(map(self.classify, texts))
+
+    def grew(self, text: str) -> bool:
+        return bool(self.classify(text).growth)
+
+    def growth(self, texts: Sequence[str]) -> list[str]:
+        """The texts of one specimen that report growth, other than stains since identified."""
+        return list(filter(self.grew, self.without_identified_stains(texts)))
+
+    def without_identified_stains(self, texts: Sequence[str]) -> list[str]:
+        """One specimen's texts, without each stain that another of them identifies."""
+        whole = self.classify_all(texts)
+        readings = zip(texts, map(self.classify, texts), strict=True)
+        return [
+            text
+            for text, reading in readings
+            if not (reading.growth and all(map(whole.explains, reading.growth)))
         ]
-        longest_first = sorted(growing, key=len, reverse=True)
-        self._names = re.compile(rf"\b({'|'.join(map(re.escape, longest_first))})\b")
-        self.classify = lru_cache(maxsize=4096)(self._classify)
 
-    def grew(self, name: str) -> bool:
-        return self.classify(name).kind not in ("no_growth", "cancelled")
+    def storable(self, text: str) -> str:
+        """A text on one line, and short enough for an event, that means the same as `text`."""
+        reading = self.classify(text)
+        line = _one_line(text[: MAX_TEXT_LENGTH + 1])
+        names = "; ".join(sorted(organism.name for organism in reading.standing())).capitalize()
+        summaries: dict[OrganismClass, str] = {
+            "no_growth": "No growth",
+            "pending": f"{names}; results to date".removeprefix("; "),
+            "cancelled": "Cancelled",
+            "unanswered": "See report",
+        }
+        for candidate in (line, summaries.get(reading.kind, names)):
+            short = candidate[:MAX_STORED_LENGTH].rstrip()
+            if short and _meaning(self.classify(short)) == _meaning(reading):
+                return short
+        if reading.kind == "pathogen":
+            pathogens = (grown.name for grown in reading.growth if grown.kind == "pathogen")
+            return min(pathogens).capitalize()[:MAX_STORED_LENGTH]
+        return f"{_UNREADABLE} {line}"[:MAX_STORED_LENGTH].rstrip()
 
-    def _classify(self, name: str) -> Organism:
-        text = _normalise(name)
-        if text in self._kinds:
-            return Organism(self._kinds[text], text)
-        # "Bacillus species, not anthracis" is a Bacillus. "MRSA not detected" is no MRSA.
-        full_text = text
-        if negated := _NEGATION.search(text):
-            if re.search(r"\b(detected|isolated|found|seen|growth|present)\b", negated[0]):
-                return Organism("unknown", text)
-            text = text[: negated.start()]
-        matches = list(self._names.finditer(text))
-        if re.search(r"\b(negative for|screen)\b", text) or not matches:
-            return Organism("unknown", text)
-        for match in matches:
-            if self._kinds[match[0]] == "pathogen":
-                return Organism("pathogen", match[0])
-        rest = [word for word in self._names.sub(" ", text).split() if word not in _FILLER]
-        species = (
-            len(rest) == 1 and " " not in matches[0][0] and f"{matches[0][0]} {rest[0]}" in text
-        )
-        alone = (species or not rest) and not self._names.search(full_text[len(text) :])
-        return Organism("contaminant" if alone else "unknown", matches[0][0])
+    # The names are loaded on first use, since many processes never read a culture.
+    @cached_property
+    def _names(self) -> OrganismNames:
+        return OrganismNames(self._site.get("pathogen", ()), self._site.get("contaminant", ()))
+
+    @cached_property
+    def _terms(self) -> TermReader:
+        return TermReader(self._names)
+
+    @cached_property
+    def _whole_texts(self) -> dict[str, Reading]:
+        """The site's phrases, each of which settles a text that has nothing else."""
+        readings = {
+            name: Reading(frozenset([self._names.named(name)])) for name in self._names.local
+        }
+        for phrase in self._site.get("no_growth", ()):
+            readings[normalise(phrase)] = Reading(no_growth=True)
+        for phrase in self._site.get("cancelled", ()):
+            readings[normalise(phrase)] = Reading(cancelled=True)
+        return readings
+
+    def _read(self, text: str) -> Reading:
+        if len(text) > MAX_TEXT_LENGTH:
+            return Reading(frozenset([_UNCLEAR]))
+        if self._site and (listed := self._whole_texts.get(normalise(text))):
+            return listed
+        terms = self._terms.terms(text)
+        roles = {term.role for term in terms}
+        if Role.UNREADABLE in roles:
+            return Reading(frozenset([_UNCLEAR]))
+        reading = combine(map(self._read_clause, read_clauses(terms, self._names.is_screened)))
+        if Role.STAIN_ONLY in roles:
+            stains = (grown for grown in reading.growth if grown.provisional)
+            return Reading(frozenset(stains) or frozenset([_UNNAMED]))
+        if reading.cancelled and reading.growth == {_UNCLEAR} and Role.ORGANISM not in roles:
+            return Reading(cancelled=True)  # The other words give the reason.
+        return reading
+
+    def _read_clause(self, clause: Clause) -> Reading:
+        in_notice = clause.has(Role.NOTICE)
+        unclear = clause.has(Role.UNKNOWN) and not in_notice
+        if clause.is_about(Role.ORGANISM, Role.OTHER_ORGANISM):
+            reading = self._read_organism(clause)
+        elif clause.is_about(Role.MARKER, Role.TRAIT):
+            # A property implies an isolate.
+            implied = clause.bare and not clause.is_caption and not in_notice
+            reading = Reading(frozenset([_UNNAMED] if implied or clause.affirmed else []))
+        elif in_notice:
+            reading = Reading(frozenset([_UNNAMED] if "positive" in clause.words else []))
+        else:
+            reading = _read_general(clause)
+        return reading._replace(growth=reading.growth | {_UNCLEAR}) if unclear else reading
+
+    def _read_organism(self, clause: Clause) -> Reading:
+        assert clause.subject is not None
+        organism = clause.subject.organism or _UNCLEAR
+        if clause.denied and not clause.doubted:
+            return Reading(denies=True)
+        # An obscure genus among unknown words may be a word of another language.
+        obscure = not organism.shapes and not self._names.is_familiar(organism.name)
+        if (
+            clause.doubted
+            or clause.has(Role.NOTICE)
+            or (clause.has(Role.TEST) and not clause.affirmed)
+            or (clause.has(Role.UNKNOWN) and obscure)
+        ):
+            organism = organism._replace(kind="unknown")
+        return Reading(frozenset([organism]))
+
+
+def _read_general(clause: Clause) -> Reading:
+    """Read a clause that is about the whole culture, and names no organism."""
+    if clause.has(Role.CANCEL):
+        return Reading(frozenset([_UNCLEAR])) if clause.denied else Reading(cancelled=True)
+    if clause.doubted:
+        return Reading(frozenset([_UNCLEAR]))
+    subject = clause.subject.text if clause.subject else ""
+    unfinished = clause.has(Role.AWAITED, Role.INTERIM)
+    if not clause.denied:
+        grew = (clause.affirmed and not clause.is_caption) or subject not in ("", "organisms")
+        return Reading(frozenset([_UNNAMED] if grew else []), unfinished=unfinished)
+    # "No organisms identified" is no growth, but "organism not identified" is not.
+    if clause.has(Role.SOME) or (clause.words & {"identified", "confirmed"} and not clause.leads):
+        return Reading(frozenset([_UNCLEAR]))
+    if _denies_all_growth(clause, subject):
+        return Reading(no_growth=True, unfinished=unfinished)
+    return Reading(unfinished=unfinished, denies=True)
+
+
+def _denies_all_growth(clause: Clause, subject: str) -> bool:
+    """Whether a denial is the culture's own result, and not a stain's, a test's or a heading."""
+    if clause.has(Role.MICROSCOPY, Role.TEST) or ("seen" in clause.words and subject != "growth"):
+        return False
+    if subject and clause.leads:
+        return True
+    if subject in ("fungi", "mycobacteria") or clause.is_caption:
+        return False
+    if (subject or clause.has(Role.ANYTHING)) and (clause.has_verdict or "not" not in clause.words):
+        return True
+    return not clause.words.isdisjoint(_CULTURE_VERDICTS)
+
+
+def _one_line(text: str) -> str:
+    """A text with its lines joined. A line ends a sentence, unless it ends in punctuation."""
+    lines = (
+        " ".join("".join(char if char.isprintable() else " " for char in line).split())
+        for line in text.splitlines()
+    )
+    *others, last = list(filter(None, lines)) or [""]
+    return " ".join([*(line if line[-1] in ".,;:" else f"{line};" for line in others), last])
+
+
+def _meaning(reading: Reading) -> tuple[OrganismClass, bool, set[str]]:
+    return reading.kind, reading.stain_only, {organism.name for organism in reading.identified}

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.times import end_of_hour
 from bsiwatch.scoring.holds import FAULT_HOLD_HOURS, after_cultures
 from bsiwatch.scoring.manifest import Threshold
@@ -98,13 +99,16 @@ class HourlyCourse(NamedTuple):
     held: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, timeline: Timeline, rows: Integers) -> "HourlyCourse":
+    def of(cls, timeline: Timeline, rows: Integers, labeller: Labeller) -> "HourlyCourse":
         """The course of some rows of a timeline.
 
         `rows` must ascend. They should be whole stays, since a gap ends a run.
         """
         held = [
-            after_cultures(span.chart.cultures, end_of_hour(np.array(span.hours, np.int64))) > 0
+            after_cultures(
+                labeller, span.chart.cultures, end_of_hour(np.array(span.hours, np.int64))
+            )
+            > 0
             for span in timeline.spans
         ]
         return cls(timeline.span_of[rows], timeline.hours[rows], np.concatenate(held)[rows])

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bsiwatch.clinical.cultures import CultureRule, Labeller
+from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.events import Culture
 from bsiwatch.clinical.times import HOUR
 from bsiwatch.windows.builder import Integers
@@ -18,8 +18,6 @@ HOLD_WORDS: dict[HoldReason, str] = {
     "known_bsi": "a bloodstream infection is already known",
     "input_fault": "the unit's data has a feed or drift alarm",
 }
-# Whether a specimen was cancelled does not depend on a site's organisms.
-_DEFAULT_LABELLER = Labeller(CultureRule())
 
 
 class Hold(NamedTuple):
@@ -29,9 +27,9 @@ class Hold(NamedTuple):
     until: int
 
 
-def after_cultures(cultures: Sequence[Culture], ats: Integers) -> Integers:
+def after_cultures(labeller: Labeller, cultures: Sequence[Culture], ats: Integers) -> Integers:
     """At each instant, when the hold of a culture known by then ends, or 0 if there is none."""
-    return _DEFAULT_LABELLER.until(
+    return labeller.until(
         cultures, ats, lambda label: label != "cancelled", CULTURE_HOLD_HOURS * HOUR
     )
 
@@ -45,5 +43,5 @@ def clinical_hold(labeller: Labeller, cultures: Sequence[Culture], at: int) -> H
         return None
     if until := int(labeller.known_bsi_until(cultures, np.array([at]))[0]):
         return Hold("known_bsi", until)
-    until = int(after_cultures(cultures, np.array([at]))[0])
+    until = int(after_cultures(labeller, cultures, np.array([at]))[0])
     return Hold("culture_drawn", until) if until else None

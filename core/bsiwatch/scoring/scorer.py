@@ -12,6 +12,7 @@ from bsiwatch.clinical.charts import Records, build_charts, cells_at, readings_o
 from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.events import Culture, Observation, Patient, known_at, parse_event
 from bsiwatch.clinical.flags import LOOKBACK_HOURS, Flag, FlagRule
+from bsiwatch.clinical.organisms import SiteOrganisms
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
@@ -45,9 +46,17 @@ class ScoringBatch(NamedTuple):
 
 
 class Scorer:
-    """Scores patients with one bundle, from events, a `ScoringBatch` or a `Timeline`."""
+    """Scores patients with one bundle, from events, a `ScoringBatch` or a `Timeline`.
 
-    def __init__(self, bundle: Bundle, catalogue: Catalogue | None = None) -> None:
+    `organisms` is the site map's table, which takes the place of the bundle's if it lists any.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        catalogue: Catalogue | None = None,
+        organisms: SiteOrganisms | None = None,
+    ) -> None:
         self.bundle = bundle
         self.catalogue = catalogue or load_catalogue()
         manifest = bundle.manifest
@@ -67,7 +76,7 @@ class Scorer:
         )
         self._slope = manifest.calibration.slope
         self._intercept = manifest.calibration.intercept
-        self.labeller = Labeller(manifest.cultures)
+        self.labeller = Labeller(manifest.cultures.at_site(organisms))
         base = manifest.graph_base_logit
         self.flag_rule = FlagRule(self.catalogue, self.labeller)
         self._screen = FlagScreen(self.flag_rule, self.builder)

@@ -17,6 +17,7 @@ import numpy as np
 import orjson
 
 from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.organisms import SiteOrganisms
 from bsiwatch.clinical.times import end_of_hour, format_time
 from bsiwatch.errors import BsiwatchError
 from bsiwatch.formats.source import Source
@@ -72,7 +73,10 @@ def _score_chunks(
     spawn = multiprocessing.get_context("spawn")
     pending: deque[Future[_Chunk]] = deque()
     with ProcessPoolExecutor(
-        workers, spawn, _start_worker, (scorer.bundle, scorer.catalogue)
+        workers,
+        spawn,
+        _start_worker,
+        (scorer.bundle, scorer.catalogue, scorer.labeller.rule.organisms),
     ) as pool:
         for spans in chain(first, groups):
             pending.append(pool.submit(_score_in_worker, spans))
@@ -82,9 +86,9 @@ def _score_chunks(
             yield pending.popleft().result()
 
 
-def _start_worker(bundle: Bundle, catalogue: Catalogue) -> None:
+def _start_worker(bundle: Bundle, catalogue: Catalogue, organisms: SiteOrganisms) -> None:
     init_child_process()
-    _worker_scorer.append(Scorer(bundle, catalogue))
+    _worker_scorer.append(Scorer(bundle, catalogue, organisms))
 
 
 def _score_in_worker(spans: list[Span]) -> _Chunk:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.organisms import SiteOrganisms
 from bsiwatch.errors import BundleError
 from bsiwatch.scoring import bundle as names
 from bsiwatch.scoring.bundle import Bundle, open_bundle
@@ -31,9 +32,12 @@ def files_of(bundle: Bundle) -> dict[str, bytes]:
 class ModelCache:
     """One worker's loaded bundles. Each is copied to `folder`, since its own may be moved."""
 
-    def __init__(self, client: RedisClient, catalogue: Catalogue, folder: Path) -> None:
+    def __init__(
+        self, client: RedisClient, catalogue: Catalogue, organisms: SiteOrganisms, folder: Path
+    ) -> None:
         self._client = client
         self._catalogue = catalogue
+        self._organisms = organisms
         self._folder = folder
         self._loaded: dict[str, Scorer] = {}
 
@@ -81,7 +85,7 @@ class ModelCache:
 
     def _working(self, bundle: Bundle) -> Scorer:
         try:
-            scorer = Scorer(bundle, self._catalogue)
+            scorer = Scorer(bundle, self._catalogue, self._organisms)
             empty = np.full((1, len(scorer.metadata.variables), WINDOW_HOURS), np.nan, np.float32)
             scorer.graph.run(Windows(empty, empty))
         except BundleError:

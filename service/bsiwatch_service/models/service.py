@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
 from bsiwatch.clinical.catalogue import Catalogue
+from bsiwatch.clinical.organisms import SiteOrganisms
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.auth.audit import audit_entry
 from bsiwatch_service.errors import Conflict, Unavailable, log
@@ -26,13 +27,14 @@ class ModelService:
         client: RedisClient,
         settings: Settings,
         catalogue: Catalogue,
+        organisms: SiteOrganisms,
         bundles: Sequence[Files],
     ) -> None:
         """Load `bundles`: that of --model or the default one, and then each --challenger's."""
         self._control = control_store(client)
         self.metadata = MetadataStore(client)
         self._settings = settings
-        self.cache = ModelCache(client, catalogue, settings.data_dir / "bundles")
+        self.cache = ModelCache(client, catalogue, organisms, settings.data_dir / "bundles")
         self.gate = LiveGate(settings)
         self.arrivals = ArrivalLog(self._control)
         self._configured = list(map(self.cache.open, bundles))

@@ -113,11 +113,7 @@ class Assessor:
     async def _assess_performance(
         self, registry: ModelRegistry, manifest: Manifest, now: int
     ) -> None:
-        # The site's organism names are used with the commensal rule that the bundle was trained
-        # with.
-        rule = manifest.cultures.model_copy(
-            update={"organisms": self._organisms or manifest.cultures.organisms}
-        )
+        rule = manifest.cultures.at_site(self._organisms)
         arguments = (
             now,
             registry.champion,

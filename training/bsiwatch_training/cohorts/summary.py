@@ -20,10 +20,7 @@ def summarise(study: Study, selection: Selection) -> dict[str, Any]:
     }
     untimed_labels = {culture.specimen: label for culture, label in untimed}
     unknown_organisms = Counter(
-        name
-        for culture, _ in timed + untimed
-        for name in culture.organisms
-        if labeller.organisms.classify(name).kind == "unknown"
+        name for culture, _ in timed + untimed for name in labeller.unclear(culture)
     )
     included, positive = selection.stay_counts()
     return {

@@ -30,7 +30,7 @@ from bsiwatch_training.weights import read_weights
 
 def evaluate(study: Study, criteria: Criteria, bundle: Bundle, out: Path) -> Report:
     """Test a bundle on every patient of the source, at its own thresholds, and write the report."""
-    scorer = Scorer(bundle, study.catalogue)
+    scorer = Scorer(bundle, study.catalogue, study.labeller.rule.organisms)
     cohort = Cohort(study.select(criteria), scorer.builder)
     truth = cohort.truth[cohort.used]
     if not truth.enough():
@@ -69,7 +69,7 @@ def recalibrate(
     old = bundle.manifest
     unmeasured = never_measured(study.charts, old.variables) if old.graph_averages_unknown else []
     site_bundle = replace(bundle, manifest=old.model_copy(update={"unavailable": unmeasured}))
-    scorer = Scorer(site_bundle, study.catalogue)
+    scorer = Scorer(site_bundle, study.catalogue, study.labeller.rule.organisms)
     cohort = Cohort(study.select(criteria), scorer.builder)
     split = split_patients(study, cohort.selection, seed)
     train_rows = split.training_rows(cohort)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.evaluation.drift.histograms import training_reference
 from bsiwatch.evaluation.metrics import sigmoid
 from bsiwatch.evaluation.thresholds import choose_thresholds
@@ -29,7 +30,8 @@ def with_reference(
     sampled = patient_draws[cohort.truth.patients[rows]] < _MAX_ROWS / len(rows)
     rows = np.sort(rows[sampled])
     hours = _score(facts, forward, cohort, rows)
-    course = HourlyCourse.of(cohort.timeline, rows) if cohort.hourly else None
+    labeller = Labeller(facts.cultures)
+    course = HourlyCourse.of(cohort.timeline, rows, labeller) if cohort.hourly else None
     return facts.model_copy(
         update={
             "thresholds": choose_thresholds(hours.risk, course),

@@ -71,7 +71,7 @@ class Evaluation:
             lead_rows = lead_cohort.rows_of(self.test_patients)
             _, leads[str(lead)] = self._compare(scorer, lead_cohort, lead_rows)
         thresholds = scorer.bundle.manifest.thresholds
-        course = HourlyCourse.of(cohort.timeline, rows) if cohort.hourly else None
+        course = HourlyCourse.of(cohort.timeline, rows, scorer.labeller) if cohort.hourly else None
         sample = np.random.default_rng(0).permutation(scored_rows)[:WINDOWS]
         behaviour = check_behaviour(
             scorer, cohort.timeline.windows(sample) if len(sample) else None

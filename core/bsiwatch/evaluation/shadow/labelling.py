@@ -244,7 +244,8 @@ class ArchiveSnapshot:
             labels.until_episode[rows] = outcomes.until_episode
             labels.inside_episode[rows] = outcomes.inside
             labels.unknown[rows] = outcomes.unknown
-            labels.held[rows] = after_cultures(self._cultures_as_received[patient], hour_ends) > 0
+            as_received = self._cultures_as_received[patient]
+            labels.held[rows] = after_cultures(self.labeller, as_received, hour_ends) > 0
             for time, label in draws(specimens):
                 if label in ("pathogen", "negative"):
                     labels.cultured[rows] |= (hour_ends < time) & (time <= hour_ends + HORIZON)

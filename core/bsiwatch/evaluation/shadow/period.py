@@ -178,7 +178,6 @@ def _unknown_organisms(snapshot: ArchiveSnapshot) -> dict[str, int]:
         name
         for patient in snapshot.patients
         for culture, _ in labeller.specimens(snapshot.cultures.get(patient, ()))
-        for name in culture.organisms
-        if labeller.organisms.classify(name).kind == "unknown"
+        for name in labeller.unclear(culture)
     )
     return dict(names.most_common())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bsiwatch.clinical.events import Culture, Patient, parse_event
+from bsiwatch.clinical.organisms import MAX_STORED_LENGTH, Organisms
 from bsiwatch.clinical.site_map import SiteMap, TableName
 from bsiwatch.clinical.times import DAY, format_time
 from bsiwatch.clinical.versions import STATUSES
@@ -61,6 +62,7 @@ class SiteTables(TableSource):
         super().__init__(options)
         self._files = files
         self._words = WordLookup(options.site, options.catalogue)
+        self._organisms = Organisms(options.site.organisms)
         self.has_cultures = "cultures" in files
         for table in FIELDS:
             self._stage(table)
@@ -185,7 +187,7 @@ class SiteTables(TableSource):
                 sent |= {"time": self._time(row, "time", casting.NO_CLOCK), "recorded_at": recorded}
                 sent |= {
                     "status": status,
-                    "organisms": [row["organism"]] if row["organism"] else [],
+                    "organisms": [self._organism(row["organism"])] if row["organism"] else [],
                 }
                 culture = parse_event(sent, self.options.catalogue)
                 assert isinstance(culture, Culture)
@@ -204,6 +206,9 @@ class SiteTables(TableSource):
         self.facts += join_rows(timed)
         known = set(self.patients)
         self.undated = [culture for culture in join_rows(self.undated) if culture.patient in known]
+
+    def _organism(self, text: str) -> str:
+        return text if len(text) <= MAX_STORED_LENGTH else self._organisms.storable(text)
 
     def _read_observations(self) -> None:
         if (file := self._files.get("observations")) is None:
