@@ -25,6 +25,7 @@ from bsiwatch_cli import (
     simulate,
     train,
 )
+from bsiwatch_cli.map import draft_map
 
 _TRAINING_LIBRARIES = {
     "catboost",
@@ -56,6 +57,7 @@ def create_app(with_serve_options: bool = True) -> typer.Typer:
         *(backup.backup, backup.restore),
     ):
         app.command()(command)
+    app.command("map")(draft_map)
     for name, group in (("keys", keys), ("models", models), ("rejects", rejects)):
         app.add_typer(group.app, name=name, no_args_is_help=True)
     return app

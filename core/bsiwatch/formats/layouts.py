@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bsiwatch.clinical.site_map import TableName
+from bsiwatch.clinical.site_map import SiteMap, TableName
 from bsiwatch.errors import NoHeaderError, SourceError
 from bsiwatch.formats import event_file, message_files
 from bsiwatch.formats.physionet import PhysioNet
@@ -45,21 +45,31 @@ def _open_folder(path: Path, options: ReadOptions) -> Source | None:
         return ArchiveSource(path, options)
     if tables := mimic.find_tables(path):
         return mimic.Mimic(tables, options)
-    table_files: dict[TableName, Path] = {}
-    for table in site.FIELDS:
-        files = sorted(file for file in path.iterdir() if stem(file) == table)
-        if len(files) > 1:
-            raise SourceError(f"{path} has both {files[0].name} and {files[1].name}: keep one")
-        if files:
-            table_files[table] = files[0]
-    if table_files:
+    if table_files := find_site_tables(path):
         if absent := [table for table in ("stays", "observations") if table not in table_files]:
             raise SourceError(f"{path} has no {' or '.join(absent)} table, as .csv or .parquet")
         return site.SiteTables(table_files, options)
     # Names that start with a dot are an operating system's own, such as macOS's "._p000001.psv".
     if files := list(path.rglob("[!.]*.[pP][sS][vV]")):
         return PhysioNet(files, options.catalogue)
-    return _open_messages(sorted(file for file in path.glob("[!.]*") if file.is_file()), options)
+    return _open_messages(visible_files(path), options)
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The files directly in a folder, in order of name, without the hidden ones."""
+    return sorted(file for file in folder.glob("[!.]*") if file.is_file())
+
+
+def find_site_tables(folder: Path) -> dict[TableName, Path]:
+    """The file of each site table that a folder has."""
+    table_files: dict[TableName, Path] = {}
+    for table in site.FIELDS:
+        files = sorted(file for file in folder.iterdir() if stem(file) == table)
+        if len(files) > 1:
+            raise SourceError(f"{folder} has both {files[0].name} and {files[1].name}: keep one")
+        if files:
+            table_files[table] = files[0]
+    return table_files
 
 
 def _open_messages(files: list[Path], options: ReadOptions) -> Source | None:
@@ -73,7 +83,7 @@ def _open_messages(files: list[Path], options: ReadOptions) -> Source | None:
 
 
 def _open_file(path: Path, options: ReadOptions) -> Source | None:
-    if stem(path) is None and (messages := _open_messages([path], options)) is not None:
+    if (messages := _open_messages([path], options)) is not None:
         return messages
     if path.suffix.lower() in event_file.SUFFIXES:
         return event_file.EventFile(path, options)
@@ -81,22 +91,25 @@ def _open_file(path: Path, options: ReadOptions) -> Source | None:
         return PhysioNet([path], options.catalogue)
     if stem(path) is None:
         return None
-    # A single site table is recognised by the columns that only it has.
+    return site.SiteTables({recognise_table(path, options.site): path}, options)
+
+
+def recognise_table(path: Path, site_map: SiteMap) -> TableName:
+    """Which site table a lone file is, by its name or the columns that only that table has."""
     key_fields: dict[TableName, tuple[str, ...]] = {
         "stays": ("stay", "admitted"),
         "observations": ("variable", "value"),
         "cultures": ("specimen", "organism"),
     }
     local = {
-        table: [site.headers(table, options.site)[field] for field in fields]
+        table: [site.headers(table, site_map)[field] for field in fields]
         for table, fields in key_fields.items()
     }
     key_headers = [header for headers in local.values() for header in headers]
     try:
-        columns = open_table(Database(), path, key_headers, options.site.encoding).columns
+        columns = open_table(Database(), path, key_headers, site_map.encoding).columns
     except NoHeaderError as error:
         hint = "A feature table needs --label, and a MIMIC-IV table its whole folder"
         raise SourceError(f"{error}. {hint}") from None
     matches = {name: sum(plain(header) in columns for header in local[name]) for name in local}
-    table = max(local, key=lambda name: (stem(path) == name, matches[name]))
-    return site.SiteTables({table: path}, options)
+    return max(local, key=lambda name: (stem(path) == name, matches[name]))

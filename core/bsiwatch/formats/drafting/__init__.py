@@ -1,0 +1,1 @@
+"""Drafting a site map from sample messages or tables, for a person to confirm."""
