@@ -172,6 +172,7 @@ SYSTOLIC = {"code": local("1", "Systolic"), "valueQuantity": {"value": 80, "unit
         oru(GLUCOSE, obx("1^Cholesterol^L", 180, "mg/dL")),
         oru(obx("2350-7^Glucose^LOCAL", 100, "mg/dL")),
         oru(obx("1^Resp rate^L", 16, "/min"), request={"f4": "V^Ventilator settings"}),
+        oru(obx("1^Temperature^L", 37, "Cel"), request={"f15": "BLDA"}),
         oru(obx("1^pCO2^L", 46, "mmHg"), request={"f15": "BLDV"}),
         result(local("9", "Pulmonary artery pressure"), None, component=[SYSTOLIC]),
         result(local("1", "Temperature"), 36, "Cel", bodySite={"text": "Skin of toe"}),
@@ -182,6 +183,11 @@ def test_what_surrounds_a_result_can_rule_out_its_name(sample, record):
     text = draft(sample, record)
     assert "[codes]" in text
     assert suggested(text) == {}
+
+
+def test_a_stray_result_with_no_unit_neither_blocks_a_suggestion_nor_sets_a_default(sample):
+    text = draft(sample, oru(obx("1^CRP^L", 12, "mg/L"), obx("1^CRP^L", 12)))
+    assert suggested(text) == {"L|1": "crp"}
 
 
 def test_a_component_is_suggested_and_a_bare_code_claims_no_other_system(sample):
@@ -333,7 +339,9 @@ def test_site_tables_are_drafted_without_a_zone_and_then_read(sample):
 
 def test_a_table_with_other_headers_is_still_surveyed(sample):
     (file := sample / "labs.csv").write_text(
-        "MRN,time,variable,label,value,unit\n1,2026-03-01T09:00+01:00,50983,Sodium,140,mmol/L\n"
+        "MRN,time,variable,label,fluid,value,unit\n"
+        "1,2026-03-01T09:00+01:00,50983,Sodium,Blood,140,mmol/L\n"
+        "1,2026-03-01T09:00+01:00,51100,Sodium,Urine,140,mmol/L\n"
     )
     text = draft_site_map(file).text
     assert suggested(text) == {"50983": "sodium"}

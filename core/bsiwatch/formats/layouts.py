@@ -91,7 +91,12 @@ def _open_file(path: Path, options: ReadOptions) -> Source | None:
         return PhysioNet([path], options.catalogue)
     if stem(path) is None:
         return None
-    return site.SiteTables({recognise_table(path, options.site): path}, options)
+    try:
+        table = recognise_table(path, options.site)
+    except NoHeaderError as error:
+        hint = "A feature table needs --label, and a MIMIC-IV table its whole folder"
+        raise SourceError(f"{error}. {hint}") from None
+    return site.SiteTables({table: path}, options)
 
 
 def recognise_table(path: Path, site_map: SiteMap) -> TableName:
@@ -106,10 +111,6 @@ def recognise_table(path: Path, site_map: SiteMap) -> TableName:
         for table, fields in key_fields.items()
     }
     key_headers = [header for headers in local.values() for header in headers]
-    try:
-        columns = open_table(Database(), path, key_headers, site_map.encoding).columns
-    except NoHeaderError as error:
-        hint = "A feature table needs --label, and a MIMIC-IV table its whole folder"
-        raise SourceError(f"{error}. {hint}") from None
+    columns = open_table(Database(), path, key_headers, site_map.encoding).columns
     matches = {name: sum(plain(header) in columns for header in local[name]) for name in local}
     return max(local, key=lambda name: (stem(path) == name, matches[name]))

@@ -62,9 +62,9 @@ def draft_site_map(
     faults: list[SourceError] = []
     sample = _find_sample(source, site, faults.append)
     _survey(sample, survey, faults.append)
-    if survey.records.total() <= survey.faults.total() and not survey.senders and not survey.codes:
-        causes = [*map(str, faults), *survey.faults, "it is empty"]
-        raise SourceError(f"nothing in {source} can be read: {causes[0]}")
+    if not (survey.senders or survey.records["table row"]):
+        causes = [*map(str, faults), *survey.faults, f"{source} is empty"]
+        raise SourceError(f"found no HL7 v2, FHIR or site table to draft from: {causes[0]}")
     suggester = Suggester(site)
     codes, tests = result_sections.code_sections(survey, suggester)
     _survey_organisms(sample, survey, tests)

@@ -1,5 +1,6 @@
 """The sections of a draft that are about whom and where records come from."""
 
+import re
 from collections import Counter, defaultdict
 
 from bsiwatch.clinical.site_map import SiteMap
@@ -11,6 +12,7 @@ from bsiwatch.formats.messages.translation import Translation, label
 
 _WITHHELD = "withheld, since it may identify a patient"
 _MAX_SHOWN = 4
+_IDENTIFIER_TYPE = re.compile(r"[A-Z]{2,4}")  # Other text there may be a field out of place.
 
 
 def top_section(survey: Survey) -> Section:
@@ -100,7 +102,7 @@ def authority_section(survey: Survey) -> Section:
         aliases[name] |= {spellings[0], *(s for s in spellings if len(full_names[s]) == 1)}
     lines = []
     for name, use in sorted(uses.items(), key=lambda item: _authority_rank(*item)):
-        kinds = sorted(survey.patient_words.mask(kind) for kind in use.kinds if kind)
+        kinds = sorted(kind for kind in use.kinds if _IDENTIFIER_TYPE.fullmatch(kind))
         evidence = counted(use.count, "identifier") + ("" if name else " with no authority")
         evidence += f" of type {', '.join(map(quote, kinds[:_MAX_SHOWN]))}" if kinds else ""
         safe = sorted(

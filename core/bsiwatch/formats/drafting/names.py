@@ -13,7 +13,9 @@ from bsiwatch.clinical.catalogue import Catalogue, Variable
 _PROPERTY = re.compile(r"\[(?:[a-z #]{1,20}/volume|volume fraction|partial pressure|ratio)\]")
 # These signs are words: "Ca++" is ionised, and "Neut #" is a count and not a share.
 _WORD = re.compile(r"[^\W_]+|[+#%]")
-_CULTURE = re.compile(r"cult|kultur|\bb?cx\b|\bgram\b|organism|isolat|erreger", re.IGNORECASE)
+_CULTURE = re.compile(
+    r"(?<!diffi)(?<!oc)cult|kultur|\bb?cx\b|\bgram\b|organism|isolat|erreger", re.IGNORECASE
+)
 
 
 def words_of(text: str) -> list[str]:

@@ -38,7 +38,8 @@ def code_sections(survey: Survey, suggester: Suggester) -> tuple[Section, Sectio
             name = suggestion.target.name
             value = {"variable": name, "unit": suggestion.unit} if suggestion.unit else name
             (tests if is_test else codes).append(Line(key, evidence, value, suggested=True))
-        elif _may_be_culture(coding, use):  # To ignore it could hide an organism.
+        elif coding not in survey.table_codes and _may_be_culture(coding, use):
+            # To ignore it could hide an organism.
             tests.append(Line(key, evidence))
         else:
             codes.append(Line(key, evidence, None if suggestion.may_be_needed else IGNORE))

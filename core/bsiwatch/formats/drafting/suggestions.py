@@ -80,6 +80,8 @@ class Suggester:
         specimens = {context.specimen for context in use.contexts}
         if target.kind == "lab" and "other" in specimens:
             return Suggestion(None, "it is sent on specimens that are not blood")
+        if target.kind == "vital" and specimens != {None}:
+            return Suggestion(None, "it is sent on a specimen, as with a blood gas")
         if target.name == "paco2" and "venous" in specimens:
             return Suggestion(None, "it is sent on venous specimens")
         if any(map(target.look_alike_word, {code, *(context.text for context in use.contexts)})):
@@ -100,6 +102,8 @@ class Suggester:
         }
         if not medians:
             return _doubt("it has no number to check")
+        if len(medians) > 1:  # A stray result with no unit says nothing about the code.
+            medians.pop((), None)
         assumed = None
         for unit, median in medians.items():
             if unit:

@@ -7,6 +7,7 @@ from bsiwatch.clinical.site_map import IGNORE, TableName
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.drafting.survey import LOCAL_TIME, Context, Survey
 from bsiwatch.formats.drafting.toml_text import quote
+from bsiwatch.formats.messages.translation import MAX_NAME_LENGTH
 from bsiwatch.formats.tables import casting
 from bsiwatch.formats.tables.database import Database, literal
 from bsiwatch.formats.tables.files import open_table, plain
@@ -18,7 +19,8 @@ _IDENTIFIER_FIELDS = ("patient", "stay")
 # bsiwatch does not read these columns, but they say what a code is.
 _DESCRIBING_HEADERS = {
     "label": ("label", "description", "variable_name", "test_name", "display"),
-    "source": ("specimen", "specimen_type", "fluid", "panel"),
+    "source": ("specimen", "specimen_type", "fluid"),
+    "panel": ("panel", "category"),
 }
 
 
@@ -77,14 +79,17 @@ def _survey_observations(database: Database, file: Path, words: WordLookup, surv
         database.run("UPDATE raw SET value = NULL WHERE regexp_matches(value, '[.,]')")
         casting.read_numbers(database, "raw", "value", with_point, file)
     rows = database.rows("""
-        SELECT variable, coalesce(label, ''), coalesce(source, ''), coalesce(unit, ''), number,
-            count(*)
+        SELECT variable, coalesce(label, ''), coalesce(source, ''), coalesce(panel, ''),
+            coalesce(unit, ''), number, count(*)
         FROM raw LEFT JOIN numbers ON raw.value = numbers.text
-        WHERE variable NOTNULL GROUP BY ALL ORDER BY ALL
+        GROUP BY ALL ORDER BY ALL
     """)
     # Tables ignore a code's case, so one line of the site map would cover all these spellings.
     spellings: dict[str, str] = {}
-    for word, label, source, unit, number, count in rows:
+    for word, label, source, panel, unit, number, count in rows:
+        if word is None:
+            survey.faults["an observation with no variable"] += count
+            continue
         coding = "", spellings.setdefault(plain(word), word)
         if (code := words.code(word)) is None:
             meaning = Meaning("unmapped", word)
@@ -93,4 +98,6 @@ def _survey_observations(database: Database, file: Path, words: WordLookup, surv
             continue
         else:
             meaning = Meaning("accepted", code.variable, code.unit)
-        survey.add_result([coding], meaning, label, number, [unit], Context(source[:200]), count)
+        specimen = survey.measurements.vocabulary.specimen((), source)
+        context = Context(f"{source[:MAX_NAME_LENGTH]} {panel[:MAX_NAME_LENGTH]}", specimen)
+        survey.add_result([coding], meaning, label, number, [unit], context, count)
