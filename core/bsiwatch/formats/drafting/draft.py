@@ -163,7 +163,7 @@ def _survey_organisms(sample: _Sample, survey: Survey, tests: Section) -> None:
     for translation in _translations(sample, lenient):
         for event in translation.events:
             if isinstance(event, Culture):
-                survey.organisms.update(event.organisms)
+                survey.add_culture(event)
 
 
 def _translations(sample: _Sample, site: SiteMap) -> Iterator[Translation]:

@@ -132,7 +132,8 @@ def _context(document: Document, entry: Entry, parent: Entry | None, survey: Sur
             concept = resolved.resource.get("type", {})
             specimen = survey.add_specimen(pairs(concept), display_text(concept))
         else:
-            specimen = survey.measurements.vocabulary.specimen((), reference.get("display", ""))
+            display = reference.get("display", "")
+            specimen = survey.measurements.vocabulary.specimen((), display).kind
     panel: resources.Concept = parent.resource.get("code", {}) if parent else {}
     text = _words(panel, entry.resource.get("code"), entry.raw.get("bodySite"))
     tests = {

@@ -1,12 +1,11 @@
 """Surveying HL7 v2 messages."""
 
-from collections.abc import Iterator
-
 from bsiwatch.clinical.codes import Coding
 from bsiwatch.formats.drafting.names import mentions_culture
 from bsiwatch.formats.drafting.survey import LOCAL_TIME, Context, Place, Survey
 from bsiwatch.formats.hl7v2.fields import codings, identifiers
 from bsiwatch.formats.hl7v2.message import Message, Segment, padded
+from bsiwatch.formats.hl7v2.orders import Order, group_orders
 from bsiwatch.formats.messages.measurements import CULTURE_TESTS
 from bsiwatch.formats.messages.translation import Refusal
 
@@ -27,8 +26,9 @@ def survey_message(data: bytes, survey: Survey) -> None:
         _survey_times(message, segments, survey)
         for segment in segments:
             _survey_person(message, segment, survey)
-        if message.text(message.header[9]) != "ADT":  # Its observations are never read.
-            for order in _orders(segments):
+        kind, trigger = map(message.unescape, message.components(message.header[9], 2))
+        if kind != "ADT":  # Its observations are never read.
+            for order in group_orders(segments, f"{kind}^{trigger}"):
                 _survey_order(message, order, survey)
     except Refusal as refusal:
         survey.faults[refusal.code] += 1
@@ -62,44 +62,26 @@ def _survey_person(message: Message, segment: Segment, survey: Survey) -> None:
             survey.places[Place((unit, f"{unit}@{facility}") if facility else (unit,))] += 1
 
 
-def _orders(segments: list[Segment]) -> Iterator[list[Segment]]:
-    """Each OBR with its SPM, if any, and its OBX. Results with no OBR are given an empty one."""
-    specimen_first = next((name for name, *_ in segments if name in ("SPM", "OBR")), "") == "SPM"
-    specimens: list[Segment] = []
-    order = [padded(["OBR"])]
-    for segment in segments:
-        if segment[0] in ("OBR", "PID"):
-            yield order
-            order = [segment if segment[0] == "OBR" else padded(["OBR"]), *specimens]
-        elif segment[0] == "SPM" and specimen_first:  # In OUL, a specimen leads its orders.
-            specimens = [segment]
-        elif segment[0] in ("SPM", "OBX"):
-            order.append(segment)
-    yield order
-
-
 def _concept(message: Message, field: str) -> tuple[tuple[Coding, ...], str]:
     """A test's codes and its name. A name with no code serves as the code."""
     pairs, name = codings(message, field[:_MAX_CODE_LENGTH])
     return pairs or ((("", name),) if name else ()), name
 
 
-def _specimen(message: Message, order: list[Segment]) -> tuple[tuple[Coding, ...], str]:
-    if written := next((segment[4] for segment in order if segment[0] == "SPM"), ""):
+def _specimen(message: Message, order: Order) -> tuple[tuple[Coding, ...], str]:
+    if written := order.specimen[4]:
         return codings(message, written[:_MAX_CODE_LENGTH])
-    source, second = message.components(order[0][15][:_MAX_CODE_LENGTH], 2)
+    source, second = message.components(order.request[15][:_MAX_CODE_LENGTH], 2)
     code, text, system = message.subcomponents(source, 3)
     return ((system, code),) if code else (), text or message.text(second)
 
 
-def _survey_order(message: Message, order: list[Segment], survey: Survey) -> None:
+def _survey_order(message: Message, order: Order, survey: Survey) -> None:
     meaning_of = survey.measurements.meaning
-    ordered, order_name = _concept(message, order[0][4])
+    ordered, order_name = _concept(message, order.request[4])
     specimen = survey.add_specimen(*_specimen(message, order))
-    panel = order[0][4][:_MAX_CONTEXT_LENGTH]
-    results = [
-        (segment, *_concept(message, segment[3])) for segment in order if segment[0] == "OBX"
-    ]
+    panel = order.request[4][:_MAX_CONTEXT_LENGTH]
+    results = [(segment, *_concept(message, segment[3])) for _, segment in order.results]
     tests = {meaning_of(pairs).name for pairs in (ordered, *(pairs for _, pairs, _ in results))}
     in_culture = bool(tests & CULTURE_TESTS) or mentions_culture(panel)
     if all(pairs != ordered for _, pairs, _ in results):

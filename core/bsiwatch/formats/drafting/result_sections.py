@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from bsiwatch.clinical.codes import Coding
-from bsiwatch.clinical.cultures import UNNAMED_GROWTH
-from bsiwatch.clinical.organisms import Organisms
+from bsiwatch.clinical.codes import Coding, default_unit
 from bsiwatch.clinical.site_map import IGNORE
 from bsiwatch.formats.drafting.names import mentions_culture
 from bsiwatch.formats.drafting.suggestions import Suggester, Suggestion
@@ -106,7 +104,7 @@ def unit_sections(survey: Survey, suggester: Suggester) -> tuple[Section, Sectio
             hint = f"; that would be typical in {' or '.join(fitting)}" if fitting else ""
             if unit and suggester.conversion(variable, unit) is None:
                 unknown.append(Line(unit[0], f"for {target.name}; {evidence}{hint}"))
-            elif not unit and _needs_default(variable.name, variable.unit, survey):
+            elif not unit and default_unit(variable, None, survey.site) is None:
                 fitting = [variable.unit] if values.pressures else fitting
                 sure = len(fitting) == 1 and not target.needs_unit
                 value = fitting[0] if sure else None
@@ -131,12 +129,6 @@ def _parts(name: str) -> tuple[str, ...]:
     return ("sbp", "dbp") if name == "blood_pressure" else (name,)
 
 
-def _needs_default(variable: str, unit: str, survey: Survey) -> bool:
-    """Whether a result with no unit is rejected. Only feeds take a ratio or a pH without one."""
-    is_optional = unit in ("1", "[pH]") and "table row" not in survey.records
-    return variable not in survey.site.default_units and not is_optional
-
-
 def specimen_section(survey: Survey) -> Section:
     mask = survey.patient_words.mask
     lines = [
@@ -151,11 +143,9 @@ def specimen_section(survey: Survey) -> Section:
 
 def organism_section(survey: Survey) -> Section:
     """The culture results that cannot be classified. No class is ever suggested."""
-    organisms = Organisms(survey.site.organisms)
     unclear: Counter[str] = Counter()
-    for text, count in survey.organisms.items():
-        if text != UNNAMED_GROWTH and organisms.classify(text).kind == "unknown":
-            unclear[survey.patient_words.mask(text)[:MAX_NAME_LENGTH]] += count
+    for text, count in survey.unclear_organisms.items():
+        unclear[survey.patient_words.mask(text)[:MAX_NAME_LENGTH]] += count
     advice = (
         "These culture results are unclear. Have a microbiologist add each one to a list named "
         "pathogen, contaminant, no_growth or cancelled. Stars hide what may identify a patient."

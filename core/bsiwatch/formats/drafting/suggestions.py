@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bsiwatch.clinical.catalogue import Conversion, Variable
-from bsiwatch.clinical.codes import Coding, Vocabulary, coded_unit
+from bsiwatch.clinical.codes import Coding, Vocabulary, spelt_unit
 from bsiwatch.clinical.site_map import SiteMap
-from bsiwatch.errors import EventError
 from bsiwatch.formats.drafting.names import Target, load_targets, words_of
 from bsiwatch.formats.drafting.survey import CodeUse, Unit, Values
 
@@ -57,12 +56,8 @@ class Suggester:
 
     def conversion(self, variable: Variable, unit: Unit) -> Conversion | None:
         """The conversion from the first spelling of a unit that is known for a variable."""
-        for spelling in unit:
-            try:
-                return variable.conversion(self._site.units.get(spelling) or coded_unit(spelling))
-            except EventError:
-                continue
-        return None
+        found = (variable.find_conversion(spelt_unit(spelling, self._site)) for spelling in unit)
+        return next(filter(None, found), None)
 
     @staticmethod
     def fitting_units(target: Target, values: Values) -> list[str]:

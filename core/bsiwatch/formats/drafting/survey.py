@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bsiwatch.clinical.codes import Coding, Meaning
+from bsiwatch.clinical.cultures import CultureRule, Labeller
+from bsiwatch.clinical.events import Culture
 from bsiwatch.clinical.site_map import SiteMap, SpecimenKind
 from bsiwatch.formats.drafting.identifiers import PatientWords
 from bsiwatch.formats.drafting.names import mentions_culture
@@ -113,6 +115,7 @@ class Survey:
         self.measurements = Measurements(site, self.catalogue)
         self._directory = Directory(site)
         self._default_directory = Directory(SiteMap())
+        self._labeller = Labeller(CultureRule(organisms=site.organisms))
         self.patient_words = PatientWords()
         self.records: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
@@ -126,7 +129,7 @@ class Survey:
         self.senders: defaultdict[str, SenderUse] = defaultdict(SenderUse)
         self.local_table_times = 0
         self.specimens: Counter[tuple[str, str]] = Counter()
-        self.organisms: Counter[str] = Counter()
+        self.unclear_organisms: Counter[str] = Counter()
         self.words: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.column_notes: list[str] = []
 
@@ -159,9 +162,12 @@ class Survey:
             meaning = self.measurements.meaning(tuple(codings))
             self.add_result(codings, meaning, name, None, (), context)
 
+    def add_culture(self, culture: Culture, count: int = 1) -> None:
+        self.unclear_organisms.update(dict.fromkeys(self._labeller.unclear(culture), count))
+
     def add_specimen(self, codings: Sequence[Coding], text: str) -> SpecimenKind | None:
         """Return a specimen's kind, and count it if its type is given but not known."""
-        kind = self.measurements.vocabulary.specimen(codings, text)
+        kind = self.measurements.vocabulary.specimen(codings, text).kind
         if kind is None and (codings or text):
             self.specimens[codings[0][1] if codings else text, text[:MAX_NAME_LENGTH]] += 1
         return kind

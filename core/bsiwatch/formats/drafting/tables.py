@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bsiwatch.clinical.codes import Meaning
+from bsiwatch.clinical.events import Culture, Patient
 from bsiwatch.clinical.site_map import IGNORE, TableName
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.drafting.survey import LOCAL_TIME, Context, Survey
@@ -46,8 +47,12 @@ def survey_table(table: TableName, file: Path, survey: Survey) -> None:
     words = WordLookup(survey.site, survey.catalogue)
     for field, lookup in (("sex", words.sex), ("status", words.status)):
         survey.words[field].update({word: n for word, n in counts(field) if lookup(word) is None})
-    survey.organisms.update(dict(counts("organism")))
-    if table == "observations":
+    if table == "cultures":
+        sql = "SELECT organism, status, count(*) FROM raw WHERE organism NOTNULL GROUP BY ALL"
+        for organism, word, count in database.rows(f"{sql} ORDER BY ALL"):
+            status = words.status(word or "") or "final"
+            survey.add_culture(Culture(Patient("", ""), 0, "", status, (organism,)), count)
+    elif table == "observations":
         _survey_observations(database, file, words, survey)
 
 
@@ -98,6 +103,6 @@ def _survey_observations(database: Database, file: Path, words: WordLookup, surv
             continue
         else:
             meaning = Meaning("accepted", code.variable, code.unit)
-        specimen = survey.measurements.vocabulary.specimen((), source)
+        specimen = survey.measurements.vocabulary.specimen((), source).kind
         context = Context(f"{source[:MAX_NAME_LENGTH]} {panel[:MAX_NAME_LENGTH]}", specimen)
         survey.add_result([coding], meaning, label, number, [unit], context, count)
