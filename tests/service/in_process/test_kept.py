@@ -153,3 +153,10 @@ async def test_a_common_text_pushes_out_no_rare_one_and_texts_are_limited(worker
     assert listed == [(30, unclear_store.MAX_SPECIMENS), (1, 1)]
     await worker.post([culture("new", ODD)])
     assert [text["text"] for text in await texts(worker)] == ["Zorblax", ODD]
+
+
+async def test_a_monitors_empty_values_and_unwanted_codes_keep_no_message(redis, folder):
+    results = [obx("8867-4", 80, "/min"), obx("9279-1", "", "/min"), obx("PUPIL", 3)]
+    async with worker_on(redis.url, folder / "a", SiteMap(codes={"PUPIL": "ignore"})) as worker:
+        assert await send(worker, oru(*results)) == "AA"
+        assert await shelves(worker) == []

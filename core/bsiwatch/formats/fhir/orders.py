@@ -22,7 +22,7 @@ def read_request(reader: ResourceReader, measurements: Measurements, entry: Entr
     status = request.get("status")
     ended = status in _ENDED or request.get("doNotPerform", False)
     if request.get("intent") in _NOT_ORDERS or not (ended or status in ("active", "completed")):
-        into.note("ignored", "an order that is not being carried out")
+        into.skip("an order that is not being carried out")
         return
     if not specimens.is_blood_culture(
         reader, measurements, [entry], meaning.name == "blood_culture"

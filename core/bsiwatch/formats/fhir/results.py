@@ -109,7 +109,7 @@ class ResultReader:
         ):
             return self._measurements.note_unaccepted(meaning, self._into)
         elif not components:
-            self._into.note("ignored", "a panel, whose members are read by themselves")
+            self._into.skip("a panel, whose members are read by themselves")
         seen = {meaning.name}
         if components:
             self._read_components(lineage, components, seen)
@@ -195,7 +195,7 @@ class ResultReader:
             and status not in ("retracted", "cancelled")
         ):
             if all(finding.test == "comment" for finding in findings):
-                return into.note("ignored", "a report whose results are read as Observations")
+                return into.skip("a report whose results are read as Observations")
             if all(finding.test in ("unmapped", "comment") for finding in findings):
                 status = "pending"
         elif None in members and status in ("final", "corrected"):

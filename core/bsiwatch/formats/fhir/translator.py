@@ -51,7 +51,7 @@ class FhirTranslator:
             elif entry.resource is None:
                 reader.into.note("ignored", f"{entry.kind} resources are not read")
             else:
-                reader.into.note("ignored", f"a {entry.kind} is read only by what is sent with it")
+                reader.into.skip(f"a {entry.kind} is read only by what is sent with it")
         except Refusal as refusal:
             reader.into.reject(refusal)
 

@@ -69,7 +69,7 @@ def read_culture_order(reading: Reading, patient: Patient, order: Order) -> None
     request = order.request
     ended = is_ended(message, order)
     if not ended and (message.text(control[1]) not in _PLACED or message.text(control[5]) == "HD"):
-        into.note("ignored", "an order that is not being carried out")
+        into.skip("an order that is not being carried out")
         return
     collected = ("SPM-17", order.specimen[17]), ("OBR-7", request[7])
     wanted = (

@@ -63,7 +63,7 @@ class ObservationReader:
                 meaning = Meaning("accepted", "spo2")
             try:
                 if meaning.verdict == "unmapped" and not result[5]:
-                    into.note("ignored", "no value")  # The row may only name a device.
+                    into.skip("no value")  # The row may only name a device.
                 elif meaning.verdict != "accepted":
                     self._measurements.note_unaccepted(meaning, into)
                 elif meaning.name not in CULTURE_TESTS:
@@ -116,7 +116,7 @@ class ObservationReader:
             return
         best, index = rates.setdefault(new.time, (rank, len(into.events) - 1))
         if rank != best:
-            into.note("ignored", "a heart rate from a second source")
+            into.skip("a heart rate from a second source")
             del into.events[-1], into.part_indexes[-1]
             if rank < best:
                 into.events[index] = new
@@ -127,7 +127,7 @@ class ObservationReader:
         message = self._message
         into = self._into
         if (status := self._status(result, test)) is None:
-            return into.note("ignored", "no value")
+            return into.skip("no value")
         if status != "retracted" and not self._is_usable(result, test):
             if status != "corrected":
                 return None
@@ -182,7 +182,7 @@ class ObservationReader:
         message = self._message
         flags = map(message.text, message.repetitions(result[8])) if len(result[8]) > 2 else ()
         if flags and _INVALID_FLAGS.intersection(flags):
-            self._into.note("ignored", "marked by its device as invalid or as a demonstration")
+            self._into.skip("marked by its device as invalid or as a demonstration")
             return False
         specimen = self._order.specimen_type if test.is_lab else None
         return specimen is None or self._measurements.accepts_specimen(

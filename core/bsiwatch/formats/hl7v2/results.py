@@ -84,7 +84,7 @@ class ResultReader:
             if not any(test.meaning.verdict == "accepted" for test in tests):
                 observations.withdraw_order()
         elif not tests:
-            into.note("ignored", "an order with no results")
+            into.skip("an order with no results")
         observations.read(ordered)
 
     def _read_culture(

@@ -71,7 +71,10 @@ class Measurements:
         """Note why a code that is not accepted gives no event."""
         if meaning.verdict == "conflict":
             raise Refusal(f"its codes disagree: they mean {meaning.name}")
-        into.note("unmapped" if meaning.verdict == "unmapped" else "ignored", meaning.name)
+        if meaning.verdict == "unmapped":
+            into.note("unmapped", meaning.name)
+        else:
+            into.skip(meaning.name)
 
     @staticmethod
     def accepts_specimen(name: str, specimen: SpecimenType, into: Translation) -> bool:
@@ -127,7 +130,7 @@ class Measurements:
         """
         validated_only = self._site.validated_vitals_only
         if validated_only and shared[2] == "preliminary" and meaning.name not in self.labs:
-            into.note("ignored", "a vital sign that is not validated")
+            into.skip("a vital sign that is not validated")
             return
         if meaning.name == "blood_pressure":
             self._add_pressures(shared, value, units, into)
@@ -168,7 +171,7 @@ class Measurements:
         if not match and status != "retracted":
             if value:
                 raise Refusal("a blood pressure is not written as 140/90")
-            into.note("ignored", "no value")
+            into.skip("no value")
 
     def _millionths(
         self,
@@ -179,14 +182,14 @@ class Measurements:
         into: Translation,
     ) -> int | None:
         if value is None or value == "":
-            into.note("ignored", "no value")
+            into.skip("no value")
             return None
         if isinstance(value, str) and value.isascii() and value.replace(".", "", 1).isdigit():
             value = float(value)
         elif isinstance(value, str):
             value, units = self._read_text(variable, meaning, value, units, into)
         if value <= _NO_VALUE and value < variable.low:
-            into.note("ignored", "a stand-in for no value, such as -999")
+            into.skip("a stand-in for no value, such as -999")
             return None
         key = meaning, units
         if (conversion := self._conversions.get(key)) is None:
