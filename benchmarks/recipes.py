@@ -1,14 +1,16 @@
 """Both recipes on real PhysioNet 2019 stays.
 
-Usage: recipes.py PHYSIONET_FOLDER [leads] [sites] [small-sites]
+`small-sites-from` runs only the `--from` arm of `small-sites`.
 """
 
+import argparse
 import json
 import random
 import statistics
-import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,11 +48,18 @@ def leads(source: Path, folder: Path) -> None:
             print(f"  {name}: {cell(figures)}", flush=True)
 
 
+def hospital_a_report(source: Path, folder: Path, recipe: str) -> Report:
+    """Return the report of the bundle in `folder / recipe`, training it if it is not there."""
+    bundle = folder / recipe
+    if not bundle.exists():
+        report("train", source / "training_setA", "--recipe", recipe, "--out", bundle)
+    return dict(json.loads((bundle / "report.json").read_bytes()))
+
+
 def sites(source: Path, folder: Path) -> None:
-    first = source / "training_setA"
     second = source / "training_setB"
     for recipe in ("default", "paper"):
-        home = report("train", first, "--recipe", recipe, "--out", folder / recipe)
+        home = hospital_a_report(source, folder, recipe)
         away = report(
             "recalibrate", second, "--model", folder / recipe, "--out", folder / f"{recipe}-b"
         )
@@ -71,22 +80,21 @@ def sites(source: Path, folder: Path) -> None:
         print(f"{recipe} from A, at B, matched AUROC at each lead: {matched}", flush=True)
 
 
-def small_sites(source: Path, folder: Path) -> None:
+def small_sites(source: Path, folder: Path, arms: Sequence[str] = ("scratch", "from")) -> None:
     """Each draw is tested on its own 30%, and on stays of the same hospital that no draw has."""
-    start = folder / "default"
-    if not start.exists():
-        report("train", source / "training_setA", "--out", start)
+    hospital_a_report(source, folder, "default")
     files = sorted((source / "training_setB").rglob("*.psv"))
     others = linked(folder / "others", files[::3])
     pool = sorted(set(files) - set(files[::3]))
     septic = [file for file in pool if file.read_text().rstrip().endswith("|1")]
     controls = sorted(set(pool) - set(septic))
-    results: dict[str, list[tuple[float, ...]]] = {name: [] for name in ("scratch", "from")}
+    results: dict[str, list[tuple[float, ...]]] = {name: [] for name in arms}
     for draw in range(DRAWS):
         chooser = random.Random(draw)
         chosen = chooser.sample(septic, POSITIVE) + chooser.sample(controls, STAYS - POSITIVE)
         site = linked(folder / f"site{draw}", chosen)
-        for name, options in (("scratch", ()), ("from", ("--from", start))):
+        for name in arms:
+            options = ("--from", folder / "default") if name == "from" else ()
             bundle = folder / f"{name}{draw}"
             own = report("train", site, *options, "--out", bundle)
             wider = report("evaluate", others, "--model", bundle, "--out", f"{bundle}-others")
@@ -106,9 +114,29 @@ def linked(folder: Path, files: list[Path]) -> Path:
     return folder
 
 
-PARTS = {"leads": leads, "sites": sites, "small-sites": small_sites}
+PARTS: dict[str, Callable[[Path, Path], None]] = {
+    "leads": leads,
+    "sites": sites,
+    "small-sites": small_sites,
+    "small-sites-from": partial(small_sites, arms=["from"]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("physionet", type=Path, help="the folder of training_setA and B")
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}")
+    parser.add_argument(
+        "--start", type=Path, help="a `default` bundle of hospital A, to save training one"
+    )
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if arguments.start:
+            (folder / "default").symlink_to(arguments.start.absolute())
+        for part in arguments.parts or ("leads", "sites", "small-sites"):
+            PARTS[part](arguments.physionet, folder)
+
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[2:] or PARTS:
-            PARTS[part](Path(sys.argv[1]), Path(scratch))
+    main()
