@@ -121,6 +121,17 @@ def test_fitting_is_seeded_and_never_sees_the_test_patients(
     torch.testing.assert_close(second_network.state_dict(), network.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("folds", [2, 4])
+def test_cross_validation_leaves_no_inner_fold_empty(tmp_path, catalogue, folds, monkeypatch):
+    monkeypatch.setattr("bsiwatch_training.fitting.paper.TRIALS", 1)
+    monkeypatch.setattr("bsiwatch_training.fitting.paper._MAX_STEPS", 5)
+    study = study_of(write_stays(tmp_path / "stays", 135), catalogue)
+    bundle = Training(study, Criteria(), Plan("paper", seed=3, folds=folds)).run(tmp_path / "out")
+    figures = json.loads((bundle.folder / "report.json").read_bytes())["cross_validated"]
+    assert figures["folds"] == folds
+    assert 0 < figures["auroc"] <= 1
+
+
 def test_the_paper_recipe_is_served_and_explained_on_request(ward, folder):
     options = ("--recipe", "paper", "--question", "culture", "--after-hours", 12)
     report = report_of("train", ward, "--out", folder / "paper", *options)

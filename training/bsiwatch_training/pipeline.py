@@ -115,7 +115,10 @@ class Training:
         cohort = self.cohort
         used = np.flatnonzero(cohort.used)
         rows = scorable_rows(self._eligibility, cohort, used)
-        folds = cohort.folds(fold_count, np.random.default_rng(self.plan.seed))[rows]
+        # Recipes deal their own folds from the plan's seed. If these came from the same stream,
+        # a held-out fold could contain a whole inner one, and leave it empty.
+        (random,) = np.random.default_rng(self.plan.seed).spawn(1)
+        folds = cohort.folds(fold_count, random)[rows]
         risk = np.full(len(cohort.used), np.nan)
         for fold in range(fold_count):
             network, calibration = self.fit(rows[folds != fold])
