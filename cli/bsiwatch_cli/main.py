@@ -23,6 +23,7 @@ from bsiwatch_cli import (
     score,
     serve,
     simulate,
+    site_maps,
     train,
 )
 from bsiwatch_cli.map import draft_map
@@ -58,7 +59,8 @@ def create_app(with_serve_options: bool = True) -> typer.Typer:
     ):
         app.command()(command)
     app.command("map")(draft_map)
-    for name, group in (("keys", keys), ("models", models), ("rejects", rejects)):
+    groups = {"keys": keys, "models": models, "rejects": rejects, "site-map": site_maps}
+    for name, group in groups.items():
         app.add_typer(group.app, name=name, no_args_is_help=True)
     return app
 

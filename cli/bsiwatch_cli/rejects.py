@@ -52,7 +52,7 @@ def replay(
     data_dir: DataDir = DEFAULT_DATA_DIR,
     as_json: AsJson = False,
 ) -> None:
-    """Take every kept message again. First restart the service with the corrected site map."""
+    """Take every kept message again. First load the corrected site map."""
     totals = {"replayed": 0, "rejected": 0, "unmapped": 0, "ignored": 0}
     with progress("Messages replayed", None) as advance:
         for page in _pages(url, key, data_dir, "POST", "/v1/rejects/replay?limit=500"):

@@ -21,6 +21,7 @@ from bsiwatch_service.models import routes as model_routes
 from bsiwatch_service.monitoring import feed_routes
 from bsiwatch_service.monitoring import routes as monitoring_routes
 from bsiwatch_service.patients import routes as patient_routes
+from bsiwatch_service.site_map import routes as site_map_routes
 from bsiwatch_service.web import routes as page_routes
 from bsiwatch_service.worker import WorkerConfig, run_worker
 
@@ -36,6 +37,7 @@ ROUTERS = [
     health.router,
     monitoring_routes.router,
     model_routes.router,
+    site_map_routes.router,
     archive_routes.router,
     page_routes.router,
 ]

@@ -8,6 +8,7 @@ from bsiwatch_service.errors import Conflict, log
 from bsiwatch_service.ingest.service import IngestService
 from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.patients.scoring import PatientScorer
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.hashes import control_store
@@ -21,9 +22,14 @@ class ConfigPoller:
     """Brings the control documents from Redis to this worker's models and `listeners`."""
 
     def __init__(
-        self, client: RedisClient, models: ModelService, listeners: Sequence[ControlListener]
+        self,
+        client: RedisClient,
+        site: CurrentSite,
+        models: ModelService,
+        listeners: Sequence[ControlListener],
     ) -> None:
         self._control = control_store(client)
+        self._site = site
         self._models = models
         self._listeners = listeners
         self._seen: Mapping[str, bytes] = {}
@@ -42,6 +48,7 @@ class ConfigPoller:
         if control != self._seen:
             for listener in self._listeners:
                 listener(control)
+            await self._site.follow(control)
             await self._models.follow(control)
             self._seen = control
 

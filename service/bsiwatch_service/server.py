@@ -16,7 +16,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from bsiwatch.clinical.site_map import SiteMap, read_site_map
+from bsiwatch.clinical.site_map import SiteMap, read_site_map, site_map_text
 from bsiwatch.processes import SpawnPayload, die_with_parent
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.app import create_app
@@ -33,6 +33,7 @@ from bsiwatch_service.models.cache import Files, files_of
 from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.outbound.webhook import Webhook
 from bsiwatch_service.settings import Settings
+from bsiwatch_service.site_map.store import SiteMapStore
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.embedded import embedded_redis
 from bsiwatch_service.worker import WorkerConfig
@@ -52,7 +53,7 @@ def serve(settings: Settings, on_bound: Callable[[], None] = lambda: None) -> No
         listener = stack.enter_context(_listen(settings))
         admin_key = _admin_key(settings, listener)
         redis_url = _redis(settings, stack)
-        redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
+        site, redis_url = asyncio.run(_apply_flags(settings, site, bundles, redis_url))
         _check_archive(settings)
         payload = SpawnPayload(WorkerConfig(settings, site, bundles, redis_url, admin_key))
         config = uvicorn.Config(
@@ -174,16 +175,20 @@ def _redis(settings: Settings, stack: ExitStack) -> str:
 
 async def _apply_flags(
     settings: Settings, site: SiteMap, bundles: Sequence[Files], redis_url: str
-) -> str:
-    """Apply the model and mode flags, and return the URLs of every known Redis node.
+) -> tuple[SiteMap, str]:
+    """Apply the flags that have changed. Return the site map, and every known Redis node's URL.
 
-    Doing it here makes a refusal one line. If Redis is down, the workers apply them once it is
-    back.
+    Doing it here makes a refusal one line. If Redis is down, the workers apply the model and mode
+    flags once it is back.
     """
     client = RedisClient(redis_url, settings.trial)
-    models = ModelService(client, settings, site.catalogue(), site.organisms, bundles)
+    models = ModelService(client, settings, site, bundles)
     try:
         if await client.check():
+            served = await SiteMapStore(client).start(site_map_text(settings.site_map))
+            if served != site:
+                site = served
+                models = ModelService(client, settings, site, bundles)
             registry = await models.start()
             if registry.mode == "live":
                 for warning in (await models.verdict(registry.champion, registry)).warnings:
@@ -198,4 +203,4 @@ async def _apply_flags(
         *(registry.champion, registry.mode, settings.address),
         models.cache[registry.champion].bundle.manifest.outcome,
     )
-    return client.topology.urls()
+    return site, client.topology.urls()

@@ -56,7 +56,7 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = None
     """A Redis or Redis Cluster. Without it, the service runs a private Redis"""
     trial: bool = False
-    """No real patient depends on it: allow a Redis that could forget, and simulated models"""
+    """No real patient depends on it: allow a forgetful Redis, simulated models and test messages"""
     archive_dir: Path | None = None
     """The archive, which every replica must share. Without it, `archive` in the data folder"""
     new_archive: bool = False

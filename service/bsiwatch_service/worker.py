@@ -4,13 +4,11 @@ import asyncio
 import gc
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from datetime import UTC
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY
-from bsiwatch.clinical.wording import Wording
 from bsiwatch_service.alerts.actions import AlertActions
 from bsiwatch_service.alerts.cds_patients import BareNumbers, ChartResolver
 from bsiwatch_service.alerts.evaluator import AlertEvaluator
@@ -46,15 +44,19 @@ from bsiwatch_service.monitoring.reports import MonitoringReports
 from bsiwatch_service.monitoring.service_gauges import ServiceGauges
 from bsiwatch_service.outbound.outbox import Outbox
 from bsiwatch_service.outbound.webhook import Webhook
+from bsiwatch_service.patients.beds import BedFinder
 from bsiwatch_service.patients.explanations import Explainer
 from bsiwatch_service.patients.hour_store import HourStore
 from bsiwatch_service.patients.hourly import HourlyScorer
 from bsiwatch_service.patients.lookup import PatientLookup
 from bsiwatch_service.patients.merges import MergeStore
 from bsiwatch_service.patients.repository import PatientRepository
+from bsiwatch_service.patients.roster import Roster
 from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.patients.wards import WardReader
 from bsiwatch_service.settings import Settings
+from bsiwatch_service.site_map.current import CurrentSite
+from bsiwatch_service.site_map.store import SiteMapStore
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.hashes import POLL_SECONDS
@@ -65,7 +67,6 @@ from bsiwatch_service.web.monitoring import MonitoringPage
 from bsiwatch_service.web.page_context import PageContextSource
 from bsiwatch_service.web.patient import PatientPage
 from bsiwatch_service.web.rendering import Templates
-from bsiwatch_service.web.roster import Roster
 
 Service = TypeVar("Service")
 
@@ -92,18 +93,11 @@ class Services(dict[type, Any]):
         return service
 
 
-def site_as_served(site: SiteMap, settings: Settings) -> SiteMap:
-    """Return the site map with what the settings add: a trial takes training and debug messages."""
-    return site.model_copy(update={"test_messages": True}) if settings.trial else site
-
-
 def build_services(config: WorkerConfig) -> Services:
     """Build each part from those before it, in the order of the package's layers."""
     services = Services()
     add = services.add
     settings = add(config.settings)
-    site = add(site_as_served(config.site, settings))
-    catalogue = add(site.catalogue())
     metrics = add(Metrics())
     client = add(RedisClient(config.redis_url, settings.trial))
     clock = add(Clock(client, settings.clock == "events"))
@@ -116,13 +110,16 @@ def build_services(config: WorkerConfig) -> Services:
     add(BodyReader())
     add(LargeWork())
 
-    models = add(ModelService(client, settings, catalogue, site.organisms, config.bundles))
+    models = add(ModelService(client, settings, config.site, config.bundles))
+    site = add(CurrentSite(config.site, settings, SiteMapStore(client), models))
     services[Serving] = models
     patients = add(PatientRepository(client, settings.retention_days * DAY))
     hours = HourStore(client, settings.retention_days * DAY)
     scorer = add(PatientScorer(models, patients, metrics))
     add(PatientLookup(clock, patients, hours, scorer, audit))
     add(Explainer(scorer))
+    wards = WardReader(client)
+    roster = add(Roster(clock, wards))
 
     policy = PolicySource(models, settings)
     alerts = add(AlertRepository(AlertStore(client), policy.current))
@@ -132,12 +129,12 @@ def build_services(config: WorkerConfig) -> Services:
     evaluator = add(AlertEvaluator(HourlyScorer(hours, scorer, metrics), alerts))
 
     coalescer = add(Coalescer(scorer))
-    merger = Merger(MergeStore(client), patients, alerts, coalescer, catalogue)
+    merger = Merger(MergeStore(client), patients, alerts, coalescer, site.catalogue)
     ingest = add(
         IngestService(client, clock, patients, scorer, coalescer, merger, evaluator, metrics)
     )
     unclear = add(UnclearCultures(UnclearStore(client), models))
-    messages = add(MessageService(site, catalogue, client, clock, ingest, unclear))
+    messages = add(MessageService(site, client, clock, ingest, unclear, BedFinder(roster, wards)))
     add(messages.counters)
 
     archiver = add(ArchiverClient(client))
@@ -146,18 +143,15 @@ def build_services(config: WorkerConfig) -> Services:
     feeds = add(FeedMonitor(FeedCounterStore(client), site, clock, unclear))
     add(ServiceGauges(client, clock, models, hours, alert_queries, archiver, feeds))
 
-    words = add(Wording(catalogue, site.timezone or UTC))
-    templates = add(Templates(words, settings))
-    wards = add(WardReader(client))
-    roster = add(Roster(clock, wards))
+    templates = add(Templates(site, settings))
     context = add(PageContextSource(models, policy, feeds))
     add(Boards(BoardSources(clock, scorer, alert_queries, wards, roster, templates, context)))
-    add(PatientPage(scorer, patients, alert_queries, wards, words))
+    add(PatientPage(scorer, patients, alert_queries, wards, site))
     add(MonitoringPage(clock, models, alert_queries, messages, reports, feeds, templates, context))
     add(OidcLoader(settings))
 
     listeners = [authenticator.follow, policy.follow, patients.follow, models.arrivals.follow]
-    add(ConfigPoller(client, models, listeners))
+    add(ConfigPoller(client, site, models, listeners))
     return services
 
 

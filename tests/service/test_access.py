@@ -58,6 +58,7 @@ RULES = {
         POST /v1/archive/drain  POST /v1/monitoring/baseline  GET /v1/audit
         DELETE /v1/patients/{id}  DELETE /v1/monitoring/feeds/{sender}  POST /sign-in/links
         GET /v1/rejects  POST /v1/rejects/replay  GET /v1/rejects/{id}  DELETE /v1/rejects/{id}
+        GET /v1/site-map  PUT /v1/site-map
         GET /v1/monitoring/unclear-cultures  DELETE /v1/monitoring/unclear-cultures/{id}
     """,
 }

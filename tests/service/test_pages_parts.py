@@ -8,8 +8,8 @@ import pytest
 
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.clinical.wording import Wording, percent
+from bsiwatch_service.shared_result import SharedResult
 from bsiwatch_service.web.charts import Frame, trace
-from bsiwatch_service.web.shared_result import SharedResult
 
 NAN = math.nan
 

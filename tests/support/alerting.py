@@ -1,6 +1,7 @@
 """Patients who alert, a live service whose wall clock can be moved, and a webhook's receiver."""
 
 import base64
+import os
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -30,7 +31,8 @@ def shifted_clock(folder, seconds):
     """The environment of a service whose wall clock is ahead by what `folder/shift` holds."""
     (folder / "sitecustomize.py").write_text(_SHIFTED_CLOCK)
     (folder / "shift").write_text(str(int(seconds * 1e9)))
-    return {"PYTHONPATH": str(folder), "CLOCK_SHIFT_FILE": str(folder / "shift")}
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "CLOCK_SHIFT_FILE": str(folder / "shift")}
 
 
 def alerts_of(service, patient):

@@ -10,6 +10,7 @@ from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.scoring.bundle import open_bundle
 from bsiwatch_service.app import create_app
 from bsiwatch_service.archiver import Archiver
+from bsiwatch_service.background import ConfigPoller
 from bsiwatch_service.models.cache import files_of
 from bsiwatch_service.settings import Settings
 from bsiwatch_service.store.client import RedisClient
@@ -25,6 +26,9 @@ class Worker(NamedTuple):
         response = await self.http.post("/v1/events", json={"events": events})
         assert response.status_code == 200, response.text
         return response.json()
+
+    async def poll(self):
+        await self.services.one(ConfigPoller).poll()
 
     async def get(self, path, **query):
         response = await self.http.get(path, params=query)

@@ -109,8 +109,20 @@ _DEFAULT_SENDER = Sender()
 def read_site_map(path: Path | None, timezone: str | None = None) -> SiteMap:
     """Read and check a site map, or return the default one. `timezone` overrides the file's."""
     name = f"the site map {path}" if path else "--timezone"
+    return parse_site_map(site_map_text(path), name, timezone)
+
+
+def site_map_text(path: Path | None) -> str:
     try:
-        fields = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+        return path.read_text("utf-8-sig") if path else ""
+    except (OSError, UnicodeError) as error:
+        raise BsiwatchError(f"the site map {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def parse_site_map(text: str, name: str = "the site map", timezone: str | None = None) -> SiteMap:
+    """Check a site map's TOML. An error starts with `name`."""
+    try:
+        fields = tomllib.loads(text)
         site = SiteMap.model_validate(fields | ({"timezone": timezone} if timezone else {}))
         catalogue = site.catalogue()
         units = [(code.variable, code.unit) for code in site.codes.values()]
@@ -121,8 +133,6 @@ def read_site_map(path: Path | None, timezone: str | None = None) -> SiteMap:
                 )
     except ValidationError as error:
         raise BsiwatchError(f"{name}: {describe(error)}") from None
-    except OSError as error:
-        raise BsiwatchError(f"{name}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeError, EventError) as error:
+    except (tomllib.TOMLDecodeError, RecursionError, EventError) as error:
         raise BsiwatchError(f"{name}: {error}") from None
     return site

@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.errors import EventError
 from bsiwatch_service.alerts.actions import AlertActions
@@ -26,6 +25,7 @@ from bsiwatch_service.http.guard import Caller, Gatekeepers, GuardedRoute, Handl
 from bsiwatch_service.http.responses import JsonResponse
 from bsiwatch_service.patients.scoring import PatientScorer
 from bsiwatch_service.settings import Settings
+from bsiwatch_service.site_map.current import CurrentSite
 
 ROOT = "/cds-services"
 _UNRESOLVED_CARD = {
@@ -102,7 +102,7 @@ async def discover_cds_services() -> Response:
 async def call_patient_view(
     caller: Caller,
     call: HookCall,
-    site: Injected[SiteMap],
+    site: Injected[CurrentSite],
     settings: Injected[Settings],
     resolver: Injected[ChartResolver],
     audit: Injected[AuditLog],
@@ -113,7 +113,7 @@ async def call_patient_view(
     mode = queries.policy().mode  # This answers 503 until the mode is known.
     try:
         # Calls are counted in shadow mode too, so that a site can check them before it goes live.
-        snapshot, resolved = await resolver.resolve(call, site)
+        snapshot, resolved = await resolver.resolve(call, site.map)
     except EventError as error:
         raise Unprocessable(f"context.patientId: {error}") from None
     cards = []
@@ -121,7 +121,7 @@ async def call_patient_view(
         await audit.read(caller.name, "read_card", [snapshot.patient_keys])
         if open_stay(snapshot.stays, snapshot.at):
             (state,) = await queries.states([snapshot.patient_keys], snapshot.at)
-            builder = CardBuilder(snapshot.scorer, site.timezone, settings.public_url)
+            builder = CardBuilder(snapshot.scorer, site.map.timezone, settings.public_url)
             cards = builder.of(snapshot.patient_keys.patient, state, scorer.score_now(snapshot))
     elif mode == "live" and not resolved:
         cards = [_UNRESOLVED_CARD]

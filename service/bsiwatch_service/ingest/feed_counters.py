@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from bsiwatch.clinical.events import UNDATED, Event, known_at
-from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY
 from bsiwatch.formats.messages.translation import Note
 from bsiwatch_service.ingest.feed_counter_store import SLOT, FeedCounterStore, SenderCounts
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.clock import wall_time
 
 MAX_SENDERS = 100
@@ -17,7 +17,7 @@ OTHER = "(other)"
 class FeedCounters:
     """One worker's counts of each sender's messages, held in memory until `flush`."""
 
-    def __init__(self, counts: FeedCounterStore, site: SiteMap, follows_events: bool) -> None:
+    def __init__(self, counts: FeedCounterStore, site: CurrentSite, follows_events: bool) -> None:
         self._counts = counts
         self._site = site
         self._follows_events = follows_events
@@ -66,7 +66,7 @@ class FeedCounters:
         self._known = {*senders, *self._open}
 
     def _admit(self, sender: str) -> str:
-        if len(self._known) < MAX_SENDERS or sender in self._site.senders:
+        if len(self._known) < MAX_SENDERS or sender in self._site.map.senders:
             self._known.add(sender)
         return sender if sender in self._known else OTHER
 

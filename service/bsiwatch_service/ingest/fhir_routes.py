@@ -8,8 +8,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bsiwatch.clinical.events import Patient
-from bsiwatch.clinical.site_map import SiteMap
-from bsiwatch.clinical.wording import Wording
 from bsiwatch.formats.fhir.document import Document, Entry, literal
 from bsiwatch.formats.fhir.reading import identifiers_of
 from bsiwatch.formats.fhir.resources import TYPES
@@ -27,6 +25,7 @@ from bsiwatch_service.ingest.json_routes import channel_of
 from bsiwatch_service.ingest.messages import MessageService
 from bsiwatch_service.patients.lookup import PatientLookup
 from bsiwatch_service.patients.scoring import PatientScorer
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.clock import wall_time
 
 MEDIA_TYPE = "application/fhir+json"
@@ -118,8 +117,7 @@ async def get_capabilities() -> Response:
 async def search_risk(
     request: Request,
     caller: Caller,
-    site: Injected[SiteMap],
-    words: Injected[Wording],
+    site: Injected[CurrentSite],
     lookup: Injected[PatientLookup],
     scorer: Injected[PatientScorer],
     patient: Annotated[str | None, Query(description="A Patient's id")] = None,
@@ -132,13 +130,13 @@ async def search_risk(
     query = request.query_params
     others = ("subject:identifier", "patient.identifier", "subject.identifier")
     identifier = identifier or next(filter(None, map(query.get, others)), None)
-    known_as, reference = _subject(Directory(site), patient or subject, identifier)
+    known_as, reference = _subject(Directory(site.map), patient or subject, identifier)
     try:
         snapshot = await lookup.find(caller, "risk_assessment", known_as)
     except NotFound:
         return _respond(answers.search_result([]))
     score = scorer.score_now(snapshot)
-    return _respond(answers.search_result([answers.risk_assessment(score, reference, words)]))
+    return _respond(answers.search_result([answers.risk_assessment(score, reference, site.words)]))
 
 
 @router.api_route(

@@ -28,6 +28,7 @@ from bsiwatch_service.ingest.service import IngestService, Receipt
 from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
 from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.patients.schemas import ServedScore
+from bsiwatch_service.site_map.current import CurrentSite
 
 router = APIRouter(route_class=GuardedRoute, tags=["Events"])
 
@@ -49,7 +50,7 @@ async def post_events(request: Request) -> Response:
 
     async def store(body: bytes) -> Response:
         sent = parse_body(body, MAX_EVENTS_STORED)
-        events = _events_or_reasons(sent.pop("events"), get_service(request, Catalogue))
+        events = _events_or_reasons(sent.pop("events"), get_service(request, CurrentSite).catalogue)
         receipt = await ingest.ingest(events)
         unclear = get_service(request, UnclearCultures)
         await unclear.keep(events, receipt.rejected, channel_of(request))

@@ -2,9 +2,7 @@
 
 import asyncio
 
-from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.events import known_at
-from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.clinical.events import Event, known_at
 from bsiwatch.clinical.times import MINUTE
 from bsiwatch.formats.fhir.document import Document, Entry, parse_json
 from bsiwatch.formats.fhir.links import drop_false_links, linked_patients
@@ -12,6 +10,7 @@ from bsiwatch.formats.fhir.translator import FhirTranslator
 from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, awaits_answer
 from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
+from bsiwatch.formats.messages.beds import give_to_occupants, named_units
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
 from bsiwatch_service.alerts.cds_patients import BareNumbers
 from bsiwatch_service.errors import TooLarge, Unavailable, log_failure
@@ -22,7 +21,9 @@ from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
 from bsiwatch_service.ingest.feed_counters import FeedCounters
 from bsiwatch_service.ingest.service import IngestService
 from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
+from bsiwatch_service.patients.beds import BedFinder
 from bsiwatch_service.patients.merges import MergeStore
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock
 
@@ -47,12 +48,12 @@ class MessageService:
 
     def __init__(
         self,
-        site: SiteMap,
-        catalogue: Catalogue,
+        site: CurrentSite,
         client: RedisClient,
         clock: Clock,
         ingest: IngestService,
         unclear: UnclearCultures,
+        beds: BedFinder,
     ) -> None:
         self._site = site
         self._clock = clock
@@ -60,8 +61,9 @@ class MessageService:
         self._ingest = ingest
         self._unclear = unclear
         self._bare_numbers = BareNumbers(client)
-        self._hl7 = Hl7Translator(site, catalogue)
-        self._fhir = FhirTranslator(site, catalogue)
+        self._beds = beds
+        self._make_translators()
+        site.listeners.append(self._make_translators)
         self._counts = FeedCounterStore(client)
         self.counters = FeedCounters(self._counts, site, clock.follows_events)
         self.dead_letters = DeadLetterQueue(client)
@@ -126,12 +128,16 @@ class MessageService:
         if any((await self.dead_letters.store.sizes()).values()):
             await self.dead_letters.store.drop_old()
 
+    def _make_translators(self) -> None:
+        self._hl7 = Hl7Translator(self._site.map, self._site.catalogue)
+        self._fhir = FhirTranslator(self._site.map, self._site.catalogue)
+
     def _translate_hl7(self, body: bytes) -> tuple[Message | None, Translation]:
         try:
             return self._hl7.translate(body)
         except Exception as error:  # A fault of ours must not block the feed either.
             log_failure("Reading an HL7 v2 message", error)
-            message = Message(body, self._site)
+            message = Message(body, self._site.map)
             translation = Translation(message.sender)
             translation.reject(Refusal("an internal error, which has been logged"))
             return message, translation
@@ -165,6 +171,8 @@ class MessageService:
 
     async def _store(self, raw_message: RawMessage, translation: Translation, atomic: bool) -> None:
         """Ingest the translation's events, and add a note to it for each one that is rejected."""
+        if self._site.map.sender(translation.sender).patient_by_bed:
+            give_to_occupants(translation, await self._beds.stay_events(named_units(translation)))
         events = translation.events
         if not events or (atomic and translation.notes and translation.rejected()):
             return
@@ -190,11 +198,10 @@ def _refuse_after(translation: Translation, latest: int) -> None:
 
     A time that was in the future on arrival is still wrong once the clock has caught up.
     """
-    placed = list(zip(translation.events, translation.part_indexes, strict=True))
-    translation.events = []
-    translation.part_indexes = []
-    for event, translation.part_index in placed:
+
+    def checked(event: Event) -> Event:
         if known_at(event) > latest:
-            translation.reject(future_error(known_at(event)))
-        else:
-            translation.add(event)
+            raise future_error(known_at(event))
+        return event
+
+    translation.revise(checked)

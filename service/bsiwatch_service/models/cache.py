@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.organisms import SiteOrganisms
+from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.errors import BundleError
 from bsiwatch.scoring import bundle as names
 from bsiwatch.scoring.bundle import Bundle, open_bundle
@@ -32,12 +31,9 @@ def files_of(bundle: Bundle) -> dict[str, bytes]:
 class ModelCache:
     """One worker's loaded bundles. Each is copied to `folder`, since its own may be moved."""
 
-    def __init__(
-        self, client: RedisClient, catalogue: Catalogue, organisms: SiteOrganisms, folder: Path
-    ) -> None:
+    def __init__(self, client: RedisClient, site: SiteMap, folder: Path) -> None:
         self._client = client
-        self._catalogue = catalogue
-        self._organisms = organisms
+        self.site = site
         self._folder = folder
         self._loaded: dict[str, Scorer] = {}
 
@@ -64,6 +60,11 @@ class ModelCache:
     def keep_only(self, models: Collection[str]) -> None:
         self._loaded = {name: scorer for name, scorer in self._loaded.items() if name in models}
 
+    async def reopened(self, site: SiteMap) -> list[Scorer]:
+        """Return the loaded bundles under another site map, or raise `BundleError`."""
+        bundles = [scorer.bundle for scorer in self._loaded.values()]
+        return [await asyncio.to_thread(self._working, bundle, site) for bundle in bundles]
+
     def open(self, files: Files) -> Scorer:
         """Load a bundle from its files. Raise `BundleError` unless it is complete and runs."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -76,16 +77,16 @@ class ModelCache:
                 bundle = open_bundle(draft)
             except BundleError as error:
                 raise BundleError(str(error).replace(f"{scratch}/", "")) from None
-            scorer = self._working(replace(bundle, folder=self._folder / bundle.model))
+            scorer = self._working(replace(bundle, folder=self._folder / bundle.model), self.site)
             scorer.bundle.folder.mkdir(exist_ok=True)
             # Files are replaced one by one, since other workers may be reading them.
             for path in draft.iterdir():
                 path.replace(scorer.bundle.folder / path.name)
         return scorer
 
-    def _working(self, bundle: Bundle) -> Scorer:
+    def _working(self, bundle: Bundle, site: SiteMap) -> Scorer:
         try:
-            scorer = Scorer(bundle, self._catalogue, self._organisms)
+            scorer = Scorer(bundle, site.catalogue(), site.organisms)
             empty = np.full((1, len(scorer.metadata.variables), WINDOW_HOURS), np.nan, np.float32)
             scorer.graph.run(Windows(empty, empty))
         except BundleError:

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
-from bsiwatch.clinical.catalogue import Catalogue
-from bsiwatch.clinical.organisms import SiteOrganisms
+from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.auth.audit import audit_entry
 from bsiwatch_service.errors import Conflict, Unavailable, log
@@ -26,15 +25,14 @@ class ModelService:
         self,
         client: RedisClient,
         settings: Settings,
-        catalogue: Catalogue,
-        organisms: SiteOrganisms,
+        site: SiteMap,
         bundles: Sequence[Files],
     ) -> None:
         """Load `bundles`: that of --model or the default one, and then each --challenger's."""
         self._control = control_store(client)
         self.metadata = MetadataStore(client)
         self._settings = settings
-        self.cache = ModelCache(client, catalogue, organisms, settings.data_dir / "bundles")
+        self.cache = ModelCache(client, site, settings.data_dir / "bundles")
         self.gate = LiveGate(settings)
         self.arrivals = ArrivalLog(self._control)
         self._configured = list(map(self.cache.open, bundles))
@@ -112,6 +110,16 @@ class ModelService:
                     await self.cache.discard(model)
                 await self.follow({REGISTRY: packed})
                 return after
+
+    async def use_site(self, site: SiteMap) -> None:
+        """Score with another site map's variables, limits and organisms from now on."""
+        async with self._following:
+            for scorer in await self.cache.reopened(site):
+                self.cache.hold(scorer)
+            self.cache.site = site
+            self.gate = LiveGate(self._settings)
+            scorers = (self._champion, *self.challengers)
+            self._champion, *self.challengers = (self.cache[old.metadata.model] for old in scorers)
 
     async def follow(self, control: Mapping[str, bytes]) -> None:
         """Load the registry's bundles.

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import orjson
 
-from bsiwatch.clinical.site_map import SiteMap
+from bsiwatch.clinical.site_map import SiteMap, parse_site_map
 from bsiwatch.clinical.times import DAY, HOUR
 from bsiwatch.evaluation.drift.assessment import LOOKBACK_HOURS, assess_drift
 from bsiwatch.evaluation.drift.baseline import DriftError, freeze_baseline, read_baseline
@@ -22,6 +22,7 @@ from bsiwatch_service.monitoring import gauges
 from bsiwatch_service.monitoring.reports import ReportName
 from bsiwatch_service.patients.hour_store import HourStore
 from bsiwatch_service.settings import Settings
+from bsiwatch_service.site_map.store import SiteMapStore
 from bsiwatch_service.store.client import RedisClient
 from bsiwatch_service.store.clock import Clock, wall_time
 from bsiwatch_service.store.hashes import bundle_store, control_store, monitoring_store
@@ -45,7 +46,7 @@ class Assessor:
         self._writer = writer
         self._archive = writer.archive
         self._settings = settings
-        self._organisms = site.organisms
+        self._site = site
         self._running = {name: asyncio.Lock() for name in get_args(ReportName)}
         # Each report has its hour, models and baseline, and then the archive's last batch.
         self._assessed: dict[ReportName, tuple[object, int]] = {}
@@ -113,7 +114,9 @@ class Assessor:
     async def _assess_performance(
         self, registry: ModelRegistry, manifest: Manifest, now: int
     ) -> None:
-        rule = manifest.cultures.at_site(self._organisms)
+        loaded = await SiteMapStore(self._client).text()
+        site = self._site if loaded is None else parse_site_map(loaded)
+        rule = manifest.cultures.at_site(site.organisms)
         arguments = (
             now,
             registry.champion,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from prometheus_client.core import GaugeMetricFamily
 
-from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch.clinical.times import DAY, SECOND, format_time
 from bsiwatch_service.ingest.feed_counter_store import FeedCounterStore
 from bsiwatch_service.ingest.unclear_cultures import UnclearCultures
@@ -16,6 +15,7 @@ from bsiwatch_service.monitoring.feed_alarms import (
     alarms_of,
     usual_silence_limit,
 )
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.clock import Clock, wall_time
 
 _MAX_LISTED = 20
@@ -70,7 +70,7 @@ class FeedMonitor:
     """Reports each sender's state and alarms."""
 
     def __init__(
-        self, counts: FeedCounterStore, site: SiteMap, clock: Clock, unclear: UnclearCultures
+        self, counts: FeedCounterStore, site: CurrentSite, clock: Clock, unclear: UnclearCultures
     ) -> None:
         self._counts = counts
         self._site = site
@@ -132,7 +132,7 @@ class FeedMonitor:
         judged = {}
         histories = await self._counts.slots(senders)
         for (sender, last), slots in zip(senders.items(), histories, strict=True):
-            if (limit := self._site.sender(sender).silent_after_minutes) is None:
+            if (limit := self._site.map.sender(sender).silent_after_minutes) is None:
                 limit = usual_silence_limit(slots)
             judged[sender] = _SenderHealth(last, limit, alarms_of(sender, slots, last, now, limit))
         return judged

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.schema import Instant
 from bsiwatch.clinical.stays import open_stay
 from bsiwatch.clinical.times import format_time
@@ -23,6 +22,7 @@ from bsiwatch_service.patients.lookup import NamedPatient, PatientLookup
 from bsiwatch_service.patients.repository import PatientRepository, PatientSnapshot
 from bsiwatch_service.patients.schemas import Census, Explanation, Observations, ServedScore
 from bsiwatch_service.patients.scoring import PatientScorer
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.clock import Clock
 
 router = APIRouter(route_class=GuardedRoute, tags=["Patients"])
@@ -65,7 +65,7 @@ async def get_observations(
     patient: NamedPatient,
     lookup: Injected[PatientLookup],
     patients: Injected[PatientRepository],
-    catalogue: Injected[Catalogue],
+    site: Injected[CurrentSite],
     large_work: Injected[LargeWork],
     since: Bound = None,
     variable: str | None = None,
@@ -83,7 +83,7 @@ async def get_observations(
             key=lambda event: (event.time, event.variable, event.millionths, event.id or "")
         )
         return JsonResponse(
-            {"observations": [event_to_json(event, catalogue) for event in observations]}
+            {"observations": [event_to_json(event, site.catalogue) for event in observations]}
         )
 
     async with large_work:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
+from bsiwatch.clinical.events import Patient, StayEvent
 from bsiwatch.clinical.stays import Stay
 from bsiwatch_service.store import codec, keys
 from bsiwatch_service.store.client import RedisClient
@@ -55,11 +56,20 @@ class WardReader:
             yield list(map(PatientKeys.of_member, members))
 
     async def stays(self, patients: Sequence[PatientKeys]) -> list[list[Stay]]:
+        return [codec.unpack_stays(*pair) for pair in await self._stay_lines(patients)]
+
+    async def stay_events(self, patients: Sequence[PatientKeys]) -> dict[Patient, list[StayEvent]]:
+        return {
+            patient: [codec.unpack_fact(patient, line) for line in lines.splitlines()]
+            for patient, lines in await self._stay_lines(patients)
+        }
+
+    async def _stay_lines(self, patients: Sequence[PatientKeys]) -> list[tuple[Patient, bytes]]:
         replies = await self._client.run(
             [(b"HGET", patient_keys.key_prefix + keys.STATE, b"stays") for patient_keys in patients]
         )
         return [
-            codec.unpack_stays(patient_keys.patient, lines or b"")
+            (patient_keys.patient, lines or b"")
             for patient_keys, lines in zip(patients, replies, strict=True)
         ]
 

@@ -13,16 +13,16 @@ from bsiwatch.scoring.drivers import top_drivers
 from bsiwatch.scoring.scorer import BATCH_WINDOWS
 from bsiwatch_service.alerts.queries import AlertQueries
 from bsiwatch_service.alerts.records import AlertState
+from bsiwatch_service.patients.roster import Roster
 from bsiwatch_service.patients.scoring import PatientScorer, windows_of
 from bsiwatch_service.patients.wards import PatientVersion, WardReader
+from bsiwatch_service.shared_result import SharedResult
 from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.store.keys import PatientKeys
 from bsiwatch_service.web.charts import Frame, Point
 from bsiwatch_service.web.page_context import PageContext, PageContextSource
 from bsiwatch_service.web.rendering import Templates, View, tag_of
-from bsiwatch_service.web.roster import Roster
-from bsiwatch_service.web.shared_result import SharedResult
 
 # These are in the board's order. Those with no score come above the lower risks, never last.
 Group = Literal["waiting", "high", "flagged", "unscored", "lower"]

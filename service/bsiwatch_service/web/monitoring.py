@@ -10,10 +10,10 @@ from bsiwatch_service.ingest.messages import MessageService
 from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.monitoring.feed_monitor import FeedMonitor
 from bsiwatch_service.monitoring.reports import MonitoringReports
+from bsiwatch_service.shared_result import SharedResult
 from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.web.page_context import PageContextSource
 from bsiwatch_service.web.rendering import Templates, View, tag_of
-from bsiwatch_service.web.shared_result import SharedResult
 
 _BURDEN_DAYS = 14
 _LATE = 2 * HOUR

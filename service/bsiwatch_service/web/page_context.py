@@ -8,7 +8,7 @@ from bsiwatch_service.alerts.policy import PolicySource
 from bsiwatch_service.models.service import ModelService
 from bsiwatch_service.monitoring.feed_monitor import FeedMonitor
 from bsiwatch_service.settings import Mode
-from bsiwatch_service.web.shared_result import SharedResult
+from bsiwatch_service.shared_result import SharedResult
 
 _MIN_STALE_HOURS = 2
 _FEEDS_SECONDS = 5

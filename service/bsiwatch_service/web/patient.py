@@ -14,6 +14,7 @@ from bsiwatch_service.patients.hour_store import HISTORY_DAYS
 from bsiwatch_service.patients.repository import PatientRepository, PatientSnapshot
 from bsiwatch_service.patients.scoring import PatientScorer, windows_of
 from bsiwatch_service.patients.wards import WardReader
+from bsiwatch_service.site_map.current import CurrentSite
 from bsiwatch_service.store.codec import StoredScore
 from bsiwatch_service.web import reasons
 from bsiwatch_service.web.charts import Frame, Point, trace
@@ -36,7 +37,7 @@ class PatientPage:
     patients: PatientRepository
     alerts: AlertQueries
     wards: WardReader
-    words: Wording
+    site: CurrentSite
 
     def summary(self, snapshot: PatientSnapshot) -> dict[str, Any]:
         """Return the patient, their score and the window behind it. `stay` may have ended."""
@@ -85,10 +86,10 @@ class PatientPage:
         comparable = earlier and earlier.model == score["model"] and earlier.result.risk is not None
         return values | {
             "state": state,
-            "alert_summary": describe(state, self.words.zone),
+            "alert_summary": describe(state, self.site.words.zone),
             "alerts": alerts[::-1],
             "cultures": snapshot.scorer.labeller.specimens(known)[::-1],
-            "chart": _chart(hourly, running, start, end, page_context, self.words),
+            "chart": _chart(hourly, running, start, end, page_context, self.site.words),
             "waterfall": explained
             and reasons.waterfall(
                 score["base_logit"], score["attributions"], page_context.threshold

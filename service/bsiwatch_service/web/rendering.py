@@ -19,6 +19,7 @@ from bsiwatch.clinical.times import DAY
 from bsiwatch.formats.source import SIMULATED
 from bsiwatch_service.http.guard import principal_of
 from bsiwatch_service.settings import Settings
+from bsiwatch_service.site_map.current import CurrentSite
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -76,8 +77,8 @@ class _Environment(Environment):
 class Templates:
     """Renders pages and their parts."""
 
-    def __init__(self, words: wording.Wording, settings: Settings) -> None:
-        self._words = words
+    def __init__(self, site: CurrentSite, settings: Settings) -> None:
+        self._site = site
         self._environment = environment = _Environment(
             loader=PackageLoader(__package__),
             autoescape=True,
@@ -92,15 +93,15 @@ class Templates:
             "times": wording.times,
             "hours_ago": wording.hours_ago,
             "sentence": wording.sentence,
-            "label": words.label,
-            "when": words.when,
+            "label": lambda variable: site.words.label(variable),
+            "when": lambda *args, **options: site.words.when(*args, **options),
             "icu_day": lambda stay, at: (at - stay.in_care_since()) // DAY + 1,
             "unit_name": lambda unit: unit or "No unit given",
             "formatted": lambda value, form: form.format(value),
             "count": "{:,}".format,
         }
         environment.globals |= {
-            "words": words,
+            "site": site,
             "simulated": (settings.archive / SIMULATED).exists(),
             "replaying": settings.clock == "events",
             "patient_path": patient_path,
@@ -110,7 +111,7 @@ class Templates:
 
     def as_of(self, now: int) -> str:
         """Return the time in words. Before a replay's first event, its clock is at 0."""
-        return self._words.when(now, seconds=True) if now else "the start"
+        return self._site.words.when(now, seconds=True) if now else "the start"
 
     async def compile(self) -> None:
         """Compile every template now, so that no viewer waits for that."""

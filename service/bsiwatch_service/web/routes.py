@@ -20,6 +20,7 @@ from bsiwatch_service.patients.explanations import Explainer
 from bsiwatch_service.patients.hour_store import HISTORY_DAYS
 from bsiwatch_service.patients.lookup import NamedPatient, PatientLookup
 from bsiwatch_service.patients.repository import PatientSnapshot
+from bsiwatch_service.patients.roster import Roster
 from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.web import login, model_cards
 from bsiwatch_service.web.board import Boards
@@ -39,7 +40,6 @@ from bsiwatch_service.web.rendering import (
     static_file,
     tag_of,
 )
-from bsiwatch_service.web.roster import Roster
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 router.routes += login.router.routes

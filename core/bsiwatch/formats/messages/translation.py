@@ -1,6 +1,7 @@
 """What became of a message: its events, and a note on everything else in it."""
 
 import re
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from bsiwatch.clinical.events import Event
@@ -69,6 +70,17 @@ class Translation:
 
     def reject(self, refusal: EventError) -> None:
         self.notes.append(Note("rejected", self.part_index, refusal.code, refusal.detail))
+
+    def revise(self, revised: Callable[[Event], Event]) -> None:
+        """Replace each event with its revision, or reject it if that raises `EventError`."""
+        placed = list(zip(self.events, self.part_indexes, strict=True))
+        self.events = []
+        self.part_indexes = []
+        for event, self.part_index in placed:
+            try:
+                self.add(revised(event))
+            except EventError as error:
+                self.reject(error)
 
     def rejected(self) -> list[Note]:
         return [note for note in self.notes if note.kind == "rejected"]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from bsiwatch.clinical.times import HOUR
 from bsiwatch_service.patients.wards import Cursor, WardReader
+from bsiwatch_service.shared_result import SharedResult
 from bsiwatch_service.store.clock import Clock
 from bsiwatch_service.store.keys import PatientKeys
-from bsiwatch_service.web.shared_result import SharedResult
 
 _PATIENT_BATCH_SIZE = 512
 # Everyone is read again this often, which follows an erasure or a restored backup.
@@ -32,9 +32,11 @@ class Roster:
         self._lock = asyncio.Lock()
         self._followed = SharedResult(self._follow, 0.2)
 
-    async def units(self) -> dict[str, set[bytes]]:
-        """Return each unit's patients, each as its `PatientKeys.member`."""
+    async def units(self, fresh: bool = False) -> dict[str, set[bytes]]:
+        """Return each unit's patients as members. Unless `fresh`, that may be 0.2 s old."""
         await self._followed.get()
+        if fresh:
+            await self._follow()
         return self._units
 
     async def keep_up(self) -> None:
