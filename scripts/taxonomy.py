@@ -60,7 +60,7 @@ def lines() -> list[str]:
     for genus, epithet, groups in found:
         if genus in known_genera:
             species[genus].update([epithet] if epithet and genus in with_species else [])
-            for group in groups:
+            for group in () if epithet else groups:
                 members[group].add(genus)
     # A family or an order names a pathogen only if no commensal belongs to it.
     species |= {group: set() for group, genera in members.items() if not genera & mixed}

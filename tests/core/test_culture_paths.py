@@ -87,6 +87,12 @@ def test_a_cultures_findings_add_up(findings, label, rejects):
     assert (USUAL.label(culture), rejected) == (label, rejects)
 
 
+def test_an_orders_comment_is_not_a_result():
+    translation = Translation()
+    GrowthReader(SiteMap()).add(version("pending"), [Finding("comment", (), AUREUS)], translation)
+    assert translation.events == [version("pending")]
+
+
 def test_a_stain_is_stored_in_the_laboratorys_words_until_it_is_identified():
     assert read(("gram_stain", STAIN))[0].organisms == (STAIN,)
     assert read(("gram_stain", STAIN), AUREUS)[0].organisms == (AUREUS,)

@@ -56,7 +56,8 @@ TEXTS = {
         No aerobic or anaerobic growth at 5 days | No bacteria or yeast isolated | Negative | NG5
         Sterile | Not detected | Culture negative after five days of incubation | No growth x5d
         Final report: no growth | Blood culture: Negative | Growth: none | None isolated
-        No growth of bacteria or fungi | No growth detected | Growth not detected | No fungus isolated
+        No growth of bacteria or fungi | No growth detected | Growth not detected
+        No fungus isolated | No aerobic, anaerobic or fungal growth | No aerobes or anaerobes grown
         Aerobic bottle: no growth; anaerobic bottle: no growth | No growth (2 of 2 bottles)
         No growth. MRSA PCR negative | Organism isolated: No growth | No growth, see comment
         No growth in either bottle on day 5 | Negative for bacterial growth | Nil growth
@@ -83,7 +84,8 @@ TEXTS = {
         No growth in aerobic bottle and growth in anaerobic | Previously reported as no growth
         See comment | Isolate 1: | Organism | Culture, blood | None | Positive | Unnamed growth
         S. epidermidis and Xyzbacter | S. epidermidis; gram positive rods | Staphylococcus species
-        Organism not identified | Specimen not found | Growth not tested | Not sterile | - | Not done
+        Organism not identified | Specimen not found | Growth not tested | Not sterile
+        - | Not done | No growth. E. coli / MRSA negative
         Isolate 1 - | Not cultured | No growth in anaerobic bottle. No yeast (Candida)
         Streptococcus, not group A | Coma | Stella | Flora mixta | Micrococcaceae
         Gram negative rods; Bacillus cereus | This panel tests for E. coli, Klebsiella and Candida
@@ -171,7 +173,8 @@ COMMENSALS = [
 ]  # fmt: skip
 FOUND = ["{}", "{} isolated", "Growth of {}", "Positive for {}", "Isolate 1: {}", "{}: detected"]
 MARKERS = [
-    "", "", ", mecA not detected", " (ESBL negative)", ", methicillin resistant", " - vanA: negative",
+    "", "", ", mecA not detected", " (ESBL negative)", ", methicillin resistant",
+    " - vanA: negative",
     ", not resistant to vancomycin", " (mecA detected)", ", negative for carbapenemase",
 ]  # fmt: skip
 DENIED = [

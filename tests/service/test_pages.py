@@ -66,7 +66,7 @@ def ward():
         *stay("shocked", "HDU", until=27),
         *(event for hour in (28, 29, 30) for event in shock("shocked", at(hour + 0.2))),
         *stay("stained", "HDU"),
-        culture("stained", 12, **grew | {"organisms": ["Gram negative rods"]}),
+        culture("stained", 12, **grew | {"organisms": ["Gram positive cocci"]}),
         *stay(MARKUP, MARKUP, MARKUP, ill_from=28, authority=MARKUP, sender=MARKUP),
         culture(MARKUP, 1, authority=MARKUP, status="final", organisms=[MARKUP]),
     ]
@@ -135,7 +135,7 @@ def test_the_board_says_in_words_who_needs_a_look_and_why(ward, page):
     [
         ("cold", ["Temperature 34.0 °C", "White cells 0.3"]),
         ("shocked", ["Heart rate 150", "pressure 50", "Temperature 40.0", "Lactate 8.0"]),
-        ("stained", ["Gram negative rods"]),
+        ("stained", ["Gram positive cocci"]),
     ],
 )
 def test_a_flag_is_on_the_row_and_atop_the_page_whatever_the_risk(ward, page, patient, findings):

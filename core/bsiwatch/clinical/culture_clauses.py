@@ -15,6 +15,8 @@ _JOINTS = (Role.STOP, Role.COMMA, Role.AND, Role.OR)
 _LEADING = (Role.DENY_NEXT, Role.EXCEPT, Role.AFFIRM_NEXT, Role.DOUBT_NEXT)
 _GROWTH = Term(Role.ANYTHING, "growth")
 _FULL_STOP = Term(Role.STOP, ".")
+_SLASH = Term(Role.AND, "/")
+_DENIED_PLACES = ({"no", "aerobic"}, {"no", "anaerobic"}, {"no", "aerobic", "anaerobic"})
 IsScreened = Callable[[str], bool]
 
 
@@ -114,7 +116,9 @@ class _Splitter:
 
     def _end(self, clause: Clause, joint: Term) -> None:
         # In "no aerobic or anaerobic growth", the subject is still to come.
-        if joint.role in (Role.AND, Role.OR) and not (clause.subject or clause.has_verdict):
+        lists_places = joint.role is Role.COMMA and clause.words in _DENIED_PLACES
+        goes_on = joint.role in (Role.AND, Role.OR) or lists_places
+        if goes_on and not (clause.subject or clause.has_verdict):
             return
         if clause.subject is None and "growth of" in clause.words:
             clause.subject = _GROWTH
@@ -302,7 +306,10 @@ def _spread_backwards(clauses: list[Clause], end: int, is_screened: IsScreened) 
         assert after.subject is not None
         all_screened &= is_screened(after.subject.text)
         if not after.follows(Role.COMMA):
-            item.denied = after.denied and not (_is_contaminant(item) or item.has(Role.PLACE))
+            # A slash also separates statements, as in "E. coli / MRSA negative".
+            apart = after.joint == _SLASH and not (all_screened and is_screened(item.subject.text))
+            apart |= _is_contaminant(item) or item.has(Role.PLACE)
+            item.denied = after.denied and not apart
             item.doubted = after.doubted or not item.denied
         elif all_screened and is_screened(item.subject.text):
             item.doubted = True

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bsiwatch.clinical.codes import Coding, coded_organism
 from bsiwatch.clinical.events import Culture
@@ -57,19 +57,15 @@ class GrowthReader:
         doubts = []
         if unmapped.identified or _adds_pathogen(unmapped, result):
             doubts.append("a result with an unmapped code names an organism: map the code")
+        # A comment on an order gives its reason, which may be an earlier culture's organism.
         comment = "\n".join(finding.text for finding in findings if finding.test == "comment")
-        if comment and result.kind != "pathogen":
-            noted = organisms.classify(comment)
-            # Boilerplate names organisms too, but among words that are not a result.
-            clear = all(grown.provisional or grown.kind != "unknown" for grown in noted.growth)
-            if result.no_growth or result.cancelled or result.identified:
-                if clear and _adds_pathogen(noted, result):
-                    doubts.append("a comment names an organism that the result does not")
-            elif clear and (noted.identified or any(grown.shapes for grown in noted.growth)):
+        if comment and culture.status != "pending":
+            use = _use_of_comment(organisms.classify(comment), result)
+            if use == "result":
                 results.append(comment)
-            elif noted.identified:
-                doubts.append("a comment may name an organism, and the result names none")
-            result = organisms.classify_all(results)
+                result = organisms.classify_all(results)
+            elif use == "review":
+                doubts.append("a comment may name an organism that the result does not")
 
         closed = culture.status in ("final", "corrected")
         names = self._names(results, stains, result, closed)
@@ -149,6 +145,18 @@ class GrowthReader:
             name for name in candidates if classify(name).kind not in ("unknown", "unanswered")
         )
         return next(known, candidates[0] if candidates else None)
+
+
+def _use_of_comment(comment: Reading, result: Reading) -> Literal["result", "review", "ignore"]:
+    """What to do with a comment. It counts only if it is clear and the result names nothing."""
+    # Boilerplate names organisms too, but among words that are not those of a result.
+    clear = all(grown.provisional or grown.kind != "unknown" for grown in comment.growth)
+    if result.no_growth or result.cancelled or result.identified:
+        return "review" if clear and _adds_pathogen(comment, result) else "ignore"
+    has_stain = any(grown.provisional and grown.shapes for grown in comment.growth)
+    if comment.identified or (has_stain and not result.growth):
+        return "result" if clear else "review"
+    return "result" if clear and has_stain else "ignore"
 
 
 def _adds_pathogen(other: Reading, result: Reading) -> bool:
