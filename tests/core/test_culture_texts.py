@@ -224,4 +224,4 @@ def test_no_built_text_gives_a_false_label_and_few_are_unclear():
         unclear += truth is not None and label != truth
         assert USUAL.label(culture(USUAL.organisms.storable(text))) == label
     assert wrong == {}
-    assert unclear < 400
+    assert unclear < 100

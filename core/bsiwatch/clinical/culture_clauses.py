@@ -15,7 +15,7 @@ _JOINTS = (Role.STOP, Role.COMMA, Role.AND, Role.OR)
 _LEADING = (Role.DENY_NEXT, Role.EXCEPT, Role.AFFIRM_NEXT, Role.DOUBT_NEXT)
 _GROWTH = Term(Role.ANYTHING, "growth")
 _FULL_STOP = Term(Role.STOP, ".")
-_SLASH = Term(Role.AND, "/")
+_SPACED_SLASH = Term(Role.AND, "spaced slash")
 _DENIED_PLACES = ({"no", "aerobic"}, {"no", "anaerobic"}, {"no", "aerobic", "anaerobic"})
 IsScreened = Callable[[str], bool]
 
@@ -306,8 +306,8 @@ def _spread_backwards(clauses: list[Clause], end: int, is_screened: IsScreened) 
         assert after.subject is not None
         all_screened &= is_screened(after.subject.text)
         if not after.follows(Role.COMMA):
-            # A slash also separates statements, as in "E. coli / MRSA negative".
-            apart = after.joint == _SLASH and not (all_screened and is_screened(item.subject.text))
+            # A spaced slash also separates statements, as in "E. coli / MRSA negative".
+            apart = after.joint == _SPACED_SLASH
             apart |= _is_contaminant(item) or item.has(Role.PLACE)
             item.denied = after.denied and not apart
             item.doubted = after.doubted or not item.denied

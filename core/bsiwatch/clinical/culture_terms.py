@@ -100,6 +100,7 @@ _SHORTHAND = [
         (r"(?<![\d/])0 ?(?:/|of|out of) ?\d(?![\d/])", " none "),
         (r"(?<![\d/])(\d) ?(?:/|of|out of) ?(?!\1)\d(?![\d/])", " some "),
         (r"(?<=\d)[-/](?=\d)", " "),
+        (r" / ", " spaced slash "),
         (r"\b(sp|spp|ssp|subsp|var|staph|strep|coag|gm|grp|gp|dr|mr|mrs|ms|vs)\.", r"\1 "),
         (r"\b(coag(?:ulase)?|gram)[ -]{1,2}(neg|pos)\.", r"\1 \2 "),
     )
@@ -136,7 +137,7 @@ class TermReader:
             if term.role is Role.UNKNOWN and (species := self._names.species(genus, term.text)):
                 # This is a bare epithet, as in "Bacillus cereus/anthracis".
                 term = _term(species)
-                if terms[-1].text == "/":
+                if terms[-1].text in ("/", "spaced slash"):
                     terms[-1] = Term(Role.OR, "/")
             elif term.organism is not None and term.text:
                 genus = term.text.split()[0]
