@@ -90,17 +90,6 @@ class Labeller:
             if closed or not reading.stain_only
         ]
 
-    def unclear(self, culture: Culture) -> list[str]:
-        """The names in one version of a culture that a person must classify."""
-        if culture.status in ("retracted", "cancelled"):
-            return []
-        awaited = () if culture.status in ("final", "corrected") else (UNNAMED_GROWTH,)
-        return [
-            name
-            for name in culture.organisms
-            if name not in awaited and self.organisms.classify(name).kind == "unknown"
-        ]
-
     def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
         """One patient's specimens in order of drawing, from their versions in order of arrival."""
         versions: dict[tuple[str | None, str], dict[str | None, list[Culture]]] = {}

@@ -41,7 +41,9 @@ async def test_every_worker_uses_a_loaded_site_map(worker, redis, folder):
     grown = {"specimen": "c", "status": "final", "organisms": ["Lactobacillus casei"]}
     interleukin = observation(variable="il6", value=9, unit="pg/mL")
     async with worker_on(redis.url, folder / "b") as other:
-        await other.post([admission(), {"type": "culture", "patient": "p1", "time": at(0), **grown}])
+        await other.post(
+            [admission(), {"type": "culture", "patient": "p1", "time": at(0), **grown}]
+        )
         await other.http.post("/hl7v2", content=oru(obx("HF", 120, "/min"), patient="p1"))
         assert (await score(other))["status"] == "known_bsi"
         assert (await other.post([interleukin]))["rejected"]
