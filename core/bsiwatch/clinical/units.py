@@ -54,7 +54,7 @@ def _terms(*rows: tuple[Kind, str, str]) -> dict[str, _Term]:
 _METRIC = _terms(
     ("mass", "1", "g gm gms gram grams gramme"),
     ("amount", "1", "mol mole moles"),
-    ("charge", "1", "eq val"),
+    ("charge", "1", "eq"),
     ("activity", "1", "u iu unit units intunit intlunit intlunits"),
     ("activity", "6e7", "kat"),
     ("volume", "1", "l liter liters litre litres"),

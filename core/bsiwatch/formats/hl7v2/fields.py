@@ -38,7 +38,7 @@ class TimeReader:
     def first(self, *fields: tuple[str, str]) -> MessageTime | None:
         """The time in the first of these (name, field) pairs that is not empty."""
         for name, field in fields:
-            if text := self._text(field):
+            if field and (text := self._text(field)):
                 return _parse_time(text[:40], self._sent, self._zone, name)
         return None
 
@@ -59,8 +59,13 @@ class TimeReader:
 
     def first_usable(self, *fields: tuple[str, str]) -> MessageTime | None:
         """`first`, but passing over a field that has only a day, if a later one has a time."""
-        timed = (field for field in fields if not _DAY.fullmatch(self._text(field[1])))
-        return self.first(*timed) or self.first(*fields)
+        try:
+            return self.first(*fields)
+        except Refusal:
+            timed = (field for field in fields if not _DAY.fullmatch(self._text(field[1])))
+            if time := self.first(*timed):
+                return time
+            raise
 
 
 class _Sent(NamedTuple):

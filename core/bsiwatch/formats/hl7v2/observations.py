@@ -1,7 +1,6 @@
 """The OBX segments of one order, read as lab results and vital signs."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 
 from bsiwatch.clinical.codes import LABORATORY_SATURATION, Meaning
@@ -48,10 +47,11 @@ class ObservationReader:
         self._order = order
         self._tests = tests
         self._has_specimen = order.specimen is not ABSENT or order.specimen_type is not None
-        self._reported = self._times.recorded(("OBR-22", order.request[22]))
+        reported = order.request[22]
+        self._reported = self._times.recorded(("OBR-22", reported)) if reported else None
         self._times_by_text: dict[tuple[str, bool], MessageTime | None] = {}
-        self._ids = Counter[str]()
-        self._series = self._find_series()
+        self._ids: dict[str, int] = {}
+        self._series: set[str] | None = None
 
     def read(self, ordered: Test) -> None:
         into = self._into
@@ -59,7 +59,7 @@ class ObservationReader:
         rates: dict[int, tuple[int, int]] = {}
         for (into.part_index, result), test in zip(self._order.results, self._tests, strict=True):
             meaning = test.meaning
-            if meaning == LABORATORY_SATURATION and not self._is_from_laboratory(ordered):
+            if meaning is LABORATORY_SATURATION and not self._is_from_laboratory(ordered):
                 meaning = Meaning("accepted", "spo2")
             try:
                 if meaning.verdict == "unmapped" and not result[5]:
@@ -126,9 +126,11 @@ class ObservationReader:
     def _read_result(self, result: Segment, test: Test, meaning: Meaning) -> None:
         message = self._message
         into = self._into
-        if (status := self._status(result, test)) is None:
+        plain = result[11] == "F" and self._order.status in ("F", "")
+        if (status := "final" if plain else self._status(result, test)) is None:
             return into.note("ignored", "no value")
-        if status != "retracted" and not self._is_usable(result, test):
+        in_doubt = len(result[8]) > 2 or self._has_specimen
+        if in_doubt and status != "retracted" and not self._is_usable(result, test):
             if status != "corrected":
                 return None
             status = "retracted"  # The value that it corrects was wrong all the same.
@@ -157,7 +159,10 @@ class ObservationReader:
             recorded = max(filter(None, (recorded, issued)), default=None)
         shared = self._patient, time, status, recorded, identifier(id_, "an id"), message.sender
         value = result[5] if result[5].isdigit() else self._value(result)
-        return self._measurements.add(shared, meaning, value, self._units(result[6][:201]), into)
+        units = _split_units(result[6][:201], message.delimiters)
+        if message.delimiters[3] in result[6]:
+            units = tuple(map(message.unescape, units))
+        return self._measurements.add(shared, meaning, value, units, into)
 
     def _status(self, result: Segment, test: Test) -> Status | None:
         """A result's status under its order's, or None if the row holds no result."""
@@ -180,8 +185,7 @@ class ObservationReader:
 
     def _is_usable(self, result: Segment, test: Test) -> bool:
         message = self._message
-        flags = map(message.text, message.repetitions(result[8])) if len(result[8]) > 2 else ()
-        if flags and _INVALID_FLAGS.intersection(flags):
+        if _INVALID_FLAGS.intersection(map(message.text, message.repetitions(result[8]))):
             self._into.note("ignored", "marked by its device as invalid or as a demonstration")
             return False
         specimen = self._order.specimen_type if test.is_lab else None
@@ -192,16 +196,19 @@ class ObservationReader:
     def _measured(self, result: Segment, test: Test) -> MessageTime | None:
         """When a vital sign was measured, or when a lab result's specimen was collected."""
         collected = test.is_lab or (self._has_specimen and not test.from_device)
-        key = result[14], collected and test.code not in self._series
+        if collected and result[14]:
+            self._series = self._find_series() if self._series is None else self._series
+            collected = test.code not in self._series
+        key = result[14], collected
         if (time := self._times_by_text.get(key)) is None:
             time = self._times_by_text[key] = self._find_time(*key)
         return time
 
     def _find_time(self, written: str, collected: bool) -> MessageTime | None:
         own = "OBX-14", written
-        drawn, requested = self._collection_fields()
         if not collected:
-            return self._times.first(own, requested)
+            return self._times.first(own, ("OBR-7", self._order.request[7]))
+        drawn, requested = self._collection_fields()
         # Laboratories often put the time of the result in OBX-14. One before OBR-7 cannot be that.
         time = self._times.first_usable(drawn, requested, own)
         if time and written and not drawn[1]:
@@ -217,8 +224,8 @@ class ObservationReader:
         if time is None:
             return name
         id_ = timed_id(name, time)
-        self._ids[id_] += 1
-        return id_ if self._ids[id_] == 1 else timed_id(f"{name}#{self._ids[id_]}", time)
+        count = self._ids[id_] = self._ids.get(id_, 0) + 1
+        return id_ if count == 1 else timed_id(f"{name}#{count}", time)
 
     def _value(self, result: Segment) -> str:
         if result[2] == "SN":  # This type has a comparator, a number, a separator and a number.
@@ -231,15 +238,10 @@ class ObservationReader:
                 return self._message.unescape(text)
         return self._message.unescape(result[5])
 
-    def _units(self, written: str) -> tuple[str, ...]:
-        """A unit's code and its text."""
-        escape = self._message.delimiters[3]
-        units = _split_units(written, self._message.delimiters)
-        return tuple(map(self._message.unescape, units)) if escape in written else units
-
 
 @lru_cache(maxsize=1024)
 def _split_units(written: str, delimiters: str) -> tuple[str, ...]:
+    """A unit's code and its text, still escaped."""
     first = written.partition(delimiters[2])[0]
     if delimiters[1] == "^":
         first = _POWER.sub("\x00", first)

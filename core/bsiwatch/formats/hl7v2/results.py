@@ -66,7 +66,7 @@ class ResultReader:
         # This is the filler's number. A standing order keeps one placer's number for all specimens.
         order.number = text(order.request[3])
         order.status = text(order.request[25])
-        if not order.status and text(order.control[1]) in CANCELLATIONS:
+        if not order.status and order.control[1] in CANCELLATIONS:
             order.status = "X"
         order.specimen_type = self._specimen_type(order)
 

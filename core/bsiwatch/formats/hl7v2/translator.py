@@ -58,7 +58,7 @@ class Hl7Translator:
 
     def _why_unsupported(self, message: Message, kind: str, trigger: str) -> str | None:
         """The reason to refuse a message for its version, its type or its processing id."""
-        if not message.text(message.header[12]).startswith("2."):
+        if not message.header[12].lstrip().startswith("2."):
             return "MSH-12 is not a version from 2.3 to 2.8"
         if not kind:
             return "MSH-9 names no type of message"
