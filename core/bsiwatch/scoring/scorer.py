@@ -12,6 +12,8 @@ from bsiwatch.clinical.charts import Records, build_charts, cells_at, readings_o
 from bsiwatch.clinical.cultures import Labeller
 from bsiwatch.clinical.events import Culture, Observation, Patient, known_at, parse_event
 from bsiwatch.clinical.flags import LOOKBACK_HOURS, Flag, FlagRule
+from bsiwatch.clinical.identity import resolve_identities
+from bsiwatch.clinical.organisms import SiteOrganisms
 from bsiwatch.clinical.stays import Stay, open_stay
 from bsiwatch.clinical.times import HOUR, end_of_hour, parse_time
 from bsiwatch.errors import BundleError, EventError
@@ -45,9 +47,17 @@ class ScoringBatch(NamedTuple):
 
 
 class Scorer:
-    """Scores patients with one bundle, from events, a `ScoringBatch` or a `Timeline`."""
+    """Scores patients with one bundle, from events, a `ScoringBatch` or a `Timeline`.
 
-    def __init__(self, bundle: Bundle, catalogue: Catalogue | None = None) -> None:
+    `organisms` is the site map's table, which takes the place of the bundle's if it lists any.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        catalogue: Catalogue | None = None,
+        organisms: SiteOrganisms | None = None,
+    ) -> None:
         self.bundle = bundle
         self.catalogue = catalogue or load_catalogue()
         manifest = bundle.manifest
@@ -67,7 +77,7 @@ class Scorer:
         )
         self._slope = manifest.calibration.slope
         self._intercept = manifest.calibration.intercept
-        self.labeller = Labeller(manifest.cultures)
+        self.labeller = Labeller(manifest.cultures.at_site(organisms))
         base = manifest.graph_base_logit
         self.flag_rule = FlagRule(self.catalogue, self.labeller)
         self._screen = FlagScreen(self.flag_rule, self.builder)
@@ -120,7 +130,7 @@ class Scorer:
         watched = {variable.name for variable in self.flag_rule.watched.values()}
         readings = readings_of(
             event
-            for event in parsed
+            for _, event in resolve_identities(parsed)
             if isinstance(event, Observation) and event.variable in watched
         )
         batch = ScoringBatch([instant], [stay], [chart.cultures], cells, [len(cells)], [readings])
@@ -133,7 +143,7 @@ class Scorer:
 
     def score_batch(self, batch: ScoringBatch) -> list[Result]:
         pairs = list(zip(batch.stays, batch.ats, strict=True))
-        lasted = [at - stay.in_care_since() if stay else 0 for stay, at in pairs]
+        lasted = [at - stay.eligible_since() if stay else 0 for stay, at in pairs]
         known_bsi = [
             bool(cultures) and self.labeller.known_bsi_until(cultures, np.array([at]))[0] > 0
             for cultures, at in zip(batch.cultures, batch.ats, strict=True)
@@ -161,7 +171,7 @@ class Scorer:
         """Score every row at its hour's last instant, a batch at a time."""
         ends = end_of_hour(timeline.hours)
         spans = timeline.spans
-        began = np.array([span.stay.in_care_since() for span in spans], np.int64)
+        began = np.array([span.stay.eligible_since() for span in spans], np.int64)
         lasted = ends - began[timeline.span_of]
         known_bsi = np.zeros(len(ends), np.bool_)
         first = 0

@@ -63,7 +63,7 @@ class ObservationReader:
                 meaning = Meaning("accepted", "spo2")
             try:
                 if meaning.verdict == "unmapped" and not result[5]:
-                    into.note("ignored", "no value")  # The row may only name a device.
+                    into.skip("no value")  # The row may only name a device.
                 elif meaning.verdict != "accepted":
                     self._measurements.note_unaccepted(meaning, into)
                 elif meaning.name not in CULTURE_TESTS:
@@ -116,7 +116,7 @@ class ObservationReader:
             return
         best, index = rates.setdefault(new.time, (rank, len(into.events) - 1))
         if rank != best:
-            into.note("ignored", "a heart rate from a second source")
+            into.skip("a heart rate from a second source")
             del into.events[-1], into.part_indexes[-1]
             if rank < best:
                 into.events[index] = new
@@ -128,7 +128,7 @@ class ObservationReader:
         into = self._into
         plain = result[11] == "F" and self._order.status in ("F", "")
         if (status := "final" if plain else self._status(result, test)) is None:
-            return into.note("ignored", "no value")
+            return into.skip("no value")
         in_doubt = len(result[8]) > 2 or self._has_specimen
         if in_doubt and status != "retracted" and not self._is_usable(result, test):
             if status != "corrected":
@@ -186,7 +186,7 @@ class ObservationReader:
     def _is_usable(self, result: Segment, test: Test) -> bool:
         message = self._message
         if _INVALID_FLAGS.intersection(map(message.text, message.repetitions(result[8]))):
-            self._into.note("ignored", "marked by its device as invalid or as a demonstration")
+            self._into.skip("marked by its device as invalid or as a demonstration")
             return False
         specimen = self._order.specimen_type if test.is_lab else None
         return specimen is None or self._measurements.accepts_specimen(
