@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from bsiwatch.clinical.events import Culture, known_at
+from bsiwatch.clinical.orders import ORDER, unsettled_orders
 from bsiwatch.clinical.organisms import Listed, OrganismClass, Organisms, SiteOrganisms
 from bsiwatch.clinical.times import DAY
 
@@ -93,13 +94,18 @@ class Labeller:
     def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
         """One patient's specimens in order of drawing, from their versions in order of arrival."""
         versions: dict[tuple[str | None, str], dict[str | None, list[Culture]]] = {}
+        orders = []
         for culture in cultures:
+            if culture.part == ORDER:
+                orders.append(culture)
+                continue
             parts = versions.setdefault((culture.sender, culture.specimen), {})
             parts.setdefault(culture.part, []).append(culture)
-        combined = (
+        combined = [
             self._combine_parts(list(map(self._in_force, parts.values())))
             for parts in versions.values()
-        )
+        ]
+        combined += unsettled_orders(orders, combined)
         drawn = sorted(combined, key=lambda culture: (culture.time, culture.specimen))
         labelled = [Specimen(culture, self.label(culture)) for culture in drawn]
         if self.rule.two_specimen_commensals:

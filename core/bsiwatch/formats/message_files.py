@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from bsiwatch.clinical.events import Event, IdentityChange, Patient, StayEvent
+from bsiwatch.clinical.events import Event, IdentityChange, Observation, Patient, StayEvent
 from bsiwatch.clinical.identity import resolve_identities
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.event_file import InMemorySource
@@ -19,6 +19,7 @@ from bsiwatch.formats.fhir.translator import FhirTranslator
 from bsiwatch.formats.hl7v2.fields import codings
 from bsiwatch.formats.hl7v2.message import Message, is_message, padded, split_messages
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
+from bsiwatch.formats.messages.amendments import amended_patients, match_amendments
 from bsiwatch.formats.messages.beds import give_to_occupants, named_units
 from bsiwatch.formats.messages.translation import Refusal, Translation, label
 from bsiwatch.formats.source import ReadOptions, Rejected
@@ -116,6 +117,10 @@ def _origins(file: Path, count: int) -> list[Origin]:
 
 
 class _MessageFiles(InMemorySource):
+    def __init__(self, options: ReadOptions) -> None:
+        super().__init__(options)
+        self._observations: dict[Patient, list[Observation]] = {}
+
     def _add_translation(
         self,
         translation: Translation,
@@ -126,6 +131,11 @@ class _MessageFiles(InMemorySource):
 
         `locate` and `name_code` take the index of a note's part. A part with no code gives "".
         """
+        amended = amended_patients(translation) & self._observations.keys()
+        match_amendments(translation, {patient: self._observations[patient] for patient in amended})
+        for event in translation.events:
+            if isinstance(event, Observation):
+                self._observations.setdefault(event.patient, []).append(event)
         self._events += translation.events
         for note in translation.notes:
             if note.kind == "rejected":

@@ -10,6 +10,7 @@ from bsiwatch.formats.fhir.translator import FhirTranslator
 from bsiwatch.formats.hl7v2.acknowledgements import acknowledge, awaits_answer
 from bsiwatch.formats.hl7v2.message import MAX_BYTES, Message
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
+from bsiwatch.formats.messages.amendments import amended_patients, match_amendments
 from bsiwatch.formats.messages.beds import give_to_occupants, named_units
 from bsiwatch.formats.messages.translation import Note, Refusal, Translation
 from bsiwatch_service.alerts.cds_patients import BareNumbers
@@ -173,6 +174,8 @@ class MessageService:
         """Ingest the translation's events, and add a note to it for each one that is rejected."""
         if self._site.map.sender(translation.sender).patient_by_bed:
             give_to_occupants(translation, await self._beds.stay_events(named_units(translation)))
+        if amended := amended_patients(translation):
+            match_amendments(translation, await self._ingest.observations_of(amended))
         events = translation.events
         if not events or (atomic and translation.notes and translation.rejected()):
             return

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ import orjson
 from bsiwatch.clinical.events import (
     UNDATED,
     Event,
+    Observation,
+    Patient,
     known_at,
     parse_event,
 )
@@ -155,6 +157,17 @@ class IngestService:
         receipt = await self.ingest(events, scored, b"w")
         await self._unfinished.remove(name)
         return receipt
+
+    async def observations_of(
+        self, patients: Iterable[Patient]
+    ) -> dict[Patient, list[Observation]]:
+        """Return every stored version of these patients' observations."""
+        stored = {}
+        for patient in patients:
+            patient_keys = keys.PatientKeys(self._patients.known_survivor(patient))
+            groups = await self._patients.versions(patient_keys)
+            stored[patient] = [version for versions in groups for version in versions]
+        return stored
 
     async def finish_abandoned(self, now: int) -> None:
         """Finish the merges and transactions whose worker died, or lost Redis, halfway."""
