@@ -168,3 +168,16 @@ def test_the_parts_of_a_specimen_add_up(parts, label):
         for number, (status, name) in enumerate(parts)
     ]
     assert [each.label for each in Labeller(CultureRule()).specimens(cultures)] == [label]
+
+
+@given(st.permutations(range(4)))
+def test_a_reused_specimen_number_does_not_replace_an_earlier_culture(order):
+    later = START + 72 * HOUR
+    versions = [
+        Culture(A, START - HOUR // 2, "s", "pending", ()),
+        Culture(A, START, "s", "final", ("Escherichia coli",), START + 20 * HOUR),
+        Culture(A, later, "s", "final", ("Micrococcus luteus",), later + 20 * HOUR),
+        Culture(A, later + 2 * HOUR, "s", "corrected", (), later + 30 * HOUR),
+    ]
+    specimens = Labeller(CultureRule()).specimens(versions[index] for index in order)
+    assert [specimen.label for specimen in specimens] == ["pathogen", "negative"]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from bsiwatch.clinical.events import Culture, known_at
 from bsiwatch.clinical.orders import ORDER, unsettled_orders
 from bsiwatch.clinical.organisms import Listed, OrganismClass, Organisms, SiteOrganisms
-from bsiwatch.clinical.times import DAY
+from bsiwatch.clinical.times import DAY, HOUR
 
 Label = Literal[
     "pathogen", "contaminant_only", "negative", "pending", "cancelled", "unknown_organism"
@@ -93,17 +93,17 @@ class Labeller:
 
     def specimens(self, cultures: Iterable[Culture]) -> list[Specimen]:
         """One patient's specimens in order of drawing, from their versions in order of arrival."""
-        versions: dict[tuple[str | None, str], dict[str | None, list[Culture]]] = {}
+        by_number: dict[tuple[str | None, str], list[Culture]] = {}
         orders = []
         for culture in cultures:
             if culture.part == ORDER:
                 orders.append(culture)
-                continue
-            parts = versions.setdefault((culture.sender, culture.specimen), {})
-            parts.setdefault(culture.part, []).append(culture)
+            else:
+                by_number.setdefault((culture.sender, culture.specimen), []).append(culture)
         combined = [
-            self._combine_parts(list(map(self._in_force, parts.values())))
-            for parts in versions.values()
+            self._combine_parts(list(map(self._in_force, parts)))
+            for versions in by_number.values()
+            for parts in parts_by_draw(versions)
         ]
         combined += unsettled_orders(orders, combined)
         drawn = sorted(combined, key=lambda culture: (culture.time, culture.specimen))
@@ -195,6 +195,24 @@ class Labeller:
             specimen._replace(label="pathogen") if index in repeated else specimen
             for index, specimen in enumerate(specimens)
         ]
+
+
+def parts_by_draw(versions: Sequence[Culture]) -> list[list[list[Culture]]]:
+    """Group the versions under one specimen number by draw, and each draw's by part.
+
+    Laboratories reuse numbers, so a final result that was drawn at another time is another draw,
+    and so is an unfinished one from another day. A correction belongs to the nearest draw.
+    """
+    times: list[int] = []
+    for statuses, gap in ((("final",), HOUR), (("pending", "preliminary"), DAY)):
+        for time in sorted(version.time for version in versions if version.status in statuses):
+            if all(abs(time - known) > gap for known in times):
+                times.append(time)
+    draws: dict[int, dict[str | None, list[Culture]]] = {}
+    for version in versions:
+        _, nearest = min(((abs(version.time - time), time) for time in times), default=(0, 0))
+        draws.setdefault(nearest, {}).setdefault(version.part, []).append(version)
+    return [list(parts.values()) for parts in draws.values()]
 
 
 def _winner(versions: Sequence[Culture]) -> Culture:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from bsiwatch.clinical.cultures import parts_by_draw
 from bsiwatch.clinical.events import (
     Admission,
     Culture,
@@ -126,16 +128,17 @@ def _move_cultures(
         for event in target
         if isinstance(event, Culture) and event.status == "retracted"
     }
-    parts: dict[object, list[Culture]] = {}
+    by_number: dict[object, list[Culture]] = {}
     for event in results:
         if isinstance(event, Culture):
-            parts.setdefault(part_of(event), []).append(event)
-    for part, versions in parts.items():
+            by_number.setdefault((event.sender, event.specimen), []).append(event)
+    draws = (draw for versions in by_number.values() for draw in parts_by_draw(versions))
+    for versions in chain.from_iterable(draws):
         newest = max(reversed(versions), key=known_at)
         if newest.status != "retracted":
             entered = max(change.time, known_at(newest))
             transfer.copies.extend(versions)
-            if part in withdrawn:
+            if part_of(newest) in withdrawn:
                 transfer.copies.append(newest._replace(status="corrected", recorded_at=entered))
             transfer.withdrawals.append(
                 newest._replace(status="retracted", recorded_at=entered + 1)

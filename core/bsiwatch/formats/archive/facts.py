@@ -105,9 +105,11 @@ def cultures_as_received(received: Iterable[ReceivedEvent]) -> list[Culture]:
 
 
 def _winners(versions: Sequence[tuple[Culture, int]], labeller: Labeller) -> list[Culture]:
-    changes: list[tuple[Culture, int]] = []
+    changes: list[Culture] = []
+    before: list[Culture] = []
     for instant in sorted({at for _, at in versions}):
-        (winner, _), *_ = labeller.specimens(culture for culture, at in versions if at <= instant)
-        if not changes or winner is not changes[-1][0]:
-            changes.append((winner, instant))
-    return [winner._replace(recorded_at=instant) for winner, instant in changes]
+        known = (culture for culture, at in versions if at <= instant)
+        winners = [specimen.culture for specimen in labeller.specimens(known)]
+        changes += [new._replace(recorded_at=instant) for new in winners if new not in before]
+        before = winners
+    return changes
