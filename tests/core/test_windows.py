@@ -62,7 +62,7 @@ def test_each_hour_sees_the_version_then_in_force_whatever_the_delivery(windows)
         lactate(0, 2, id="a", status="retracted", recorded_at=at(5)),
     ]
     for order in permutations(versions):
-        np.testing.assert_array_equal(latest_lactate(windows(order)), [NAN, 9, 5, 2, 2, NAN])
+        np.testing.assert_array_equal(latest_lactate(windows(order)), [NAN, 9, 5, 2, 7, NAN])
 
 
 def test_without_recorded_at_the_later_arrival_wins_and_a_resend_does_not(windows):

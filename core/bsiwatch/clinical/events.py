@@ -109,6 +109,7 @@ class Movement(NamedTuple):
     visit_start: int | None = None
     prior_visit: str | None = None
     account_number: str | None = None
+    located_at: int | None = None
 
 
 class Demographics(NamedTuple):
@@ -321,6 +322,7 @@ def _movement(patient: Patient, sent: MovementEvent) -> Movement:
         visit_start,
         sent.get("prior_visit"),
         sent.get("account_number"),
+        sent.get("located_at"),
     )
 
 

@@ -123,9 +123,10 @@ class MovementEvent(_Event):
     `account` replace those of earlier accounts: all of them if the first is an admit, and otherwise
     those from its time on.
 
-    An `update` says where the patient is, but not since when. `visit_start` is when they came to
-    the hospital: an admit counts from then, unless earlier steps put them elsewhere. A `renumber`
-    says only that `prior_visit` and `visit` are one visit.
+    An `update` says where the patient is, but not since when. Its `visit_start` is when they came
+    to the hospital. An admit's `located_at` is a later time at which its location is known to hold:
+    it counts only from then if earlier steps put the patient elsewhere. A `renumber` says only that
+    `prior_visit` and `visit` are one visit.
     """
 
     type: Literal["movement"]
@@ -141,6 +142,7 @@ class MovementEvent(_Event):
     visit_start: NotRequired[Instant | None]
     prior_visit: NotRequired[Name | None]
     account_number: NotRequired[Name | None]
+    located_at: NotRequired[Instant | None]
 
 
 @with_config(_STRICT)

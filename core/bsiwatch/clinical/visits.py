@@ -84,7 +84,7 @@ def _may_cancel(cancel: Movement, step: Movement) -> bool:
     if step.cancelled or step.kind != cancel.kind or cancel.account:
         return False
     if cancel.recorded_at is None or step.recorded_at is None:
-        return _start_of(step) <= cancel.time
+        return step.time <= cancel.time
     return step.recorded_at <= cancel.recorded_at
 
 
@@ -92,13 +92,9 @@ def _target(cancel: Movement, steps: list[Movement]) -> Movement | None:
     """Return the last of these steps at the cancellation's time, or else the latest."""
     return max(
         reversed(steps),
-        key=lambda step: (_start_of(step) == _start_of(cancel), step.time),
+        key=lambda step: (step.time == cancel.time, step.time),
         default=None,
     )
-
-
-def _start_of(step: Movement) -> int:
-    return step.visit_start if step.kind == "admit" and step.visit_start else step.time
 
 
 def _is_replaced(step: Movement, first: Movement) -> bool:
@@ -108,24 +104,24 @@ def _is_replaced(step: Movement, first: Movement) -> bool:
     if first.kind != "admit":
         return step.time >= first.time
     # An account that gives only the present location says nothing of the earlier ones.
-    return first.visit_start is None or step.kind == "discharge"
+    return first.located_at is None or step.kind == "discharge"
 
 
 def _admit(steps: list[Movement], admit: Movement) -> list[Movement]:
     """Add an admit at the visit's start or, if the patient was elsewhere since, as a move."""
-    backdated = admit._replace(time=_start_of(admit))
-    was_elsewhere = admit.visit_start is not None and any(
-        step.time >= backdated.time and step.location != admit.location for step in steps
+    was_elsewhere = admit.located_at is not None and any(
+        step.time >= admit.time and step.location != admit.location for step in steps
     )
     is_correction = admit.account is None and any(
         step.kind == "admit" and step.location == admit.location for step in steps
     )
+    located = admit._replace(time=max(admit.time, admit.located_at or admit.time), located_at=None)
     if is_correction or not was_elsewhere:
-        steps = [*_without_corrected(steps, backdated), backdated]
+        steps = [*_without_corrected(steps, admit), admit._replace(located_at=None)]
     elif admit.account is None:
-        return [*steps, admit._replace(kind="transfer", visit_start=None)]
-    if admit.account and admit.visit_start is not None:
-        return [*steps, admit._replace(kind="update")]
+        return [*steps, located._replace(kind="transfer")]
+    if admit.account and admit.located_at is not None:
+        return [*steps, located._replace(kind="update", visit_start=admit.time)]
     return steps
 
 
@@ -155,7 +151,7 @@ def _cancel(steps: list[Movement], cancel: Movement) -> list[Movement]:
     """Undo the step of the cancellation's kind at its time, or else the latest of that kind."""
     undone = _target(cancel, [step for step in steps if step.kind == cancel.kind])
     if cancel.kind == "admit":
-        if undone is None or all(_start_of(cancel) <= step.time for step in steps):
+        if undone is None or all(cancel.time <= step.time for step in steps):
             return []
         return [step for step in steps if step.time < undone.time]
     if undone is None:

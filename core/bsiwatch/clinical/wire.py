@@ -12,7 +12,7 @@ def event_to_json(event: Event, catalogue: Catalogue) -> dict[str, Any]:
     fields: dict[str, Any] = {"type": event_type(event), **event._asdict()}
     fields["patient"] = event.patient.identifier
     fields["authority"] = event.patient.authority or None
-    for name in ("time", "recorded_at", "visit_start"):
+    for name in ("time", "recorded_at", "visit_start", "located_at"):
         if fields.get(name) is not None:
             fields[name] = format_time(fields[name])
     if isinstance(event, Observation):

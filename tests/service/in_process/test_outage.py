@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from bsiwatch.clinical.site_map import SiteMap
 from bsiwatch_service.errors import Unavailable
 from bsiwatch_service.ingest.messages import MessageService
 from bsiwatch_service.ingest.mllp import MllpLimits, serve_mllp
@@ -14,7 +13,7 @@ from bsiwatch_service.metrics import Metrics
 from bsiwatch_service.settings import Settings
 from tests.support.feeds import answered, frame
 from tests.support.in_process import until, worker_on
-from tests.support.messages import obx, oru, v2
+from tests.support.messages import NOON, adt, obx, oru, v2
 from tests.support.processes import free_port
 
 pytestmark = pytest.mark.anyio
@@ -119,4 +118,6 @@ async def test_an_acknowledged_message_that_waits_to_be_kept_outlasts_an_outage(
 @pytest.mark.parametrize("trial", [False, True])
 async def test_a_trial_takes_training_messages(redis, folder, trial):
     async with worker_on(redis.url, folder / "a", trial=trial) as worker:
-        assert worker.services.one(SiteMap).test_messages == trial
+        training = adt("A01", NOON).replace("|P|2.5.1", "|T|2.5.1")
+        answer = await worker.http.post("/hl7v2", content=training)
+    assert ("MSA|AA" if trial else "MSA|AR") in answer.text

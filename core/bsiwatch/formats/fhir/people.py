@@ -102,7 +102,7 @@ def read_encounter(reader: ResourceReader, entry: Entry) -> None:
         # It says where the patient was when it was written, but not since when.
         left = steps[1].time if steps[1:] else reader.recorded(period.get("end"), entry)
         seen = max(steps[0].time, min(recorded, left or recorded))
-        steps[0] = steps[0]._replace(time=seen, visit_start=steps[0].time)
+        steps[0] = steps[0]._replace(located_at=seen)
     for step in steps:
         reader.into.add(step._replace(account=account, recorded_at=recorded))
 

@@ -141,7 +141,13 @@ class AdtReader:
         time, visit_start = self._step_times(kind, pv1)
         if icu is None and unit and kind != "discharge":
             self._into.note("ignored", f"the place {unit[:40]!r} is not an ICU")
-        if kind == "transfer":
+        located_at = None
+        if kind == "admit" and visit_start is not None:
+            # PV1-44 may be the arrival in the emergency department, hours before the admission.
+            located_at = time
+            time = visit_start
+            visit_start = None
+        elif kind == "transfer":
             visit_start = (visit_start or time) if self._may_have_been_in_icu(pv1) else None
         self._into.add(
             Movement(
@@ -160,6 +166,7 @@ class AdtReader:
                 visit_start,
                 None,
                 label(text(pid[18])) if kind == "admit" and text(pv1[19]) else None,
+                located_at,
             )
         )
 
@@ -179,7 +186,6 @@ class AdtReader:
         visit_start = self._times.recorded(("PV1-44", pv1[44]))
         if kind == "discharge" or visit_start is None:
             return time.instant, None
-        # PV1-44 may be the arrival in the emergency department, hours before the admission.
         happened = max(time.instant, self._times.recorded(*event_fields) or time.instant)
         return happened, min(visit_start, happened)
 

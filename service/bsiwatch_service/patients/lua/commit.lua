@@ -173,13 +173,12 @@ local function stay_fact(row)
     fact.subject = kind .. fields[3]
   end
   if kind == 'movement' then
-    local step, icu, recorded, visit_start = fields[4], fields[5], field(11), field(13)
+    local step, icu, recorded = fields[4], fields[5], field(11)
     fact.account, fact.sender, fact.entered, fields[11] = field(10), field(12), recorded, 0
     fact.restates = step == 'admit' and icu and fact.account and not recorded
     fact.leaves = step == 'discharge' or not icu
-    if step == 'update' or (step == 'admit' and visit_start) then
-      fact.entered, fields[2] = recorded or time, 0
-    end
+    if step == 'update' then fact.entered, fields[2] = recorded or time, 0 end
+    if field(16) then fields[16] = 0 end
   end
   fact.signature = fact.entered and cjson.encode(fields)
   return fact
