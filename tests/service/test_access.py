@@ -37,7 +37,7 @@ RULES = {
         POST /v1/events  POST /v1/score  POST /hl7v2
         POST /fhir  POST /fhir/  POST /fhir/Patient  POST /fhir/Encounter  POST /fhir/Location
         POST /fhir/Specimen  POST /fhir/Observation  POST /fhir/DiagnosticReport  POST /fhir/Bundle
-        POST /fhir/{type}  PUT /fhir/{type}  PUT /fhir/{type}/{id}
+        POST /fhir/ServiceRequest  POST /fhir/{type}  PUT /fhir/{type}  PUT /fhir/{type}/{id}
     """,
     "clinician": """
         GET /v1/patients/{id}/score  GET /v1/patients/{id}/explanation

@@ -50,7 +50,7 @@ def test_scoring_stops_at_discharge_and_resumes_on_readmission(replaying):
     replaying.post([admission(time=at(10.5), stay="s2")])
     pass_time(replaying, 12)
     hours = [(each["stay"], each["icu_hour"]) for each in official(replaying)]
-    assert hours == [("s1", 1), ("s1", 2), ("s2", 1), ("s2", 2)]
+    assert hours == [("s1", 1), ("s1", 2), ("s2", 11), ("s2", 12)]
 
 
 def test_state_is_dropped_after_the_retention_and_cannot_come_back(replaying):

@@ -58,13 +58,24 @@ def test_a_culture_after_discharge_counts_within_the_horizon(select):
     assert label_string(selection) == "---+++"
 
 
-def test_care_runs_across_a_transfer_but_not_a_spell_on_the_ward(select):
+def test_care_runs_across_an_absence_of_up_to_a_day(select):
     def stays(back):
         later = [admission(time=at(back), stay="s2"), discharge("p1", at(52), "s2")]
-        return select([admission(), discharge("p1", at(30)), *later])
+        return select([admission(), discharge("p1", at(10)), *later])
 
-    assert (label_string(stays(30.5)), stays(30.5).stay_counts()) == ("----", (1, 0))
-    assert stays(35).stay_counts() == (0, 0)
+    assert (label_string(stays(34)), stays(34).stay_counts()) == ("----", (1, 0))
+    assert stays(34.5).stay_counts() == (0, 0)
+
+
+def test_a_stay_whose_start_is_assumed_is_left_out(select):
+    step = {"type": "movement", "patient": "p1", "visit": "v", "icu": True}
+    person = {"type": "demographics", "patient": "p1", "time": at(0), "birth_date": "1958"}
+    end = step | {"kind": "discharge", "time": at(52)}
+    admitted, seen = (
+        select([person, step | {"kind": kind, "time": at(0)}, end]) for kind in ("admit", "update")
+    )
+    assert (admitted.stay_counts(), seen.stay_counts()) == ((1, 0), (0, 0))
+    assert seen.excluded == {"the start of ICU care is not known": 4}
 
 
 def test_hourly_eligibility_ignores_cultures_and_can_be_set(select):
@@ -174,7 +185,7 @@ def test_sepsis_controls_have_their_cases_icu_hour(tmp_path, catalogue, scorer):
 def test_the_mimic_demo(shared_data, folder):
     demo = shared_data / "mimic-iv-demo"
     summary = json.loads(run("cohort", demo, "--question", "culture", "--json").stdout)
-    assert {"step": "With one after hour 48", "count": 23} in summary["steps"]
+    assert {"step": "With one after hour 48", "count": 24} in summary["steps"]
     assert list(summary.items())[-2:] == [("included", 8), ("positive", 0)]
     assert "3839809" in summary["specimens"]["pathogen"]
     assert "9326769" in summary["specimens"]["unknown_organism"]

@@ -46,6 +46,9 @@ def hourly(
             ):
                 continue
             hours = range(max(covered.start, (start + 1) // HOUR), covered.stop)
+            if stay.start_assumed:
+                selection.excluded[_START_ASSUMED] += len(hours)
+                continue
             times = end_of_hour(np.arange(hours.start, hours.stop, dtype=np.int64))
             outcomes = hourly_outcomes(times, specimens, undated)
             exclusions = _feed_exclusions(source, times, HORIZON) | {
@@ -53,8 +56,6 @@ def hourly(
                 "a culture is pending, untimed or of an unknown organism": outcomes.unknown,
                 "the data ends within 24 hours": (stay.end is None) & (times + HORIZON > end),
             }
-            if stay.start_assumed:
-                exclusions = {_START_ASSUMED: np.ones(len(times), np.bool_)}
             used = np.ones(len(times), np.bool_)
             for reason, excluded in exclusions.items():
                 selection.excluded[reason] += int((used & excluded).sum())

@@ -23,22 +23,13 @@ from bsiwatch_training.recipes.features import FEATURE_BATCH_SIZE, teacher_featu
 
 FOLDS = 5
 _MAX_EPOCHS = 8
-_NETWORK_COUNT = 2
-# The weight of each teacher's logits. Calibration rescales their sum, so only the ratios matter.
-_TREE_WEIGHT = 0.375
-_NETWORK_WEIGHT = 0.125
-_PRETRAINED_WEIGHT = 0.45
 Mask = NDArray[np.bool_]
 # A teacher takes masks of the training and the held-out rows, and returns the held-out logits.
 Teacher = Callable[[Mask, Mask], Scores]
 
 
 class Teachers:
-    """The ensemble that the served network is distilled from: two CatBoosts and two networks.
-
-    A pretrained network, where there is one, takes the place of both networks. It is not
-    fine-tuned, since a site with few positives gains more from it as it is.
-    """
+    """The ensemble that the served network is distilled from: two CatBoosts and two networks."""
 
     def __init__(
         self,
@@ -64,23 +55,25 @@ class Teachers:
         """Return each row's calibrated, out-of-fold probability of being positive."""
         cohort = self._cohort
         rows = self._rows
-        network_count = 0 if self._initialisation.pretrained else _NETWORK_COUNT
-        with progress("Fitting teachers", 1 + (2 + network_count) * FOLDS) as advance:
+        # A pretrained network is more accurate than a new one, so the trees then weigh less.
+        tree_weight = 0.3 if self._initialisation.pretrained else 0.375
+        with progress("Fitting teachers", 1 + 4 * FOLDS) as advance:
             features = self._features(rows)
             advance(1)
             labels = cohort.truth.labels[rows].astype(np.float64)
-            logits = _TREE_WEIGHT * self._out_of_fold(
+            logits = tree_weight * self._out_of_fold(
                 self._tree_teacher(features, self._targets, 0.35), advance
             )
-            logits += _TREE_WEIGHT * self._out_of_fold(
+            logits += tree_weight * self._out_of_fold(
                 self._tree_teacher(features, labels, 0.0), advance
             )
             del features
-            for _ in range(network_count):
-                logits += _NETWORK_WEIGHT * self._out_of_fold(self._network_teacher, advance)
+            for _ in range(2):
+                logits += (0.5 - tree_weight) * self._out_of_fold(self._network_teacher, advance)
         if self._initialisation.pretrained is not None:
+            # The pretrained network, without fine-tuning, steadies teachers that had few positives.
             pretrained = network.new_network(cohort, rows, self._initialisation, self._random)
-            logits += _PRETRAINED_WEIGHT * network.predict(pretrained, cohort, rows)
+            logits += network.predict(pretrained, cohort, rows) / 3
         calibration = calibrate(cohort.truth.labels[rows], logits)
         return sigmoid(calibration.slope * logits + calibration.intercept)
 
@@ -122,8 +115,9 @@ class Teachers:
         training_set = network.TrainingSet(
             rows[train], self._targets[train], self._sampling_rates[train]
         )
+        learning_rate = 1e-3 if self._initialisation.pretrained else 3e-3
         schedule = network.Schedule(
-            self._steps, 3e-3, weight_decay=0.3, level_shift=0.7, mask_rate=0.05
+            self._steps, learning_rate, weight_decay=0.3, level_shift=0.7, mask_rate=0.05
         )
         network.fit(model, cohort, training_set, schedule, self._random, lambda amount: None)
         return network.predict(model, cohort, rows[held_out])
