@@ -81,8 +81,10 @@ def check_behaviour(model: Scorer, windows: Windows | None = None) -> Behaviour:
 
 def check_named_patients(model: Scorer) -> list[BehaviourFinding]:
     """Run the part of the check that uses fixed synthetic patients and needs no source."""
+    variants = Variants(model.builder, model.catalogue)
     return [
-        *_check_normal_results(model, Variants(model.builder, model.catalogue)),
+        *_check_normal_results(model, variants, expired=False),
+        *_check_normal_results(model, variants, expired=True),
         *(finding for name in ILL_PATIENTS for finding in _check_ill_patient(model, name)),
     ]
 
@@ -142,7 +144,9 @@ def _check_charting_pace(
     )
 
 
-def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[BehaviourFinding]:
+def _check_normal_results(
+    model: Scorer, variants: Variants, expired: bool
+) -> Iterator[BehaviourFinding]:
     """Add normal results to a well patient greedily, always the one that raises the risk most."""
     candidates = []
     for column in variants.ordered:
@@ -157,7 +161,9 @@ def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[Behavio
     highest = well
     chosen: dict[str, float] = {}
     while candidates:
-        windows = [synthetic_window(model.builder, chosen | candidate) for candidate in candidates]
+        windows = [
+            synthetic_window(model.builder, chosen | candidate, expired) for candidate in candidates
+        ]
         logits = model.logits(_concatenate(windows))
         if logits.max() <= highest:
             break
@@ -166,7 +172,7 @@ def _check_normal_results(model: Scorer, variants: Variants) -> Iterator[Behavio
         candidates = [candidate for candidate in candidates if not candidate.keys() & chosen]
     before, after = sigmoid(np.array([well, highest])).tolist()
     yield BehaviourFinding(
-        name="A well patient, with the worst set of normal results",
+        name=f"A well patient, with the worst set of {'expired ' if expired else ''}normal results",
         value=round(after / before, 3),
         summary=f"a risk of {after:.2%}, against {before:.2%} without them",
         limit=f"at most {MAX_NORMAL_RESULTS_RATIO:g} times the risk",

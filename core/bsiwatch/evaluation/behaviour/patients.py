@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bsiwatch.windows.builder import WindowBuilder, Windows
+from bsiwatch.windows.builder import WINDOW_HOURS, WindowBuilder, Windows
 
 _AGE = 60.0
 _MALE = 1.0
@@ -42,10 +42,13 @@ ILL_PATIENTS: Mapping[str, Mapping[str, float]] = {
 }
 
 
-def synthetic_window(builder: WindowBuilder, values: Mapping[str, float]) -> Windows:
+def synthetic_window(
+    builder: WindowBuilder, values: Mapping[str, float], expired: bool = False
+) -> Windows:
     """Return the window of a man of 60 with normal hourly vital signs, changed by `values`.
 
-    A vital sign in `values` has held for the last six hours. Any other result came an hour ago.
+    A vital sign in `values` has held for the last six hours. Any other result came an hour ago
+    or, if `expired`, so long ago that it was last carried half a window ago.
     """
     means = np.full((1, len(builder.measured), builder.lookback_hours), np.nan, np.float32)
     for column, name in enumerate(builder.measured):
@@ -53,5 +56,6 @@ def synthetic_window(builder: WindowBuilder, values: Mapping[str, float]) -> Win
             means[0, column] = _WELL_VITALS[name]
             means[0, column, -_ILL_HOURS:] = values.get(name, _WELL_VITALS[name])
         elif name in values:
-            means[0, column, -2] = values[name]
+            age = builder.carry_hours[name] + WINDOW_HOURS // 2 if expired else 1
+            means[0, column, -1 - age] = values[name]
     return builder.windows(means, [(_AGE, _MALE)])

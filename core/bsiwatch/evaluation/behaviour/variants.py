@@ -13,6 +13,7 @@ from bsiwatch.windows.builder import WINDOW_HOURS, Floats, WindowBuilder, Window
 
 _HOURS = np.arange(WINDOW_HOURS, dtype=np.float32)
 _LAST_HOUR = WINDOW_HOURS - 1
+_EXPIRING_SHARE = 0.2
 _HOURS_BETWEEN_RESULTS = np.array([1, 2, 4, 6, 12, 24, 24, 96, 96, 96], np.float32)
 
 
@@ -102,11 +103,18 @@ class Variants:
         return Worsening(milder, worse, extent)
 
     def normal(self, windows: Windows, random: np.random.Generator) -> Windows:
-        """Give each ordered test normal results, at its real times where it has any."""
+        """Give each ordered test normal results, at its real times where it has any.
+
+        Some tests instead have their last result expire within the window.
+        """
         columns = self.ordered
         shape = (len(windows.values), len(columns), 1)
         ages = self._with_recent_results(windows, columns, random).ages
-        level, swing, phase = random.random((3, *shape), np.float32)
+        level, swing, phase, expiry_draw, last_draw = random.random((5, *shape), np.float32)
+        last_hour = np.floor(last_draw * _LAST_HOUR)
+        expiring = self._carry_hours[columns, None] + _HOURS - last_hour
+        expiring[last_hour < _HOURS] = np.nan
+        ages = np.where(expiry_draw < _EXPIRING_SHARE, expiring, ages)
         # A wave over the time of each result gives every result a value of its own.
         shares = (1.2 * level - 0.1 + swing**2 * np.sin(phase * 7 + 2 * (_HOURS - ages))).clip(0, 1)
         low, high = self._normal[columns].T[:, :, None]
