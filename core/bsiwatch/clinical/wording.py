@@ -52,6 +52,14 @@ class Wording:
         return _UNITS.get(unit, unit)
 
     def number(self, variable: str, value: float) -> str:
+        """Format a value briefly, but never so that it seems on the other side of a limit."""
+        under, start = self._catalogue[variable].critical
+        text = self._rounded(variable, value)
+        if (under <= float(text) < start) != (under <= value < start):
+            return f"{value:.6g}"
+        return text
+
+    def _rounded(self, variable: str, value: float) -> str:
         unit = self._catalogue[variable].unit
         size = abs(value)
         if size >= 100 or (size >= 10 and unit in _INTEGER_UNITS):

@@ -6,11 +6,11 @@ import uuid
 from datetime import UTC, tzinfo
 from typing import Any
 
+from bsiwatch.clinical.catalogue import variable_code
 from bsiwatch.clinical.events import Patient
 from bsiwatch.clinical.flags import Flag
 from bsiwatch.clinical.times import parse_time
 from bsiwatch.clinical.wording import Wording
-from bsiwatch.scoring.scorer import Scorer
 from bsiwatch_service.alerts.records import (
     DISMISS_REASONS,
     MAX_NOTE_LENGTH,
@@ -20,6 +20,8 @@ from bsiwatch_service.alerts.records import (
     AlertState,
 )
 from bsiwatch_service.alerts.wording import describe, patient_url
+from bsiwatch_service.patients.repository import PatientSnapshot
+from bsiwatch_service.store.codec import unpack_readings
 
 SERVICE = "bsi-risk"
 REASON_SYSTEM = "urn:bsiwatch:override-reason"
@@ -32,8 +34,12 @@ _CAUTION = "A low risk, or no card, never rules out infection. This is not a dia
 class CardBuilder:
     """Builds the CDS Hooks card for a patient."""
 
-    def __init__(self, scorer: Scorer, zone: tzinfo | None, public_url: str | None) -> None:
+    def __init__(
+        self, snapshot: PatientSnapshot, zone: tzinfo | None, public_url: str | None
+    ) -> None:
+        scorer = snapshot.scorer
         self._manifest = scorer.bundle.manifest
+        self._readings = unpack_readings(snapshot.readings)
         self._zone = zone or UTC
         self._public_url = public_url
         self._words = Wording(scorer.catalogue, self._zone)
@@ -49,12 +55,16 @@ class CardBuilder:
         shown = score["flags"]
         put_aside = alert is not None and state.status in ("snoozed", "dismissed")
         if put_aside:
-            # Whoever answered the alert saw the values before then. Growth is always news.
+            # Whoever answered the alert saw the values known by then. Growth is always news.
             answered = alert.actions[-1].at if alert else 0
+            readings = self._readings[self._readings["known"] > answered]
+            reported_since = set(readings[["code", "time"]].tolist())
             shown = [
                 flag
                 for flag in shown
-                if flag["kind"] == "growth" or parse_time(flag["time"]) > answered
+                if flag["kind"] == "growth"
+                or (time := parse_time(flag["time"])) > answered
+                or (variable_code(flag["variable"]), time) in reported_since
             ]
         flags = [self._words.flag(flag) for flag in shown]
         if alert and alert.mode == "live" and not put_aside:
@@ -63,15 +73,20 @@ class CardBuilder:
             summary = "Bloodstream infection risk is high; the alert is held"
             card = _card(summary, describe(state, self._zone), *flags)
         elif flags:
-            unscored = [_unscored(score)] if score["risk"] is None else []
+            unscored = [self._unscored(score)] if score["risk"] is None else []
             card = _card(self._flag_summary(shown), *flags, *unscored)
         elif score["status"] == "insufficient_data" and not put_aside:
-            card = _card("Bloodstream infection risk is unknown: too little data", _unscored(score))
+            card = _card(
+                "Bloodstream infection risk is unknown: too little data", self._unscored(score)
+            )
         else:
             return []
         if url := patient_url(self._public_url, patient):
             card["links"] = [{"label": "See why in bsiwatch", "url": url, "type": "absolute"}]
         return [card | {"indicator": _INDICATORS.get(state.status, "info")}]
+
+    def _unscored(self, score: dict[str, Any]) -> str:
+        return f"There is no score now. {self._words.reason(score['reason'])}"
 
     def _flag_summary(self, flags: list[Flag]) -> str:
         names = dict.fromkeys(
@@ -95,7 +110,7 @@ class CardBuilder:
         if alert.input_fault:
             lines.append("The unit's data had a feed or drift alarm. Check the values.")
         if score["risk"] is None:
-            lines.append(_unscored(score))
+            lines.append(self._unscored(score))
         else:
             lines.append(f"The risk now is {score['risk']:.1%}.")
         summary = f"Bloodstream infection alert: risk {alert.risk:.1%}, against a usual {usual:.1%}"
@@ -139,10 +154,6 @@ def markdown_text(text: str) -> str:
 def _card(summary: str, *lines: str) -> dict[str, Any]:
     detail = "\n\n".join(map(markdown_text, (*lines, _CAUTION)))
     return {"summary": summary, "detail": detail, "source": {"label": "bsiwatch"}}
-
-
-def _unscored(score: dict[str, Any]) -> str:
-    return f"There is no score now, since {score['reason']}."
 
 
 def _suggestion_id(alert_id: str) -> str:

@@ -121,7 +121,7 @@ async def call_patient_view(
         await audit.read(caller.name, "read_card", [snapshot.patient_keys])
         if open_stay(snapshot.stays, snapshot.at):
             (state,) = await queries.states([snapshot.patient_keys], snapshot.at)
-            builder = CardBuilder(snapshot.scorer, site.map.timezone, settings.public_url)
+            builder = CardBuilder(snapshot, site.map.timezone, settings.public_url)
             cards = builder.of(snapshot.patient_keys.patient, state, scorer.score_now(snapshot))
     elif mode == "live" and not resolved:
         cards = [_UNRESOLVED_CARD]

@@ -41,6 +41,7 @@ class Row(NamedTuple):
     group: Group
     order: tuple[object, ...]
     stale: bool
+    scored: bool
     html: Markup
 
 
@@ -148,6 +149,7 @@ class Board:
                 name: [row.html for row in shown if row.group == name] for name in get_args(Group)
             },
             counts=Counter(row.group for row in rows),
+            unscored=sum(not row.scored for row in rows),
             patients=len(rows),
             hidden=len(rows) - len(shown),
             stale=sum(row.stale for row in rows),
@@ -268,7 +270,7 @@ class Board:
         # An unknown risk comes first in its group, and an infection that is already known last.
         urgency = 0 if score["status"] == "known_bsi" else 1 if risk is None else risk
         order = (get_args(Group).index(group), -urgency, patient_keys.member)
-        return Row(patient_keys, group, order, stale, html)
+        return Row(patient_keys, group, order, stale, risk is not None, html)
 
 
 def _group(score: Mapping[str, Any], state: AlertState, page_context: PageContext) -> Group:

@@ -36,7 +36,8 @@ local function change(known, time, code, sign, millionths)
   local key = pack('<I2I2', hour % 65536, code)
   block.counts[key] = (block.counts[key] or 0) + sign
   block.sums[key] = (block.sums[key] or 0) + sign * millionths
-  if under[code] and (millionths < under[code] or millionths >= start[code]) then
+  -- A withdrawn value is always noted, since it may have been critical under an earlier limit.
+  if sign < 0 or (under[code] and (millionths < under[code] or millionths >= start[code])) then
     block.readings = block.readings or {}
     table.insert(block.readings, pack(READING, known, time, code, sign, millionths))
   end
