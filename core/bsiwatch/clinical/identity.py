@@ -1,10 +1,11 @@
 """Patients' identities: which identifier survives a merge, and whose each event is."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import TypeVar
 
 from bsiwatch.clinical.events import Event, Merge, Patient, PatientEvent, Reassignment
-from bsiwatch.clinical.inheritance import corrections_after_merge
+from bsiwatch.clinical.inheritance import inherit
 from bsiwatch.clinical.reassignment import reassign
 
 Identifier = TypeVar("Identifier")
@@ -42,8 +43,9 @@ def resolve_identities(events: Sequence[Event]) -> list[tuple[int, PatientEvent]
         if isinstance(event, Merge):
             if retired := _record_merge(event, merged_into):
                 survivor = merged_into[retired]
-                added = corrections_after_merge(survivor, events_of(survivor), events_of(retired))
-                stored[survivor] += [*stored.pop(retired), *((index, new) for new in added)]
+                moved = inherit(survivor, events_of(survivor), events_of(retired))
+                indexes = chain((earlier for earlier, _ in stored.pop(retired)), repeat(index))
+                stored[survivor] += zip(indexes, moved, strict=False)
         elif isinstance(event, Reassignment):
             source = survivor_of(event.patient, merged_into)
             target = survivor_of(event.into, merged_into)

@@ -17,20 +17,33 @@ from bsiwatch.clinical.stays import Stay, resolve_stays
 from bsiwatch.clinical.visits import cancellation_of, group_visits
 
 
-def corrections_after_merge(
+def inherit(
     survivor: Patient, own: Sequence[PatientEvent], inherited: Sequence[PatientEvent]
 ) -> list[PatientEvent]:
-    """Return the events to store after the inherited ones, so that the survivor's `own` stand.
+    """Return the inherited events, and then those that make the survivor's `own` stand.
 
-    The inherited events are stored as they are, so that a resend of one is still a resend.
+    Inherited events stay as they are, so that a resend of one is still a resend. Only a stay whose
+    name the survivor has used for another is renamed.
     """
     own_events = [event for event in own if isinstance(event, StayEvent)]
-    other_events = [event for event in inherited if isinstance(event, StayEvent)]
+    starts = {event.stay: event.time for event in own if isinstance(event, Admission)}
+    taken = {
+        event.stay
+        for event in inherited
+        if isinstance(event, Admission) and starts.get(event.stay, event.time) != event.time
+    }
+    events = [
+        event._replace(stay=f"{event.stay[:190]} (merged)")
+        if isinstance(event, Admission | Discharge) and event.stay in taken
+        else event
+        for event in inherited
+    ]
+    other_events = [event for event in events if isinstance(event, StayEvent)]
     stays = resolve_stays(own_events)
-    corrections = list(_own_details(own_events, stays, other_events))
+    events += _own_details(own_events, stays, other_events)
     if stays and stays[-1].end is None:
-        corrections += _ends_of_duplicates(stays[-1].admission, own_events, other_events)
-    return [event._replace(patient=survivor) for event in corrections]
+        events += _demotions(stays[-1].admission, own_events, other_events)
+    return [event._replace(patient=survivor) for event in events]
 
 
 def _own_details(
@@ -52,34 +65,35 @@ def _own_details(
         yield Demographics(others[0].patient, UNDATED, known_sex, birth_date, sender)
 
 
-def _ends_of_duplicates(
+def _demotions(
     present: Admission, own: list[StayEvent], inherited: list[StayEvent]
 ) -> Iterator[StayEvent]:
-    """End each inherited stay that overlaps the survivor's open one, where that one begins."""
+    """Keep each inherited stay from ending the survivor's open one.
 
-    def is_duplicate(admission: Admission, end: int | None) -> bool:
-        if admission.stay == present.stay:
-            return False
-        if end is not None:
-            return end > present.time
+    One that is over is cut short. An open one is only marked, since it may yet be the one in use.
+    """
+
+    def marker(name: str, admission: Admission) -> Iterator[Movement]:
         # A later admission to another unit is the newest word on where the patient is.
         elsewhere = len({admission.location, present.location} - {None}) == 2
-        return not (elsewhere and admission.time > present.time)
+        if not (elsewhere and admission.time > present.time):
+            yield Movement(admission.patient, admission.time, name, "duplicate", False)
 
     ends = {event.stay: event.time for event in inherited if isinstance(event, Discharge)}
     admissions = {event.stay: event for event in inherited if isinstance(event, Admission)}
+    admissions.pop(present.stay, None)
     for name, admission in admissions.items():
-        if is_duplicate(admission, ends.get(name)):
-            yield Discharge(admission.patient, max(admission.time, present.time), name)
+        if name not in ends:
+            yield from marker(name, admission)
+        elif ends[name] > admission.time >= present.time:
+            yield Discharge(admission.patient, admission.time, name)
     movements = (event for event in (*inherited, *own) if isinstance(event, Movement))
     shared = set(own)  # A visit that both identifiers tell of is one visit.
     for name, visit in group_visits(movements).items():
         spells = visit_spells(name, visit)
         if not spells or not shared.isdisjoint(visit):
             continue
-        if is_duplicate(spells[-1].admission, spells[-1].end):
-            undoing = cancellation_of(visit, present.time)
-            if spells[0].admission.time >= present.time:
-                yield undoing
-            else:
-                yield undoing._replace(time=present.time, kind="discharge", cancelled=False)
+        if spells[-1].end is None:
+            yield from marker(name, spells[-1].admission)
+        elif spells[-1].admission.time >= present.time:
+            yield cancellation_of(visit, present.time)

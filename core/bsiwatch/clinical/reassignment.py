@@ -15,9 +15,11 @@ from bsiwatch.clinical.events import (
     Observation,
     PatientEvent,
     Reassignment,
+    StayEvent,
     known_at,
 )
-from bsiwatch.clinical.inheritance import corrections_after_merge
+from bsiwatch.clinical.inheritance import inherit
+from bsiwatch.clinical.stays import open_stay, resolve_stays
 from bsiwatch.clinical.versions import group_versions, identity, in_force
 from bsiwatch.clinical.visits import cancellation_of, effective_movements, group_visits
 
@@ -40,12 +42,15 @@ def reassign(
     if change.visit is None:
         periods = [(-math.inf, change.time)]
         transfer.copies.extend(event for event in source if isinstance(event, Demographics))
-    transfer.copies.extend(corrections_after_merge(change.into, target, transfer.copies))
+    transfer.copies[:] = inherit(change.into, target, transfer.copies)
+    left = (*source, *transfer.withdrawals)
+    remaining = resolve_stays(event for event in left if isinstance(event, StayEvent))
     results = [
         event
         for event in source
         if isinstance(event, Observation | Culture)
         and any(start <= event.time <= end for start, end in periods)
+        and open_stay(remaining, event.time) is None  # That stay's results are not the visit's.
     ]
     _move_observations(change, results, target, transfer)
     _move_cultures(change, results, target, transfer)

@@ -51,7 +51,7 @@ BirthDate = Annotated[str, BeforeValidator(_date_as_text), AfterValidator(_check
 Sex = Literal["female", "male", "unknown"]
 Status = Literal["preliminary", "final", "corrected", "retracted"]
 CultureStatus = Literal["pending", "preliminary", "final", "corrected", "retracted", "cancelled"]
-MovementKind = Literal["admit", "transfer", "discharge", "update", "renumber"]
+MovementKind = Literal["admit", "transfer", "discharge", "update", "renumber", "duplicate"]
 
 # A misspelt field would otherwise be dropped, and its default used, with no error.
 _STRICT = ConfigDict(extra="forbid", strict=True)
@@ -125,8 +125,10 @@ class MovementEvent(_Event):
 
     An `update` says where the patient is, but not since when. Its `visit_start` is when they came
     to the hospital. An admit's `located_at` is a later time at which its location is known to hold:
-    it counts only from then if earlier steps put the patient elsewhere. A `renumber` says only that
-    `prior_visit` and `visit` are one visit.
+    it counts only from then if earlier steps put the patient elsewhere. A discharge with it only
+    repeats an earlier one, and so does not undo that one's cancellation. A `renumber` says only
+    that `prior_visit` and `visit` are one visit. A `duplicate` says only that `visit`, or the stay
+    of that name, gives way to any other that is open.
     """
 
     type: Literal["movement"]

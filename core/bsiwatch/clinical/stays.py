@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bsiwatch.clinical.events import Admission, Demographics, Discharge, Movement, StayEvent
-from bsiwatch.clinical.movements import Spell, sex_and_birth_date, visit_spells
+from bsiwatch.clinical.movements import Spell, departure_of, sex_and_birth_date, visit_spells
 from bsiwatch.clinical.schema import MAX_AGE, birth_day
 from bsiwatch.clinical.times import HOUR, to_datetime
 from bsiwatch.clinical.visits import group_visits
@@ -19,8 +19,8 @@ MAX_SHORT_STAY = 24 * HOUR
 class Stay(NamedTuple):
     """An ICU stay, which is open from its admission's time up to, but not including, `end`.
 
-    `assumed_since` is set where the start of ICU care is only when the patient was first seen
-    there. It is when they came to the hospital.
+    `assumed_since` is set where the start of ICU care is not known. It is when the patient came
+    to the hospital.
     """
 
     admission: Admission
@@ -77,7 +77,7 @@ def resolve_stays(events: Iterable[StayEvent]) -> list[Stay]:
             kept[-1] = kept[-1]._replace(end=start)
         kept.append(spell)
     stays: list[Stay] = []
-    for admission, end, assumed_since, _ in kept:
+    for admission, end, assumed_since, *_ in kept:
         if stays and admission.time - (stays[-1].end or 0) <= MAX_ABSENCE:
             stays.append(Stay(admission, end, stays[-1].in_care_since(), stays[-1].assumed_since))
         else:
@@ -86,14 +86,14 @@ def resolve_stays(events: Iterable[StayEvent]) -> list[Stay]:
 
 
 def restates(event: StayEvent) -> bool:
-    """Whether an event gives a stay's present bed, with nothing to say when it was sent."""
+    """Whether an event gives the patient's present place, with nothing to say when it was sent."""
     if isinstance(event, Movement):
-        return event.kind == "admit" and event.icu and bool(event.account) and not event.recorded_at
+        return event.kind == "admit" and bool(event.account) and not event.recorded_at
     return isinstance(event, Admission)
 
 
 def without_resends(events: Iterable[StayEvent]) -> list[StayEvent]:
-    """Drop repeats, but for those that restate a bed after another one was given.
+    """Drop repeats, but for those that put the patient back in an ICU bed.
 
     The service's commit.lua applies the same rule.
     """
@@ -102,7 +102,8 @@ def without_resends(events: Iterable[StayEvent]) -> list[StayEvent]:
     for event in events:
         subject = (type(event), event[2])  # This is the stay or the visit, where it matters.
         if event in distinct:
-            if not (restates(event) and restates(latest[subject])):
+            in_icu = not isinstance(event, Movement) or event.icu
+            if not (in_icu and restates(event) and restates(latest[subject])):
                 continue
             del distinct[event]
         distinct[event] = None
@@ -114,20 +115,37 @@ def _spells(events: Iterable[StayEvent]) -> list[Spell]:
     """Each stay as its own events tell it. Its last admission and last new discharge count."""
     distinct = without_resends(events)
     spells = {event.stay: Spell(event) for event in distinct if isinstance(event, Admission)}
+    departures: list[int] = []
+    duplicates = set()
     if movements := [event for event in distinct if isinstance(event, Movement)]:
         person = sex_and_birth_date(event for event in distinct if isinstance(event, Demographics))
         for name, visit in group_visits(movements).items():
-            spells |= {spell.admission.stay: spell for spell in visit_spells(name, visit, *person)}
+            own = {spell.admission.stay: spell for spell in visit_spells(name, visit, *person)}
+            spells |= own
+            departures += filter(None, [departure_of(visit)])
+            if any(movement.kind == "duplicate" for movement in visit):
+                duplicates |= {name, *own}
     ends = {event.stay: event.time for event in distinct if isinstance(event, Discharge)}
-    return [spell._replace(end=spell.end or ends.get(name)) for name, spell in spells.items()]
+
+    def end_of(name: str, spell: Spell) -> int | None:
+        last_seen = max(spell.admission.time, spell.confirmed_at)
+        later = (time for time in departures if time > last_seen)
+        return spell.end or ends.get(name) or min(later, default=None)
+
+    return [
+        spell._replace(end=end_of(name, spell), is_duplicate=name in duplicates)
+        for name, spell in spells.items()
+    ]
 
 
 def _surrounds(outer: Spell, inner: Spell) -> bool:
+    """Whether a stay goes on in spite of one that begins during it."""
     if inner.end is None:
-        return False
+        return inner.is_duplicate and not outer.is_duplicate
     if outer.end is not None:
         return outer.end > inner.end
-    return inner.end - inner.admission.time <= MAX_SHORT_STAY and not inner.follows_patient
+    is_slip = inner.end - inner.admission.time <= MAX_SHORT_STAY and not inner.follows_patient
+    return outer.confirmed_at > inner.end or (is_slip and not outer.is_duplicate)
 
 
 def open_stay(stays: Sequence[Stay], at: int) -> Stay | None:

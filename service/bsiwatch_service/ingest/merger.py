@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bsiwatch.clinical.catalogue import Catalogue
 from bsiwatch.clinical.events import IdentityChange, Merge, PatientEvent, Reassignment, StayEvent
-from bsiwatch.clinical.inheritance import corrections_after_merge
+from bsiwatch.clinical.inheritance import inherit
 from bsiwatch.clinical.reassignment import reassign
 from bsiwatch.clinical.stays import resolve_stays
 from bsiwatch.clinical.times import SECOND
@@ -66,7 +66,7 @@ class Merger:
         merges = self._merges
         if (sealed := await merges.seal(retired, survivor)) is not None:
             own = await merges.facts(survivor)
-            events = sealed.facts + corrections_after_merge(survivor.patient, own, sealed.facts)
+            events = inherit(survivor.patient, own, sealed.facts)
             events += await self._observations(retired)
             survivor = await self._commit(survivor, events, max(now, sealed.at), now, b"m")
             # Alerts move before scores, or the alert rule would see those hours twice.
@@ -89,8 +89,8 @@ class Merger:
             facts + await self._observations(source),
             await merges.facts(target) + await self._observations(target),
         )
-        if not transfer.withdrawals and _is_in_icu(facts):
-            raise EventError("the patient is in an ICU, but has no such visit to move")
+        if change.visit and not transfer.withdrawals:
+            raise EventError("the patient has no such visit to move, or it has not arrived yet")
         at = max(now, change.time)
         await self._commit(target, transfer.copies, at, now, b"w")
         if _is_in_icu(facts) and not _is_in_icu(facts + transfer.withdrawals):

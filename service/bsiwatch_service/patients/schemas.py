@@ -62,7 +62,7 @@ class CensusEntry(ServedScore):
     """A score, and where its patient is.
 
     `start_assumed` says that it is not known when their ICU care began, so that `admitted` and
-    `icu_hour` count from when they were first seen there.
+    `icu_hour` are only estimates.
     """
 
     admitted: str

@@ -77,10 +77,13 @@ def read_encounter(reader: ResourceReader, entry: Entry) -> None:
         for location in resource.get("location", ())
         if location.get("status") not in ("planned", "reserved")
     ]
+    undated = not any("start" in location.period for location in locations)
+    if undated:
+        locations = [location for location in locations if not location.completed] or locations
     if status in _NOT_STARTED:
         steps = [template._replace(cancelled=True)]
     elif any(location.icu for location in locations):
-        steps = _movements(reader, entry, locations, template, finished)
+        steps = _movements(reader, entry, locations, template, finished, recorded)
     elif locations:
         for name in dict.fromkeys(location.name or "" for location in locations):
             reader.into.note("ignored", f"the place {name[:60]!r} is not an ICU")
@@ -90,14 +93,17 @@ def read_encounter(reader: ResourceReader, entry: Entry) -> None:
         steps = [template._replace(time=start, location=locations[-1].name)]
     else:
         reader.into.note("ignored", "an Encounter that names no location opens no stay")
-        if finished and (end := reader.recorded(period.get("end"), entry)):
-            reader.into.add(template._replace(time=end, kind="discharge", recorded_at=recorded))
+        if finished and (end := reader.recorded(period.get("end"), entry) or recorded):
+            reader.into.add(
+                template._replace(
+                    time=end, kind="discharge", account="finished", recorded_at=recorded
+                )
+            )
         return
     # Some senders list only where the patient is now, and that must not undo what went before.
     if steps[0].time > (reader.recorded(period.get("start"), entry) or UNDATED):
         steps[0] = steps[0]._replace(kind="transfer")
     account = blake2b(repr([step[1:12] for step in steps]).encode(), digest_size=6).hexdigest()
-    undated = not any("start" in location.period for location in locations)
     if undated and recorded and steps[0].time != UNDATED:
         # It says where the patient was when it was written, but not since when.
         left = steps[1].time if steps[1:] else reader.recorded(period.get("end"), entry)
@@ -113,6 +119,7 @@ def _movements(
     locations: list[_Location],
     template: Movement,
     finished: bool,
+    recorded: int | None,
 ) -> list[Movement]:
     """A movement for each change of ICU or bed. A location with no end lasts until the next."""
     resource: resources.Encounter = entry.resource
@@ -146,6 +153,11 @@ def _movements(
                 template._replace(time=time, kind=kind, icu=bool(icu), location=icu, bed=bed)
             )
     if unit and unit.icu:
+        if end is None and (finished or unit.completed) and recorded:
+            reader.into.note(
+                "assumed", "an Encounter with no end, taken to end when it was updated"
+            )
+            end = max(recorded, steps[-1].time)
         if end is not None:
             concept = resource.get("hospitalization", {}).get("dischargeDisposition", {})
             disposition = label(next((code for _, code in resources.pairs(concept)), None))

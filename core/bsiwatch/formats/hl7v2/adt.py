@@ -18,7 +18,7 @@ _MOVES: dict[str, MovementKind] = {
     "A03": "discharge",
     "A08": "update",
 }
-_CANCELS: dict[str, MovementKind] = {"A11": "admit", "A12": "transfer", "A13": "discharge"}
+_CANCELS: dict[str, MovementKind] = {"A11": "admit", "A23": "admit", "A12": "transfer", "A13": "discharge"}
 _MERGES = ("A40", "A18", "A30", "A34", "A36", "A39")
 # These move one visit's data to another patient, and A47 all of it.
 _VISIT_MOVES = ("A42", "A44", "A45")
@@ -26,6 +26,9 @@ _VISIT_MOVES = ("A42", "A44", "A45")
 _RENUMBERINGS = ("A06", "A07", "A35", "A36", "A41", "A42", "A44", "A45", "A49", "A50")
 _NEED_MRG = {*_MERGES, *_RENUMBERINGS, "A47"} - {"A06", "A07"}
 TRIGGERS = frozenset((*_MOVES, *_CANCELS, *_NEED_MRG, "A31"))
+# These values of PV1-36 are not a discharge. All but the first are from HL7's table 0112.
+_STILL_A_PATIENT = {"", *map(str, range(30, 40))}
+_NO_PLACE = ("", "UNK", "UNKNOWN", "NONE")
 _SEXES: dict[str, Sex] = {"F": "female", "M": "male"}
 _SEXES |= {"O": "unknown", "U": "unknown", "A": "unknown", "N": "unknown", "X": "unknown"}
 
@@ -105,7 +108,8 @@ class AdtReader:
             if (source := self._retired(mrg, patient)) != patient:
                 if time == UNDATED:
                     raise Refusal("the message has no time in EVN-2 or MSH-7")
-                self._into.add(Reassignment(source, time, patient, moved, sender))
+                happened = self._times.recorded(("EVN-6", self._evn[6])) or time
+                self._into.add(Reassignment(source, happened, patient, moved, sender))
         if self._trigger in _RENUMBERINGS:
             # A visit goes by its number or, where the feed gives none, by its account's.
             for new, old in ((visit, text(mrg[5])), (account, text(mrg[3]))):
@@ -134,11 +138,16 @@ class AdtReader:
             kind = "discharge"  # The update may correct the time of the discharge.
         unit, room, bed, facility = map(text, self._message.components(pv1[3], 4))
         icu = self._directory.icu([unit, f"{unit}@{facility}"], self._into)
-        if kind == "update" and (not unit or text(pv1[2]) == "P" or text(pv1[36])):
-            return  # It names no place, or the patient is not admitted yet, or has left.
+        if kind == "update" and (unit.upper() in _NO_PLACE or text(pv1[2]) == "P"):
+            return  # It names no place, or the patient is not admitted yet.
+        if kind == "update" and text(pv1[36]) not in _STILL_A_PATIENT:
+            self._into.note("ignored", "an update with a discharge disposition but no time")
+            return
         if kind == "transfer" and not unit and not cancelled:
             raise Refusal("a transfer names no place in PV1-3")
         time, visit_start = self._step_times(kind, pv1)
+        if icu and kind in ("admit", "update") and time == visit_start and not cancelled:
+            time = max(time, recorded or time)  # Some senders only repeat PV1-44 in EVN-6.
         if icu is None and unit and kind != "discharge":
             self._into.note("ignored", f"the place {unit[:40]!r} is not an ICU")
         located_at = None
@@ -147,6 +156,8 @@ class AdtReader:
             located_at = time
             time = visit_start
             visit_start = None
+        elif kind == "discharge" and self._trigger == "A08":
+            located_at = time
         elif kind == "transfer":
             visit_start = (visit_start or time) if self._may_have_been_in_icu(pv1) else None
         self._into.add(
@@ -165,7 +176,7 @@ class AdtReader:
                 self._message.sender,
                 visit_start,
                 None,
-                label(text(pid[18])) if kind == "admit" and text(pv1[19]) else None,
+                label(text(pid[18])) if text(pv1[19]) else None,
                 located_at,
             )
         )
@@ -178,7 +189,11 @@ class AdtReader:
             ("MSH-7", self._message.header[7]),
         )
         own_field = {"admit": ("PV1-44", pv1[44]), "discharge": ("PV1-45", pv1[45])}
-        time = self._times.first(own_field.get(kind, ("", "")), *event_fields)
+        own = own_field.get(kind, ("", ""))
+        if kind == "discharge" and own[1] and self._times.recorded(own) is None:
+            self._into.note("assumed", "a discharge at the message's time, as PV1-45 is no instant")
+            own = ("", "")
+        time = self._times.first(own, *event_fields)
         if time is None:
             raise Refusal("the message has no time in EVN-6, EVN-2 or MSH-7")
         if time.ambiguous:

@@ -52,4 +52,6 @@ def give_to_occupants(
 def _had_happened(event: StayEvent, at: int) -> bool:
     if isinstance(event, Movement) and (event.cancelled or event.kind == "renumber"):
         return True  # A correction says what was true all along.
+    if isinstance(event, Movement) and event.located_at:
+        return max(event.time, event.located_at) <= at
     return event.time <= at

@@ -176,7 +176,7 @@ local function stay_fact(row)
   if kind == 'movement' then
     local step, icu, recorded = fields[4], fields[5], field(11)
     fact.account, fact.sender, fact.entered, fields[11] = field(10), field(12), recorded, 0
-    fact.restates = step == 'admit' and icu and fact.account and not recorded
+    fact.restates = step == 'admit' and fact.account and not recorded
     fact.leaves = step == 'discharge' or not icu
     if step == 'update' then fact.entered, fields[2] = recorded or time, 0 end
     if field(16) then fields[16] = 0 end
@@ -197,7 +197,7 @@ end
 -- that say the same, only the first and the last are kept.
 local function add_stay_event(row)
   local new, held = stay_fact(row), call('HEXISTS', facts, row) == 1
-  if held and not new.restates then return 'd' end
+  if held and (new.leaves or not new.restates) then return 'd' end
   if not stays then
     local lines = call('HGET', meta, 'stays') or ''
     stays, stay_bytes = {}, #lines
