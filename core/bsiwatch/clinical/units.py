@@ -52,10 +52,10 @@ def _terms(*rows: tuple[Kind, str, str]) -> dict[str, _Term]:
 
 # The base units are the gram, mole, equivalent, enzyme unit, litre, second and pascal.
 _METRIC = _terms(
-    ("mass", "1", "g gm gms gram grams gramme"),
+    ("mass", "1", "g gs gm gms gram grams gramme"),
     ("amount", "1", "mol mole moles"),
-    ("charge", "1", "eq"),
-    ("activity", "1", "u iu unit units intunit intlunit intlunits"),
+    ("charge", "1", "eq equiv val"),
+    ("activity", "1", "u iu ie unit units intunit intlunit intlunits"),
     ("activity", "6e7", "kat"),
     ("volume", "1", "l liter liters litre litres"),
     ("time", "1", "s sec secs second seconds sek"),
@@ -76,6 +76,7 @@ _PREFIXES = {
 }
 _MULTIPLES = _terms(
     ("count", "1e3", "k th thou thous thousand thousands tsd"),
+    ("count", "1e5", "lakh lakhs"),
     ("count", "1e6", "mill million millions mio"),
     ("count", "1e9", "giga gpt bil bill billion"),
 )
@@ -90,28 +91,32 @@ _TERMS = (
     | _terms(
         ("count", "1", "fraction ratio inr inr(poc)"),
         ("count", "1", "# count cell cells wbc wbcs plt plts platelets"),
-        ("count", "1", "b beat beats br breath breaths insp resp resps respirations"),
-        ("percent", "1", "% percent pct vol%"),
+        ("count", "1", "b bts beat beats br breath breaths insp resp resps respirations"),
+        ("percent", "1", "% percent pct vol% %pcv %sat %spo2"),
         ("volume", "1e-6", "mm3 cmm cumm"),
         ("volume", "1e-3", "cc cm3"),
         ("time", "60", "min mins minute minutes"),
-        ("pressure", "133.322", "mmhg torr"),
+        ("pressure", "133.322", "mmhg mmofhg torr"),
         ("celsius", "1", "c cel celsius centigrade"),
-        ("fahrenheit", "1", "f fahrenheit"),
+        ("fahrenheit", "1", "f fahr fahrenheit"),
         ("ph", "1", "ph phunit phunits"),
     )
 )
 _ANNOTATION = re.compile(r"\{([^{}]*)\}")
-_POWER_OF_TEN = re.compile(r"[x*]? ?(?:10 ?(?:\*\*?|\^|e|~| )|e|10(?=\()) ?\(?\+?(\d\d?)\)?(?!\d)")
+_POWER_OF_TEN = re.compile(
+    r"[x*]? ?(?:10 ?(?:\*\*?|\^|e|~| )|1?e|10(?=\()) ?\(?\+?(\d\d?)\)?(?!\d)"
+)
 _ROUND_NUMBER = re.compile(r"x? ?(1(?:,?0)*)(?![\d,.])")
-_DEGREES = re.compile(r"^(?:°|deg(?:rees?)?)(?=[cf])")
+_DEGREES = re.compile(r"^(?:°|o|deg(?:rees?)?)(?=[cf])")
 # Each rewrites an abbreviation as a quotient. They run in order, while case still counts.
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
+        (r"(?i) ?\((?:s|calc\.?|calculated|v/v)\)", ""),
+        (r"(?i)^mm ?[/(] ?hg\)?$", "mmHg"),
         (r"(?i)(?:^| )per ", "/"),
         (r"(?i)^([^/]*?)[. ]?\b([a-z]+)\^?-1$", r"\1/\2"),
-        (r"(?i)^(?:b|br|r)pm$", "/min"),
+        (r"(?i)^(?:b|br|r)\.?p\.?m\.?$", "/min"),
         (r"(?i)^(m?gm?) ?%$", r"\1/dL"),
         (r"^([mun])M$", r"\1mol/L"),
         (r"^G(?= ?/ ?[lL]$)", "giga"),
@@ -132,7 +137,7 @@ def parse_unit(text: str) -> Unit | None:
 def _parse(written: str) -> Unit | None:
     # Unicode's compatibility form would turn 10 and a superscript 9 into 109.
     text = re.sub("(?<=10)(?=[\u00b2\u00b3\u00b9\u2070-\u2079])", "^", written)
-    text = unicodedata.normalize("NFKC", text.replace("\u00ba", "°")).translate(_SIGNS)
+    text = unicodedata.normalize("NFKC", re.sub("[\u00ba\u02da]", "°", text)).translate(_SIGNS)
     annotations = " ".join(_ANNOTATION.findall(text)).lower()
     # UCUM gives an annotation no meaning, so a sender that puts a multiplier in one is in error.
     if any(word in _MULTIPLES or word.isdigit() for word in re.split(r"\W+", annotations)):
