@@ -330,3 +330,9 @@ def test_the_mimic_demos_gases(shared_data):
     assert source.ignored["labevents.csv.gz: venous pCO2"] == 166
     variables = [event.variable for event in source.events() if isinstance(event, Observation)]
     assert variables.count("paco2") == 889 - 166
+
+
+def test_a_pressure_that_is_upside_down_is_rejected():
+    translation = feed(oru(obx("85354-9", "60/120", "mmHg", kind="ST")))
+    assert translation.events == []
+    assert "under its diastolic" in notes(translation)

@@ -160,6 +160,9 @@ class Measurements:
         if match and match[4]:
             units = (*units, match[4])
         numbers = match.groups()[:3] if match else (None, None, None)
+        if match and match[2].isdigit() and int(match[1]) < int(match[2]) and status != "retracted":
+            into.reject(Refusal("a blood pressure's systolic value is under its diastolic"))
+            numbers = (None, None, None)
         for name, number in zip(PRESSURES, numbers, strict=True):
             try:
                 if number and number.isdigit():
