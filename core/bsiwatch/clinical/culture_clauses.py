@@ -17,6 +17,7 @@ _GROWTH = Term(Role.ANYTHING, "growth")
 _FULL_STOP = Term(Role.STOP, ".")
 _SPACED_SLASH = Term(Role.AND, "spaced slash")
 _DENIED_PLACES = ({"no", "aerobic"}, {"no", "anaerobic"}, {"no", "aerobic", "anaerobic"})
+_OTHER_BOTTLE = {"aerobic": "anaerobic", "anaerobic": "aerobic"}
 IsScreened = Callable[[str], bool]
 
 
@@ -106,6 +107,8 @@ class _Splitter:
         elif role is Role.NOTICE:
             self._in_notice = True
             self._start(Term(Role.COMMA, ","))
+        elif clause.is_about(*_NAMED) and _is_other_bottle(term, clause):
+            self._describe(self._start(Term(Role.COMMA, ",")), term)
         elif role not in (Role.IDLE, Role.SUBSPECIES):
             starts = role in _LEADING and (clause.subject or (clause.has_verdict and clause.denied))
             self._describe(self._start(None) if starts else clause, term)
@@ -182,6 +185,11 @@ class _Splitter:
         clause.leads = clause.denied or clause.doubted or clause.has(Role.TEST)
         # In "aerobic bottle negative anaerobic bottle E. coli", the denial is of something else.
         clause.doubted |= clause.has(Role.DENY) and clause.has(Role.PLACE) and term.role in _NAMED
+
+
+def _is_other_bottle(term: Term, clause: Clause) -> bool:
+    """Whether a term turns to the second bottle, as in "aerobic: E. coli anaerobic: no growth"."""
+    return _OTHER_BOTTLE.get(term.text) in clause.words
 
 
 def _attach_verdicts(clauses: list[Clause], outer: Clause | None) -> list[Clause]:

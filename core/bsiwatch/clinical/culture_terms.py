@@ -95,13 +95,16 @@ _SHORTHAND = [
         (r"\bn/a\b", "n a"),
         (r"\band/or\b", "or"),
         (r"\?", " query "),
+        (r"(?<=[.;\n]) ?for (?=[a-z])", " if "),  # "For Brucella, call us" is advice.
+        (r"\(was\b", "(previously"),
+        (r"(?<=[a-z:] )(?<!day )0(?= ?(?:cfu|[,;)]|$))", " n a "),
         (r"\bnon-(?!detect|react)", "non prefix "),
         (r"\bday (\d) of (?!\1)\d\b", "to date"),
         (r"(?<![\d/])0 ?(?:/|of|out of) ?\d(?![\d/])", " none "),
         (r"(?<![\d/])(\d) ?(?:/|of|out of) ?(?!\1)\d(?![\d/])", " some "),
         (r"(?<=\d)[-/](?=\d)", " "),
         (r" / ", " spaced slash "),
-        (r"\b(sp|spp|ssp|subsp|var|staph|strep|coag|gm|grp|gp|dr|mr|mrs|ms|vs)\.", r"\1 "),
+        (r"\b(sp|spp|ssp|subsp|var|staph|strep|kleb|ps|coag|gm|grp|gp|dr|mr|mrs|ms|vs)\.", r"\1 "),
         (r"\b(coag(?:ulase)?|gram)[ -]{1,2}(neg|pos)\.", r"\1 \2 "),
     )
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from bsiwatch.clinical.culture_clauses import Clause, read_clauses
@@ -19,7 +20,7 @@ MAX_TEXT_LENGTH = 10_000
 MAX_STORED_LENGTH = 200
 # These mark a stored text so that it keeps its meaning. culture_words.toml has their roles.
 STAIN_ONLY = "(stain only)"
-_UNREADABLE = "Unclear text:"
+UNREADABLE = "Unclear text:"
 _UNCLEAR = Organism("unknown", "unclear")
 _UNNAMED = Organism("unknown", "growth", provisional=True)
 # With no subject, only these make a denial a result: "specimen not found" is none.
@@ -137,7 +138,7 @@ class Organisms:
         if reading.kind == "pathogen":
             pathogens = (grown.name for grown in reading.growth if grown.kind == "pathogen")
             return min(pathogens).capitalize()[:MAX_STORED_LENGTH]
-        return f"{_UNREADABLE} {line}"[:MAX_STORED_LENGTH].rstrip()
+        return f"{UNREADABLE} {line}"[:MAX_STORED_LENGTH].rstrip()
 
     # The names are loaded on first use, since many processes never read a culture.
     @cached_property
@@ -169,13 +170,48 @@ class Organisms:
         roles = {term.role for term in terms}
         if Role.UNREADABLE in roles:
             return Reading(frozenset([_UNCLEAR]))
-        reading = combine(map(self._read_clause, read_clauses(terms, self._names.is_screened)))
+        clauses = list(read_clauses(terms, self._names.is_screened))
+        if not any(term.text == "coagulase positive" for term in terms):
+            self._name_other_staphylococci(clauses)
+        self._doubt_remarks(clauses)
+        reading = combine(map(self._read_clause, clauses))
         if Role.STAIN_ONLY in roles:
             stains = (grown for grown in reading.growth if grown.provisional)
             return Reading(frozenset(stains) or frozenset([_UNNAMED]))
         if reading.cancelled and reading.growth == {_UNCLEAR} and Role.ORGANISM not in roles:
             return Reading(cancelled=True)  # The other words give the reason.
         return reading
+
+    def _name_other_staphylococci(self, clauses: list[Clause]) -> None:
+        """Read "Staphylococcus species, not aureus" as laboratories mean it."""
+        for clause, following in pairwise(clauses):
+            if clause.subject is None or following.subject is None:
+                continue
+            names = (clause.subject.text, following.subject.text)
+            excluded = following.denied and following.leads and not following.doubted
+            if names == ("staphylococcus", "staphylococcus aureus") and excluded:
+                organism = self._names.named("coagulase negative staphylococcus")
+                clause.subject = clause.subject._replace(organism=organism)
+
+    def _doubt_remarks(self, clauses: list[Clause]) -> None:
+        """Doubt an organism among unknown words, if the text has a result without it.
+
+        "No growth. Patient on treatment for Candida" is a result followed by a remark.
+        """
+        remarks = [
+            clause
+            for clause in clauses
+            if clause.is_about(Role.ORGANISM) and clause.has(Role.UNKNOWN)
+            if not clause.has(Role.PLACE)
+        ]
+        if not remarks:
+            return
+        rest = combine(
+            self._read_clause(clause) for clause in clauses if not clause.has(Role.UNKNOWN)
+        )
+        if rest.no_growth or rest.identified:
+            for remark in remarks:
+                remark.doubted |= not remark.denied
 
     def _read_clause(self, clause: Clause) -> Reading:
         in_notice = clause.has(Role.NOTICE)

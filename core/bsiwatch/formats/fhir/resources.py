@@ -82,6 +82,7 @@ class Component(TypedDict, total=False):
     valueRange: Any
     valueRatio: Any
     valueSampledData: Any
+    interpretation: Annotated[list[Concept], _BOUNDED]
 
 
 class Link(TypedDict, total=False):

@@ -313,9 +313,10 @@ def _value_of(
 
 def _values(test: str, holder: Any) -> Iterator[Finding]:
     """What an Observation or one of its components says, in its value and in its notes."""
+    flags = frozenset(code for flag in holder.get("interpretation", ()) for _, code in pairs(flag))
     if concept := holder.get("valueCodeableConcept"):
-        yield Finding(test, pairs(concept), display_text(concept))
+        yield Finding(test, pairs(concept), display_text(concept), flags)
     elif text := holder.get("valueString"):
-        yield Finding(test, (), text)
+        yield Finding(test, (), text, flags)
     for note in holder.get("note", ()):
         yield Finding("comment", (), note.get("text", ""))

@@ -14,6 +14,8 @@ from bsiwatch.formats.messages.translation import Refusal, identifier
 
 _WITHDRAWN = ("D", "W", "X")
 _WITHOUT_VALUE = (*_WITHDRAWN, "I", "O", "N")
+# In OBX-2, these are a document and a link to one.
+_ATTACHMENTS = ("ED", "RP")
 # In ORC-1, these also end an order: it is discontinued, refused or replaced.
 _ENDED = CANCELLATIONS | {"DC", "OD", "DR", "UA", "RP", "RU", "RQ"}
 # These place an order or report its progress. The rest, such as a hold, say that nothing is drawn.
@@ -50,7 +52,7 @@ def read_culture(
         message.sender,
         identifier(f"{number}/{text(order.request[4])}", "the order's number"),
     )
-    growth.add(culture, list(_findings(message, order, tests)), into)
+    growth.add(culture, list(_findings(reading, order, tests)), into)
 
 
 def is_ended(message: Message, order: Order) -> bool:
@@ -92,15 +94,20 @@ def read_culture_order(reading: Reading, patient: Patient, order: Order) -> None
     into.add(culture_order(patient, time.instant, name, ended, recorded, message.sender))
 
 
-def _findings(message: Message, order: Order, tests: list[Test]) -> Iterator[Finding]:
+def _findings(reading: Reading, order: Order, tests: list[Test]) -> Iterator[Finding]:
+    message, _, into = reading
     for (_, result), test in zip(order.results, tests, strict=True):
         kind = "unmapped" if test.meaning.verdict == "unmapped" else test.meaning.name
         if kind not in (*CULTURE_TESTS, "unmapped") or message.text(result[11]) in _WITHOUT_VALUE:
             continue
+        if result[2] in _ATTACHMENTS:
+            into.note("ignored", "a document attached to a blood culture")
+            continue
+        flags = frozenset(map(message.text, message.repetitions(result[8])))
         for value in message.repetitions(result[5]):
             coded = result[2] in ("CE", "CWE", "CNE") or message.delimiters[1] in value
             content = codings(message, value) if coded else ((), message.unescape(value))
-            yield Finding(kind, *content)
+            yield Finding(kind, *content, flags, "" if coded else test.code)
     for result, note in order.notes:
         if message.text(result[11]) not in _WITHDRAWN:
             for line in filter(None, map(message.unescape, message.repetitions(note[3]))):

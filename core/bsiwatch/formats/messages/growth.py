@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from bsiwatch.clinical.codes import Coding, coded_organism
@@ -10,6 +11,7 @@ from bsiwatch.clinical.organisms import (
     MAX_STORED_LENGTH,
     MAX_TEXT_LENGTH,
     STAIN_ONLY,
+    UNREADABLE,
     Organisms,
     Reading,
     combine,
@@ -20,17 +22,23 @@ from bsiwatch.formats.messages.translation import Refusal, Translation, label
 MAX_ORGANISMS = 50
 # A line that ends like this goes on in the next result, as "MRSA PCR:" does in "Negative".
 _OPEN_ENDING = re.compile(r"(?:[:,]|\b(?:no|not|for|of|or|and|than))$", re.IGNORECASE)
+# These are from HL7's table 0078, which FHIR's `interpretation` also uses.
+_NEGATIVE_FLAGS = frozenset(("NEG", "ND", "NR"))
+_POSITIVE_FLAGS = frozenset(("POS", "DET", "A", "AA"))
 
 
 class Finding(NamedTuple):
     """One result under a culture.
 
-    `test` is "gram_stain", "unmapped", "comment" for a note's text, or a kind of culture.
+    `test` is "gram_stain", "unmapped", "comment" for a note's text, or a kind of culture. `flags`
+    has its abnormal flags. Findings in a row with the same `report` may be lines of one text.
     """
 
     test: str
     codings: Sequence[Coding]
     text: str
+    flags: frozenset[str] = frozenset()
+    report: str = ""
 
 
 class GrowthReader:
@@ -57,6 +65,9 @@ class GrowthReader:
         doubts = []
         if unmapped.identified or _adds_pathogen(unmapped, result):
             doubts.append("a result with an unmapped code names an organism: map the code")
+        flagged = any(finding.flags & _POSITIVE_FLAGS for finding in findings)
+        if flagged and result.kind == "no_growth" and not stains:
+            doubts.append("a blood culture with no growth is flagged as abnormal")
         # A comment on an order gives its reason, which may be an earlier culture's organism.
         comment = "\n".join(finding.text for finding in findings if finding.test == "comment")
         if comment and culture.status != "pending":
@@ -109,7 +120,21 @@ class GrowthReader:
 
     def _texts(self, findings: Iterable[Finding]) -> list[str]:
         """The texts of one test's findings, with each unfinished line joined to the next."""
-        return list(self._join_lines(filter(None, map(self._text, findings))))
+        lines: list[str] = []
+        for report, group in groupby(findings, key=lambda finding: finding.report):
+            texts = list(filter(None, map(self._flagged_text, group)))
+            lines += self._together_if_in_doubt(texts) if report else texts
+        return list(self._join_lines(lines))
+
+    def _together_if_in_doubt(self, lines: list[str]) -> list[str]:
+        """A report's lines, as one text if a pathogen in one of them is put in doubt by another."""
+        organisms = self._organisms
+        whole = "\n".join(lines)
+        if len(lines) < 2 or len(whole) > MAX_TEXT_LENGTH:
+            return lines
+        apart = organisms.classify_all(list(self._join_lines(lines)))
+        in_doubt = apart.kind == "pathogen" and organisms.classify(whole).kind == "unknown"
+        return [whole] if in_doubt else lines
 
     def _join_lines(self, lines: Iterable[str]) -> Iterator[str]:
         start = heading = ""
@@ -130,13 +155,37 @@ class GrowthReader:
         if start:
             yield heading + start.rstrip()
 
+    def _flagged_text(self, finding: Finding) -> str | None:
+        """A finding's words, marked as unclear if they name an organism that its flag denies."""
+        text = self._text(finding)
+        if text and finding.flags & _NEGATIVE_FLAGS and self._organisms.classify(text).identified:
+            return f"{UNREADABLE} {text}, flagged as negative"
+        return text
+
+    def _coded_text(self, name: str, text: str) -> str:
+        """The words for a SNOMED CT code: its name, unless its text says more or disagrees."""
+        coded = self._organisms.classify(name)
+        said = self._organisms.classify(text)
+        disagreement = f"{UNREADABLE} {text}, coded as {name}"
+        if coded.no_growth:
+            # This code is also sent with "no growth to date" and "MRSA not detected".
+            if said.identified or any(grown.shapes for grown in said.growth):
+                return disagreement
+            return text if said.kind == "pending" or (said.denies and not said.no_growth) else name
+        if not said.growth and (said.denies or said.no_growth):
+            return disagreement
+        if said.kind == coded.kind or said.kind not in ("pathogen", "contaminant"):
+            return name
+        if coded.stain_only or (said.kind == "pathogen" and not said.stain_only):
+            return text  # The code is for "positive", or for the organism's genus or group.
+        return disagreement
+
     def _text(self, finding: Finding) -> str | None:
         """A finding's words: the first of its SNOMED CT code, text and codes that can be read."""
         text = finding.text.strip()
         classify = self._organisms.classify
         if name := coded_organism(finding.codings):
-            # The code for "no growth" is also sent with the words "no growth to date".
-            return text if classify(name).no_growth and classify(text).kind == "pending" else name
+            return self._coded_text(name, text)
         codes = (label(code) for _, code in finding.codings[:5])
         candidates = list(filter(None, [text, *codes]))
         if text and classify(text).denies:
