@@ -20,6 +20,8 @@ LABELS: tuple[Label, ...] = get_args(Label)
 EPISODE = 14 * DAY
 # Earlier releases stored this in place of the words of a Gram stain or a bare "positive".
 UNNAMED_GROWTH = "Unnamed growth"
+# A part with this in its name is one bottle of the part before it, whose versions cover it too.
+BOTTLE = "#bottle "
 _RANK = {"pending": 0, "preliminary": 1, "final": 2, "corrected": 3, "retracted": 3, "cancelled": 3}
 _CLOSED = ("final", "corrected")
 _WITHDRAWN = ("retracted", "cancelled")
@@ -145,6 +147,11 @@ class Labeller:
         if len(versions) == 1 or _RANK[winner.status] == _RANK["corrected"]:
             return winner
         classify = self.organisms.classify_all
+        if winner.status != "final":
+            # An interim report, which may be of another bottle, takes back no growth.
+            grown = [version for version in versions if classify(version.organisms).growth]
+            named = [version for version in grown if self._names_growth(version)]
+            winner = _winner(named or grown or versions)
         stain = classify(winner.organisms)
         if not stain.stain_only:
             return winner
@@ -152,6 +159,10 @@ class Labeller:
         best = _winner(others or [winner])
         explained = all(map(classify(best.organisms).explains, stain.growth))
         return best if explained and best.status not in _WITHDRAWN else winner
+
+    def _names_growth(self, version: Culture) -> bool:
+        reading = self.organisms.classify_all(version.organisms)
+        return reading.kind == "pathogen" or not reading.stain_only
 
     def _combine_parts(self, parts: list[Culture]) -> Culture:
         """A specimen with the growth of all its parts, and the status of the latest."""
@@ -212,6 +223,10 @@ def parts_by_draw(versions: Sequence[Culture]) -> list[list[list[Culture]]]:
     for version in versions:
         _, nearest = min(((abs(version.time - time), time) for time in times), default=(0, 0))
         draws.setdefault(nearest, {}).setdefault(version.part, []).append(version)
+    for parts in draws.values():
+        for name, bottle in parts.items():
+            if name and BOTTLE in name:
+                bottle += parts.get(name.partition(BOTTLE)[0], [])
     return [list(parts.values()) for parts in draws.values()]
 
 

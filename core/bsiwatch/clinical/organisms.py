@@ -27,6 +27,9 @@ _UNNAMED = Organism("unknown", "growth", provisional=True)
 _CULTURE_VERDICTS = ("negative", "detected", "isolated", "recovered", "grown", "grew", "grow")
 
 
+_PLUS_SIGNS = {*("+" * count for count in range(1, 5)), *(f"{count}+" for count in range(1, 5))}
+
+
 class Reading(NamedTuple):
     """What one or more texts say: what grew, and what else they state about the culture."""
 
@@ -96,6 +99,8 @@ class Organisms:
         self._cached = lru_cache(maxsize=4096)(self._read)
 
     def classify(self, text: str) -> Reading:
+        if text.strip() in _PLUS_SIGNS:
+            text = "positive"
         return self._cached(text) if len(text) <= MAX_STORED_LENGTH else self._read(text)
 
     def classify_all(self, texts: Sequence[str]) -> Reading:

@@ -224,9 +224,7 @@ def _cancel(steps: list[Movement], cancel: Movement, is_first: bool) -> list[Mov
     # the cancelled one is gone already, unless their times show that they are the same.
     names_destination = undone and cancel.kind == "transfer" and undone.location == cancel.location
     is_exact = undone is not None and undone.time == cancel.time
-    was_undone = (
-        names_destination and not is_exact and undone and (cancel.icu or not is_first)
-    )
+    was_undone = names_destination and not is_exact and undone and (cancel.icu or not is_first)
     if undone and not was_undone:
         remaining = [step for step in steps if _occasion(step) != _occasion(undone)]
         steps = _without_updates_from(remaining, undone.time)

@@ -18,7 +18,12 @@ _MOVES: dict[str, MovementKind] = {
     "A03": "discharge",
     "A08": "update",
 }
-_CANCELS: dict[str, MovementKind] = {"A11": "admit", "A23": "admit", "A12": "transfer", "A13": "discharge"}
+_CANCELS: dict[str, MovementKind] = {
+    "A11": "admit",
+    "A23": "admit",
+    "A12": "transfer",
+    "A13": "discharge",
+}
 _MERGES = ("A40", "A18", "A30", "A34", "A36", "A39")
 # These move one visit's data to another patient, and A47 all of it.
 _VISIT_MOVES = ("A42", "A44", "A45")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bsiwatch.clinical.cultures import BOTTLE
 from bsiwatch.clinical.events import Culture, Patient
 from bsiwatch.clinical.orders import culture_order
 from bsiwatch.clinical.schema import CultureStatus
@@ -12,6 +13,8 @@ from bsiwatch.formats.messages.growth import Finding, GrowthReader
 from bsiwatch.formats.messages.measurements import CULTURE_TESTS
 from bsiwatch.formats.messages.translation import Refusal, identifier
 
+# These are LOINC's codes for the aerobic and the anaerobic bottle.
+_BOTTLE_CODES = {"17928-3", "17934-1"}
 _WITHDRAWN = ("D", "W", "X")
 _WITHOUT_VALUE = (*_WITHDRAWN, "I", "O", "N")
 # In OBX-2, these are a document and a link to one.
@@ -42,6 +45,10 @@ def read_culture(
     reported = times.recorded(("OBR-22", order.request[22]))
     placers, fillers = map(text, message.components(order.specimen[2], 2))
     number = order.number or f"{text(order.request[2])}@{drawn}"
+    part = f"{number}/{text(order.request[4])}"
+    bottles = {test.code for test in tests} & _BOTTLE_CODES
+    if len(bottles) == 1 and order.status != "X":  # The other bottle may be reported apart.
+        part += BOTTLE + bottles.pop()
     culture = Culture(
         patient,
         drawn,
@@ -50,7 +57,7 @@ def read_culture(
         (),
         max(filter(None, (reported, *issues)), default=None),
         message.sender,
-        identifier(f"{number}/{text(order.request[4])}", "the order's number"),
+        identifier(part, "the order's number"),
     )
     growth.add(culture, list(_findings(reading, order, tests)), into)
 
