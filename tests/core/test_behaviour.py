@@ -84,7 +84,8 @@ def test_altered_windows_are_what_they_claim(scorer, catalogue):
             assert variable.low - 1e-3 <= after.min() < after.max() <= variable.high + 1e-3
             assert extent[:, column].max() > 0.8
         if variable.kind != "vital":
-            assert low - 1e-4 <= normal.values[:, column, -1].min()
+            assert low - 1e-4 <= np.nanmin(normal.values[:, column])
+            assert 0.1 < np.isnan(normal.values[:, column, -1]).mean() < 0.3
             assert np.nanmax(normal.values[:, column]) <= high + 1e-4
     np.testing.assert_array_equal(milder.ages, worse.ages)
 
