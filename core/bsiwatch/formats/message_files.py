@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from bsiwatch.clinical.events import Event, IdentityChange, Observation, Patient, StayEvent
-from bsiwatch.clinical.identity import resolve_identities
+from bsiwatch.clinical.events import Observation, Patient
 from bsiwatch.errors import SourceError
 from bsiwatch.formats.event_file import InMemorySource
 from bsiwatch.formats.fhir.document import Document, Entry, is_bundle, parse_json
@@ -20,7 +19,7 @@ from bsiwatch.formats.hl7v2.fields import codings
 from bsiwatch.formats.hl7v2.message import Message, is_message, padded, split_messages
 from bsiwatch.formats.hl7v2.translator import Hl7Translator
 from bsiwatch.formats.messages.amendments import amended_patients, match_amendments
-from bsiwatch.formats.messages.beds import give_to_occupants, named_units
+from bsiwatch.formats.messages.beds import BedHistory
 from bsiwatch.formats.messages.translation import Refusal, Translation, label
 from bsiwatch.formats.source import ReadOptions, Rejected
 
@@ -178,32 +177,22 @@ class Hl7Files(_MessageFiles):
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(options)
         self._translator = Hl7Translator(options.site, options.catalogue)
-        self._identity_events: list[Event] = []
+        by_bed = any(sender.patient_by_bed for sender in options.site.senders.values())
+        self._beds = BedHistory() if by_bed else None
         for file in files:
             for row, message in enumerate(hl7_messages(file), 1):
                 self._read(message, file.name, row)
 
     def _read(self, data: bytes, file: str, row: int) -> None:
         message, translation = self._translator.translate(data)
-        if named_units(translation):
-            give_to_occupants(translation, self._stay_events())
-        self._identity_events += (
-            event for event in translation.events if isinstance(event, StayEvent | IdentityChange)
-        )
+        if self._beds is not None:
+            self._beds.resolve(translation)
         codes = cache(lambda: _segment_codes(message))  # Only a rejection needs them.
         self._add_translation(
             translation,
             lambda index: Origin(file, row, f"segment {index + 1}: "),
             lambda index: codes().get(index, ""),
         )
-
-    def _stay_events(self) -> dict[Patient, list[StayEvent]]:
-        """Return each patient's stay events so far."""
-        by_patient: dict[Patient, list[StayEvent]] = {}
-        for _, event in resolve_identities(self._identity_events):
-            if isinstance(event, StayEvent):
-                by_patient.setdefault(event.patient, []).append(event)
-        return by_patient
 
 
 def _segment_codes(message: Message | None) -> dict[int, str]:
