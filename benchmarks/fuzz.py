@@ -69,6 +69,8 @@ def mutate_json(data, most, seed):
     chance = random.Random(seed)
     try:
         root = json.loads(data)
+        if not isinstance(root, dict | list):
+            return atheris.Mutate(data, most)
         holder, key = chance.choice(list(slots(root)))
     except (ValueError, TypeError, IndexError, RecursionError):
         return atheris.Mutate(data, most)

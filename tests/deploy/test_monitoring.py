@@ -61,7 +61,9 @@ def ward(tmp_path_factory, catalogue):
     ]
     challenger = site_bundle(folder / "bundle", shift=0.5).folder
     with (
-        Service(folder, "--clock", "events", "--challenger", challenger) as service,
+        Service(
+            folder, "--clock", "events", "--challenger", challenger, "--archive-seconds", 5
+        ) as service,
         Client(service.url, service.key, catalogue) as client,
     ):
         list(client.post(sound))

@@ -88,7 +88,7 @@ def test_a_jump_in_rejects_alarms_until_the_sender_is_forgotten(service, patient
 
 
 def test_kept_messages_are_replayed_once_the_site_map_is_mended(service, patient):
-    _, message = send(service, patient, obx("2823-3", 4, "mval/l"), sender=patient)
+    _, message = send(service, patient, obx("2823-3", 4, "local/l"), sender=patient)
     send(service, patient, obx("HF", 70, "/min"), sender=patient)
     send(service, patient, obx("8867-4", 99, "/min"), minutes=-16, sender=patient)
     local = (datetime.now(UTC) - timedelta(hours=1)).isoformat()[:19]
@@ -96,12 +96,12 @@ def test_kept_messages_are_replayed_once_the_site_map_is_mended(service, patient
     assert service.http.post("/fhir", json=resource | {"meta": {"source": patient}}).is_error
     own = [each for each in kept_now(service) if each["sender"] == patient]
     assert [each["shelf"] for each in own] == ["rejected", "unmapped", "rejected", "rejected"]
-    assert own[0]["reasons"][0].startswith("4: unknown unit 'mval/l' for potassium")
+    assert own[0]["reasons"][0].startswith("4: unknown unit 'local/l' for potassium")
     assert service.http.get(f"/v1/rejects/{own[0]['id']}").text == message
     options = ("--url", service.url, "--key", service.key)
     assert "no UTC offset" in run("rejects", "list", *options).stdout
 
-    mended = 'timezone = "UTC"\n[units]\n"mval/l" = "mEq/L"\n[codes]\nHF = "heart_rate"\n'
+    mended = 'timezone = "UTC"\n[units]\n"local/l" = "mEq/L"\n[codes]\nHF = "heart_rate"\n'
     service.site_map.write_text(mended)
     stop_group(service.process)
     service.start()

@@ -185,7 +185,7 @@ def test_a_variable_that_never_arrives_is_noticed_unless_it_is_declared(folder):
         ({"question": "culture"}, "hourly BSI question"),
         ({"stand_in": True}, "hourly BSI question"),
         ({"thresholds": []}, "no threshold"),
-        ({"credit": "Simulated data."}, "simulated data"),
+        ({"simulated": True}, "simulated data"),
     ],
 )
 def test_what_keeps_a_bundle_from_approval(folder, changes, words):

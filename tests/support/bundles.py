@@ -11,7 +11,7 @@ from bsiwatch.scoring.writing import write_bundle
 RELEASED_BUNDLE = Path(__file__).parents[1] / "released" / "v1" / "bundle"
 
 
-def site_bundle(out, name="site", shift=0.0, credit="The site's own records.", **changes):
+def site_bundle(out, name="site", shift=0.0, simulated=False, **changes):
     """The stand-in's graph, labelled as an hourly BSI model. `shift` moves every logit."""
     shipped = open_bundle()
     old = shipped.manifest
@@ -24,12 +24,14 @@ def site_bundle(out, name="site", shift=0.0, credit="The site's own records.", *
             "calibration": Calibration(
                 slope=old.calibration.slope, intercept=old.calibration.intercept + shift
             ),
-            "training": old.training.model_copy(update={"source": "site_tables", "credit": credit}),
+            "training": old.training.model_copy(
+                update={"source": "site_tables", "simulated": simulated}
+            ),
         }
         | changes
     )
     report = json.loads((shipped.folder / REPORT).read_bytes())
-    report["source"] |= {"kind": "site_tables", "credit": credit}
+    report["source"] |= {"kind": "site_tables", "simulated": simulated}
     files = {GRAPH: shipped.graph, WEIGHTS: (shipped.folder / WEIGHTS).read_bytes()}
     return write_bundle(
         facts,

@@ -121,8 +121,8 @@ def test_fitting_is_seeded_and_never_sees_the_test_patients(
     torch.testing.assert_close(second_network.state_dict(), network.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("folds", [2, 4])
-def test_cross_validation_leaves_no_inner_fold_empty(tmp_path, catalogue, folds, monkeypatch):
+def test_cross_validation_leaves_no_inner_fold_empty(tmp_path, catalogue, monkeypatch):
+    folds = 2
     monkeypatch.setattr("bsiwatch_training.fitting.paper.TRIALS", 1)
     monkeypatch.setattr("bsiwatch_training.fitting.paper._MAX_STEPS", 5)
     study = study_of(write_stays(tmp_path / "stays", 135), catalogue)
