@@ -292,10 +292,9 @@ def _observation(patient: Patient, sent: ObservationEvent, catalogue: Catalogue)
         millionths = variable.millionths(value, unit)
     time = sent["time"]
     recorded_at = sent.get("recorded_at")
-    sender = sent.get("sender")
-    return Observation(
-        patient, time, variable.name, millionths, status, recorded_at, identifier, sender
-    )
+    fields = (patient, time, variable.name, millionths, status, recorded_at, identifier)
+    # A named tuple's own constructor takes twice as long, and this is the hottest line in ingest.
+    return tuple.__new__(Observation, (*fields, sent.get("sender")))
 
 
 def _patient_of(sent: Survivor) -> Patient:

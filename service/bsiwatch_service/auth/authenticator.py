@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
+from functools import lru_cache
 
 from starlette.requests import Request
 
@@ -22,10 +23,13 @@ class Authenticator:
         self._admin_key = admin_key
         self._principals = principals_by_digest({}, admin_key)
         self._loaded = False
+        # Refusals are not kept, so wrong keys cannot push out right ones.
+        self.bearer = lru_cache(maxsize=1024)(self._bearer)
 
     def follow(self, control: Mapping[str, bytes]) -> None:
         self._principals = principals_by_digest(control, self._admin_key)
         self._loaded = True
+        self.bearer.cache_clear()
 
     def holder_of(self, key: str) -> Principal:
         if (principal := self._principals.get(digest_of(key.strip()))) is not None:
@@ -34,7 +38,7 @@ class Authenticator:
             raise Unavailable("Redis is unavailable, so keys cannot be checked; send it again")
         raise Unauthorized("the key is not valid")
 
-    def bearer(self, authorization: str) -> Principal:
+    def _bearer(self, authorization: str) -> Principal:
         scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send a key in the header Authorization: Bearer KEY")

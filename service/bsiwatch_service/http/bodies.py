@@ -33,7 +33,7 @@ class BodyReader:
         overloaded: Callable[[], bool] = lambda: False,
     ) -> Result:
         """Run `work` on the body. While `overloaded`, refuse it before it is parsed."""
-        declared = int(request.headers.get("content-length", 0))
+        declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
         chunks = []
         received = 0
         try:

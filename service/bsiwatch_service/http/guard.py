@@ -130,8 +130,9 @@ def guard(route: GuardedRoute, handler: Handler) -> Handler:
         request_id.set(identifier := b"%b-%x" % (_WORKER, next(_numbers)))
         try:
             if role != "public":
-                if authorization := request.headers.get("authorization"):
-                    principal = authenticator.bearer(authorization)
+                # This is several times quicker than `request.headers`.
+                if authorization := dict(request.scope["headers"]).get(b"authorization"):
+                    principal = authenticator.bearer(authorization.decode("latin-1"))
                 else:
                     principal = await authenticator.signed_in(request)
                 request.scope["caller"] = principal

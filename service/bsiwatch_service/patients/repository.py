@@ -137,7 +137,7 @@ class PatientRepository:
         `alongside` shares the round trip, and so the fsync.
         """
         commands = list(alongside)
-        patients = [PatientKeys(message.patient) for message in messages]
+        patients = [keys.keys_of(message.patient) for message in messages]
         limits = _packed_limits(scorer.flag_rule)
         for patient_keys, message in zip(patients, messages, strict=True):
             # Read outside the script, since Lua would hash and copy every byte. Another commit may

@@ -61,7 +61,12 @@ def pack_event(event: PatientEvent) -> bytes:
     """
     match event:
         case Observation():
-            return _pack_observation(event)
+            _, time, variable, millionths, status, recorded_at, _, sender = event
+            recorded = math.inf if recorded_at is None else recorded_at
+            code = variable_code(variable)
+            number = _STATUS_NUMBERS[status]
+            numbers = _OBSERVATION.pack(b"o", code, number, time, millionths, recorded)
+            return numbers + f"{identity(event)}\0{sender or ''}\0".encode()
         case Culture():
             letter = b"c"
         case Admission() | Discharge() | Movement() | Demographics():
@@ -69,15 +74,6 @@ def pack_event(event: PatientEvent) -> bytes:
         case _:
             assert_never(event)
     return b"%b%b\0" % (letter, orjson.dumps((event_type(event), *event[1:])))
-
-
-def _pack_observation(event: Observation) -> bytes:
-    _, time, variable, millionths, status, recorded_at, _, sender = event
-    recorded = math.inf if recorded_at is None else recorded_at
-    code = variable_code(variable)
-    number = _STATUS_NUMBERS[status]
-    numbers = _OBSERVATION.pack(b"o", code, number, time, millionths, recorded)
-    return numbers + f"{identity(event)}\0{sender or ''}\0".encode()
 
 
 def unpack_fact(patient: Patient, packed: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Where things are in Redis. Changing any of this, or the codec, changes FORMAT_VERSION."""
 
+from functools import lru_cache
 from hashlib import blake2b
 
 import orjson
@@ -98,3 +99,6 @@ class PatientKeys:
     @classmethod
     def of_member(cls, member: bytes) -> "PatientKeys":
         return cls(Patient(*orjson.loads(member)))
+
+
+keys_of = lru_cache(maxsize=16_384)(PatientKeys)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 from bsiwatch.clinical.site_map import SiteMap
@@ -141,6 +142,7 @@ def padded(segment: Segment) -> Segment:
     return segment + [""] * (_MAX_FIELDS - len(segment))
 
 
+@lru_cache(maxsize=32)
 def _line_ends(bar: str) -> re.Pattern[str]:
     # A line break that no segment follows is part of a text field.
     return re.compile(

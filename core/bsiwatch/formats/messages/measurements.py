@@ -144,7 +144,7 @@ class Measurements:
         finally:
             if millionths is not None:
                 fields = patient, time, variable.name, millionths, status, recorded_at, id_, sender
-                into.add(Observation(*fields))
+                into.add(tuple.__new__(Observation, fields))  # The constructor takes twice as long.
             elif status in ("corrected", "retracted"):
                 into.add(_retraction(shared, variable.name))
 
